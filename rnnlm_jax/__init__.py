@@ -9,12 +9,15 @@ from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.sampling import sample
 from rnnlm_jax.lm.scoring import SentenceScore, evaluate, score
 from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
 if TYPE_CHECKING:
     from rnnlm_jax.experiment.report import Report, report
     from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
+    from rnnlm_jax.lm.mixing import MixResult, mix
+    from rnnlm_jax.ngram.run import NgramResult, train_ngram
     from rnnlm_jax.training.run import TrainResult, train
 
 __all__ = [
@@ -23,7 +26,10 @@ __all__ = [
     "DataConfig",
     "DistributedConfig",
     "LanguageModel",
+    "MixResult",
     "ModelConfig",
+    "NgramConfig",
+    "NgramResult",
     "OptimizerConfig",
     "Perplexity",
     "Report",
@@ -35,16 +41,20 @@ __all__ = [
     "bench",
     "evaluate",
     "load",
+    "mix",
     "report",
     "sample",
     "score",
     "train",
+    "train_ngram",
 ]
 
 
-# These need JAX or Matplotlib, which take seconds to import.
+# These need JAX, Numba or Matplotlib, which take seconds to import.
 _ON_DEMAND = {
     "training.run": ("TrainResult", "train"),
+    "ngram.run": ("NgramResult", "train_ngram"),
+    "lm.mixing": ("MixResult", "mix"),
     "experiment.report": ("Report", "report"),
     "experiment.throughput": ("BenchConfig", "BenchResult", "bench"),
 }

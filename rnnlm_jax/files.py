@@ -1,14 +1,17 @@
 """Where files go, and writing them so that a crash leaves the old one whole."""
 
+import gzip
 import json
+import lzma
 import os
 import tempfile
 import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import platformdirs
 
@@ -17,6 +20,10 @@ from rnnlm_jax.errors import UserError
 PathLike = str | os.PathLike[str]
 
 RUN_FILE = "run.json"
+NGRAM_FILE = "ngram.json"
+MIXTURE_FILE = "mixture.json"
+# The file by which each kind of model's folder is known.
+MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
 RESULT_FILE = "result.json"
 RESULT_VERSION = 1
 
@@ -34,7 +41,7 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def output_folder(out: PathLike | None, command: str) -> Path:
+def output_folder(out: PathLike | None, command: str, key: str = "out") -> Path:
     """Create and return `out`, or a new folder under outputs/."""
     folder = Path("outputs" if out is None else out).expanduser().absolute()
     try:
@@ -45,9 +52,30 @@ def output_folder(out: PathLike | None, command: str) -> Path:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise UserError(
-            f"Cannot write to the folder {folder}: {error.strerror}. Give another out=."
+            f"Cannot write to the folder {folder}: {error.strerror}. Give another {key}=."
         ) from error
     return folder
+
+
+def open_by_suffix(path: Path, mode: str, **options: Any) -> IO[Any]:
+    """Open a file, packed or unpacked on the way if it is named .gz or .xz."""
+    if path.suffix.lower() == ".gz":
+        # The default level is many times slower, for a file a sixth smaller.
+        return cast(IO[Any], gzip.open(path, mode, compresslevel=1, **options))
+    return (lzma.open if path.suffix.lower() == ".xz" else open)(path, mode, **options)
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[None]:
+    """Reword what goes wrong in reading a file from `open_by_suffix`."""
+    try:
+        yield
+    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(
+            f"{path} is not a whole {path.suffix} file ({error}). Copy it again, or rename it if it is plain."
+        ) from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
 @contextmanager
@@ -76,7 +104,7 @@ def write_json(path: Path, value: Any) -> None:
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(
             f"{path} is damaged or missing ({type(error).__name__}: {error}). Restore it from a copy."
         ) from error
@@ -98,11 +126,12 @@ def write_result(folder: Path, fields: dict[str, Any]) -> None:
     write_json(folder / RESULT_FILE, {"version": RESULT_VERSION, **fields})
 
 
-def result_folder(out: PathLike | None, command: str) -> Path:
-    """As `output_folder`, for a command that must not replace a training run's result."""
+def result_folder(out: PathLike | None, command: str, replaces: str | None = None) -> Path:
+    """As `output_folder`, but refusing a model's folder, unless that is of the kind that it `replaces`."""
     folder = output_folder(out, command)
-    if (folder / RUN_FILE).exists():
-        raise UserError(
-            f"{folder} holds a training run, whose {RESULT_FILE} would be replaced. Give another out=."
-        )
+    for name, kind in MODEL_FILES.items():
+        if name != replaces and (folder / name).exists():
+            raise UserError(
+                f"{folder} holds {kind}, whose {RESULT_FILE} would be replaced. Give another out=."
+            )
     return folder

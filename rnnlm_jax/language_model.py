@@ -1,6 +1,9 @@
 """What every kind of language model offers, and how perplexity is counted."""
 
+import hashlib
+import json
 import math
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -31,7 +34,8 @@ class LanguageModel(Protocol):
         """For each block of ids [tokens], yield each token's log10 probability [tokens].
 
         The blocks are one text, cut between sentences; every sentence ends with id 0, `</s>`.
-        A word outside the vocabulary gets `OOV_LOG10_PROB`.
+        A word outside the vocabulary gets `OOV_LOG10_PROB` from a network, and that of `<unk>` from
+        an n-gram model.
         """
         ...
 
@@ -44,6 +48,19 @@ class LanguageModel(Protocol):
         ...
 
 
+class SavedModel(LanguageModel, Protocol):
+    def fingerprint(self) -> str:
+        """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
+        ...
+
+
+def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
+    """Of a model's words, its way of reading text, and the `arrays` that decide its scores."""
+    checksums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
+    described = [model.vocabulary.words, model.normalizer.lowercase, model.normalizer.tokenize, checksums]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Perplexity:
     """Totals over a text. `tokens` counts all words and `</s>`; `log10_prob` leaves out the `oovs`."""
@@ -51,10 +68,7 @@ class Perplexity:
     tokens: int = 0
     oovs: int = 0
     log10_prob: float = 0.0
-
-    @property
-    def log10_prob_with_oov(self) -> float:
-        return self.log10_prob + self.oovs * OOV_LOG10_PROB
+    log10_prob_with_oov: float = 0.0
 
     @property
     def perplexity(self) -> float:
@@ -71,6 +85,7 @@ class Perplexity:
             self.tokens + len(ids),
             self.oovs + int((~known).sum()),
             self.log10_prob + float(log10_probs[known].sum(dtype=np.float64)),
+            self.log10_prob_with_oov + float(log10_probs.sum(dtype=np.float64)),
         )
 
     def as_dict(self) -> dict[str, float]:

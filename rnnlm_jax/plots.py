@@ -58,6 +58,21 @@ def plot_scaling(
     _finish(figure, path)
 
 
+def plot_mixing(
+    curve: Sequence[tuple[float, float]], chosen: tuple[float, float], names: Sequence[str], path: Path
+) -> None:
+    """Perplexity by the weight of the first of two models."""
+    figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*curve, strict=True))
+    axes.plot(*chosen, "k*", markersize=11, label=f"λ = {chosen[0]:.4f}: {chosen[1]:.5g}")
+    first, second = (name if len(name) <= 50 else f"…{name[-49:]}" for name in names)
+    axes.set_xlabel(f"λ, the weight of {first}\n1 - λ is that of {second}", parse_math=False)
+    axes.set(ylabel="perplexity (log scale)", title="Mixing two models")
+    log_perplexity_axis(axes)
+    _finish(figure, path)
+
+
 def log_perplexity_axis(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()

@@ -2,7 +2,7 @@
 
 usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
-  lm=              a run folder
+  lm=              a run folder, an n-gram model, an ARPA file or a mixture
   text=            one sentence a line (.gz, .xz and /dev/stdin too)
   per_word=true    also write each word's score to words.jsonl
   devices=         split a network over this many devices (default: one, if it fits)

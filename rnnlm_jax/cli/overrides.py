@@ -28,6 +28,8 @@ TEXT_KEYS = (
     "out",
     "lm",
     "runs",
+    "arpa",
+    "vocabulary",
     "text",
     "prefix",
     "data.train",
@@ -35,6 +37,8 @@ TEXT_KEYS = (
     "data.test",
     "distributed.coordinator",
 )
+_LIST_KEYS = ("lms", "weights", "ngram.min_counts")
+_LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
 # Takes any key below it, and Optax checks them.
 _OPEN_KEY = "optimizer.options."
 
@@ -123,12 +127,20 @@ def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, lis
         )
     elif not value and key != "prefix":
         raise UserError(f"{key}= has no value. Give one, or leave the key out.")
+    elif key in _LIST_KEYS and value != "null":
+        value = f"[{','.join(map(quoted, _items(value)))}]"
     elif key in TEXT_KEYS and (value != "null" or key == "prefix"):
         value = quoted(value)
     elif not re.fullmatch(r"[\w.+-]+|\$\{.*\}|\{.*\}", value, re.ASCII):
         hint = " To sweep over a list, use rnnlm-train -m." if "," in value else ""
         raise UserError(f"{key}={value} is not valid: give one number or name, such as 0.5 or true.{hint}")
     return f"{key}={value}"
+
+
+def _items(value: str) -> list[str]:
+    """Those of [A,B] or A,B. One that holds a comma is in quotes."""
+    inner = value[1:-1] if value[0] + value[-1] == "[]" else value
+    return list(filter(None, map("".join, _LIST_ITEM.findall(inner))))
 
 
 def _literal(text: str) -> str:

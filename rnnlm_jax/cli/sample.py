@@ -2,7 +2,7 @@
 
 usage: rnnlm-sample lm=MODEL [key=value ...]
 
-  lm=            a run folder
+  lm=            a run folder, an n-gram model, an ARPA file or a mixture
   count=         how many sentences (default: 10)
   seed=          the same seed gives the same sentences (default: 1)
   temperature=   below 1 favours likely words, and 0 always takes the likeliest (default: 1)

@@ -1,1 +1,1 @@
-"""What works on every kind of model: loading, evaluating and sampling."""
+"""What works on every kind of model: loading, mixing, evaluating and sampling."""

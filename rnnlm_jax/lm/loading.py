@@ -3,27 +3,45 @@
 from pathlib import Path
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RUN_FILE, PathLike
-from rnnlm_jax.language_model import LanguageModel
+from rnnlm_jax.files import MIXTURE_FILE, MODEL_FILES, NGRAM_FILE, RUN_FILE, PathLike
+from rnnlm_jax.language_model import LanguageModel, SavedModel
+from rnnlm_jax.lm.mixture_folder import load_mixture
 
 
 def load(path: PathLike, *, devices: int | None = None) -> LanguageModel:
-    """Open a run folder's best model. Loading runs no code from the folder.
+    """Open a run's best network, an n-gram model, an ARPA file or a mixture. This runs no code from it.
 
     A network is split over `devices` devices: by default one, or all if it is too large for one.
     """
-    folder = Path(path).expanduser()
-    if (folder / RUN_FILE).is_file():
-        from rnnlm_jax.neural.run_folder import load_run  # JAX takes seconds to import.
+    return open_model(Path(path).expanduser(), devices)
 
-        return load_run(folder, devices)
-    if not folder.exists():
-        raise UserError(f"The model {folder.absolute()} does not exist. Check the path.")
-    nearby = [
-        *sorted(folder.glob(f"*/{RUN_FILE}"))[-1:],
-        *(above / RUN_FILE for above in folder.absolute().parents),
-    ]
-    example = next((f", such as {file.parent}" for file in nearby if file.is_file()), "")
+
+def open_model(path: Path, devices: int | None = None, within: tuple[Path, ...] = ()) -> SavedModel:
+    """`within` lists the mixtures that the model is to be part of."""
+    if path.resolve() in within:
+        raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
+    if path.name in MODEL_FILES and path.is_file():
+        return open_model(path.parent, devices, within)
+    # JAX and Numba take seconds to import.
+    if (path / RUN_FILE).is_file():
+        from rnnlm_jax.neural.run_folder import load_run
+
+        return load_run(path, devices)
+    if (path / NGRAM_FILE).is_file():
+        from rnnlm_jax.ngram.storage import load_ngram
+
+        return load_ngram(path)
+    if (path / MIXTURE_FILE).is_file():
+        return load_mixture(path, lambda part: open_model(part, devices, (*within, path.resolve())))
+    if not path.exists():
+        raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
+    if not path.is_dir():
+        from rnnlm_jax.ngram.arpa_reading import read_arpa
+
+        return read_arpa(path)
+    nearby = [*sorted(path.glob("*/"), reverse=True), *path.absolute().parents]
+    found = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
     raise UserError(
-        f"{folder} is no model: it holds no {RUN_FILE}. Give a folder that rnnlm-train wrote{example}."
+        f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, or a folder that "
+        f"rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{next((f', such as {folder}' for folder in found), '')}."
     )

@@ -30,7 +30,7 @@ class SentenceScore:
 
     @property
     def log10_prob(self) -> float:
-        """The whole sentence's, with `</s>` and with -7 for each word outside the vocabulary."""
+        """The whole sentence's, with `</s>` and the words outside the vocabulary."""
         return sum(self.log10_probs)
 
 

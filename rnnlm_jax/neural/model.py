@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.language_model import OOV_LOG10_PROB
+from rnnlm_jax.language_model import OOV_LOG10_PROB, fingerprint_of
 from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
 from rnnlm_jax.neural.network import Network, Weights, class_log_probs, pick
 from rnnlm_jax.neural.panels import lay_out_panels
@@ -76,6 +76,10 @@ class NeuralModel:
         model = copy(self)
         model.weights = weights
         return model
+
+    def fingerprint(self) -> str:
+        weights = jax.tree.leaves(self.placement.fetch(self.weights))
+        return fingerprint_of(self, [self.network.classes.of_word, self.network.carries_state, *weights])
 
     def start(self, batch: int) -> Array:
         return self.placement.put_whole(np.zeros((batch, self.network.config.hidden), np.float32))

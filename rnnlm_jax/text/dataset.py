@@ -28,7 +28,16 @@ class Dataset:
 
 
 def load_dataset(data: DataConfig, running_text: bool = False) -> Dataset:
-    """With `running_text`, a held-out part is the file's end; otherwise it is spread through the file."""
+    train, valid, test = load_texts(data)
+    held_out = valid is None
+    if valid is None:
+        train, valid = hold_out(train, data, running_text)
+    vocabulary = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
+    return Dataset(vocabulary, train, valid, test, held_out)
+
+
+def load_texts(data: DataConfig) -> tuple[Corpus, Corpus | None, Corpus | None]:
+    """The training text, and the validation and test texts if there are any."""
     paths = locate_texts(data)
     for path in paths:
         if path is not None:
@@ -37,20 +46,16 @@ def load_dataset(data: DataConfig, running_text: bool = False) -> Dataset:
     test, valid = (
         None if p is None else load_corpus(p, data.normalizer(), data.encoding) for p in paths[:0:-1]
     )
-    train = load_corpus(paths[0], data.normalizer(), data.encoding)
-    held_out = valid is None
-    if valid is None:
-        if train.sentences < 2:
-            raise UserError(
-                f"{paths[0]} has a single line, so nothing can be held out for validation. "
-                "Put one sentence on each line, or give data.valid=FILE."
-            )
-        train, valid = _hold_out(train, running_text)
-    vocabulary = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
-    return Dataset(vocabulary, train, valid, test, held_out)
+    return load_corpus(paths[0], data.normalizer(), data.encoding), valid, test
 
 
-def _hold_out(corpus: Corpus, running_text: bool) -> tuple[Corpus, Corpus]:
+def hold_out(corpus: Corpus, data: DataConfig, running_text: bool = False) -> tuple[Corpus, Corpus]:
+    """Split off validation text: the file's end with `running_text`, and otherwise lines from all over."""
+    if corpus.sentences < 2:
+        raise UserError(
+            f"{data.train} has a single line, so nothing can be held out for validation. "
+            "Put one sentence on each line, or give data.valid=FILE."
+        )
     total = corpus.sentences
     count = min(max(round(total * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_SENTENCES)
     held = np.zeros(total, bool)

@@ -1,24 +1,18 @@
 """From a text file to the words of each line. Every reader of sentences goes through here."""
 
-import gzip
 import logging
-import lzma
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import IO
 
 from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.files import PathLike
+from rnnlm_jax.files import PathLike, open_by_suffix, unpacking
 
 log = logging.getLogger(__name__)
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 MAX_LINE_CHARACTERS = 10_000_000
-
-_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".xz": lzma.open}
 
 
 def check_encoding(encoding: str) -> None:
@@ -47,7 +41,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
     file = existing_file(path)
     number = 0
     try:
-        with _OPENERS.get(file.suffix.lower(), open)(file, "rt", encoding=encoding, newline="\n") as stream:
+        with unpacking(file), open_by_suffix(file, "rt", encoding=encoding, newline="\n") as stream:
             for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
                 if not line.endswith("\n"):
                     _check_unterminated(line, number, file)
@@ -55,12 +49,6 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
                 yield line.removeprefix("\ufeff").rstrip("\r\n")
     except UnicodeError as error:
         raise _decoding_error(error, file, number + 1, encoding) from error
-    except (EOFError, lzma.LZMAError, zlib.error, gzip.BadGzipFile) as error:
-        raise UserError(
-            f"{file} is not a whole {file.suffix} file ({error}). Copy it again, or rename it if it is plain."
-        ) from error
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
 
 
 def _check_unterminated(line: str, number: int, file: Path) -> None:
@@ -98,6 +86,9 @@ class Normalizer:
 
     lowercase: bool = False
     tokenize: str = "none"
+
+    def __str__(self) -> str:
+        return f"data.lowercase={str(self.lowercase).lower()} data.tokenize={self.tokenize}"
 
     def sentences(self, lines: Iterable[str], source: str = "The text") -> Iterator[list[str]]:
         """Yield the words of each line, without sentence marks. An empty line gives an empty list."""

@@ -1,0 +1,47 @@
+"""Mix language models word by word. The mixture is a model like any other.
+
+usage: rnnlm-mix lms=[A,B,...] text=FILE [key=value ...]
+
+  rnnlm-mix "lms=[my-run,kn5]" text=dev.txt out=mixed
+  rnnlm-eval lm=mixed text=test.txt
+
+  lms=             run folders, n-gram models, ARPA files or other mixtures
+  text=            validation text: the weights are those that give it the lowest perplexity
+  weights=         give them instead, such as [0.7,0.3]; text= is then optional
+  data.encoding=   the text's encoding (default: utf-8)
+  out=             the mixture's folder (default: a new one under outputs/)
+
+The mixture refers to its models and does not copy them. For two, lambda.png plots the perplexity."""
+
+from dataclasses import dataclass, field
+
+from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.overrides import compose
+
+
+@dataclass
+class MixKeys:
+    lms: list[str] | None = None
+    text: str | None = None
+    weights: list[float] | None = None
+    data: TextKeys = field(default_factory=TextKeys)
+    out: str | None = None
+
+
+def _run(arguments: list[str]) -> None:
+    keys = compose("mix", MixKeys(), arguments)
+    lms = given(keys.lms, "lms=[A,B]")
+    from rnnlm_jax.lm.mixing import mix  # SciPy and Matplotlib are slow to import.
+
+    result = mix(lms, keys.text, keys.out, weights=keys.weights, encoding=keys.data.encoding)
+    alone = ": perplexity {perplexity:.3f} alone, without {oovs:,} unknown words" if result.mixed else ""
+    for lm, weight, component in zip(lms, result.weights, result.components, strict=True):
+        print(f"Weight {weight:.4f}: {lm}{alone.format(**component)}")
+    if result.mixed is not None:
+        print(f"Perplexity:    {result.mixed}")
+    print(f"Mixture:       {result.folder}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command(_run, __doc__, arguments)

@@ -1,0 +1,1 @@
+"""N-gram models: counting, smoothing, look-up and ARPA files."""

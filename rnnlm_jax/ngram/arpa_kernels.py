@@ -1,0 +1,203 @@
+"""The compiled loops that read, sort and write the entries of an ARPA file."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+_SPACE, _TAB, _CR, _LF, _MINUS, _PLUS, _POINT, _ZERO, _SMALL_E, _LARGE_E = b" \t\r\n-+.0eE"
+_DECIMALS = 7
+_POWERS_OF_TEN = 10.0 ** np.arange(-300, 21)
+# The most that two numbers, their tabs and the line's end take.
+_NUMBER_BYTES = 32
+
+
+class Spellings(NamedTuple):
+    letters: np.ndarray  # all words' UTF-8, end to end
+    starts: np.ndarray  # [words + 1]
+    table: np.ndarray  # word ids by hash, with linear probing; -1 where empty
+
+
+class Entries(NamedTuple):
+    """Those of one order."""
+
+    rows: np.ndarray  # [entries, order]: word ids
+    log10_probs: np.ndarray
+    backoffs: np.ndarray
+    lines: np.ndarray
+
+
+def spell(words: Sequence[bytes]) -> Spellings:
+    letters, starts = np.frombuffer(b"".join(words), np.uint8), np.cumsum([0, *map(len, words)])
+    spellings = Spellings(letters, starts, np.full(4 << len(words).bit_length(), -1, np.int32))
+    _fill_table(*spellings)
+    return spellings
+
+
+@numba.njit(cache=True, inline="always")
+def _hashed(code: int, letter: int) -> int:
+    """FNV-1a."""
+    return ((code ^ letter) * 0x01000193) & 0xFFFFFFFF
+
+
+@numba.njit(cache=True)
+def _fill_table(letters: np.ndarray, starts: np.ndarray, table: np.ndarray) -> None:
+    for word in range(len(starts) - 1):
+        slot = 0x811C9DC5
+        for letter in letters[starts[word] : starts[word + 1]]:
+            slot = _hashed(slot, letter)
+        while table[slot & (len(table) - 1)] >= 0:
+            slot += 1
+        table[slot & (len(table) - 1)] = word
+
+
+@numba.njit(cache=True, inline="always")
+def _is_gap(letter: int) -> bool:
+    return letter == _SPACE or letter == _TAB or letter == _CR  # noqa: SIM109
+
+
+@numba.njit(cache=True)
+def _number(text: np.ndarray, at: int) -> tuple[float, int]:
+    """The decimal number at `at`, or NaN if there is no ordinary one, and the place after it."""
+    negative = text[at] == _MINUS
+    at += negative
+    value, digits, exponent, after_point = 0.0, 0, 0, False
+    while _ZERO <= text[at] < _ZERO + 10 or (text[at] == _POINT and not after_point):
+        if text[at] == _POINT:
+            after_point = True
+        else:
+            value, digits, exponent = 10 * value + (text[at] - _ZERO), digits + 1, exponent - after_point
+        at += 1
+    if (text[at] == _SMALL_E or text[at] == _LARGE_E) and (text[at + 1] == _MINUS or text[at + 1] == _PLUS):
+        sign, power, at = -1 if text[at + 1] == _MINUS else 1, 0, at + 2
+        digits *= _ZERO <= text[at] < _ZERO + 10
+        while _ZERO <= text[at] < _ZERO + 10 and power < 1000:
+            power, at = 10 * power + int(np.int64(text[at])) - _ZERO, at + 1
+        exponent += sign * power
+    if not digits or not -300 <= exponent <= 20 or not (_is_gap(text[at]) or text[at] == _LF):
+        return np.nan, at
+    return (-value if negative else value) * _POWERS_OF_TEN[exponent + 300], at
+
+
+@numba.njit(cache=True)
+def parse_entries(
+    text: np.ndarray, start: int, line: int, spellings: Spellings, entries: Entries, filled: int
+) -> tuple[int, int, int]:
+    """Take ordinary entries from `text`, which ends with LF, up to the first line that is anything else.
+
+    Returns the new `start`, the number of the last `line` taken, and how many `entries` are `filled`.
+    """
+    letters, starts, table = spellings
+    rows, log10_probs, backoffs, lines = entries
+    while start < len(text) and filled < len(rows):
+        at = start
+        while _is_gap(text[at]):
+            at += 1
+        if text[at] == _LF:
+            start, line = at + 1, line + 1
+            continue
+        log10_prob, at = _number(text, at)
+        for column in range(rows.shape[1]):
+            while _is_gap(text[at]):
+                at += 1
+            first, slot = at, 0x811C9DC5
+            while text[at] > _SPACE or not (_is_gap(text[at]) or text[at] == _LF):
+                slot, at = _hashed(slot, text[at]), at + 1
+            while True:
+                word = table[slot & (len(table) - 1)]
+                if word < 0:
+                    return start, line, filled
+                same, length = 0, starts[word + 1] - starts[word]
+                while same < length == at - first and letters[starts[word] + same] == text[first + same]:
+                    same += 1
+                if same == length:
+                    break
+                slot += 1
+            rows[filled, column] = word
+        while _is_gap(text[at]):
+            at += 1
+        backoff, at = (0.0, at) if text[at] == _LF else _number(text, at)
+        while _is_gap(text[at]):
+            at += 1
+        if text[at] != _LF or not (-99 <= log10_prob <= 0 and -99 <= backoff <= 99):
+            break
+        log10_probs[filled], backoffs[filled], lines[filled] = log10_prob, backoff, line + 1
+        start, line, filled = at + 1, line + 1, filled + 1
+    return start, line, filled
+
+
+@numba.njit(cache=True)
+def sorting_order(rows: np.ndarray, ids: int) -> np.ndarray:
+    """A stable counting sort by each column, from the last."""
+    order, resorted = np.arange(len(rows), dtype=np.int32), np.empty(len(rows), np.int32)
+    keys = np.empty(len(rows), np.int32)
+    for column in range(rows.shape[1] - 1, -1, -1):
+        for index in range(len(rows)):
+            keys[index] = rows[order[index], column]
+        places = np.zeros(ids + 1, np.int64)
+        for key in keys:
+            places[key + 1] += 1
+        places = places.cumsum()
+        for index, key in enumerate(keys):
+            resorted[places[key]] = order[index]
+            places[key] += 1
+        order, resorted = resorted, order
+    return order
+
+
+@numba.njit(cache=True)
+def locate(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each of the sorted `rows` first stands `among` others, whose columns alone count; or -1."""
+    places = np.full(len(rows), -1, np.int32)
+    index, place = 0, 0
+    while index < len(rows) and place < len(among):
+        column = 0
+        while column < among.shape[1] and rows[index, column] == among[place, column]:
+            column += 1
+        if column == among.shape[1]:
+            places[index] = place
+            index += 1
+        elif rows[index, column] < among[place, column]:
+            index += 1
+        else:
+            place += 1
+    return places
+
+
+@numba.njit(cache=True)
+def _write_number(text: np.ndarray, at: int, value: float) -> int:
+    scaled = int(abs(np.float64(value)) * 10**_DECIMALS + 0.5)
+    text[at] = _MINUS
+    at += value < 0 and scaled > 0
+    point = at + 1 + (scaled >= 10 ** (_DECIMALS + 1)) + (scaled >= 10 ** (_DECIMALS + 2))
+    for place in range(point + _DECIMALS, at - 1, -1):
+        if place != point:
+            text[place], scaled = _ZERO + scaled % 10, scaled // 10
+    text[point], at = _POINT, point + _DECIMALS + 1
+    while text[at - 1] == _ZERO:
+        at -= 1
+    return at - (text[at - 1] == _POINT)
+
+
+@numba.njit(cache=True)
+def format_entries(
+    rows: np.ndarray, log10_probs: np.ndarray, backoffs: np.ndarray, spellings: Spellings
+) -> np.ndarray:
+    """The entries' lines, for numbers below 1,000. A back-off of 0 is left out."""
+    letters, starts, _ = spellings
+    size = len(rows) * _NUMBER_BYTES
+    for word in rows.ravel():
+        size += starts[word + 1] - starts[word] + 1
+    text, at = np.empty(size, np.uint8), 0
+    for index in range(len(rows)):
+        at = _write_number(text, at, log10_probs[index])
+        for column in range(rows.shape[1]):
+            text[at], at = _SPACE if column else _TAB, at + 1
+            for place in range(starts[rows[index, column]], starts[rows[index, column] + 1]):
+                text[at], at = letters[place], at + 1
+        if backoffs[index]:
+            text[at] = _TAB
+            at = _write_number(text, at + 1, backoffs[index])
+        text[at], at = _LF, at + 1
+    return text[:at]

@@ -1,0 +1,87 @@
+"""Opening any toolkit's ARPA file as a model."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import open_by_suffix, unpacking
+from rnnlm_jax.language_model import OOV_LOG10_PROB
+from rnnlm_jax.ngram.arpa_kernels import Entries, locate, sorting_order, spell
+from rnnlm_jax.ngram.arpa_parsing import ArpaParser
+from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, join_levels
+from rnnlm_jax.text.reading import END, START, UNKNOWN, Normalizer
+from rnnlm_jax.text.vocabulary import Vocabulary
+
+
+def read_arpa(path: Path) -> NgramModel:
+    with unpacking(path), open_by_suffix(path, "rb") as stream:
+        parser = ArpaParser(stream, path)
+        words, unigrams = _read_unigrams(parser)
+        ids = {word.encode(): index for index, word in enumerate(words)}
+        spellings = spell(list(ids))
+        sections = [unigrams]
+        for order in range(2, len(parser.sizes) + 1):
+            sections.append(_sorted(parser.entries(order, ids, spellings), len(words)))
+            _refuse_repeats(sections[-1], words, parser)
+    known = [*words[:-2], UNKNOWN] if _has_seen_unknown(sections) else words[:-2]
+    trie = join_levels(_levels(sections))
+    return NgramModel(trie, Vocabulary(known, np.zeros(len(known))), Normalizer())
+
+
+def _read_unigrams(parser: ArpaParser) -> tuple[list[str], Entries]:
+    """The words run from `</s>` to the unknown word and `<s>`, which are added if need be."""
+    listed: dict[str, tuple[float, float]] = {}
+    for word, log10_prob, backoff in parser.unigrams():
+        if word in listed:
+            raise parser.error(f"the 1-gram {word!r} is listed twice.")
+        listed[word] = log10_prob, backoff
+    if END not in listed:
+        raise UserError(
+            f"{parser.path} has no 1-gram {END}, so it cannot end a sentence. Build the model again from "
+            "text with sentence marks."
+        )
+    unknown = "<UNK>" if "<UNK>" in listed and UNKNOWN not in listed else UNKNOWN
+    listed.setdefault(unknown, (OOV_LOG10_PROB, 0))
+    listed[START] = LOG10_ZERO, listed.get(START, (0, 0))[1]
+    words = [END, *(word for word in listed if word not in (END, unknown, START)), unknown, START]
+    log10_probs, backoffs = np.array([listed[word] for word in words], np.float32).T
+    ids = np.arange(len(words), dtype=np.int32)
+    return words, Entries(ids[:, None], log10_probs, backoffs, ids)
+
+
+def _sorted(entries: Entries, ids: int) -> Entries:
+    order = sorting_order(entries.rows, ids)
+    return Entries(*(array.take(order, axis=0) for array in entries))
+
+
+def _refuse_repeats(entries: Entries, words: list[str], parser: ArpaParser) -> None:
+    repeats = np.flatnonzero(np.diff(locate(entries.rows, entries.rows)) == 0)
+    if len(repeats):
+        ngram = " ".join(words[word] for word in entries.rows[repeats[0]])
+        first, second = entries.lines[repeats[0] :][:2]
+        raise parser.error(f"{ngram!r} is already listed on line {first}.", line=int(second))
+
+
+def _has_seen_unknown(sections: list[Entries]) -> bool:
+    """Whether `<unk>` was a word of the training text, rather than a share set aside for others."""
+    *others, of_unknown, _ = sections[0].log10_probs
+    if sections[1:] and len(sections[1].rows):
+        return bool((sections[1].rows == len(others)).any())
+    return bool(of_unknown > max(min(others), OOV_LOG10_PROB))
+
+
+def _levels(sections: list[Entries]) -> list[Level]:
+    """Uses up `sections`. Pruning may have dropped an n-gram's parent, which returns as a mere context."""
+    levels, ids = [], len(sections[0].rows)
+    while sections:
+        rows, log10_probs, backoffs, _ = sections.pop()
+        parents = locate(rows, sections[-1].rows) if sections else np.zeros(len(rows), np.int32)
+        if (parents < 0).any():
+            lost = np.unique(rows[parents < 0, :-1], axis=0)
+            added = Entries(lost, *(np.full(len(lost), value, np.float32) for value in (np.nan, 0, 0)))
+            sections[-1] = _sorted(Entries(*map(np.concatenate, zip(sections[-1], added, strict=True))), ids)
+            parents = locate(rows, sections[-1].rows)
+        levels.append(Level(rows[:, -1].copy(), parents, log10_probs, backoffs))
+    return levels[::-1]

@@ -1,0 +1,54 @@
+"""Settings of an n-gram model."""
+
+from dataclasses import dataclass, field
+
+from rnnlm_jax.errors import require, require_range
+
+MAX_ORDER = 64
+SMOOTHINGS = (
+    "modified_kneser_ney",
+    "kneser_ney",
+    "kneser_ney_backoff",
+    "witten_bell",
+    "jelinek_mercer",
+    "good_turing",
+    "absolute_discounting",
+    "additive",
+    "additive_plain",
+)
+_WITH_ONE_DISCOUNT = ("kneser_ney", "kneser_ney_backoff", "absolute_discounting")
+
+
+@dataclass
+class NgramConfig:
+    """The `ngram.*` keys; docs/configuration.md describes each."""
+
+    order: int = 5
+    smoothing: str = "modified_kneser_ney"
+    min_counts: list[int] = field(default_factory=lambda: [1])
+    discount: float | None = None
+    delta: float | None = None
+
+    def check(self) -> None:
+        require_range("ngram.order", self.order, 1, MAX_ORDER)
+        known = self.smoothing in SMOOTHINGS
+        require(known, "ngram.smoothing", self.smoothing, "one of " + ", ".join(SMOOTHINGS))
+        require(
+            list(self.min_counts[:1]) == [1] and min(self.min_counts) >= 1,
+            "ngram.min_counts",
+            self.min_counts,
+            "a count of at least 1 for each order, such as [1,1,2], and begin with 1: "
+            "data.min_count cuts rare words",
+        )
+        if self.discount is not None:
+            users = f"left out: only {', '.join(_WITH_ONE_DISCOUNT)} use it"
+            require(self.smoothing in _WITH_ONE_DISCOUNT, "ngram.discount", self.discount, users)
+            require(0 < self.discount < 1, "ngram.discount", self.discount, "above 0 and below 1")
+        if self.delta is not None:
+            users = "left out: only additive and additive_plain use it"
+            require(self.smoothing.startswith("additive"), "ngram.delta", self.delta, users)
+            require_range("ngram.delta", self.delta, 1e-9, 10**9)
+
+    def min_count(self, order: int) -> int:
+        """The list's last count holds for the orders past it."""
+        return self.min_counts[min(order, len(self.min_counts)) - 1]

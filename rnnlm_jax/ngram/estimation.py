@@ -1,0 +1,109 @@
+"""From counts to a back-off model, an order at a time from the lowest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rnnlm_jax.language_model import OOV_LOG10_PROB
+from rnnlm_jax.ngram.config import NgramConfig
+from rnnlm_jax.ngram.counting import Counts, continuation_counts, last_in_lmplz_order
+from rnnlm_jax.ngram.smoothing import BY_NAME, NEGLIGIBLE, Order, Smoothing
+from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, Trie, join_levels
+
+
+def estimate(
+    text: np.ndarray, counted: list[Counts], config: NgramConfig, words: int, weights: Sequence[float] = ()
+) -> Trie:
+    """`words` is the vocabulary's size, and `weights` are Jelinek-Mercer's for each order."""
+    smoothing = BY_NAME[config.smoothing]
+    start = len(counted[0].words) - 1
+    predicted = start if smoothing.follows_lmplz or counted[0].counts[start - 1] else words
+    lmplz_last = last_in_lmplz_order(text, counted[:-1]) if smoothing.follows_lmplz and counted[1:] else []
+    levels: list[Level] = []
+    kept: list[np.ndarray] = []
+    probs = np.ones(1)
+    for n, level in enumerate(counted, 1):
+        continues = smoothing.kneser_ney_counts and n < config.order
+        start = start if n == 1 else int(np.searchsorted(level.parents, np.int32(start)))
+        order = Order(
+            n,
+            config,
+            level,
+            counts=continuation_counts(level, counted[n]) if continues else level.counts,
+            contexts=len(probs),
+            vocabulary_size=predicted,
+            first_with_start=start,
+            last_in_lmplz=lmplz_last[n - 1] if n <= len(lmplz_last) else None,
+            weight=weights[n - 1] if weights else 1.0,
+        )
+        if n == 1:
+            probs = _unigram_probs(smoothing, order)
+            kept.append(np.ones(len(probs), bool))
+        else:
+            kept.append((level.counts if smoothing.follows_lmplz else order.counts) >= config.min_count(n))
+            probs, backoffs = _probs_and_backoffs(smoothing, order, kept[-1], probs[level.suffixes])
+            levels[-1] = levels[-1]._replace(backoffs=_log10(backoffs))
+        levels.append(Level(level.words, level.parents, _log10(probs), np.zeros(len(probs), np.float32)))
+    return join_levels(levels if all(map(np.all, kept)) else _pruned(levels, counted, kept))
+
+
+def _unigram_probs(smoothing: Smoothing, order: Order) -> np.ndarray:
+    words = order.vocabulary_size
+    shares = smoothing.shares(order)[:words]
+    unseen = order.counts[:words] == 0
+    if smoothing.interpolates or not unseen.any():
+        shares += max(1 - shares.sum(), 0) / words
+    else:
+        if 1 - shares.sum() < NEGLIGIBLE:
+            shares *= order.totals[0] / (order.totals[0] + 1)
+        shares[unseen] = (1 - shares.sum()) / unseen.sum()
+    probs = np.zeros(len(order.counts))
+    # An ARPA file needs a probability for unknown words even if the smoothing gives them none.
+    probs[words:-1] = 10**OOV_LOG10_PROB
+    probs[:words] = shares * (1 - probs.sum())
+    return probs
+
+
+def _probs_and_backoffs(
+    smoothing: Smoothing, order: Order, kept: np.ndarray, lower: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each n-gram's probability, be it `kept` or cut off, and each context's back-off weight.
+
+    `lower` is each n-gram's probability in the order below.
+    """
+    parents, probs = order.level.parents, smoothing.shares(order)
+    if smoothing.follows_lmplz:
+        probs *= kept
+    if smoothing.interpolates:
+        backoffs = np.maximum(1 - order.sum_by_context(probs), 0)
+        probs += backoffs[parents] * lower
+        if smoothing.follows_lmplz or kept.all():
+            return probs, backoffs
+
+    left = 1 - order.sum_by_context(probs * kept)
+    if not smoothing.interpolates:
+        # Where nothing was discounted, SRILM counts one more word, so that unseen ones stay possible.
+        probs *= order.totals / (order.totals + (left < NEGLIGIBLE)[parents])
+        left = 1 - order.sum_by_context(probs * kept)
+    left_below = 1 - order.sum_by_context(lower * kept)
+    # Where next to no word is left to back off to, the seen ones share what was set aside.
+    full = left_below < NEGLIGIBLE
+    backoffs = np.divide(left, left_below, out=np.ones(order.contexts), where=~full)
+    probs *= np.divide(1 - left_below, 1 - left, out=np.ones(order.contexts), where=full)[parents]
+    return np.where(kept, probs, backoffs[parents] * lower), backoffs
+
+
+def _pruned(levels: list[Level], counted: list[Counts], kept: list[np.ndarray]) -> list[Level]:
+    """Parts of a kept n-gram stay too, at the probability that backing off gives them: KenLM needs them."""
+    for n in range(len(levels) - 1, 0, -1):
+        kept[n - 1][counted[n].parents[kept[n]]] = True
+        kept[n - 1][counted[n].suffixes[kept[n]]] = True
+    pruned = levels[:1]
+    for level, stays, below in zip(levels[1:], kept[1:], kept, strict=False):
+        level = Level(*(array[stays] for array in level))
+        pruned.append(level._replace(parents=below.cumsum(dtype=np.int32)[level.parents] - 1))
+    return pruned
+
+
+def _log10(values: np.ndarray) -> np.ndarray:
+    return np.log10(np.maximum(values, 10**LOG10_ZERO)).astype(np.float32)

@@ -1,0 +1,46 @@
+"""Fitting Jelinek-Mercer's weights, one for each order, to validation text by downhill simplex."""
+
+import numpy as np
+from scipy.special import expit
+
+from rnnlm_jax.ngram.counting import Counts, unknown_id
+from rnnlm_jax.ngram.trie import ABSENT, Level, join_levels
+from rnnlm_jax.simplex import minimize
+from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
+
+# Weights stay this far from 1, or a word that the validation text lacks could become impossible.
+_MARGIN = 1e-4
+
+
+def fit_weights(counted: list[Counts], vocabulary: Vocabulary, valid: Corpus) -> list[float]:
+    ids = vocabulary.encode(valid.types)[np.concatenate(list(valid.blocks()))]
+    known = ids != OOV_ID
+    frequencies, applies = _relative_frequencies(counted, np.where(known, ids, unknown_id(vocabulary)))
+    frequencies, applies = frequencies[:, known], applies[:, known]
+
+    def weights_at(point: np.ndarray) -> np.ndarray:
+        return (1 - _MARGIN) * expit(point)
+
+    def cross_entropy(point: np.ndarray) -> float:
+        probs = np.full(frequencies.shape[1], 1 / len(vocabulary))
+        for weight, frequency, seen in zip(weights_at(point), frequencies, applies, strict=True):
+            probs += weight * seen * (frequency - probs)
+        return float(-np.log(probs).mean())
+
+    return weights_at(minimize(cross_entropy, np.zeros(len(counted)), restarts=2)).tolist()
+
+
+def _relative_frequencies(counted: list[Counts], ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's in each order, and whether its context was seen there; both [order, tokens]."""
+    levels = []
+    for level in counted:
+        frequency = level.counts / np.bincount(level.parents, level.counts)[level.parents]
+        levels.append(Level(level.words, level.parents, frequency.astype(np.float32), level.counts))
+    # This trie holds frequencies where a model's holds logarithms.
+    trie = join_levels(levels)
+    frequencies, applies = [trie.log10_probs[ids]], [np.ones(len(ids), bool)]
+    for contexts, nodes in trie.walk(ids):
+        frequencies.append(np.where(nodes == ABSENT, 0, trie.log10_probs[nodes]))
+        applies.append((contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts]))
+    return np.array(frequencies, np.float64), np.array(applies)

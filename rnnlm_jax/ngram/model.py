@@ -1,0 +1,66 @@
+"""A back-off n-gram model as a `LanguageModel`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.files import reading
+from rnnlm_jax.language_model import fingerprint_of
+from rnnlm_jax.ngram.counting import unknown_id
+from rnnlm_jax.ngram.trie import ABSENT, Trie
+from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class NgramModel:
+    """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that."""
+
+    trie: Trie
+    vocabulary: Vocabulary
+    normalizer: Normalizer
+    mapped_from: Path | None = None
+
+    def fingerprint(self) -> str:
+        return fingerprint_of(self, self.trie[:-1])
+
+    def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return map(self._score, blocks)
+
+    def start(self, batch: int) -> np.ndarray:
+        """A state [order - 1, batch] holds the nodes of the last word, the last two, and so on."""
+        return np.full((len(self.trie.sizes) - 1, batch), ABSENT, np.int32)
+
+    def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        trie, ends = self.trie, np.asarray(words) == END_ID
+        words = np.where(ends, trie.start_id, self._known(np.asarray(words)))
+        with self._reading():
+            longer = [np.where(ends, ABSENT, trie.find(contexts, words)) for contexts in state[:-1]]
+            state = np.array([words, *longer], np.int32)[: len(state)]
+            rows = np.tile(trie.log10_probs[: trie.sizes[0]], (len(words), 1))
+            for row, contexts in zip(rows, state.T, strict=True):
+                for context in contexts[contexts != ABSENT]:
+                    family = slice(trie.children[context], trie.children[context + 1])
+                    listed = ~np.isnan(trie.log10_probs[family])
+                    row += trie.backoffs[context]
+                    row[trie.words[family][listed]] = trie.log10_probs[family][listed]
+        return state, rows[:, : len(self.vocabulary)]
+
+    def _score(self, ids: np.ndarray) -> np.ndarray:
+        trie, ids = self.trie, self._known(ids)
+        with self._reading():
+            scores = trie.log10_probs[ids]
+            for contexts, nodes in trie.walk(ids):
+                listed = trie.log10_probs[nodes]
+                backed_off = scores + np.where(contexts == ABSENT, 0, trie.backoffs[contexts])
+                scores = np.where((nodes == ABSENT) | np.isnan(listed), backed_off, listed)
+        return scores
+
+    def _known(self, ids: np.ndarray) -> np.ndarray:
+        return np.where(ids == OOV_ID, unknown_id(self.vocabulary), ids)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.mapped_from is None else reading(self.mapped_from)

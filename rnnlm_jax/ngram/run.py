@@ -1,0 +1,123 @@
+"""`train_ngram`: from text to a saved n-gram model."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import NGRAM_FILE, RESULT_FILE, PathLike, output_folder, result_folder, write_result
+from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
+from rnnlm_jax.ngram.arpa_writing import write_arpa
+from rnnlm_jax.ngram.config import NgramConfig
+from rnnlm_jax.ngram.counting import count_ngrams, marked_text
+from rnnlm_jax.ngram.estimation import estimate
+from rnnlm_jax.ngram.jelinek_mercer import fit_weights
+from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.ngram.storage import load_ngram, save_ngram
+from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.dataset import hold_out, load_texts
+from rnnlm_jax.text.reading import UNKNOWN, Normalizer
+from rnnlm_jax.text.tasks import locate_texts
+from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class NgramResult:
+    """`ngrams` counts those of each order, and `weights` are Jelinek-Mercer's."""
+
+    model: LanguageModel
+    folder: Path
+    valid: Perplexity | None
+    test: Perplexity | None
+    ngrams: list[int]
+    weights: list[float]
+
+
+def train_ngram(
+    data: DataConfig,
+    ngram: NgramConfig | None = None,
+    out: PathLike | None = None,
+    *,
+    arpa: PathLike | None = None,
+    vocabulary: LanguageModel | None = None,
+) -> NgramResult:
+    """Build an n-gram model into the folder `out` (default: a new one under outputs/).
+
+    Also write it to the file `arpa`, if given. It knows the words of the model `vocabulary`, or else those
+    of the text. Raises `UserError` for bad settings or input.
+    """
+    ngram = ngram or NgramConfig()
+    data.check()
+    ngram.check()
+    if vocabulary is not None and (data.min_count > 1 or data.max_vocabulary is not None):
+        raise UserError("vocabulary= fixes the words. Leave out data.min_count and data.max_vocabulary.")
+    train, valid, test = load_texts(data)
+    folder = result_folder(out, "ngram", replaces=NGRAM_FILE)
+    arpa_file = None if arpa is None else _arpa_file(arpa, data)
+    fits_weights = ngram.smoothing == "jelinek_mercer"
+    held_out = fits_weights and valid is None
+    if held_out:
+        train, valid = hold_out(train, data)
+    if vocabulary is None:
+        words = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
+    else:
+        words = _borrowed_words(vocabulary, train, data.normalizer())
+    log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
+
+    text = marked_text(train, words)
+    counted = count_ngrams(text, ngram.order)
+    weights = fit_weights(counted, words, valid) if fits_weights and valid else []
+    model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, data.normalizer())
+    del text, counted
+    with FileLock(folder / ".lock"):
+        # An earlier result would pass for this one's if the run were stopped.
+        (folder / RESULT_FILE).unlink(missing_ok=True)
+        save_ngram(model, folder, {"data": asdict(data.absolute()), "ngram": asdict(ngram)})
+        model = load_ngram(folder)
+        on_valid, on_test = (corpus_perplexity(model, part) if part else None for part in (valid, test))
+        fields = {
+            **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
+            **({"test": on_test.as_dict()} if on_test else {}),
+            **({"weights": weights} if weights else {}),
+        }
+        write_result(folder, fields | {"vocabulary_size": len(words), "ngrams": model.trie.sizes})
+    if arpa_file is not None:
+        write_arpa(model, arpa_file)
+        if model.normalizer != Normalizer():
+            log.warning(
+                f"{arpa_file} cannot record data.lowercase or data.tokenize: prepare text for it first."
+            )
+    return NgramResult(model, folder, on_valid, on_test, list(model.trie.sizes), weights)
+
+
+def _arpa_file(path: PathLike, data: DataConfig) -> Path:
+    """Checked now, since it is written last."""
+    file = Path(path).expanduser().resolve()
+    if file.exists():
+        if not file.is_file():
+            raise UserError(f"arpa={path} is a folder or a device. Give a file's name, such as model.arpa.")
+        if any(text and file.samefile(text) for text in locate_texts(data.absolute())):
+            raise UserError(f"arpa={path} is one of the texts, which would be lost. Give another name.")
+    output_folder(file.parent, "ngram", key="arpa")
+    return file
+
+
+def _borrowed_words(lender: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:
+    if lender.normalizer not in (normalizer, Normalizer()):
+        raise UserError(
+            f"The model in vocabulary= reads text with {lender.normalizer}. Add the same settings here."
+        )
+    ids, counts = lender.vocabulary.encode(train.types), train.counts()
+    if outside := int(counts[ids == OOV_ID].sum()):
+        log.warning(
+            f"{outside:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}."
+        )
+    ids[ids == OOV_ID] = lender.vocabulary.unknown_id
+    known = ids != OOV_ID
+    return Vocabulary(lender.vocabulary.words, np.bincount(ids[known], counts[known], len(lender.vocabulary)))

@@ -1,0 +1,74 @@
+"""Saving an n-gram model, and opening it memory-mapped. docs/formats.md gives the layout."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnlm_jax.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
+from rnnlm_jax.language_model import fingerprint_of
+from rnnlm_jax.ngram.counting import start_id
+from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.ngram.trie import Trie
+from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.vocabulary import Vocabulary
+
+FORMAT = "rnnlm-jax n-gram model"
+VERSION = 1
+_ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": "<i4"}
+
+
+def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
+    """A model that is already in the folder stays whole until the description is replaced."""
+    arrays = _arrays_folder(folder, fingerprint := model.fingerprint())
+    arrays.mkdir(exist_ok=True)
+    for name, dtype in _ARRAYS.items():
+        with replacing(arrays / f"{name}.npy") as scratch:
+            np.save(scratch, getattr(model.trie, name).astype(dtype, copy=False))
+    description = {
+        "format": FORMAT,
+        "version": VERSION,
+        "config": config,
+        "ngrams": model.trie.sizes,
+        "fingerprint": fingerprint,
+        "vocabulary_fingerprint": fingerprint_of(model, []),
+        "words": model.vocabulary.words,
+        "counts": model.vocabulary.counts.tolist(),
+        "normalizer": asdict(model.normalizer),
+    }
+    write_text(folder / NGRAM_FILE, json.dumps(description, ensure_ascii=False) + "\n")
+    for older in set(folder.glob("trie-" + "[0-9a-f]" * 16)) - {arrays}:
+        shutil.rmtree(older, ignore_errors=True)
+
+
+def load_ngram(folder: Path) -> NgramModel:
+    """Only the description is read now, and each page of the arrays when it is first needed."""
+    stored = read_versioned(folder / NGRAM_FILE, VERSION, ())
+    with reading(folder / NGRAM_FILE):
+        vocabulary, sizes = Vocabulary(stored["words"], stored["counts"]), tuple(stored["ngrams"])
+        if stored["format"] != FORMAT or sizes[0] != start_id(vocabulary) + 1:
+            raise ValueError("its format or its number of words is wrong")
+        arrays = _arrays_folder(folder, stored["fingerprint"])
+        lengths = (sum(sizes), sum(sizes), sum(sizes[:-1]), sum(sizes[:-1]) + 1)
+        mapped = {name: _mapped(arrays, name, length) for name, length in zip(_ARRAYS, lengths, strict=True)}
+        model = NgramModel(
+            Trie(**mapped, sizes=sizes), vocabulary, Normalizer(**stored["normalizer"]), arrays
+        )
+        if fingerprint_of(model, []) != stored["vocabulary_fingerprint"]:
+            raise ValueError("its words do not match their fingerprint")
+    return model
+
+
+def _arrays_folder(folder: Path, fingerprint: str) -> Path:
+    return folder / f"trie-{int(fingerprint[:16], 16):016x}"
+
+
+def _mapped(arrays: Path, name: str, length: int) -> np.ndarray:
+    with reading(path := arrays / f"{name}.npy"):
+        array = np.asarray(np.lib.format.open_memmap(path, "r"))
+        if array.shape != (length,) or array.dtype != _ARRAYS[name]:
+            raise ValueError(f"it does not hold the {length:,} values that {NGRAM_FILE} describes")
+    return array
