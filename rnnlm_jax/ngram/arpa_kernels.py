@@ -54,7 +54,7 @@ def _fill_table(letters: np.ndarray, starts: np.ndarray, table: np.ndarray) -> N
 
 @numba.njit(cache=True, inline="always")
 def _is_gap(letter: int) -> bool:
-    return letter == _SPACE or letter == _TAB or letter == _CR  # noqa: SIM109
+    return letter in (_SPACE, _TAB, _CR)
 
 
 @numba.njit(cache=True)

@@ -40,7 +40,7 @@ def estimate(
             probs = _unigram_probs(smoothing, order)
             kept.append(np.ones(len(probs), bool))
         else:
-            kept.append((level.counts if smoothing.follows_lmplz else order.counts) >= config.min_count(n))
+            kept.append((order.counts if smoothing.follows_srilm else level.counts) >= config.min_count(n))
             probs, backoffs = _probs_and_backoffs(smoothing, order, kept[-1], probs[level.suffixes])
             levels[-1] = levels[-1]._replace(backoffs=_log10(backoffs))
         levels.append(Level(level.words, level.parents, _log10(probs), np.zeros(len(probs), np.float32)))
@@ -71,21 +71,24 @@ def _probs_and_backoffs(
 
     `lower` is each n-gram's probability in the order below.
     """
-    parents, probs = order.level.parents, smoothing.shares(order)
-    if smoothing.follows_lmplz:
-        probs *= kept
-    if smoothing.interpolates:
-        backoffs = np.maximum(1 - order.sum_by_context(probs), 0)
-        probs += backoffs[parents] * lower
-        if smoothing.follows_lmplz or kept.all():
-            return probs, backoffs
+    parents, shares = order.level.parents, smoothing.shares(order)
+    if not smoothing.follows_srilm:
+        shares *= kept
+        backoffs = np.maximum(1 - order.sum_by_context(shares), 0)
+        return shares + backoffs[parents] * lower, backoffs
 
-    left = 1 - order.sum_by_context(probs * kept)
-    if not smoothing.interpolates:
-        # Where nothing was discounted, SRILM counts one more word, so that unseen ones stay possible.
-        probs *= order.totals / (order.totals + (left < NEGLIGIBLE)[parents])
-        left = 1 - order.sum_by_context(probs * kept)
-    left_below = 1 - order.sum_by_context(lower * kept)
+    def left_by(probs: np.ndarray) -> np.ndarray:
+        return 1 - order.sum_by_context(probs * kept)
+
+    # Where a context would leave its unseen words nothing, SRILM stops interpolating there, and if that
+    # is not enough counts one more word.
+    has_unseen = np.bincount(parents, minlength=order.contexts) < order.vocabulary_size
+    probs = shares
+    if smoothing.interpolates:
+        probs = shares + (1 - order.sum_by_context(shares))[parents] * lower
+        probs = np.where((has_unseen & (left_by(probs) < NEGLIGIBLE))[parents], shares, probs)
+    probs *= order.totals / (order.totals + (has_unseen & (left_by(probs) < NEGLIGIBLE))[parents])
+    left, left_below = np.maximum(left_by(probs), 0), left_by(lower)
     # Where next to no word is left to back off to, the seen ones share what was set aside.
     full = left_below < NEGLIGIBLE
     backoffs = np.divide(left, left_below, out=np.ones(order.contexts), where=~full)

@@ -51,10 +51,11 @@ class Order:
     def fall_back(self, *discounts: float) -> np.ndarray:
         if len(self.counts):
             ones, twos, threes = self.counts_of_counts(3)[1:]
+            substitute = ", ".join(f"{d:g}" for d in discounts) or "one unseen word in each context"
             log.warning(
                 f"The discounts of order {self.n} cannot be estimated: {ones:,}, {twos:,} and {threes:,} of "
                 f"its {np.count_nonzero(self.counts):,} n-grams have counts of 1, 2 and 3. Falling back to "
-                f"{', '.join(f'{discount:g}' for discount in discounts)}. A tiny text, characters or a "
+                f"{substitute}. A tiny text, characters or a "
                 "capped vocabulary can cause this; ngram.smoothing=witten_bell needs no discounts."
             )
         return self.less(*discounts)
@@ -96,7 +97,7 @@ def _jelinek_mercer(order: Order) -> np.ndarray:
 def _good_turing(order: Order) -> np.ndarray:
     """Katz's discounts. As in SRILM, unigrams, large counts and those whose discount is absurd keep all."""
     if order.n == 1:
-        return order.less(0)
+        return order.less()
     having = order.counts_of_counts(_GOOD_TURING_LARGEST + 1)
     largest = int(max(np.flatnonzero(having), default=1)) - 1
     count = np.arange(1, largest + 1)
@@ -106,7 +107,7 @@ def _good_turing(order: Order) -> np.ndarray:
         kept = (turing - undiscounted) / (1 - undiscounted)
     usable = (kept > NEGLIGIBLE) & (kept < 1) & (turing <= 1)
     if not usable.any():
-        return order.fall_back(_FALLBACK_DISCOUNTS[0])
+        return order.fall_back()
     return order.less(*np.where(usable, count * (1 - kept), 0), 0)
 
 
@@ -130,18 +131,20 @@ class Smoothing:
     shares: Callable[[Order], np.ndarray]
     interpolates: bool
     kneser_ney_counts: bool = False
-    # lmplz keeps a share for unknown words, and cuts off by plain counts. The others follow SRILM.
+    # lmplz keeps a share for unknown words.
     follows_lmplz: bool = False
+    # SRILM cuts off by Kneser-Ney's counts, and gives what it cuts to the unseen words alone.
+    follows_srilm: bool = False
 
 
 BY_NAME = {
     "modified_kneser_ney": Smoothing(_three_discounts, True, kneser_ney_counts=True, follows_lmplz=True),
-    "kneser_ney": Smoothing(_one_discount, True, kneser_ney_counts=True),
-    "kneser_ney_backoff": Smoothing(_one_discount, False, kneser_ney_counts=True),
-    "witten_bell": Smoothing(_witten_bell, True),
+    "kneser_ney": Smoothing(_one_discount, True, kneser_ney_counts=True, follows_srilm=True),
+    "kneser_ney_backoff": Smoothing(_one_discount, False, kneser_ney_counts=True, follows_srilm=True),
+    "witten_bell": Smoothing(_witten_bell, True, follows_srilm=True),
     "jelinek_mercer": Smoothing(_jelinek_mercer, True),
-    "good_turing": Smoothing(_good_turing, False),
-    "absolute_discounting": Smoothing(_one_discount, True),
-    "additive": Smoothing(_additive, False),
+    "good_turing": Smoothing(_good_turing, False, follows_srilm=True),
+    "absolute_discounting": Smoothing(_one_discount, True, follows_srilm=True),
+    "additive": Smoothing(_additive, False, follows_srilm=True),
     "additive_plain": Smoothing(_additive_plain, True),
 }
