@@ -7,7 +7,6 @@ Run it on an idle Linux machine with two cores, or under `taskset -c 0,1`. docs/
 
 import argparse
 import json
-import lzma
 import shutil
 import statistics
 import tempfile
@@ -17,7 +16,16 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from programs import Figures, Texts, time_rnnlm, train_faster_rnnlm, train_ours, train_pytorch, train_rnnlm
+from programs import (
+    Figures,
+    Texts,
+    time_rnnlm,
+    train_faster_rnnlm,
+    train_ours,
+    train_pytorch,
+    train_rnnlm,
+    unpacked,
+)
 
 from rnnlm_jax import BenchConfig, DataConfig, bench
 from rnnlm_jax.machine import describe_machine
@@ -102,9 +110,7 @@ def ptb(work: Work) -> Figures:
 def europarl(work: Work) -> Figures:
     """A tenth of an epoch, with the whole text's vocabulary."""
     texts = texts_of("europarl")
-    plain = texts._replace(train=str(work.folder() / "train"))
-    with lzma.open(texts.train) as packed, Path(plain.train).open("wb") as unpacked:
-        shutil.copyfileobj(packed, unpacked)
+    plain = texts._replace(train=unpacked(texts.train, work.folder() / "train"))
     ours, faster = in_turn(
         lambda: train_ours("europarl", texts, work.folder(), EUROPARL_TENTH),
         lambda: train_faster_rnnlm(work.faster_rnnlm, plain, work.folder(), hidden=400, parts=10),

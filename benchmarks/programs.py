@@ -1,8 +1,10 @@
 """Running each trainer in an empty folder, and reading its figures."""
 
 import json
+import lzma
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -30,21 +32,38 @@ class Texts(NamedTuple):
     test: str
 
 
-def train_ours(task: str, texts: Texts, folder: Path, *overrides: str, cores: int | None = None) -> Figures:
-    """With an empty cache, so that encoding and compiling count."""
-    command = [str(Path(sys.executable).with_name("rnnlm-train")), f"task={task}", f"out={folder / 'run'}"]
-    command += [*(f"data.{part}={path}" for part, path in texts._asdict().items()), *overrides]
+def unpacked(packed: str, plain: Path) -> str:
+    with lzma.open(packed) as source, plain.open("wb") as sink:
+        shutil.copyfileobj(source, sink)
+    return str(plain)
+
+
+def run_measured(command: list[str], **environment: str) -> Figures:
+    began = time.monotonic()
+    peak_kb = subprocess.check_output(
+        [sys.executable, "-c", _PRINT_PEAK, *command], env=os.environ | environment
+    )
+    return {"seconds": time.monotonic() - began, "peak_gb": int(peak_kb) * 1024 / 1e9}
+
+
+def run_ours(name: str, caches: Path, *overrides: str, cores: int | None = None) -> Figures:
+    """With its `caches` in a new folder, encoding and compiling count."""
+    command = [str(Path(sys.executable).with_name(name)), *overrides]
     if cores:
         command = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])), *command]
-    cache = {"RNNLM_CACHE": str(folder / "cache"), "JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
-    began = time.monotonic()
-    peak_kb = subprocess.check_output([sys.executable, "-c", _PRINT_PEAK, *command], env=os.environ | cache)
-    seconds = time.monotonic() - began
+    variables = ("RNNLM_CACHE", "JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR")
+    return run_measured(command, **{variable: str(caches / variable) for variable in variables})
+
+
+def train_ours(task: str, texts: Texts, folder: Path, *overrides: str, cores: int | None = None) -> Figures:
+    files = [f"data.{part}={path}" for part, path in texts._asdict().items()]
+    cost = run_ours(
+        "rnnlm-train", folder, f"task={task}", f"out={folder / 'run'}", *files, *overrides, cores=cores
+    )
     result = json.loads((folder / "run/result.json").read_text())
     return {
         **{key: result[key] for key in ("words_per_second", "vocabulary_size", "devices", "epochs")},
-        "seconds": seconds,
-        "peak_gb": int(peak_kb) * 1024 / 1e9,
+        **cost,
         "valid_perplexity": result["valid"]["perplexity"],
         "test_perplexity": result["test"]["perplexity"],
     }

@@ -1,5 +1,6 @@
 """Opening any toolkit's ARPA file as a model."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,14 @@ from rnnlm_jax.text.vocabulary import Vocabulary
 
 
 def read_arpa(path: Path) -> NgramModel:
-    with unpacking(path), open_by_suffix(path, "rb") as stream:
+    with unpacking(path), open_by_suffix(path, "rb") as stream, ThreadPoolExecutor(1) as pool:
         parser = ArpaParser(stream, path)
         words, unigrams = _read_unigrams(parser)
         ids = {word.encode(): index for index, word in enumerate(words)}
         spellings = spell(list(ids))
-        sections = [unigrams]
-        for order in range(2, len(parser.sizes) + 1):
-            sections.append(_sorted(parser.entries(order, ids, spellings), len(words)))
-            _refuse_repeats(sections[-1], words, parser)
+        # Each order is sorted while the next is parsed.
+        parsed = (parser.entries(order, ids, spellings) for order in range(2, len(parser.sizes) + 1))
+        sections = [unigrams, *pool.map(lambda entries: _checked(entries, words, parser), parsed)]
     known = [*words[:-2], UNKNOWN] if _has_seen_unknown(sections) else words[:-2]
     trie = join_levels(_levels(sections))
     return NgramModel(trie, Vocabulary(known, np.zeros(len(known))), Normalizer())
@@ -56,12 +56,15 @@ def _sorted(entries: Entries, ids: int) -> Entries:
     return Entries(*(array.take(order, axis=0) for array in entries))
 
 
-def _refuse_repeats(entries: Entries, words: list[str], parser: ArpaParser) -> None:
+def _checked(entries: Entries, words: list[str], parser: ArpaParser) -> Entries:
+    """Sorted, and with no n-gram twice."""
+    entries = _sorted(entries, len(words))
     repeats = np.flatnonzero(np.diff(locate(entries.rows, entries.rows)) == 0)
     if len(repeats):
         ngram = " ".join(words[word] for word in entries.rows[repeats[0]])
         first, second = entries.lines[repeats[0] :][:2]
         raise parser.error(f"{ngram!r} is already listed on line {first}.", line=int(second))
+    return entries
 
 
 def _has_seen_unknown(sections: list[Entries]) -> bool:

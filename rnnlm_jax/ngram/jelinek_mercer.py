@@ -39,8 +39,7 @@ def _relative_frequencies(counted: list[Counts], ids: np.ndarray) -> tuple[np.nd
         levels.append(Level(level.words, level.parents, frequency.astype(np.float32), level.counts))
     # This trie holds frequencies where a model's holds logarithms.
     trie = join_levels(levels)
-    frequencies, applies = [trie.log10_probs[ids]], [np.ones(len(ids), bool)]
-    for contexts, nodes in trie.walk(ids):
-        frequencies.append(np.where(nodes == ABSENT, 0, trie.log10_probs[nodes]))
-        applies.append((contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts]))
-    return np.array(frequencies, np.float64), np.array(applies)
+    contexts, nodes = trie.walk(ids)
+    frequencies = np.where(nodes == ABSENT, 0, trie.log10_probs[nodes])
+    applies = (contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts])
+    return np.vstack([trie.log10_probs[ids], frequencies]), np.vstack([np.ones(len(ids), bool), applies])

@@ -1,9 +1,12 @@
 """A back-off n-gram model as a `LanguageModel`."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -28,7 +31,12 @@ class NgramModel:
         return fingerprint_of(self, self.trie[:-1])
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return map(self._score, blocks)
+        # Each block is scored while the next is read.
+        with ThreadPoolExecutor(1) as pool:
+            started = (pool.submit(self.trie.score, self._known(ids)) for ids in blocks)
+            for scoring, _ in pairwise(chain(started, [None])):
+                with self._reading():
+                    yield cast(Future[np.ndarray], scoring).result()
 
     def start(self, batch: int) -> np.ndarray:
         """A state [order - 1, batch] holds the nodes of the last word, the last two, and so on."""
@@ -48,16 +56,6 @@ class NgramModel:
                     row += trie.backoffs[context]
                     row[trie.words[family][listed]] = trie.log10_probs[family][listed]
         return state, rows[:, : len(self.vocabulary)]
-
-    def _score(self, ids: np.ndarray) -> np.ndarray:
-        trie, ids = self.trie, self._known(ids)
-        with self._reading():
-            scores = trie.log10_probs[ids]
-            for contexts, nodes in trie.walk(ids):
-                listed = trie.log10_probs[nodes]
-                backed_off = scores + np.where(contexts == ABSENT, 0, trie.backoffs[contexts])
-                scores = np.where((nodes == ABSENT) | np.isnan(listed), backed_off, listed)
-        return scores
 
     def _known(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids == OOV_ID, unknown_id(self.vocabulary), ids)

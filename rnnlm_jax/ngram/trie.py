@@ -1,6 +1,6 @@
 """A back-off model as four arrays, and finding n-grams in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numba
@@ -37,14 +37,16 @@ class Trie(NamedTuple):
         """The node that adds each of `words` to its context's node, or `ABSENT`."""
         return _find(self.words, self.children, contexts.astype(np.int32), words.astype(np.int32))
 
-    def walk(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each order from 2, the nodes of each token's context and of the n-gram that it ends."""
-        opens_sentence = np.roll(ids, 1) == END_ID
-        nodes, at_start = ids, self.start_id
-        for _ in self.sizes[1:]:
-            contexts = np.where(opens_sentence, at_start, np.roll(nodes, 1))
-            nodes, at_start = self.find(contexts, ids), ABSENT
-            yield contexts, nodes
+    def walk(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each order from 2, the nodes of each token's context and of the n-gram that it ends.
+
+        `ids` are whole sentences, and both results are [order - 1, tokens].
+        """
+        return _walk(self.words, self.children, ids.astype(np.int32), len(self.sizes), self.start_id)
+
+    def score(self, ids: np.ndarray) -> np.ndarray:
+        """Each token's log10 probability. Other threads can run meanwhile."""
+        return _score(*self[:-1], ids.astype(np.int32), len(self.sizes), self.start_id)
 
 
 class Level(NamedTuple):
@@ -83,7 +85,10 @@ def require_room(ngrams: int, more_bytes: int, what: str, advice: str) -> None:
 
 
 # The arrays may come from a damaged file, so their bounds are checked.
-@numba.njit(cache=True, boundscheck=True)
+_compiled = numba.njit(cache=True, boundscheck=True, nogil=True)
+
+
+@_compiled
 def _find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     nodes = np.full(len(contexts), ABSENT, np.int32)
     for index, context in enumerate(contexts):
@@ -98,3 +103,40 @@ def _find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted:
         if size == 1 and words[first] == wanted[index]:
             nodes[index] = first
     return nodes
+
+
+@_compiled
+def _walk(
+    words: np.ndarray, children: np.ndarray, ids: np.ndarray, order: int, start_id: int
+) -> tuple[np.ndarray, np.ndarray]:
+    contexts, nodes = np.empty((order - 1, len(ids)), np.int32), np.empty((order - 1, len(ids)), np.int32)
+    for level in range(order - 1):
+        shorter, at_start = (nodes[level - 1], ABSENT) if level else (ids, start_id)
+        for index in range(len(ids)):
+            contexts[level, index] = shorter[index - 1] if index and ids[index - 1] != END_ID else at_start
+        for index, node in enumerate(_find(words, children, contexts[level], ids)):
+            nodes[level, index] = node
+    return contexts, nodes
+
+
+@_compiled
+def _score(
+    words: np.ndarray,
+    log10_probs: np.ndarray,
+    backoffs: np.ndarray,
+    children: np.ndarray,
+    ids: np.ndarray,
+    order: int,
+    start_id: int,
+) -> np.ndarray:
+    contexts, nodes = _walk(words, children, ids, order, start_id)
+    scores = np.zeros(len(ids), np.float32)
+    for index, longest in enumerate(ids):
+        for level in range(order - 2, -1, -1):
+            if nodes[level, index] != ABSENT and not np.isnan(log10_probs[nodes[level, index]]):
+                longest = nodes[level, index]
+                break
+            if contexts[level, index] != ABSENT:
+                scores[index] += backoffs[contexts[level, index]]
+        scores[index] += log10_probs[longest]
+    return scores

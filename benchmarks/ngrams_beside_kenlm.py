@@ -1,0 +1,121 @@
+"""Build, read, write and score n-gram models beside KenLM, and compare the figures with the targets.
+
+    RNNLM_DATA=DATA python benchmarks/ngrams_beside_kenlm.py --kenlm FOLDER
+
+Run it on an idle Linux machine with 10 GB of free disk. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from beside_peers import ROUNDS, program, target, texts_of
+from programs import Figures, run_measured, run_ours, unpacked
+
+import rnnlm_jax
+from rnnlm_jax.machine import describe_machine
+from rnnlm_jax.ngram.arpa_writing import write_arpa
+from rnnlm_jax.ngram.storage import load_ngram
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def query(kenlm: Path, model: Path, text: str) -> float:
+    """KenLM's perplexity, without unknown words."""
+    with Path(text).open("rb") as source:
+        command = [program(str(kenlm / "query")), "-v", "summary", str(model)]
+        printed = subprocess.check_output(command, stdin=source, stderr=subprocess.DEVNULL, text=True)
+    return float(re.findall(r"excluding OOVs:\s*(\S+)", printed)[0])
+
+
+def europarl(kenlm: Path, scratch: Path) -> Figures:
+    texts = texts_of("europarl")
+    train = unpacked(texts.train, scratch / "train")
+    seen = unpacked(str(Path(texts_of("europarl_small").train).with_name("train.en.xz")), scratch / "seen")
+    arpa, binary, nothing = scratch / "lmplz.arpa", scratch / "lmplz.bin", scratch / "nothing"
+    nothing.touch()
+    lmplz = [program(str(kenlm / "lmplz")), "-o", "5", "-S", "5G", "-T", str(scratch)]
+
+    builds = []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory(dir=scratch) as caches:
+            ours = run_ours("rnnlm-ngram", Path(caches), f"data.train={train}", f"out={scratch / 'model'}")
+        builds.append({"ours": ours, "lmplz": run_measured([*lmplz, "--text", train, "--arpa", str(arpa)])})
+    subprocess.run([program(str(kenlm / "build_binary")), str(arpa), str(binary)], check=True)
+
+    model = load_ngram(scratch / "model")
+    ngrams, tokens = sum(model.trie.sizes), rnnlm_jax.evaluate(model, seen).tokens
+    rates = [
+        {
+            "writing": ngrams / seconds_of(lambda: write_arpa(model, scratch / "ours.arpa")),
+            "reading": ngrams / seconds_of(lambda: rnnlm_jax.load(arpa)),
+            "scoring": tokens / seconds_of(lambda: rnnlm_jax.evaluate(load_ngram(scratch / "model"), seen)),
+            "KenLM's scoring": tokens
+            / (
+                seconds_of(lambda: query(kenlm, binary, seen))
+                - seconds_of(lambda: query(kenlm, binary, str(nothing)))
+            ),
+        }
+        for _ in range(ROUNDS)
+    ]
+    rate = {name: statistics.median(one[name] for one in rates) for name in rates[0]}
+    perplexities = {
+        "ours": rnnlm_jax.evaluate(model, texts.test).perplexity,
+        "lmplz": query(kenlm, binary, texts.test),
+    }
+    ratio = statistics.median(one["ours"]["seconds"] / one["lmplz"]["seconds"] for one in builds)
+    difference = abs(perplexities["ours"] / perplexities["lmplz"] - 1)
+    targets = [
+        target("test perplexity's relative difference from lmplz's", difference, at_most=1e-4),
+        target("seconds to build over lmplz's", ratio, at_most=1),
+        target("peak memory, GB", max(one["ours"]["peak_gb"] for one in builds), at_most=6),
+        target("ARPA n-grams read a second", rate["reading"], at_least=1e6),
+        target("ARPA n-grams written a second", rate["writing"], at_least=1e6),
+        target("words scored a second", rate["scoring"], at_least=5e5),
+    ]
+    return {"builds": builds, "rates": rates, "median_rates": rate, "test": perplexities, "targets": targets}
+
+
+def ptb_mixture(_: Path, scratch: Path) -> Figures:
+    texts, folders = texts_of("ptb"), [scratch / "network", scratch / "ngram"]
+    for command, folder in zip(("rnnlm-train", "rnnlm-ngram"), folders, strict=True):
+        run_ours(command, scratch, "task=ptb", f"out={folder}")
+    mixed = rnnlm_jax.mix(folders, texts.valid, scratch / "mixture")
+    perplexities = {
+        folder.name: [rnnlm_jax.evaluate(rnnlm_jax.load(folder), text).perplexity for text in texts[1:]]
+        for folder in (*folders, mixed.folder)
+    }
+    targets = [target("test perplexity", perplexities["mixture"][1], at_most=115)]
+    return {"weights": mixed.weights, "valid_and_test": perplexities, "targets": targets}
+
+
+def main() -> None:
+    comparisons = {compare.__name__: compare for compare in (europarl, ptb_mixture)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--kenlm", type=Path, required=True, help="holds lmplz, build_binary and query")
+    parser.add_argument("--tasks", nargs="+", choices=comparisons, default=list(comparisons))
+    parser.add_argument("--out", type=Path, default=Path("outputs/ngrams_beside_kenlm.json"))
+    arguments = parser.parse_args()
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+
+    report: Figures = {"version": 1, "machine": describe_machine()}
+    for task in arguments.tasks:
+        with tempfile.TemporaryDirectory() as scratch:
+            report[task] = comparisons[task](arguments.kenlm, Path(scratch))
+        arguments.out.write_text(json.dumps(report, indent=2) + "\n")
+        for row in report[task]["targets"]:
+            print(f"{task}: {row['name']}: {row['measured']} ({'met' if row['met'] else 'MISSED'})")
+
+
+if __name__ == "__main__":
+    main()
