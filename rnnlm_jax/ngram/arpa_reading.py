@@ -1,11 +1,11 @@
 """Opening any toolkit's ARPA file as a model."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import open_by_suffix, unpacking
 from rnnlm_jax.language_model import OOV_LOG10_PROB
 from rnnlm_jax.ngram.arpa_kernels import Entries, locate, sorting_order, spell
@@ -14,6 +14,8 @@ from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, join_levels
 from rnnlm_jax.text.reading import END, START, UNKNOWN, Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 
 def read_arpa(path: Path) -> NgramModel:
@@ -37,13 +39,14 @@ def _read_unigrams(parser: ArpaParser) -> tuple[list[str], Entries]:
         if word in listed:
             raise parser.error(f"the 1-gram {word!r} is listed twice.")
         listed[word] = log10_prob, backoff
-    if END not in listed:
-        raise UserError(
-            f"{parser.path} has no 1-gram {END}, so it cannot end a sentence. Build the model again from "
-            "text with sentence marks."
-        )
     unknown = "<UNK>" if "<UNK>" in listed and UNKNOWN not in listed else UNKNOWN
     listed.setdefault(unknown, (OOV_LOG10_PROB, 0))
+    if END not in listed:
+        log.warning(
+            f"{parser.path} has no {END}, so each sentence's end is scored as an unknown word. For true "
+            "probabilities, build the model from text with sentence marks."
+        )
+        listed[END] = listed[unknown]
     listed[START] = LOG10_ZERO, listed.get(START, (0, 0))[1]
     words = [END, *(word for word in listed if word not in (END, unknown, START)), unknown, START]
     log10_probs, backoffs = np.array([listed[word] for word in words], np.float32).T
