@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# Most tests spend their time compiling tiny programs. Those on real corpora optimise as usual.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 import jax
 import pytest
@@ -29,11 +31,13 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def real_data():
     if not os.environ.get("RNNLM_DATA"):
         pytest.skip("needs the real corpora: set RNNLM_DATA")
-    return Path(os.environ["RNNLM_DATA"])
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield Path(os.environ["RNNLM_DATA"])
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

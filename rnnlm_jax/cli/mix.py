@@ -35,7 +35,7 @@ def _run(arguments: list[str]) -> None:
     from rnnlm_jax.lm.mixing import mix  # SciPy and Matplotlib are slow to import.
 
     result = mix(lms, keys.text, keys.out, weights=keys.weights, encoding=keys.data.encoding)
-    alone = ": perplexity {perplexity:.3f} alone, without {oovs:,} unknown words" if result.mixed else ""
+    alone = ": perplexity {perplexity:.3f} alone ({oovs:,} unknown and left out)" if result.mixed else ""
     for lm, weight, component in zip(lms, result.weights, result.components, strict=True):
         print(f"Weight {weight:.4f}: {lm}{alone.format(**component)}")
     if result.mixed is not None:

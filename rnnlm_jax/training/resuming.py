@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RESULT_FILE, RUN_FILE, reading
+from rnnlm_jax.files import MODEL_FILES, RESULT_FILE, RUN_FILE, reading
 from rnnlm_jax.neural import checkpoints
 from rnnlm_jax.neural.description import VOCABULARY_FILE, read_description
 from rnnlm_jax.training import events
@@ -21,7 +21,7 @@ from rnnlm_jax.training.reporting import CURVE_FILE
 log = logging.getLogger(__name__)
 
 _RUN_FILES = (
-    RUN_FILE,
+    *MODEL_FILES,
     VOCABULARY_FILE,
     checkpoints.FOLDER,
     events.FOLDER,
