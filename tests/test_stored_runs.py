@@ -1,4 +1,4 @@
-"""Run folders written by each format version must keep opening. Never regenerate these: add a new one."""
+"""Folders written by each format version must keep opening. Never regenerate these: add a new one."""
 
 import json
 import shutil
@@ -25,3 +25,10 @@ def test_a_stored_run_scores_as_it_did_and_resumes(name, result_of):
     first, second = result_of("run")["epochs"]
     assert first == recorded["epochs"][0]
     assert second["valid_perplexity"] < first["valid_perplexity"]
+
+
+def test_a_stored_ngram_model_scores_as_it_did():
+    recorded = json.loads((STORED / "ngram_v1/result.json").read_text())
+    test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
+    found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / "ngram_v1"), test_text)
+    assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-6)
