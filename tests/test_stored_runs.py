@@ -32,3 +32,10 @@ def test_a_stored_ngram_model_scores_as_it_did():
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
     found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / "ngram_v1"), test_text)
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-6)
+
+
+def test_a_stored_mixture_still_knows_its_models():
+    """It holds a fingerprint of each kind: a network, an n-gram folder, an ARPA file and a mixture."""
+    test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
+    found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / "mixture_v1"), test_text)
+    assert found.perplexity == pytest.approx(2.657256, rel=1e-5)
