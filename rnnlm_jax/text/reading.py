@@ -74,7 +74,7 @@ def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str)
 
 
 @cache
-def _tokenizer_13a() -> Callable[[str], str]:
+def tokenizer_13a() -> Callable[[str], str]:
     from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
     return Tokenizer13a()
@@ -113,7 +113,7 @@ class Normalizer:
             if self.tokenize == "13a":
                 # 13a would cut <unk> into three tokens.
                 pieces = " ".join(words).split(UNKNOWN)
-                words = _split(f" {UNKNOWN} ".join(map(_tokenizer_13a(), pieces)))
+                words = _split(f" {UNKNOWN} ".join(map(tokenizer_13a(), pieces)))
             yield words
 
     def read(self, path: PathLike, encoding: str = "utf-8") -> Iterator[list[str]]:

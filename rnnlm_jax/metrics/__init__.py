@@ -1,0 +1,1 @@
+"""Scoring translations: statistics for each sentence, corpus scores, and significance."""

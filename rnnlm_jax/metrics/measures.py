@@ -1,0 +1,133 @@
+"""Each metric as statistics that add up over sentences, and a score from their sum."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from importlib.metadata import version
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+from sacrebleu.metrics import BLEU, CHRF, TER
+
+from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, nist
+
+NAMES = ("bleu", "nist", "ter", "chrf", "wer", "per", "ser", "meteor")
+_BLOCK_HYPOTHESES = 5000
+
+
+class Measure(NamedTuple):
+    of_block: Callable[[np.ndarray, Sequence[str]], Any]
+    score: Callable[[np.ndarray], Any]  # from the sum of the statistics
+    signature: str
+
+    def statistics(self, sentences: np.ndarray, hypotheses: Sequence[str]) -> np.ndarray:
+        """A row for each of `hypotheses`, which translate those `sentences`."""
+        blocks = (
+            slice(first, first + _BLOCK_HYPOTHESES) for first in range(0, len(sentences), _BLOCK_HYPOTHESES)
+        )
+        return np.concatenate([np.array(self.of_block(sentences[b], hypotheses[b]), float) for b in blocks])
+
+
+class Measures:
+    """All metrics against the lines of some reference files."""
+
+    def __init__(self, files: Sequence[Sequence[str]], options: MetricOptions) -> None:
+        self._files, self._options = files, options
+        self._references = [list(map(options.words, lines)) for lines in zip(*files, strict=True)]
+        self._punctuation = "|punctuation:ignored" * options.ignore_punctuation
+        case = "lc" if options.lowercase else "mixed"
+        self._settings = f"nrefs:{len(files)}|case:{case}|tok:{options.tokenize}{self._punctuation}"
+
+    @cached_property
+    def _ngrams(self) -> ReferenceNgrams:
+        return ReferenceNgrams(self._references)
+
+    def __getitem__(self, name: str) -> Measure:
+        options = self._options
+        if name == "bleu":
+            return self._of_sacrebleu(BLEU, lowercase=options.lowercase, tokenize=options.tokenize)
+        if name == "ter":
+            return self._of_sacrebleu(TER)
+        if name == "chrf":
+            return self._of_sacrebleu(CHRF, lowercase=options.lowercase)
+        if name == "nist":
+            return self._on_words(self._ngrams.nist_statistics, nist, "|as:mteval-v13a")
+        if name == "meteor":
+            variant = f"|variant:NLTK {version('nltk')}, exact and Porter-stem matches, no synonyms, no case"
+            return self._by_sentence(_meteor(), variant)
+        return self._by_sentence({"wer": _word_errors, "per": _bag_errors, "ser": _sentence_error}[name])
+
+    def fast_bleu(self) -> Measure:
+        """Equal to sacreBLEU's. It is for N-best lists, and its score takes many sums at once."""
+        return self._on_words(self._ngrams.bleu_statistics, bleu)
+
+    def _on_words(
+        self, statistics: Callable[..., Any], score: Callable[..., Any], variant: str = ""
+    ) -> Measure:
+        def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
+            return statistics(sentences, list(map(self._options.words, hypotheses)))
+
+        return Measure(of_block, score, self._settings + variant)
+
+    def _by_sentence(self, ratio: Callable[..., tuple[float, float]], variant: str = "") -> Measure:
+        def statistics(sentences: np.ndarray, hypotheses: Sequence[Words]) -> Any:
+            return list(map(ratio, hypotheses, (self._references[sentence] for sentence in sentences)))
+
+        return self._on_words(
+            statistics, lambda sums: 100 * (sums[0] / sums[1] if sums[1] else sums[0] > 0), variant
+        )
+
+    def _of_sacrebleu(self, kind: Any, **settings: Any) -> Measure:
+        """It gets the text as it is, so that its signature holds. Only private methods give statistics."""
+
+        def prepared(line: str) -> str:
+            return " ".join(self._options.words(line)) if self._options.ignore_punctuation else line
+
+        metric = kind(references=[list(map(prepared, lines)) for lines in self._files], **settings)
+
+        def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
+            @cache
+            def statistics(sentence: int, hypothesis: str) -> Any:
+                segment = metric._preprocess_segment(prepared(hypothesis))
+                return metric._compute_segment_statistics(segment, metric._ref_cache[sentence])
+
+            return list(map(statistics, sentences.tolist(), hypotheses))
+
+        signature = f"{metric.get_signature()}{self._punctuation}"
+        return Measure(
+            of_block, lambda sums: metric._compute_score_from_stats(sums.tolist()).score, signature
+        )
+
+
+def _mean_length(references: Sequence[Words]) -> float:
+    return sum(map(len, references)) / len(references)
+
+
+def _word_errors(words: Words, references: Sequence[Words]) -> tuple[float, float]:
+    return min(Levenshtein.distance(words, other) for other in references), _mean_length(references)
+
+
+def _bag_errors(words: Words, references: Sequence[Words]) -> tuple[float, float]:
+    bag = Counter(words)
+    errors = (max(len(words), len(other)) - (bag & Counter(other)).total() for other in references)
+    return min(errors), _mean_length(references)
+
+
+def _sentence_error(words: Words, references: Sequence[Words]) -> tuple[float, float]:
+    return words not in references, 1
+
+
+def _meteor() -> Callable[[Words, Sequence[Words]], tuple[float, float]]:
+    # NLTK takes a second or more to import.
+    from nltk.stem.porter import PorterStemmer
+    from nltk.translate.meteor_score import meteor_score
+
+    stemmer, no_synonyms = (
+        SimpleNamespace(stem=cache(PorterStemmer().stem)),
+        SimpleNamespace(synsets=lambda _: []),
+    )
+    score = partial(meteor_score, stemmer=stemmer, wordnet=no_synonyms)
+    return lambda words, references: (score(references, words), 1)

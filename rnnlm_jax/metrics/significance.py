@@ -1,0 +1,25 @@
+"""Bootstrap resampling of sentences (Koehn, 2004): confidence intervals, and a paired test."""
+
+import numpy as np
+
+from rnnlm_jax.metrics.measures import Measure
+
+RESAMPLES = 1000
+
+
+def resampled_scores(measure: Measure, statistics: np.ndarray, seed: int) -> np.ndarray:
+    """One seed draws the same sentences for every system."""
+    generator, size = np.random.default_rng(seed), len(statistics)
+    draws = (np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
+    return np.array([measure.score(times @ statistics) for times in draws], float)
+
+
+def interval(scores: np.ndarray) -> list[float]:
+    """The middle 95%."""
+    return np.percentile(scores, [2.5, 97.5]).tolist()
+
+
+def p_value(difference: float, resampled_differences: np.ndarray) -> float:
+    """Two-sided: how often chance alone moves the difference by as much as the one that was seen."""
+    by_chance = np.abs(resampled_differences - resampled_differences.mean())
+    return float(((by_chance >= abs(difference) - 1e-12).sum() + 1) / (len(by_chance) + 1))
