@@ -8,8 +8,10 @@ from rnnlm_jax.language_model import LanguageModel, Perplexity
 from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.sampling import sample
 from rnnlm_jax.lm.scoring import SentenceScore, evaluate, score
+from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.ngram.config import NgramConfig
+from rnnlm_jax.rescoring.config import DecoderOutput, TuneConfig
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
@@ -17,15 +19,20 @@ if TYPE_CHECKING:
     from rnnlm_jax.experiment.report import Report, report
     from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
     from rnnlm_jax.lm.mixing import MixResult, mix
+    from rnnlm_jax.metrics.run import TranslationScores, score_translations
     from rnnlm_jax.ngram.run import NgramResult, train_ngram
+    from rnnlm_jax.rescoring.rescore import RescoreResult, rescore
+    from rnnlm_jax.rescoring.tune import TuneResult, tune
     from rnnlm_jax.training.run import TrainResult, train
 
 __all__ = [
     "BenchConfig",
     "BenchResult",
     "DataConfig",
+    "DecoderOutput",
     "DistributedConfig",
     "LanguageModel",
+    "MetricOptions",
     "MixResult",
     "ModelConfig",
     "NgramConfig",
@@ -33,20 +40,27 @@ __all__ = [
     "OptimizerConfig",
     "Perplexity",
     "Report",
+    "RescoreResult",
     "RunConfig",
     "SentenceScore",
     "TrainConfig",
     "TrainResult",
+    "TranslationScores",
+    "TuneConfig",
+    "TuneResult",
     "UserError",
     "bench",
     "evaluate",
     "load",
     "mix",
     "report",
+    "rescore",
     "sample",
     "score",
+    "score_translations",
     "train",
     "train_ngram",
+    "tune",
 ]
 
 
@@ -55,6 +69,9 @@ _ON_DEMAND = {
     "training.run": ("TrainResult", "train"),
     "ngram.run": ("NgramResult", "train_ngram"),
     "lm.mixing": ("MixResult", "mix"),
+    "metrics.run": ("TranslationScores", "score_translations"),
+    "rescoring.rescore": ("RescoreResult", "rescore"),
+    "rescoring.tune": ("TuneResult", "tune"),
     "experiment.report": ("Report", "report"),
     "experiment.throughput": ("BenchConfig", "BenchResult", "bench"),
 }

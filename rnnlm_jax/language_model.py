@@ -7,7 +7,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -49,6 +49,16 @@ class LanguageModel(Protocol):
 
 
 class SavedModel(LanguageModel, Protocol):
+    # What its feature in an N-best list is called.
+    feature_name: ClassVar[str]
+
+    def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """Each word's, after the prefix that ends at its parent. A parent of -1 begins a sentence afresh.
+
+        `parents` never fall, so short prefixes come first.
+        """
+        ...
+
     def fingerprint(self) -> str:
         """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
         ...

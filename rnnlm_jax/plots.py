@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -73,6 +74,27 @@ def plot_mixing(
     _finish(figure, path)
 
 
+def plot_tuning(values: np.ndarray, round_ends: Sequence[int], label: str, rises: bool, path: Path) -> None:
+    """The objective at the start and at each evaluation. New hypotheses come after each of `round_ends`."""
+    figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    rounds = np.split(values, [end + 1 for end in round_ends[:-1]])
+    best = np.concatenate([(np.maximum if rises else np.minimum).accumulate(own) for own in rounds])
+    axes.plot(values, ".", color="0.7", markersize=2, label="each point tried")
+    axes.plot(best, drawstyle="steps-post", label="best on the lists so far")
+    axes.plot(0, values[0], "k*", markersize=11, label=f"start: {values[0]:.2f}")
+    for number, end in enumerate(round_ends[:-1]):
+        axes.axvline(
+            end, color="k", linestyle=":", linewidth=0.8, label=None if number else "new lists drawn"
+        )
+    margin = max(np.ptp(best), 0.1)
+    axes.set_ylim(
+        best.min() - margin * (0.5 if rises else 0.1), best.max() + margin * (0.1 if rises else 0.5)
+    )
+    axes.set(xlabel="evaluations", ylabel=label, title="Tuning by downhill simplex")
+    _finish(figure, path, legend_at="lower right" if rises else "upper right")
+
+
 def log_perplexity_axis(axes: Axes) -> None:
     axes.set_yscale("log")
     low, high = axes.get_ylim()
@@ -83,8 +105,8 @@ def log_perplexity_axis(axes: Axes) -> None:
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
 
-def _finish(figure: Figure, path: Path) -> None:
+def _finish(figure: Figure, path: Path, legend_at: Any = "best") -> None:
     figure.axes[0].grid(alpha=0.3)
-    figure.axes[0].legend()
+    figure.axes[0].legend(loc=legend_at)
     with replacing(path) as scratch:
         figure.savefig(scratch)

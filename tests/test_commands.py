@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rnnlm_jax.cli import bench, evaluate, mix, ngram, report, sample, train
+from rnnlm_jax.cli import bench, evaluate, metrics, mix, ngram, report, rescore, sample, train, tune
 from rnnlm_jax.cli.overrides import _leaves
 from tests.helpers import small_arguments
 
@@ -109,7 +109,9 @@ def test_mistakes_with_a_saved_model(command, arguments, message, run_copy, caps
     assert not list(Path("outputs").glob("*/*"))
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "sample", "report", "bench", "ngram", "mix"])
+@pytest.mark.parametrize(
+    "name", ["train", "evaluate", "sample", "report", "bench", "ngram", "mix", "rescore", "tune", "metrics"]
+)
 def test_help_is_short_and_needs_no_jax(name):
     program = f"import sys, rnnlm_jax.cli.{name} as c; sys.exit(c.main(['--help']) or 'jax' in sys.modules)"
     text = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
@@ -126,6 +128,9 @@ def test_help_is_short_and_needs_no_jax(name):
         bench.BenchKeys,
         ngram.NgramKeys,
         mix.MixKeys,
+        rescore.RescoreKeys,
+        tune.TuneKeys,
+        metrics.MetricsKeys,
     ],
 )
 def test_every_key_is_documented(keys):

@@ -6,7 +6,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from dataclasses import fields
+from typing import Any, TypeVar, cast
 
 import psutil
 
@@ -58,6 +59,11 @@ def given(value: Value | None, usage: str) -> Value:
     if value is None:
         raise UserError(f"{usage} is missing. Add it; see --help.")
     return value
+
+
+def part_of(keys: Any, kind: type[Value]) -> Value:
+    """Those `keys` that are fields of the dataclass `kind`."""
+    return kind(**{part.name: getattr(keys, part.name) for part in fields(cast(Any, kind))})
 
 
 def process_start() -> float:

@@ -1,10 +1,11 @@
 """From command-line overrides to a checked dataclass, through Hydra."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -29,6 +30,11 @@ TEXT_KEYS = (
     "lm",
     "runs",
     "arpa",
+    "graphs",
+    "weights",
+    "sentences",
+    "hyp",
+    "baseline",
     "vocabulary",
     "text",
     "prefix",
@@ -37,7 +43,6 @@ TEXT_KEYS = (
     "data.test",
     "distributed.coordinator",
 )
-_LIST_KEYS = ("lms", "weights", "ngram.min_counts")
 _LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
 # Takes any key below it, and Optax checks them.
 _OPEN_KEY = "optimizer.options."
@@ -75,7 +80,11 @@ def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list
     folders = CONF.glob("*/") if _has_groups(command) else []
     groups = {path.name: sorted(file.stem for file in path.glob("*.yaml")) for path in folders}
     known = dict(_leaves(asdict(base)))
-    return [_override(key, value, known, groups) for key, value in typed_values(arguments).items()]
+    lists = set(_list_keys(base))
+    return [
+        _list_override(key, value) if key in lists and value else _override(key, value, known, groups)
+        for key, value in typed_values(arguments).items()
+    ]
 
 
 @contextmanager
@@ -127,8 +136,6 @@ def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, lis
         )
     elif not value and key != "prefix":
         raise UserError(f"{key}= has no value. Give one, or leave the key out.")
-    elif key in _LIST_KEYS and value != "null":
-        value = f"[{','.join(map(quoted, _items(value)))}]"
     elif key in TEXT_KEYS and (value != "null" or key == "prefix"):
         value = quoted(value)
     elif not re.fullmatch(r"[\w.+-]+|\$\{.*\}|\{.*\}", value, re.ASCII):
@@ -137,10 +144,20 @@ def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, lis
     return f"{key}={value}"
 
 
-def _items(value: str) -> list[str]:
-    """Those of [A,B] or A,B. One that holds a comma is in quotes."""
+def _list_keys(keys: Any, prefix: str = "") -> Iterator[str]:
+    for part in fields(keys):
+        if is_dataclass(value := getattr(keys, part.name)):
+            yield from _list_keys(value, f"{prefix}{part.name}.")
+        elif str(part.type).startswith("list["):
+            yield prefix + part.name
+
+
+def _list_override(key: str, value: str) -> str:
+    """From [A,B], A,B or one path. In a list, an item that holds a comma is in quotes."""
     inner = value[1:-1] if value[0] + value[-1] == "[]" else value
-    return list(filter(None, map("".join, _LIST_ITEM.findall(inner))))
+    is_path = os.path.lexists(value)
+    items = [value] if is_path else filter(None, map("".join, _LIST_ITEM.findall(inner)))
+    return f"{key}=null" if value == "null" else f"{key}=[{','.join(map(quoted, items))}]"
 
 
 def _literal(text: str) -> str:

@@ -26,10 +26,10 @@ usage: rnnlm-train [key=value ...]
 docs/configuration.md lists every key."""
 
 import sys
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from rnnlm_jax.cli.app import process_start, run_command
+from rnnlm_jax.cli.app import part_of, process_start, run_command
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.errors import UserError, require_range
 from rnnlm_jax.files import RUN_FILE
@@ -81,7 +81,7 @@ def _run(arguments: list[str]) -> None:
     from rnnlm_jax.training.run import train
 
     result = train(
-        RunConfig(**{part.name: getattr(keys, part.name) for part in fields(RunConfig)}),
+        part_of(keys, RunConfig),
         keys.out,
         resume=keys.resume,
         devices=keys.devices,

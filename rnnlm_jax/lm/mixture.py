@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, tee
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Mixture:
     them nothing if it has no `<unk>`. So each stays a distribution, and so does their weighted sum.
     """
 
+    feature_name: ClassVar[str] = "MixLM"
+
     def __init__(self, models: Sequence[SavedModel], weights: Sequence[float]) -> None:
         models = [model for model, weight in zip(models, weights, strict=True) if weight]
         self.weights = np.array([weight for weight in weights if weight], "<f8")
@@ -73,6 +75,13 @@ class Mixture:
         return map(
             np.array, zip(*map(scored, self.components, tee(blocks, len(self.components))), strict=True)
         )
+
+    def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        each = [
+            c.model.log10_probs_in_tree(c.ids[words], parents) + c.log10_shares[words]
+            for c in self.components
+        ]
+        return interpolate(self.weights, np.array(each))
 
     def start(self, batch: int) -> list[Any]:
         return [component.model.start(batch) for component in self.components]

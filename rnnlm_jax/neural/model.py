@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
 # Every call takes this many tokens, so the output layer compiles once.
 _CALL_TOKENS = 2048
 _STREAMS = 64
+_TREE_BATCH = 512
 
 
 def scoring_placement(network: Network, devices: Sequence[Any]) -> Placement:
@@ -32,6 +33,8 @@ def scoring_placement(network: Network, devices: Sequence[Any]) -> Placement:
 
 class NeuralModel:
     """`weights` lie as `placement` puts them, by default on one device. All its processes score together."""
+
+    feature_name: ClassVar[str] = "RNNLM"
 
     def __init__(
         self,
@@ -100,6 +103,43 @@ class NeuralModel:
                 cuts = _stream_cuts(ids)
                 yield self._score_streams(self.start(len(cuts) - 1), ids, cuts)[1]
 
+    def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """Every call has one shape, so a prefix's score does not depend on what is scored with it."""
+        found, waiting, done = [], np.zeros((0, self.network.config.hidden), np.float32), 0
+        for states in self._states_in_tree(words, parents):
+            waiting = np.concatenate([waiting, states])
+            while len(waiting) >= _CALL_TOKENS or 0 < len(waiting) == len(words) - done:
+                batch, waiting = waiting[:_CALL_TOKENS], waiting[_CALL_TOKENS:]
+                targets = _padded(words[done : done + len(batch)], _CALL_TOKENS, OOV_ID)
+                found.append(
+                    self._score_targets(self.placement.put_whole(_padded(batch, _CALL_TOKENS)), targets)
+                )
+                done += len(batch)
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
+
+    def _states_in_tree(self, words: np.ndarray, parents: np.ndarray) -> Iterator[np.ndarray]:
+        """For the prefixes of each length in turn, the states from which their last words are predicted."""
+        states, first, end = np.zeros((1, self.network.config.hidden), np.float32), -1, 0
+        inputs = np.append(words, END_ID)
+        while end < len(words):
+            following = int(np.searchsorted(parents, np.int32(end)))
+            distinct, own = np.unique(parents[end:following], return_inverse=True)
+            batches = np.split(distinct, range(_TREE_BATCH, len(distinct), _TREE_BATCH))
+            after = [
+                self._read(
+                    self.placement.put_whole(_padded(states[batch - first], _TREE_BATCH)),
+                    _padded(inputs[batch], _TREE_BATCH)[None],
+                )[0]
+                for batch in batches
+            ]
+            states, first, end = np.concatenate(after)[own], end, following
+            yield states
+
+    def _score_targets(self, states: Array, targets: np.ndarray) -> Array:
+        plan = self.placement.put_parts(self._layer.plan(targets[None]))
+        classes = self.placement.put_whole(self.network.classes.of_word[targets])
+        return self._score(self.weights, states, classes, plan)
+
     def _read(self, state: Array, inputs: np.ndarray) -> tuple[Array, Array]:
         """The last state and all states [time * batch, hidden] after `inputs` [time, batch]."""
         known = np.where(inputs == OOV_ID, self.vocabulary.unknown_id, inputs)
@@ -119,15 +159,12 @@ class NeuralModel:
             real = positions < cuts[1:]
             positions *= real
             targets = np.where(real, ids[positions], OOV_ID).ravel()
-            plan = self.placement.put_parts(self._layer.plan(targets[None]))
-            classes = self.placement.put_whole(self.network.classes.of_word[targets])
             if self.placement.split.devices > 1:
                 # A CPU device would run the last scoring and this reading at once. Each holds a thread
                 # while it waits for the other devices, which may then have none to arrive on.
                 jax.block_until_ready(calls[-1:])
             state, states = self._read(state, previous[positions])
-            scores = self._score(self.weights, states, classes, plan)
-            calls.append((positions[real], real.ravel(), scores))
+            calls.append((positions[real], real.ravel(), self._score_targets(states, targets)))
 
         log10_probs = np.empty(len(ids), np.float32)
         for positions, real, scores in calls:
@@ -135,6 +172,10 @@ class NeuralModel:
         log10_probs[ids == OOV_ID] = OOV_LOG10_PROB
         # The last call ran on through padding, so `state` is past the text's end.
         return self.placement.put_whole(np.asarray(states)[(longest - 1) % window][None]), log10_probs
+
+
+def _padded(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
+    return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), value, array.dtype)])
 
 
 def _stream_cuts(ids: np.ndarray) -> np.ndarray:

@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import cast
+from typing import ClassVar, cast
 
 import numpy as np
 
 from rnnlm_jax.files import reading
 from rnnlm_jax.language_model import fingerprint_of
 from rnnlm_jax.ngram.counting import unknown_id
-from rnnlm_jax.ngram.trie import ABSENT, Trie
+from rnnlm_jax.ngram.trie import ABSENT, Trie, previous_tokens
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
@@ -21,6 +21,8 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 @dataclass(frozen=True, eq=False)
 class NgramModel:
     """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that."""
+
+    feature_name: ClassVar[str] = "NgramLM"
 
     trie: Trie
     vocabulary: Vocabulary
@@ -33,10 +35,14 @@ class NgramModel:
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         # Each block is scored while the next is read.
         with ThreadPoolExecutor(1) as pool:
-            started = (pool.submit(self.trie.score, self._known(ids)) for ids in blocks)
+            started = (pool.submit(self.trie.score, self._known(ids), previous_tokens(ids)) for ids in blocks)
             for scoring, _ in pairwise(chain(started, [None])):
                 with self._reading():
                     yield cast(Future[np.ndarray], scoring).result()
+
+    def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        with self._reading():
+            return self.trie.score(self._known(words), parents)
 
     def start(self, batch: int) -> np.ndarray:
         """A state [order - 1, batch] holds the nodes of the last word, the last two, and so on."""

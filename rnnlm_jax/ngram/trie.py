@@ -42,11 +42,23 @@ class Trie(NamedTuple):
 
         `ids` are whole sentences, and both results are [order - 1, tokens].
         """
-        return _walk(self.words, self.children, ids.astype(np.int32), len(self.sizes), self.start_id)
+        return _walk(
+            self.words,
+            self.children,
+            ids.astype(np.int32),
+            previous_tokens(ids),
+            len(self.sizes),
+            self.start_id,
+        )
 
-    def score(self, ids: np.ndarray) -> np.ndarray:
-        """Each token's log10 probability. Other threads can run meanwhile."""
-        return _score(*self[:-1], ids.astype(np.int32), len(self.sizes), self.start_id)
+    def score(self, ids: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        """Each token's log10 probability, after the token at `previous`. Other threads can run meanwhile."""
+        return _score(*self[:-1], ids.astype(np.int32), previous, len(self.sizes), self.start_id)
+
+
+def previous_tokens(ids: np.ndarray) -> np.ndarray:
+    """In whole sentences, the index of the token before each, or `ABSENT` where one begins."""
+    return np.where(np.roll(ids, 1) == END_ID, ABSENT, np.arange(len(ids)) - 1).astype(np.int32)
 
 
 class Level(NamedTuple):
@@ -107,13 +119,13 @@ def _find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted:
 
 @_compiled
 def _walk(
-    words: np.ndarray, children: np.ndarray, ids: np.ndarray, order: int, start_id: int
+    words: np.ndarray, children: np.ndarray, ids: np.ndarray, previous: np.ndarray, order: int, start_id: int
 ) -> tuple[np.ndarray, np.ndarray]:
     contexts, nodes = np.empty((order - 1, len(ids)), np.int32), np.empty((order - 1, len(ids)), np.int32)
     for level in range(order - 1):
         shorter, at_start = (nodes[level - 1], ABSENT) if level else (ids, start_id)
-        for index in range(len(ids)):
-            contexts[level, index] = shorter[index - 1] if index and ids[index - 1] != END_ID else at_start
+        for index, before in enumerate(previous):
+            contexts[level, index] = at_start if before == ABSENT else shorter[before]
         for index, node in enumerate(_find(words, children, contexts[level], ids)):
             nodes[level, index] = node
     return contexts, nodes
@@ -126,10 +138,11 @@ def _score(
     backoffs: np.ndarray,
     children: np.ndarray,
     ids: np.ndarray,
+    previous: np.ndarray,
     order: int,
     start_id: int,
 ) -> np.ndarray:
-    contexts, nodes = _walk(words, children, ids, order, start_id)
+    contexts, nodes = _walk(words, children, ids, previous, order, start_id)
     scores = np.zeros(len(ids), np.float32)
     for index, longest in enumerate(ids):
         for level in range(order - 2, -1, -1):

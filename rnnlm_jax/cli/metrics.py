@@ -1,0 +1,67 @@
+"""Score translations: BLEU, NIST, TER, chrF, WER, PER, SER and METEOR, with 95% intervals.
+
+usage: rnnlm-metrics hyp=FILE refs=[FILE,...] [key=value ...]
+
+  hyp=                      the translations, one a line
+  refs=                     one or more files of references
+  baseline=                 other translations, for a paired test of each difference
+  tokenize=                 none (the default) for tokenised text, or 13a
+  lowercase=true            ignore case
+  ignore_punctuation=true   drop tokens that are only punctuation
+  seed=                     for the 1,000 bootstrap resamples
+  data.encoding=            the files' encoding (default: utf-8)
+  out=                      where to write result.json (default: a new folder under outputs/)"""
+
+from dataclasses import dataclass, field
+
+from tabulate import tabulate
+
+from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.files import result_folder
+from rnnlm_jax.metrics.config import MetricOptions
+
+
+@dataclass
+class MetricsKeys(MetricOptions):
+    hyp: str | None = None
+    refs: list[str] | None = None
+    baseline: str | None = None
+    seed: int = 1
+    data: TextKeys = field(default_factory=TextKeys)
+    out: str | None = None
+
+
+def _run(arguments: list[str]) -> None:
+    keys = compose("metrics", MetricsKeys(), arguments)
+    hyp, refs = given(keys.hyp, "hyp=FILE"), given(keys.refs, "refs=[FILE]")
+    from rnnlm_jax.metrics.run import score_translations  # sacreBLEU is slow to import.
+
+    folder = result_folder(keys.out, "metrics")
+    found = score_translations(
+        hyp,
+        refs,
+        folder,
+        baseline=keys.baseline,
+        options=part_of(keys, MetricOptions),
+        seed=keys.seed,
+        encoding=keys.data.encoding,
+    )
+    rows = []
+    for name, score in found.scores.items():
+        shown = "{:.4f}" if name == "nist" else "{:.2f}"
+        row = {
+            "metric": "chrF" if name == "chrf" else name.upper(),
+            "score": shown.format(score),
+            "95% interval": " to ".join(map(shown.format, found.intervals[name])),
+        }
+        if found.baseline:
+            row |= {"baseline": shown.format(found.baseline[name]), "p": f"{found.p_values[name]:.3f}"}
+        rows.append(row | {"settings": found.signatures[name]})
+    print(tabulate(rows, "keys", disable_numparse=True))
+    print(f"Scores: {folder}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command(_run, __doc__, arguments)

@@ -1,0 +1,80 @@
+"""Add language models' scores to a decoder's output, and rerank it.
+
+usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
+
+  rnnlm-rescore nbest=dev.nbest lm=my-run out=dev
+  rnnlm-tune nbest=dev/nbest.txt "refs=[dev.ref]" out=tuned
+  rnnlm-rescore nbest=test.nbest lm=my-run weights=tuned "refs=[test.ref]" out=test
+
+  nbest=              a list of Moses, Joshua, cdec, Marian, fairseq or Thot; [A,B] merges several
+  graphs=             a file or folder of Thot graphs, Moses search graphs or HTK lattices
+  size=               distinct translations to draw from each graph (default: 200)
+  lm=                 a model, or [A,B] for a feature from each
+  weights=            a folder of rnnlm-tune, a moses.ini, or a file with a Thot header
+  refs=               references, as [FILE,...], for BLEU before and after and the oracle's
+  sentences=          only these ids, such as 500:999, without the last
+  subwords=           bpe or sentencepiece: undo those marks before scoring
+  tokenize=           for BLEU; also lowercase= and ignore_punctuation=, as in rnnlm-metrics
+  write_graphs=true   also write the graphs in Thot's format
+  out=                where to write nbest.txt, best.txt and result.json (default: under outputs/)"""
+
+from dataclasses import dataclass, field
+
+from rnnlm_jax.cli.app import part_of, run_command
+from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.rescoring.config import DecoderOutput, sentence_range
+
+
+@dataclass
+class ListKeys(MetricOptions):
+    nbest: list[str] = field(default_factory=list)
+    graphs: str | None = None
+    size: int = DecoderOutput.size
+    sentences: str | None = None
+    subwords: str = DecoderOutput.subwords
+    lm: list[str] = field(default_factory=list)
+    weights: str | None = None
+    refs: list[str] | None = None
+    data: TextKeys = field(default_factory=TextKeys)
+    out: str | None = None
+
+    def output(self) -> DecoderOutput:
+        wanted = sentence_range(self.sentences)
+        return DecoderOutput(self.nbest, self.graphs, wanted, self.size, self.subwords, self.data.encoding)
+
+
+@dataclass
+class RescoreKeys(ListKeys):
+    write_graphs: bool = False
+
+
+def _run(arguments: list[str]) -> None:
+    keys = compose("rescore", RescoreKeys(), arguments)
+    from rnnlm_jax.rescoring.rescore import rescore  # sacreBLEU is slow to import.
+
+    result = rescore(
+        keys.output(),
+        keys.out,
+        lms=keys.lm,
+        weights=keys.weights,
+        refs=keys.refs,
+        options=part_of(keys, MetricOptions),
+        write_graphs=keys.write_graphs,
+    )
+    print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
+    print(f"Features added: {', '.join(result.features_added) or 'none'}")
+    print(
+        f"Reranked:       {result.changed:,} sentences{'; give weights= to rerank' * (keys.weights is None)}"
+    )
+    if result.bleu is not None:
+        print(
+            f"BLEU:           {result.bleu_before:.2f} before, {result.bleu:.2f} after, "
+            f"{result.bleu_oracle:.2f} for the oracle ({result.signature})"
+        )
+    print(f"Lists:          {result.folder}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command(_run, __doc__, arguments)

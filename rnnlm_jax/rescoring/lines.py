@@ -1,0 +1,77 @@
+"""What the readers of lists, graphs and weights share."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import PathLike
+from rnnlm_jax.rescoring.hypothesis import UNLABELLED, Features, finite
+from rnnlm_jax.text.reading import read_lines
+
+
+class Lines:
+    """A file's lines that are not empty. A ValueError in `located` gets the file and the latest number."""
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path, self.number, self._encoding = path, 0, encoding
+
+    def __iter__(self) -> Iterator[str]:
+        for number, line in enumerate(read_lines(self.path, self._encoding), 1):
+            self.number = number
+            if line and not line.isspace():
+                yield line
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise UserError(
+                f"{self.path}, line {self.number}: {error}. Mend the line, or write the file again."
+            ) from error
+
+
+def whole_number(text: str, what: str) -> int:
+    if not (text := text.strip()).isdecimal() or len(text) > 9:
+        raise ValueError(f"the {what} {text[:60]!r} is not a whole number from 0 to 999,999,999")
+    return int(text)
+
+
+def files_of(path: PathLike, preferred: str) -> list[Path]:
+    """The file, or a folder's in the order of their numbers: those with the `preferred` suffix, if any."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return [path]
+    files = [
+        file for file in path.iterdir() if file.is_file() and file.name[0] != "." and file.suffix != ".idx"
+    ]
+    if not files:
+        raise UserError(f"The folder {path} holds no files. Give one that has a file for each sentence.")
+    files = [file for file in files if preferred in file.suffixes] or files
+    return sorted(files, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.name)])
+
+
+def thot_header(line: str) -> list[tuple[str, float]]:
+    """The names and weights in `# name 1 , name 2`, or in `# 1 2`."""
+    tokens = line.strip().removeprefix("#").replace(",", " ").split()
+    if all(re.fullmatch(r"[-+.\d][-+.\de]*", token) for token in tokens):
+        return [(UNLABELLED, finite(token, "weight")) for token in tokens]
+    if len(tokens) % 2:
+        raise ValueError("expected a header such as: # wpw 1 , lmw 0.5")
+    return [(name, finite(weight, "weight")) for name, weight in zip(tokens[::2], tokens[1::2], strict=True)]
+
+
+def gathered(pairs: Iterable[tuple[str, float]]) -> Features:
+    features: Features = {}
+    for name, value in pairs:
+        features.setdefault(name, []).append(value)
+    return features
+
+
+def thot_components(field: str, names: list[str]) -> list[float]:
+    values = [finite(token, "component") for token in field.split()]
+    if names and len(values) != len(names):
+        raise ValueError(f"there are {len(values)} components, where {len(names)} came before")
+    return values

@@ -1,0 +1,48 @@
+"""Choosing among each sentence's hypotheses, by their scores or by the references."""
+
+import logging
+
+import numpy as np
+
+from rnnlm_jax.metrics.ngrams import bleu
+from rnnlm_jax.rescoring.weights import Weights, is_added
+
+log = logging.getLogger(__name__)
+
+
+def best_of_each(sentences: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The index of each sentence's best hypothesis, by rising id. The first listed wins a tie."""
+    order = np.lexsort((-scores, sentences))
+    return order[np.diff(sentences[order], prepend=-1) > 0]
+
+
+def oracle_bleu(sentences: np.ndarray, statistics: np.ndarray, chosen: np.ndarray) -> float:
+    """From `chosen`, change one sentence's hypothesis at a time for as long as the corpus's BLEU rises."""
+    order = np.argsort(sentences, kind="stable")
+    options = np.split(order, np.flatnonzero(np.diff(sentences[order])) + 1)
+    chosen, sums = chosen.copy(), statistics[chosen].sum(axis=0)
+    best, changed = float(bleu(sums)), True
+    while changed:
+        changed = False
+        for index, own in enumerate(options):
+            candidates = sums - statistics[chosen[index]] + statistics[own]
+            scores = bleu(candidates)
+            if scores[top := scores.argmax()] > best + 1e-9:
+                best, sums, chosen[index], changed = float(scores[top]), candidates[top], own[top], True
+    return best
+
+
+def warn_of_other_ranking(
+    weights: Weights, totals: np.ndarray, first: np.ndarray, chosen: np.ndarray
+) -> None:
+    """`first` and `chosen` are the best by the `totals` and by the weights."""
+    if not weights.of_decoder or any(map(is_added, weights.features)):
+        return
+    # Lists give six significant digits.
+    others = int((totals[first] - totals[chosen] > 2e-5 * np.abs(totals[first]) + 2e-4).sum())
+    if others:
+        log.warning(
+            f"weights= does not reproduce the decoder's ranking: it prefers another hypothesis in "
+            f"{others:,} of {len(first):,} sentences. These may be another round's weights, or the totals "
+            "may hold features that are not listed. To keep the decoder's ranking, leave weights= out."
+        )

@@ -1,0 +1,105 @@
+"""The objective as a function of the weights: an argmax in each sentence, and a sum of statistics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from rnnlm_jax.metrics.measures import Measure, Measures
+from rnnlm_jax.metrics.ngrams import bleu, nist
+
+_BLEU_COLUMNS = 10
+
+
+class Objective:
+    """Its statistics start with BLEU's, so that BLEU can be given whatever is tuned."""
+
+    def __init__(self, name: str, measures: Measures) -> None:
+        self.name, self.bleu_measure = name, measures.fast_bleu()
+        self._other: Measure | None = None if name == "bleu" else measures[name.removeprefix("bleu_")]
+
+    def statistics(self, sentences: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+        return np.hstack([m.statistics(sentences, texts) for m in (self.bleu_measure, self._other) if m])
+
+    def bleu(self, sums: np.ndarray) -> float:
+        return float(bleu(sums[:_BLEU_COLUMNS]))
+
+    def value(self, sums: np.ndarray) -> float:
+        if self._other is None:
+            return self.bleu(sums)
+        if self.name == "bleu_nist":
+            return self.bleu(sums) + 4 * float(nist(sums[_BLEU_COLUMNS:]))
+        return float(self._other.score(sums[_BLEU_COLUMNS:]))
+
+    def cost(self, sums: np.ndarray) -> float:
+        """1 - BLEU, or the like: lower is better."""
+        return 1 - self.value(sums) / 100 if self.name.startswith("bleu") else self.value(sums) / 100
+
+    def value_at(self, cost: Any) -> Any:
+        return 100 * (1 - cost) if self.name.startswith("bleu") else 100 * cost
+
+
+class Surface:
+    """Hypotheses with their `scores` at the start, and the `columns` [hypotheses, weights] that are tuned."""
+
+    def __init__(
+        self, sentences: np.ndarray, scores: np.ndarray, columns: np.ndarray, statistics: np.ndarray
+    ) -> None:
+        order = np.argsort(sentences, kind="stable")
+        self._bounds = np.searchsorted(sentences[order], np.arange(sentences.max() + 2))
+        firsts, sizes = self._bounds[:-1], np.diff(self._bounds)
+        table = np.column_stack([scores, columns])[order]
+        # Only differences within a sentence count, and those survive the rounding to float32.
+        table -= np.repeat(table[firsts], sizes, axis=0)
+        centred = table - np.repeat(np.add.reduceat(table, firsts) / sizes[:, None], sizes, axis=0)
+        covariance = centred.T @ centred / len(table)
+        self.spread, self._covariance = float(np.sqrt(covariance[0, 0])), covariance[1:, 1:]
+        self._table = np.concatenate(
+            [part.T.ravel() for part in np.split(table, firsts[1:])], dtype=np.float32
+        )
+        self._statistics = statistics[order]
+
+    def directions(self) -> np.ndarray:
+        """Changes of the weights, [directions, weights], that move the scores independently and by 1.
+
+        Features differ in scale and go together, which would leave the simplex a narrow, slanting valley.
+        A weight that can change no ranking stays as it is.
+        """
+        scales = np.sqrt(np.diag(self._covariance))
+        scales = np.divide(1, scales, out=np.zeros(len(scales)), where=scales > 1e-9)
+        variances, axes = np.linalg.eigh(self._covariance * scales * scales[:, None])
+        useful = variances > 1e-7
+        return (axes[:, useful] / np.sqrt(variances[useful])).T * scales
+
+    def sums_after(self, change: np.ndarray) -> np.ndarray:
+        return _sums_of_best(
+            self._table, self._bounds, self._statistics, np.append(1, change).astype(np.float32)
+        )
+
+
+@numba.njit(cache=True, nogil=True)
+def _sums_of_best(
+    table: np.ndarray, bounds: np.ndarray, statistics: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """`table` has a block [weights, hypotheses] for each sentence."""
+    sums, scores = np.zeros(statistics.shape[1]), np.empty(np.diff(bounds).max(), np.float32)
+    chosen = np.empty(len(bounds) - 1, np.int64)
+    for sentence in range(len(chosen)):
+        size = np.uint64(bounds[sentence + 1] - bounds[sentence])
+        at = np.uint64(bounds[sentence] * len(weights))
+        for index in range(size):
+            scores[index] = table[at + np.uint64(index)]
+        for column in range(1, len(weights)):
+            at, weight = at + size, weights[column]
+            for index in range(size):
+                scores[index] += weight * table[at + np.uint64(index)]
+        best, highest = 0, scores[0]
+        for index in range(size):
+            if scores[index] > highest:
+                best, highest = index, scores[index]
+        chosen[sentence] = bounds[sentence] + best
+    for row in chosen:
+        for column in range(len(sums)):
+            sums[column] += statistics[row, column]
+    return sums
