@@ -5,8 +5,6 @@
 Run it on an idle Linux machine with 10 GB of free disk. docs/benchmarks.md has the method.
 """
 
-import argparse
-import json
 import re
 import statistics
 import subprocess
@@ -16,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from beside_peers import ROUNDS, program, target, texts_of
+from command_line import run_benchmarks
 from programs import Figures, run_measured, run_ours, unpacked
 
 import rnnlm_jax
-from rnnlm_jax.machine import describe_machine
 from rnnlm_jax.ngram.arpa_writing import write_arpa
 from rnnlm_jax.ngram.storage import load_ngram
 
@@ -99,23 +97,5 @@ def ptb_mixture(_: Path, scratch: Path) -> Figures:
     return {"weights": mixed.weights, "valid_and_test": perplexities, "targets": targets}
 
 
-def main() -> None:
-    comparisons = {compare.__name__: compare for compare in (europarl, ptb_mixture)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kenlm", type=Path, required=True, help="holds lmplz, build_binary and query")
-    parser.add_argument("--tasks", nargs="+", choices=comparisons, default=list(comparisons))
-    parser.add_argument("--out", type=Path, default=Path("outputs/ngrams_beside_kenlm.json"))
-    arguments = parser.parse_args()
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-
-    report: Figures = {"version": 1, "machine": describe_machine()}
-    for task in arguments.tasks:
-        with tempfile.TemporaryDirectory() as scratch:
-            report[task] = comparisons[task](arguments.kenlm, Path(scratch))
-        arguments.out.write_text(json.dumps(report, indent=2) + "\n")
-        for row in report[task]["targets"]:
-            print(f"{task}: {row['name']}: {row['measured']} ({'met' if row['met'] else 'MISSED'})")
-
-
 if __name__ == "__main__":
-    main()
+    run_benchmarks(__doc__, "kenlm", "holds lmplz, build_binary and query", europarl, ptb_mixture)

@@ -85,6 +85,19 @@ def train_rnnlm(binary: str, texts: Texts, folder: Path, options: str) -> Figure
     }
 
 
+def time_rnnlm_on_list(binary: str, texts: Texts, folder: Path, options: str) -> Callable[[], Figures]:
+    """Trains for one pass, since the weights do not matter here. `texts.test` has lines of `id words`."""
+    _train(binary, texts, folder, f"{_RNNLM_OPTIONS} {options} -one-iter")
+
+    def score() -> Figures:
+        began = time.monotonic()
+        command = [binary, "-rnnlm", "model", "-test", "test", "-nbest", "-debug", "0"]
+        scores = subprocess.check_output(command, cwd=folder).split()
+        return {"seconds": time.monotonic() - began, "hypotheses": len(scores)}
+
+    return score
+
+
 def time_rnnlm(binary: str, texts: Texts, folder: Path, options: str, seconds: float) -> Figures:
     """The rate that it prints after `seconds` of training."""
     reports: list[float] = []

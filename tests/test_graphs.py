@@ -28,7 +28,8 @@ def drawn(text=None, path="graph", size=200, **options):
 
 def moses_line(index, source, target, word, p):
     head = f"3 hyp={100 + index} stack={1 + (target > 2) + (target > 5)} back={source} score=0"
-    return f"{head} transition={math.log(p)} recombined={target} forward={-1 if target > 5 else 9} fscore=0 covered=0-0"
+    forward = -1 if target > 5 else 9
+    return f"{head} transition={math.log(p)} recombined={target} forward={forward} fscore=0 covered=0-0"
 
 
 @pytest.mark.parametrize(

@@ -32,23 +32,59 @@ def written(name="nbest.txt"):
 @pytest.mark.parametrize(
     ("line", "features", "expected"),
     [
-        ("0||| a b  ||| d: 0 -3 lm: -4 ||| -1.5", {"d": [0, -3], "lm": [-4]}, "0||| a b  ||| d: 0 -3 lm: -4 Length0: 2 ||| -1.5"),
-        ("0 ||| a b ||| LM0= -4 p_a~:= 1 ||| -1.5 ||| 0=0 1=1 ||| 0-0 1-1", {"LM0": [-4], "p_a~:": [1]}, "p_a~:= 1 Length0= 2 ||| -1.5 ||| 0=0 1=1 ||| 0-0 1-1"),
-        ("0 ||| a |0-0| b |1-2| ||| LM0= -4 ||| -1.5", {"LM0": [-4]}, "a |0-0| b |1-2| ||| LM0= -4 Length0= 2 |||"),
-        ("0 ||| a b |0-1,wa=0-0 1-1 ,total=-1, LM0= -4| ||| LM0= -4 ||| -1.5", {"LM0": [-4]}, "-4| ||| LM0= -4 Length0= 2 |||"),
-        ("0 ||| a|DT|x b|UNK|UNK ||| LM0= -4 ||| -1.5", {"LM0": [-4]}, "a|DT|x b|UNK|UNK ||| LM0= -4 Length0= 2 |||"),
+        (
+            "0||| a b  ||| d: 0 -3 lm: -4 ||| -1.5",
+            {"d": [0, -3], "lm": [-4]},
+            "0||| a b  ||| d: 0 -3 lm: -4 Length0: 2 ||| -1.5",
+        ),
+        (
+            "0 ||| a b ||| LM0= -4 p_a~:= 1 ||| -1.5 ||| 0=0 1=1 ||| 0-0 1-1",
+            {"LM0": [-4], "p_a~:": [1]},
+            "p_a~:= 1 Length0= 2 ||| -1.5 ||| 0=0 1=1 ||| 0-0 1-1",
+        ),
+        (
+            "0 ||| a |0-0| b |1-2| ||| LM0= -4 ||| -1.5",
+            {"LM0": [-4]},
+            "a |0-0| b |1-2| ||| LM0= -4 Length0= 2 |||",
+        ),
+        (
+            "0 ||| a b |0-1,wa=0-0 1-1 ,total=-1, LM0= -4| ||| LM0= -4 ||| -1.5",
+            {"LM0": [-4]},
+            "-4| ||| LM0= -4 Length0= 2 |||",
+        ),
+        (
+            "0 ||| a|DT|x b|UNK|UNK ||| LM0= -4 ||| -1.5",
+            {"LM0": [-4]},
+            "a|DT|x b|UNK|UNK ||| LM0= -4 Length0= 2 |||",
+        ),
         ("0 ||| a b|UNK|UNK|UNK ||| LM0= -4 ||| -1.5", {"LM0": [-4]}, "Length0= 2"),
-        ("0 ||| a b ||| lm_0=-4 WordPenalty=-2.6 ||| -1.5", {"lm_0": [-4], "WordPenalty": [-2.6]}, "WordPenalty=-2.6 Length0=2 |||"),
+        (
+            "0 ||| a b ||| lm_0=-4 WordPenalty=-2.6 ||| -1.5",
+            {"lm_0": [-4], "WordPenalty": [-2.6]},
+            "WordPenalty=-2.6 Length0=2 |||",
+        ),
         ("0 ||| a b ||| -4 -2 ||| -1.5", {"F": [-4, -2]}, "0 ||| a b ||| -4 -2 2 ||| -1.5"),
         ("0 ||| a b ||| Glue=3 ||| -1.5 ||| 0.25", {"Glue": [3]}, "Glue=3 Length0=2 ||| -1.5 ||| 0.25"),
-        ("0 ||| a b ||| 0-0 1-1 ||| WordScores= -1 -2 ||| F0= -3 ||| -1.5", {"F0": [-3]}, "-1 -2 ||| F0= -3 Length0= 2 ||| -1.5"),
+        (
+            "0 ||| a b ||| 0-0 1-1 ||| WordScores= -1 -2 ||| F0= -3 ||| -1.5",
+            {"F0": [-3]},
+            "-1 -2 ||| F0= -3 Length0= 2 ||| -1.5",
+        ),
         ("0 ||| a b |||  ||| -1.5", {}, "||| Length0= 2 "),
-        ("| loading\nS-0\tx\nH-0\t-1.5\ta b\nD-0\t-1.5\tab\nP-0\t-1 -2 -1.5\nGenerate", {"P": [-4.5]}, "0 ||| a b ||| P= -4.5 Length0= 2 ||| -1.5"),
-        ("# wpw 1 , lmw 0.5\n-1.5 ||| 2 -7 ||| 0->4 4->9 ||| a b", {"wpw": [2], "lmw": [-7]}, "0 ||| a b ||| wpw= 2 lmw= -7 Length0= 2 ||| -1.5"),
+        (
+            "| loading\nS-0\tx\nH-0\t-1.5\ta b\nD-0\t-1.5\tab\nP-0\t-1 -2 -1.5\nGenerate",
+            {"P": [-4.5]},
+            "0 ||| a b ||| P= -4.5 Length0= 2 ||| -1.5",
+        ),
+        (
+            "# wpw 1 , lmw 0.5\n-1.5 ||| 2 -7 ||| 0->4 4->9 ||| a b",
+            {"wpw": [2], "lmw": [-7]},
+            "0 ||| a b ||| wpw= 2 lmw= -7 Length0= 2 ||| -1.5",
+        ),
         ("# 1 0.5\n-1.5 ||| 2 -7 ||| a b", {"F": [2, -7]}, "F= 2 -7 Length0= 2 |||"),
         ("-1.5 ||| a b", {}, "0 ||| a b ||| Length0= 2 ||| -1.5"),
     ],
-)  # fmt: skip
+)
 def test_each_dialect_is_read_and_written_back(line, features, expected):
     messy = "\ufeff\r\n" + line.replace(" ", " \t").replace("\n", "\r\n\r\n")
     Path("messy.gz").write_bytes(gzip.compress(messy.encode()))
@@ -82,16 +118,20 @@ def test_thot_gets_its_files_back():
     ]
 
 
-LIST = "6 ||| c ||| d= 1 2 lm= -3 ||| -2\n5 |||  ||| d= 0 0 lm= -1 ||| -1\n6 ||| a b ||| d= 0 1 lm= -1 ||| -1\n5 ||| x ||| d= 3 0 lm= -2 ||| -1\n"  # noqa: E501
+LIST = """6 ||| c ||| d= 1 2 lm= -3 ||| -2
+5 |||  ||| d= 0 0 lm= -1 ||| -1
+6 ||| a b ||| d= 0 1 lm= -1 ||| -1
+5 ||| x ||| d= 3 0 lm= -2 ||| -1
+"""
 
 
 @pytest.mark.parametrize(
     "weights",
     [
-        "[feature]\nKENLM name=lm\n# tuned\n[weight]\nd= 1 0.5\nlm= 0.25\nUnknownWordPenalty0= 1\n[threads]\n4",
+        "[feature]\nKENLM name=lm\n[weight]\nd= 1 0.5\nlm= 0.25\nUnknownWordPenalty0= 1\n[threads]\n4",
         "[ttable-limit]\n20\n[weight-d]\n1\n0.5\n\n[weight-l]\n0.25\n",
         "# d 1 , d 0.5 , lm 0.25\n0 1 2\n",
-        "# by hand\nd 1 0.5\nlm\t0.25",
+        "# version 3\nd 1 0.5\nlm\t0.25",
     ],
 )
 def test_the_total_changes_only_under_weights(weights, caplog):

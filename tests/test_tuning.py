@@ -15,7 +15,7 @@ OUTPUT = DecoderOutput(["list"])
 
 @pytest.fixture(autouse=True)
 def noisy_list():
-    """Each hypothesis is a reference with some words spoilt. `good` counts them, and the total hardly does."""
+    """Hypotheses are references with some words spoilt. `good` counts those, and the total hardly does."""
     generator = np.random.default_rng(0)
     references = [line for line in zipf_text(120, 9).splitlines() if len(line.split()) > 5][:40]
     Path("ref").write_text("\n".join(references))

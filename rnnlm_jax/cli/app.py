@@ -1,5 +1,6 @@
 """What every command shares: help, logging, and the boundary where errors become exit statuses."""
 
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,8 @@ def run_command(command: Callable[[list[str]], None], help_text: str, arguments:
     if {"-h", "--help"} & set(arguments):
         print(help_text)
         return 0
+    # N-best lists make millions of small objects, which the default setting would scan again and again.
+    gc.set_threshold(100_000)
     logger, handler = logging.getLogger("rnnlm_jax"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -26,6 +26,7 @@ class Pool:
         self.census = FeatureCensus()
         self.sentences = np.zeros(0, np.int64)
         self._statistics: list[np.ndarray] = []
+        self._scored: tuple[Weights | None, np.ndarray] = None, np.zeros(0)
 
     def extend(self, hypotheses: Sequence[Hypothesis]) -> None:
         sentences = np.array([hypothesis.sentence for hypothesis in hypotheses]) - self._first
@@ -35,7 +36,9 @@ class Pool:
         self.census.count(hypotheses)
 
     def scores(self, weights: Weights) -> np.ndarray:
-        return np.fromiter(map(weights.score, self.hypotheses), float)
+        if self._scored[0] is not weights or len(self._scored[1]) < len(self.hypotheses):
+            self._scored = weights, np.fromiter(map(weights.score, self.hypotheses), float)
+        return self._scored[1]
 
     def sums(self, scores: np.ndarray) -> np.ndarray:
         return np.concatenate(self._statistics)[best_of_each(self.sentences, scores)].sum(axis=0)

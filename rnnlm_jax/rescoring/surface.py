@@ -58,7 +58,7 @@ class Surface:
         self._table = np.concatenate(
             [part.T.ravel() for part in np.split(table, firsts[1:])], dtype=np.float32
         )
-        self._statistics = statistics[order]
+        self._statistics, self._longest = statistics[order], sizes.max()
 
     def directions(self) -> np.ndarray:
         """Changes of the weights, [directions, weights], that move the scores independently and by 1.
@@ -73,19 +73,25 @@ class Surface:
         return (axes[:, useful] / np.sqrt(variances[useful])).T * scales
 
     def sums_after(self, change: np.ndarray) -> np.ndarray:
-        return _sums_of_best(
-            self._table, self._bounds, self._statistics, np.append(1, change).astype(np.float32)
+        sums, scores = np.zeros(self._statistics.shape[1]), np.empty(self._longest, np.float32)
+        _add_best(
+            self._table, self._bounds, self._statistics, np.append(1, change).astype("f4"), scores, sums
         )
+        return sums
 
 
+# It is given its arrays, because allocating them is slow to compile.
 @numba.njit(cache=True, nogil=True)
-def _sums_of_best(
-    table: np.ndarray, bounds: np.ndarray, statistics: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """`table` has a block [weights, hypotheses] for each sentence."""
-    sums, scores = np.zeros(statistics.shape[1]), np.empty(np.diff(bounds).max(), np.float32)
-    chosen = np.empty(len(bounds) - 1, np.int64)
-    for sentence in range(len(chosen)):
+def _add_best(
+    table: np.ndarray,
+    bounds: np.ndarray,
+    statistics: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """`table` has a block [weights, hypotheses] for each sentence. Unsigned indices let loops vectorise."""
+    for sentence in range(len(bounds) - 1):
         size = np.uint64(bounds[sentence + 1] - bounds[sentence])
         at = np.uint64(bounds[sentence] * len(weights))
         for index in range(size):
@@ -97,9 +103,6 @@ def _sums_of_best(
         best, highest = 0, scores[0]
         for index in range(size):
             if scores[index] > highest:
-                best, highest = index, scores[index]
-        chosen[sentence] = bounds[sentence] + best
-    for row in chosen:
+                best, highest = int(np.int64(index)), scores[index]
         for column in range(len(sums)):
-            sums[column] += statistics[row, column]
-    return sums
+            sums[column] += statistics[bounds[sentence] + best, column]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import mul
 from pathlib import Path
 
@@ -123,9 +124,10 @@ def read_weights(path: PathLike, encoding: str) -> Weights:
 def _decoders_weights(lines: Lines) -> Features:
     pairs: list[tuple[str, float]] = []
     section = None
-    for index, line in enumerate(map(str.strip, lines)):
-        if not index and re.fullmatch(r"#\s*((\S+\s+)?[-+.\d][-+.\de]*(\s*,\s*|\s+|$))+", line):
-            return gathered(thot_header(line))
+    opening = [line.strip() for line in islice(lines, 2)]
+    if opening and opening[0][0] == "#" and re.match(r"[-\d.]|$", "".join(opening[1:])):
+        return gathered(thot_header(next(iter(lines))))
+    for line in lines:
         if not (line := line.partition(" #")[0].strip()) or line[0] == "#":
             continue
         if line[0] == "[":

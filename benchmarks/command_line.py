@@ -1,0 +1,31 @@
+"""The command line of a benchmark that has one peer."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from programs import Figures
+
+from rnnlm_jax.machine import describe_machine
+
+
+def run_benchmarks(usage: str, peer: str, peer_help: str, *tasks: Callable[[Path, Path], Figures]) -> None:
+    """Each task takes the peer's path and an empty folder, and gives figures with their `targets`."""
+    by_name = {task.__name__: task for task in tasks}
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(f"--{peer}", type=Path, required=True, help=peer_help)
+    parser.add_argument("--tasks", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--out", type=Path, default=Path("outputs", f"{Path(sys.argv[0]).stem}.json"))
+    arguments = parser.parse_args()
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+
+    report: Figures = {"version": 1, "machine": describe_machine()}
+    for name in arguments.tasks:
+        with tempfile.TemporaryDirectory() as scratch:
+            report[name] = by_name[name](getattr(arguments, peer).absolute(), Path(scratch))
+        arguments.out.write_text(json.dumps(report, indent=2) + "\n")
+        for row in report[name]["targets"]:
+            print(f"{name}: {row['name']}: {row['measured']} ({'met' if row['met'] else 'MISSED'})")

@@ -1,0 +1,126 @@
+"""Rescore and tune the lists of a real Moses run, and compare the figures with the targets.
+
+    RNNLM_DATA=DATA python benchmarks/rescoring_beside_rnnlm.py --rnnlm BINARY
+
+Run it on an idle Linux machine with two cores. docs/benchmarks.md has the method.
+"""
+
+import json
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+from beside_peers import ROUNDS, target
+from command_line import run_benchmarks
+from programs import Figures, Texts, run_ours, time_rnnlm_on_list
+
+from rnnlm_jax import DecoderOutput, TuneConfig, rescore, tune
+from rnnlm_jax.rescoring.sources import Source
+
+SEEDS = range(1, 6)
+
+
+def moses_file(name: str) -> Path:
+    return Path(os.environ["RNNLM_DATA"], "moses-en-sw", name).absolute()
+
+
+def from_cold(command: str, scratch: Path, *overrides: str) -> Figures:
+    with tempfile.TemporaryDirectory(dir=scratch) as caches:
+        return run_ours(command, Path(caches), *overrides)
+
+
+def rescoring(rnnlm: Path, scratch: Path) -> Figures:
+    run, refs = moses_file("run7.best100.out.gz"), [moses_file("dev.sw")]
+    network, scored, plain, large = (scratch / name for name in ("network", "scored", "plain", "large"))
+    texts = Texts(str(moses_file("train.sw")), str(moses_file("heldout.sw")), str(plain))
+    sizes = ("model.hidden=100", "model.classes=150")
+    run_ours(
+        "rnnlm-train",
+        scratch,
+        f"data.train={texts.train}",
+        f"data.valid={texts.valid}",
+        *sizes,
+        f"out={network}",
+    )
+    hypotheses = list(Source(DecoderOutput([run])).lists())
+    plain.write_text("".join(f"{h.sentence} {h.text}\n" for h in hypotheses), encoding="utf-8")
+    theirs = time_rnnlm_on_list(str(rnnlm), texts, scratch, "-hidden 100 -class 150 -independent")
+    rounds = [
+        {
+            "ours": from_cold("rnnlm-rescore", scratch, f"nbest={run}", f"lm={network}", f"out={scored}"),
+            "rnnlm": theirs(),
+        }
+        for _ in range(ROUNDS)
+    ]
+
+    held_out = []
+    for seed in SEEDS:
+        tuned = tune(
+            DecoderOutput([scored], sentences=range(500)),
+            refs,
+            scratch / "tuned",
+            config=TuneConfig(seed=seed),
+        )
+        after = rescore(
+            DecoderOutput([scored], sentences=range(500, 999)),
+            scratch / "after",
+            weights=tuned.folder,
+            refs=refs,
+        )
+        held_out.append({"before": after.bleu_before, "after": after.bleu, "oracle": after.bleu_oracle})
+    gain = statistics.mean((one["after"] or 0) - (one["before"] or 0) for one in held_out)
+
+    # Eleven copies of the list and its references, under new ids.
+    with large.open("w", encoding="utf-8") as file:
+        for copy in range(11):
+            file.writelines(
+                f"{999 * copy + h.sentence} |||{h.line().partition('|||')[2]}" for h in hypotheses
+            )
+    (scratch / "refs").write_bytes(refs[0].read_bytes() * 11)
+    million = from_cold(
+        "rnnlm-rescore",
+        scratch,
+        f"nbest={large}",
+        f"lm={network}",
+        f"refs={scratch / 'refs'}",
+        f"out={scratch / 'million'}",
+    )
+    ratio = statistics.median(one["rnnlm"]["seconds"] / one["ours"]["seconds"] for one in rounds)
+    targets = [
+        target("speed over rnnlm -nbest's", ratio, at_least=2.5),
+        target("BLEU gained on held-out sentences", gain, at_least=0.6),
+        target("peak memory with over a million hypotheses, GB", million["peak_gb"], at_most=2),
+    ]
+    return {"rounds": rounds, "held_out": held_out, "million": million, "targets": targets}
+
+
+def tuning(_: Path, scratch: Path) -> Figures:
+    run, refs = moses_file("run3.best100.out.gz"), moses_file("dev.sw")
+    from_ranking = [
+        tune(DecoderOutput([run]), [refs], scratch, config=TuneConfig(seed=seed)).bleu for seed in SEEDS
+    ]
+    from_random = []
+    for seed in SEEDS:
+        cost = from_cold(
+            "rnnlm-tune",
+            scratch,
+            f"nbest={run}",
+            f"refs={refs}",
+            "features=listed",
+            f"seed={seed}",
+            f"out={scratch}",
+        )
+        from_random.append(cost | {"bleu": json.loads((scratch / "result.json").read_text())["bleu"]})
+    targets = [
+        target("least BLEU from the decoder's ranking", min(from_ranking), at_least=32.9),
+        target("least BLEU from random weights", min(one["bleu"] for one in from_random), at_least=32.7),
+        target(
+            "seconds for the latter", statistics.median(one["seconds"] for one in from_random), at_most=20
+        ),
+    ]
+    return {"from_ranking": from_ranking, "from_random": from_random, "targets": targets}
+
+
+if __name__ == "__main__":
+    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", rescoring, tuning)
