@@ -94,6 +94,12 @@ def test_random_graphs_equal_brute_force():
         assert len({h.text for h in found}) == len(found) and all(best[h.text] == h.total for h in found)
 
 
+def test_the_first_pass_is_the_decoders_best_though_the_weights_do_not_draw_it():
+    Path("weights").write_text("total -1")
+    assert [h.text for h in drawn("1\n0 1 -1 good\n0 1 -2 bad", size=1, weights="weights")] == ["bad"]
+    assert Path("out/first.txt").read_text() == "good\n"
+
+
 def test_ties_and_repeats_among_countless_paths_cost_nothing():
     arcs = "".join(f"{s} {s + 1} -0.1 {word}\n" for s in range(300) for word in ("a", "a", "b"))
     assert len({h.text for h in drawn(f"300\n{arcs}", size=20)}) == 20

@@ -139,6 +139,7 @@ def test_the_total_changes_only_under_weights(weights, caplog):
     assert [line.split()[-1] for line in written()] == ["-2", "-1", "-1", "-1"]
     Path("weights").write_text(weights)
     assert run(LIST, weights="weights").changed == 2 and written("best.txt") == ["x", "c"]
+    assert written("first.txt") == ["", "a b"]
     assert [line.split()[-1] for line in written()] == ["1.25", "-0.25", "0.25", "2.5"]
     assert "prefers another hypothesis in 1 of 2 sentences" in caplog.text
 

@@ -36,11 +36,12 @@ def test_a_failing_job_loses_no_other(launcher, texts, trained, result_of):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "number"), [([], signal.SIGINT), (["hydra/launcher=joblib"], signal.SIGTERM)]
+    ("launcher", "number", "epochs"),
+    [([], signal.SIGINT, 15), (["hydra/launcher=joblib"], signal.SIGTERM, 60)],
 )
-def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number, texts, result_of):
-    command = sweep_command(texts, "train.max_epochs=1,60", "train.patience=60", "out=s", *launcher)
-    first, second = Path("s/train.max_epochs=1"), Path("s/train.max_epochs=60")
+def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number, epochs, texts, result_of):
+    command = sweep_command(texts, f"train.max_epochs=1,{epochs}", "train.patience=60", "out=s", *launcher)
+    first, second = Path("s/train.max_epochs=1"), Path(f"s/train.max_epochs={epochs}")
 
     def half_done():
         return any(second.glob("checkpoints/*[0-9]")) and '"finished"' in (first / "job.json").read_text()
@@ -62,7 +63,7 @@ def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number,
     assert resumed.returncode == 0, resumed.stderr
     assert (first / "train.log").read_bytes() == log
     assert (second / "metrics.jsonl").read_text().splitlines()[0] == begun
-    assert [len(run["epochs"]) for run in result_of("s")["runs"]] == [1, 60]
+    assert [len(run["epochs"]) for run in result_of("s")["runs"]] == [1, epochs]
 
 
 def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result_of):

@@ -16,7 +16,7 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   subwords=           bpe or sentencepiece: undo those marks before scoring
   tokenize=           for BLEU; also lowercase= and ignore_punctuation=, as in rnnlm-metrics
   write_graphs=true   also write the graphs in Thot's format
-  out=                where to write nbest.txt, best.txt and result.json (default: under outputs/)"""
+  out=                for nbest.txt, best.txt, first.txt (the decoder's choices) and result.json"""
 
 from dataclasses import dataclass, field
 

@@ -61,7 +61,7 @@ def same_length(paths: Sequence[PathLike], files: Sequence[list[str]]) -> list[l
 def warn_of_mismatch(hypotheses: Sequence[str], references: Sequence[str], options: MetricOptions) -> None:
     def differ(found: Sequence[Sequence[bool]]) -> bool:
         rare, common = sorted(sum(side) / max(len(side), 1) for side in found)
-        return common > 0.5 and rare < common / 10
+        return common > (0.2 if len(hypotheses) >= 50 else 0.5) and rare < common / 10
 
     sides = (hypotheses, references)
     if not options.lowercase and differ([[line != line.lower() for line in side] for side in sides]):

@@ -17,29 +17,28 @@ def best_of_each(sentences: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def oracle_bleu(sentences: np.ndarray, statistics: np.ndarray, chosen: np.ndarray) -> float:
-    """From `chosen`, change one sentence's hypothesis at a time for as long as the corpus's BLEU rises."""
+    """From the `chosen` ones' statistics, change a sentence at a time while the corpus's BLEU rises."""
     order = np.argsort(sentences, kind="stable")
     options = np.split(order, np.flatnonzero(np.diff(sentences[order])) + 1)
-    chosen, sums = chosen.copy(), statistics[chosen].sum(axis=0)
+    chosen, sums = chosen.copy(), chosen.sum(axis=0)
     best, changed = float(bleu(sums)), True
     while changed:
         changed = False
         for index, own in enumerate(options):
-            candidates = sums - statistics[chosen[index]] + statistics[own]
+            candidates = sums - chosen[index] + statistics[own]
             scores = bleu(candidates)
             if scores[top := scores.argmax()] > best + 1e-9:
-                best, sums, chosen[index], changed = float(scores[top]), candidates[top], own[top], True
+                best, sums, changed = float(scores[top]), candidates[top], True
+                chosen[index] = statistics[own[top]]
     return best
 
 
-def warn_of_other_ranking(
-    weights: Weights, totals: np.ndarray, first: np.ndarray, chosen: np.ndarray
-) -> None:
-    """`first` and `chosen` are the best by the `totals` and by the weights."""
+def warn_of_other_ranking(weights: Weights, first: np.ndarray, chosen: np.ndarray) -> None:
+    """From each sentence's highest total, and the total of the hypothesis that the weights choose."""
     if not weights.of_decoder or any(map(is_added, weights.features)):
         return
     # Lists give six significant digits.
-    others = int((totals[first] - totals[chosen] > 2e-5 * np.abs(totals[first]) + 2e-4).sum())
+    others = int((first - chosen > 2e-5 * np.abs(first) + 2e-4).sum())
     if others:
         log.warning(
             f"weights= does not reproduce the decoder's ranking: it prefers another hypothesis in "

@@ -4,7 +4,7 @@ import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +20,14 @@ from rnnlm_jax.rescoring.hypothesis import BARE_STYLE, Hypothesis
 from rnnlm_jax.rescoring.lines import Lines
 from rnnlm_jax.rescoring.lm_features import FeatureAdder
 from rnnlm_jax.rescoring.nbest import NBEST_FILE, list_files, unlabelled_names
-from rnnlm_jax.rescoring.ranking import best_of_each, oracle_bleu, warn_of_other_ranking
+from rnnlm_jax.rescoring.ranking import oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.rescoring.sources import Source, chunks
 from rnnlm_jax.rescoring.thot_lists import write_thot_list
 from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, read_weights
 
 log = logging.getLogger(__name__)
 
-BEST_FILE = "best.txt"
+BEST_FILE, FIRST_FILE = "best.txt", "first.txt"
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,21 @@ class RescoreResult:
     signature: str | None = None
 
 
-class _Tally:
-    """What is kept of the hypotheses as they stream by."""
+class _Choices:
+    """Each sentence's best hypothesis so far. The first listed wins a tie."""
 
-    def __init__(self, keeps_texts: bool) -> None:
-        self.sentences, self.totals, self.scores = array("q"), array("d"), array("d")
-        self.best: dict[int, tuple[float, str]] = {}
-        self.texts: list[str] = []
-        self._keeps_texts = keeps_texts
+    def __init__(self) -> None:
+        self._best: dict[int, tuple[float, str, float]] = {}
 
-    def count(self, hypothesis: Hypothesis, score: float) -> None:
-        self.sentences.append(hypothesis.sentence)
-        self.totals.append(hypothesis.total)
-        self.scores.append(score)
-        if hypothesis.sentence not in self.best or score > self.best[hypothesis.sentence][0]:
-            self.best[hypothesis.sentence] = score, hypothesis.text
-        if self._keeps_texts:
-            self.texts.append(hypothesis.text)
+    def offer(self, hypothesis: Hypothesis, score: float) -> None:
+        if hypothesis.sentence not in self._best or score > self._best[hypothesis.sentence][0]:
+            self._best[hypothesis.sentence] = score, hypothesis.text, hypothesis.total
+
+    def texts(self) -> list[str]:
+        return [text for _, (_, text, _) in sorted(self._best.items())]
+
+    def totals(self) -> np.ndarray:
+        return np.array([total for _, (_, _, total) in sorted(self._best.items())])
 
 
 def rescore(
@@ -76,7 +74,7 @@ def rescore(
 ) -> RescoreResult:
     """Add a feature for each model in `lms`, and the length, and rank by `weights` or else as before.
 
-    Writes nbest.txt, best.txt and result.json into `out` (default: a new folder under outputs/).
+    Writes nbest.txt, best.txt, first.txt and result.json into `out` (default: a new folder under outputs/).
     """
     source, options = Source(output), options or MetricOptions()
     options.check()
@@ -84,20 +82,27 @@ def rescore(
     given = None if weights is None else read_weights(weights, output.encoding)
     references = None if refs is None else read_references(refs, output.encoding)
     earlier_names = unlabelled_names(list_files(output.nbest[0])[0]) if output.nbest else []
-    adder, census, tally = FeatureAdder(lms), FeatureCensus(), _Tally(references is not None)
+    adder, census, first, best = FeatureAdder(lms), FeatureCensus(), _Choices(), _Choices()
+    ids, texts = array("q"), []
     folder, ranking = result_folder(out, "rescore"), given or Weights()
     for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
     if len(output.nbest) > 1 and ranking.total:
         log.warning("Totals from different rounds may not compare. To rank by the features, give weights=.")
 
-    hypotheses = source.lists() if output.nbest else _drawn(source, given, folder if write_graphs else None)
+    hypotheses = (
+        source.lists() if output.nbest else _drawn(source, given, first, folder if write_graphs else None)
+    )
     with replacing(folder / NBEST_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as sink:
         for chunk in chunks(hypotheses):
             adder.add_to(chunk)
             census.count(chunk)
             census.check_widths(ranking)
             for hypothesis in chunk:
-                tally.count(hypothesis, score := ranking.score(hypothesis))
+                first.offer(hypothesis, hypothesis.total)
+                best.offer(hypothesis, score := ranking.score(hypothesis))
+                ids.append(hypothesis.sentence)
+                if references is not None:
+                    texts.append(hypothesis.text)
                 sink.write(hypothesis.line(None if given is None else score))
                 if source.reader.thot_files and len(output.nbest) == 1:
                     for_thot[hypothesis.sentence].append(
@@ -111,28 +116,24 @@ def rescore(
     for sentence, rows in for_thot.items():
         file = source.reader.thot_files[sentence]
         write_thot_list(Lines(file, output.encoding), folder / "thot" / file.name, adder.names, rows, given)
-    best = [tally.best[sentence][1] for sentence in present]
-    write_text(folder / BEST_FILE, "".join(text + "\n" for text in best))
-
-    sentences, totals = np.array(tally.sentences) - present[0], np.array(tally.totals)
-    first, chosen = best_of_each(sentences, totals), best_of_each(sentences, np.array(tally.scores))
+    for name, choices in ((FIRST_FILE, first), (BEST_FILE, best)):
+        write_text(folder / name, "".join(text + "\n" for text in choices.texts()))
     if len(output.nbest) <= 1:
-        warn_of_other_ranking(ranking, totals, first, chosen)
-    scores: tuple[float, float, float, str] | tuple[()] = ()
+        warn_of_other_ranking(ranking, first.totals(), best.totals())
+    changed = sum(map(str.__ne__, first.texts(), best.texts()))
+    result = RescoreResult(folder, len(present), len(ids), adder.names, changed)
     if references is not None:
-        warn_of_mismatch(best, references[0], options)
+        warn_of_mismatch(best.texts(), references[0], options)
         measure = Measures(references, options).fast_bleu()
-        statistics = measure.statistics(sentences, tally.texts)
-        before, after = (float(measure.score(statistics[each].sum(axis=0))) for each in (first, chosen))
-        scores = (
-            before,
-            after,
-            oracle_bleu(sentences, statistics, first if before > after else chosen),
-            measure.signature,
+        before, after = (measure.statistics(np.arange(len(present)), each.texts()) for each in (first, best))
+        scores = [float(measure.score(rows.sum(axis=0))) for rows in (before, after)]
+        sentences = np.array(ids) - present[0]
+        oracle = oracle_bleu(
+            sentences, measure.statistics(sentences, texts), before if scores[0] > scores[1] else after
         )
-    result = RescoreResult(
-        folder, len(present), len(sentences), adder.names, int((first != chosen).sum()), *scores
-    )
+        result = replace(
+            result, bleu_before=scores[0], bleu=scores[1], bleu_oracle=oracle, signature=measure.signature
+        )
     fields = {name: value for name, value in vars(result).items() if name != "folder" and value is not None}
     if hypothesis.style == BARE_STYLE:
         fields["unlabelled_features"] = earlier_names + adder.names
@@ -140,7 +141,9 @@ def rescore(
     return result
 
 
-def _drawn(source: Source, weights: Weights | None, folder: Path | None) -> Iterator[Hypothesis]:
+def _drawn(
+    source: Source, weights: Weights | None, first: _Choices, folder: Path | None
+) -> Iterator[Hypothesis]:
     """Given a `folder`, also write the graphs below it."""
     if folder is not None:
         folder /= "graphs"
@@ -150,6 +153,10 @@ def _drawn(source: Source, weights: Weights | None, folder: Path | None) -> Iter
             )
         folder.mkdir(exist_ok=True)
     for sentence, graph in source.graphs():
+        if weights is not None:
+            # The decoder's own choice may not be among those that the weights draw.
+            own = next(source.draw(sentence, graph, Weights()))
+            first.offer(own, own.total)
         yield from source.draw(sentence, graph, weights or Weights())
         if folder is not None:
             write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")

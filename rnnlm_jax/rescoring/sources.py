@@ -78,7 +78,11 @@ class Source:
         least, most = max(map(filled_lines, files)), len(files[0])
         layouts = [(len(present), present[0]), (last + 1 - first, first), (last + 1, 0)]
         fitting = [start for length, start in layouts if least <= length <= most]
-        if self.config.sentences is not None and most > present[-1]:
+        if not fitting and self.config.sentences is not None and most > present[-1]:
+            log.warning(
+                f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences. "
+                "Taking the first line for id 0."
+            )
             fitting.append(0)
         if not fitting:
             part = f" If the list is of their first lines, add sentences={first}:{last + 1}." * (

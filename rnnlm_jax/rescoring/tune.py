@@ -93,7 +93,7 @@ def tune(
     first = best_of_each(pool.sentences, totals)
     warn_of_mismatch([hypotheses[index].text for index in first], references[0], options)
     if len(output.nbest) <= 1 and start.of_decoder:
-        warn_of_other_ranking(start, totals, first, best_of_each(pool.sentences, pool.scores(start)))
+        warn_of_other_ranking(start, totals[first], totals[best_of_each(pool.sentences, pool.scores(start))])
     start = _starting_weights(start, weights is not None, len(output.nbest) > 1, config, pool)
     if new := draw_new(start) if graphs else []:
         pool.extend(new)
