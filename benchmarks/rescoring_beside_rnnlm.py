@@ -30,30 +30,14 @@ def from_cold(command: str, scratch: Path, *overrides: str) -> Figures:
         return run_ours(command, Path(caches), *overrides)
 
 
-def rescoring(rnnlm: Path, scratch: Path) -> Figures:
-    run, refs = moses_file("run7.best100.out.gz"), [moses_file("dev.sw")]
-    network, scored, plain, large = (scratch / name for name in ("network", "scored", "plain", "large"))
-    texts = Texts(str(moses_file("train.sw")), str(moses_file("heldout.sw")), str(plain))
-    sizes = ("model.hidden=100", "model.classes=150")
-    run_ours(
-        "rnnlm-train",
-        scratch,
-        f"data.train={texts.train}",
-        f"data.valid={texts.valid}",
-        *sizes,
-        f"out={network}",
-    )
-    hypotheses = list(Source(DecoderOutput([run])).lists())
-    plain.write_text("".join(f"{h.sentence} {h.text}\n" for h in hypotheses), encoding="utf-8")
-    theirs = time_rnnlm_on_list(str(rnnlm), texts, scratch, "-hidden 100 -class 150 -independent")
-    rounds = [
-        {
-            "ours": from_cold("rnnlm-rescore", scratch, f"nbest={run}", f"lm={network}", f"out={scored}"),
-            "rnnlm": theirs(),
-        }
-        for _ in range(ROUNDS)
-    ]
+def train_network(folder: Path, *sizes: str) -> None:
+    texts = f"data.train={moses_file('train.sw')}", f"data.valid={moses_file('heldout.sw')}"
+    run_ours("rnnlm-train", folder.parent, *texts, *sizes, f"out={folder}")
 
+
+def held_out_gain(scored: Path, scratch: Path) -> tuple[list[Figures], float]:
+    """Tune on the first half under each seed, and score the second."""
+    refs = [moses_file("dev.sw")]
     held_out = []
     for seed in SEEDS:
         tuned = tune(
@@ -70,6 +54,38 @@ def rescoring(rnnlm: Path, scratch: Path) -> Figures:
         )
         held_out.append({"before": after.bleu_before, "after": after.bleu, "oracle": after.bleu_oracle})
     gain = statistics.mean((one["after"] or 0) - (one["before"] or 0) for one in held_out)
+    return held_out, gain
+
+
+def default_network(_: Path, scratch: Path) -> Figures:
+    train_network(scratch / "network")
+    scored = rescore(
+        DecoderOutput([moses_file("run7.best100.out.gz")]), scratch / "scored", lms=[scratch / "network"]
+    )
+    held_out, gain = held_out_gain(scored.folder, scratch)
+    return {
+        "held_out": held_out,
+        "targets": [target("BLEU gained on held-out sentences", gain, at_least=0.6)],
+    }
+
+
+def rescoring(rnnlm: Path, scratch: Path) -> Figures:
+    run, refs = moses_file("run7.best100.out.gz"), [moses_file("dev.sw")]
+    network, scored, plain, large = (scratch / name for name in ("network", "scored", "plain", "large"))
+    texts = Texts(str(moses_file("train.sw")), str(moses_file("heldout.sw")), str(plain))
+    train_network(network, "model.hidden=100", "model.classes=150")
+    hypotheses = list(Source(DecoderOutput([run])).lists())
+    plain.write_text("".join(f"{h.sentence} {h.text}\n" for h in hypotheses), encoding="utf-8")
+    theirs = time_rnnlm_on_list(str(rnnlm), texts, scratch, "-hidden 100 -class 150 -independent")
+    rounds = [
+        {
+            "ours": from_cold("rnnlm-rescore", scratch, f"nbest={run}", f"lm={network}", f"out={scored}"),
+            "rnnlm": theirs(),
+        }
+        for _ in range(ROUNDS)
+    ]
+
+    held_out, gain = held_out_gain(scored, scratch)
 
     # Eleven copies of the list and its references, under new ids.
     with large.open("w", encoding="utf-8") as file:
@@ -123,4 +139,4 @@ def tuning(_: Path, scratch: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", rescoring, tuning)
+    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", rescoring, default_network, tuning)

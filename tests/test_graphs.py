@@ -105,7 +105,7 @@ def test_ties_and_repeats_among_countless_paths_cost_nothing():
     assert len({h.text for h in drawn(f"300\n{arcs}", size=20)}) == 20
 
 
-def test_a_folder_goes_by_numbers_and_an_empty_graph_is_an_empty_translation():
+def test_a_folder_goes_by_numbers_and_an_empty_graph_is_an_empty_translation(caplog):
     Path("graphs").mkdir()
     for name, text in {
         "s10.wg": "1\n0 1 0 ten",
@@ -115,6 +115,7 @@ def test_a_folder_goes_by_numbers_and_an_empty_graph_is_an_empty_translation():
     }.items():
         Path("graphs", name).write_text(text)
     assert [(h.sentence, h.text) for h in drawn(path="graphs")] == [(0, "nine"), (1, "ten"), (2, "")]
+    assert "s11.wg has no arcs" in caplog.text
 
 
 def test_htk_words_and_penalties():

@@ -116,6 +116,9 @@ def test_thot_gets_its_files_back():
         "9 ||| 2 1 1 ||| w9",
         "13 ||| 1 1 2 ||| a b",
     ]
+    Path("lists/s_11.nbl").write_text("# wpw 1 , lmw 2\n")
+    with pytest.raises(UserError, match="the list of sentence 2, has no hypotheses"):
+        rescore(DecoderOutput(["lists"]))
 
 
 LIST = """6 ||| c ||| d= 1 2 lm= -3 ||| -2

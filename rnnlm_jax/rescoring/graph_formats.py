@@ -1,5 +1,6 @@
 """Reading Thot graphs, Moses search graphs and HTK lattices, and writing Thot's."""
 
+import logging
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ from rnnlm_jax.rescoring.graph import Arc, Graph
 from rnnlm_jax.rescoring.hypothesis import SEPARATOR, UNLABELLED, finite
 from rnnlm_jax.rescoring.lines import Lines, files_of, thot_components, thot_header, whole_number
 from rnnlm_jax.rescoring.weights import LENGTH, Weights
+
+log = logging.getLogger(__name__)
 
 _MARKS = ("<s>", "</s>", "!NULL", "!SENT_START", "!SENT_END")
 _HTK_FIELD = re.compile(r"""([^\s=]+)=("(?:\\.|[^"\\])*"(?!\S)|\S*)""")
@@ -75,7 +78,10 @@ def _thot(lines: Lines) -> Graph:
     names = names if any(rows) else []
     features = np.array([row or [0.0] * len(names) for row in rows]).reshape(len(rows), len(names))
     own = [weight for _, weight in header] if header and names else None
-    # Thot gives an empty sentence a graph with nothing in it.
+    if not arcs:
+        log.warning(
+            f"{lines.path} has no arcs: its translation is empty. Unless its source is too, decode it again."
+        )
     return Graph(
         str(lines.path), 0, (finals or []) if arcs else [0], arcs, np.array(totals), names, features, own
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RESULT_FILE, RESULT_VERSION, PathLike, read_versioned
 from rnnlm_jax.rescoring.config import DecoderOutput
 from rnnlm_jax.rescoring.hypothesis import (
@@ -64,12 +65,15 @@ class ListReader:
                 parsed = self._fairseq(chain(_again(opening, lines), rest))
             else:
                 parsed = self._moses(chain(_again(opening, lines), rest), unlabelled_names(file))
+            hypothesis = None
             with lines.located():
                 for hypothesis in parsed:
                     for name, values in hypothesis.features.items():
                         if (width := self._widths.setdefault(name, len(values))) != len(values):
                             raise ValueError(f"{name} has {len(values)} values, and had {width} before")
                     yield hypothesis
+            if hypothesis is None and self.thot_files.get(index) == file and self._source.wants(index):
+                raise UserError(f"{file}, the list of sentence {index}, has no hypotheses. Decode it again.")
 
     def _wants(self, sentence: int) -> bool:
         self.ids.add(sentence)
