@@ -1,7 +1,8 @@
 # rnnlm-train. The keys and their defaults are dataclasses; see docs/configuration.md.
+# Later entries win: a model's own sizes over a task's, and a recipe over both.
 defaults:
   - train_keys
-  - model: elman
   - task: demo
+  - model: null
   - recipe: null
   - _self_

@@ -18,6 +18,7 @@ from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunCon
 if TYPE_CHECKING:
     from rnnlm_jax.experiment.report import Report, report
     from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
+    from rnnlm_jax.lm.exporting import export
     from rnnlm_jax.lm.mixing import MixResult, mix
     from rnnlm_jax.metrics.run import TranslationScores, score_translations
     from rnnlm_jax.ngram.run import NgramResult, train_ngram
@@ -51,6 +52,7 @@ __all__ = [
     "UserError",
     "bench",
     "evaluate",
+    "export",
     "load",
     "mix",
     "report",
@@ -68,6 +70,7 @@ __all__ = [
 _ON_DEMAND = {
     "training.run": ("TrainResult", "train"),
     "ngram.run": ("NgramResult", "train_ngram"),
+    "lm.exporting": ("export",),
     "lm.mixing": ("MixResult", "mix"),
     "metrics.run": ("TranslationScores", "score_translations"),
     "rescoring.rescore": ("RescoreResult", "rescore"),

@@ -28,6 +28,10 @@ RESULT_FILE = "result.json"
 RESULT_VERSION = 1
 
 
+def absolute_path(path: PathLike | None) -> str | None:
+    return None if path is None else str(Path(path).expanduser().absolute())
+
+
 def cache_folder(name: str) -> Path:
     """A folder for things that can be made again: downloads, encoded corpora, compiled programs."""
     root = os.environ.get("RNNLM_CACHE") or platformdirs.user_cache_dir("rnnlm-jax")

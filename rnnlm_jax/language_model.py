@@ -7,7 +7,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -49,19 +49,35 @@ class LanguageModel(Protocol):
 
 
 class SavedModel(LanguageModel, Protocol):
-    # What its feature in an N-best list is called.
-    feature_name: ClassVar[str]
+    @property
+    def feature_name(self) -> str:
+        """What its feature in an N-best list is called."""
+        ...
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """Each word's, after the prefix that ends at its parent. A parent of -1 begins a sentence afresh.
 
-        `parents` never fall, so short prefixes come first.
+        `parents` never fall, so short prefixes come first. Words are in the order that the model reads them.
         """
         ...
 
     def fingerprint(self) -> str:
         """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
         ...
+
+
+def direction_of(model: LanguageModel) -> str:
+    """`forward`, `backward` or `both`. Whichever it is, `log10_probs` keeps the text's order."""
+    return getattr(model, "direction", "forward")
+
+
+def measure_for(direction: str) -> str:
+    """Words' probabilities given both sides do not multiply to their sentence's, so give no perplexity."""
+    return "pseudo_perplexity" if direction == "both" else "perplexity"
+
+
+def spoken(measure: str) -> str:
+    return measure.replace("_", "-")
 
 
 def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
@@ -73,12 +89,16 @@ def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
 
 @dataclass(frozen=True)
 class Perplexity:
-    """Totals over a text. `tokens` counts all words and `</s>`; `log10_prob` leaves out the `oovs`."""
+    """Totals over a text. `tokens` counts all words and `</s>`; `log10_prob` leaves out the `oovs`.
+
+    `measure` says what the figure is: for a bidirectional model, a `pseudo_perplexity`.
+    """
 
     tokens: int = 0
     oovs: int = 0
     log10_prob: float = 0.0
     log10_prob_with_oov: float = 0.0
+    measure: str = "perplexity"
 
     @property
     def perplexity(self) -> float:
@@ -96,11 +116,12 @@ class Perplexity:
             self.oovs + int((~known).sum()),
             self.log10_prob + float(log10_probs[known].sum(dtype=np.float64)),
             self.log10_prob_with_oov + float(log10_probs.sum(dtype=np.float64)),
+            self.measure,
         )
 
     def as_dict(self) -> dict[str, float]:
         names = ("perplexity", "perplexity_with_oov", "tokens", "oovs", "log10_prob", "log10_prob_with_oov")
-        return {name: getattr(self, name) for name in names}
+        return {name.replace("perplexity", self.measure): getattr(self, name) for name in names}
 
     def __str__(self) -> str:
         if not self.oovs:
@@ -128,7 +149,7 @@ def score_blocks(
 
 
 def corpus_perplexity(model: LanguageModel, corpus: Corpus) -> Perplexity:
-    totals = Perplexity()
+    totals = Perplexity(measure=measure_for(direction_of(model)))
     for _, ids, log10_probs in score_blocks(
         model, corpus.blocks(), model.vocabulary.encode(corpus.types).take
     ):

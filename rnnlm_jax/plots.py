@@ -10,22 +10,23 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
 from rnnlm_jax.files import replacing
+from rnnlm_jax.language_model import spoken
 
 
-def plot_learning_curve(validations: Sequence[Mapping[str, float]], path: Path) -> None:
-    """Perplexity by epoch, from records with `epoch`, `train_perplexity` and `valid_perplexity`."""
+def plot_learning_curve(validations: Sequence[Mapping[str, float]], measure: str, path: Path) -> None:
+    """From records with `epoch`, and the `measure` after `train_` and after `valid_`."""
     figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
     axes = figure.subplots()
     epochs = [record["epoch"] for record in validations]
     for key, label in (
-        ("train_perplexity", "training (during the epoch)"),
-        ("valid_perplexity", "validation"),
+        (f"train_{measure}", "training (during the epoch)"),
+        (f"valid_{measure}", "validation"),
     ):
         axes.plot(epochs, [record[key] for record in validations], marker="o", markersize=3.5, label=label)
-    best = min(validations, key=lambda record: record["valid_perplexity"])
-    label = f"best: {best['valid_perplexity']:.5g}"
-    axes.plot(best["epoch"], best["valid_perplexity"], "k*", markersize=11, label=label)
-    axes.set(xlabel="epoch", ylabel="perplexity (log scale)", title="Learning curve")
+    best = min(validations, key=lambda record: record[f"valid_{measure}"])
+    label = f"best: {best[f'valid_{measure}']:.5g}"
+    axes.plot(best["epoch"], best[f"valid_{measure}"], "k*", markersize=11, label=label)
+    axes.set(xlabel="epoch", ylabel=f"{spoken(measure)} (log scale)", title="Learning curve")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     log_perplexity_axis(axes)

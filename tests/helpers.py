@@ -1,4 +1,4 @@
-"""Small texts and networks, and the slow twin of the whole forward pass."""
+"""Small texts and networks."""
 
 import jax
 import numpy as np
@@ -7,7 +7,6 @@ from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import Vocabulary
-from rnnlm_jax.training.batches import PADDING
 from rnnlm_jax.training.step import Stepper
 
 # Lone words at the start and in the middle, classes that share a panel, and three panel widths.
@@ -39,14 +38,14 @@ def small_arguments(texts):
     return [*files, "model.hidden=12", "model.classes=5", "train.max_epochs=3"]
 
 
-def make_network(class_sizes=UNEQUAL_CLASSES, hidden=7, state="reset", unknown=False):
+def make_network(class_sizes=UNEQUAL_CLASSES, hidden=7, unknown=False, **options):
     size = sum(class_sizes)
     words = ["</s>", *(f"w{index}" for index in range(1, size))]
     if unknown:
         words[3] = "<unk>"
     classes = WordClasses(np.repeat(np.arange(len(class_sizes), dtype=np.int32), class_sizes))
     vocabulary = Vocabulary(words, 1000 // np.arange(1, size + 1) + 1)
-    return Network(ModelConfig(hidden=hidden, classes=len(classes), state=state), vocabulary, classes)
+    return Network(ModelConfig(hidden=hidden, classes=len(classes), **options), vocabulary, classes)
 
 
 def random_weights(network, seed=0, dtype=np.float32):
@@ -58,16 +57,25 @@ def random_weights(network, seed=0, dtype=np.float32):
     )
 
 
+def random_ids(seed, tokens, end_rate=0.1, words=169):
+    generator = np.random.default_rng(seed)
+    ids = generator.integers(1, words, tokens).astype(np.int32)
+    ids[generator.random(tokens) < 0.05] = -1
+    ids[generator.random(tokens) < end_rate] = 0
+    ids[-1] = 0
+    return ids
+
+
 def random_batch(batcher, seed, steps=1):
-    """With sentence ends, repeated inputs, padding, and far more rare words than the layout expects."""
+    """With sentence ends, repeats, unknown words, padding, and far more rare words than is usual."""
     generator = np.random.default_rng(seed)
     network, (window, streams) = batcher.network, batcher.shape
-    words = generator.integers(len(network.vocabulary), size=(steps, window + 1, streams))
+    words = generator.integers(-1, len(network.vocabulary), (steps * window + sum(batcher.margins), streams))
     words[generator.random(words.shape) < 0.15] = 0
-    inputs, targets = words[:, :-1], words[:, 1:].copy()
-    targets[:, window // 2 :, -1] = PADDING
+    scored = np.ones((steps, window, streams), bool)
+    scored[:, window // 2 :, -1] = False
     seeds = generator.integers(2**32, size=(steps, 2), dtype=np.uint32)
-    return batcher.batch(inputs, targets, network.keeps_state(inputs), seeds)
+    return batcher.batch(words, scored.reshape(-1, streams), seeds, fresh=False)
 
 
 def first_step(batch):
@@ -94,26 +102,3 @@ def assert_trees_close(found, expected, tolerance):
         np.testing.assert_allclose(
             leaf, wanted, rtol=tolerance, atol=tolerance, err_msg=jax.tree_util.keystr(path)
         )
-
-
-def slow_log10_probs(network, weights, ids):
-    """A word at a time in float64, with a plain sigmoid and two plain softmaxes."""
-    weights = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), weights)
-    body, of_word = weights.body, network.classes.of_word
-    state, previous, found = np.full(network.config.hidden, 0.5), 0, []
-    for word in ids:
-        if previous == 0 and network.config.state == "reset":
-            state = np.full_like(state, 0.5)
-        if previous == -1 and "<unk>" in network.vocabulary.words:
-            previous = network.vocabulary.words.index("<unk>")
-        vector = 0 if previous == -1 else weights.input_rows[previous]
-        state = 1 / (1 + np.exp(-(vector + (state - 0.5) @ body.cell["kernel"] + body.cell["bias"])))
-        previous = word
-        if word == -1:
-            found.append(-7.0)
-            continue
-        class_odds = np.exp((state - 0.5) @ body.class_kernel + body.class_bias)
-        word_odds = np.exp(weights.output_rows @ (state - 0.5) + weights.output_bias)
-        within_class = word_odds[word] / word_odds[of_word == of_word[word]].sum()
-        found.append(np.log10(class_odds[of_word[word]] / class_odds.sum() * within_class))
-    return np.array(found)

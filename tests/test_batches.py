@@ -26,7 +26,7 @@ def make_epoch(texts, state, shape, number=0):
 def running_text(epoch, streams):
     """Inputs, targets and `keep`, with the streams laid end to end."""
     batch = jax.tree.map(lambda array: array[0], epoch.batch(0, epoch.steps + 1))
-    inputs = np.take_along_axis(batch.input_rows, batch.input_places, axis=1)
+    inputs = np.take_along_axis(batch.input_rows, batch.input_places.reshape(batch.targets.shape), axis=1)
     columns = [array.reshape(-1, streams).T.ravel() for array in (inputs, batch.targets, batch.keep)]
     return [column[columns[1] >= 0] for column in columns]
 

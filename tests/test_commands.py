@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rnnlm_jax.cli import bench, evaluate, metrics, mix, ngram, report, rescore, sample, train, tune
+from rnnlm_jax.cli import bench, evaluate, export, metrics, mix, ngram, report, rescore, sample, train, tune
 from rnnlm_jax.cli.overrides import _leaves
 from tests.helpers import small_arguments
 
@@ -67,7 +67,13 @@ def test_any_path_works_in_every_command(name, texts, trained, result_of, capsys
         ("data.encoding=klingon", "data.encoding=klingon"),
         ("seed=-1", "seed=-1"),
         ("task=pbt", "Choose from: custom, demo"),
-        ("model=transformer", "Choose from: elman"),
+        ("model=transformer", "Choose from: backward, bidirectional, elman"),
+        ("model.name=os", "one of elman, feedforward, gru, lstm"),
+        ("model.layers=2", "model=elman has no use for it"),
+        ("model.order=3", "model=elman has no use for it"),
+        ("model.maxent_size=2", "it counts weights, not millions"),
+        ("model.direction=up", "forward, backward or both"),
+        ("model.class_file=absent", "absent does not exist"),
         ("hidden", "key=value"),
         ("resume=true", "out=FOLDER"),
         ("out=empty", "Cannot write to the folder"),
@@ -99,6 +105,15 @@ def test_training_mistakes(argument, message, texts, capsys):
         (sample, "lm=run temperature=-1", "temperature=-1"),
         (train, "out=rnu resume=true", "rnu holds no run"),
         (sample, "lm=run count=0", "count=0"),
+        (evaluate, "lm=run text=text dynamic_rate=0.1", "without dynamic=true"),
+        (evaluate, "lm=run text=text dynamic=true dynamic_rate=0", "above 0"),
+        (train, "init=run", "needs the text"),
+        (train, "init=absent data.train=text", "does not exist"),
+        (train, "init=text data.train=text", "is no network"),
+        (train, "init=run data.train=text model.hidden=200", "Leave out model.hidden="),
+        (train, "init=run data.train=text data.lowercase=true", "data.lowercase=True does not fit"),
+        (train, "init=run task=demo out=run", "already holds a run"),
+        (export, "lm=run file=text", "is no rnnlm model"),
     ],
 )
 def test_mistakes_with_a_saved_model(command, arguments, message, run_copy, capsys):
@@ -131,6 +146,7 @@ def test_help_is_short_and_needs_no_jax(name):
         rescore.RescoreKeys,
         tune.TuneKeys,
         metrics.MetricsKeys,
+        export.ExportKeys,
     ],
 )
 def test_every_key_is_documented(keys):

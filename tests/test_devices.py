@@ -23,10 +23,10 @@ from tests.helpers import (
     make_stepper,
     random_batch,
     random_weights,
-    slow_log10_probs,
     small_config,
     take_steps,
 )
+from tests.slow_networks import slow_log10_probs
 
 SGD = OptimizerConfig("sgd", 0.5, clip=None)
 COLLECTIVE = re.compile(r"= (.*?) (all-\w+|all-to-all|reduce-scatter|collective-\w+)(?:-start)?\(")
@@ -151,9 +151,9 @@ def test_scoring_starts_no_program_beside_another(state):
     network = make_network((1, *[2000] * 4), hidden=64, state=state)
     placement = scoring_placement(network, jax.devices()[:2])
     model = NeuralModel(network, Normalizer(), placement.put(random_weights(network)), placement)
-    recur, score, scores, idle = model._recur, model._score, [], []
-    model._recur = lambda *given: idle.append(all(one.is_ready() for one in scores)) or recur(*given)
-    model._score = lambda *given: scores.append(score(*given)) or scores[-1]
+    recur, score, scores, idle = model._scorer.read, model._scorer.log10_probs, [], []
+    model._scorer.read = lambda *given: idle.append(all(one.is_ready() for one in scores)) or recur(*given)
+    model._scorer.log10_probs = lambda *given: scores.append(score(*given)) or scores[-1]
     ids = np.random.default_rng(0).integers(len(network.vocabulary), size=20_000, dtype=np.int32)
     ids[9::10] = 0
     (found,) = model.log10_probs([ids])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
-from rnnlm_jax.neural.elman import Elman
 from rnnlm_jax.neural.panels import lay_out_panels
 from rnnlm_jax.neural.word_layer import WordLayer
 from rnnlm_jax.training.batches import Batcher
@@ -73,38 +72,6 @@ def test_whole_window_gradient_matches_finite_differences():
             moved = [leaf + step * direction if at == index else leaf for at, leaf in enumerate(leaves)]
             losses.append(tiled(structure.unflatten(moved), state, batch)[0])
         assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(float((gradient * direction).sum()), rel=1e-6)
-
-
-@pytest.mark.parametrize("bptt", [0, 1, 2, 4, 5, 6, None])
-def test_truncated_gradient_matches_explicit_unrolling(bptt):
-    generator = np.random.default_rng(0)
-    time, batch, hidden = 6, 3, 4
-    cell = {"kernel": 3 * generator.normal(size=(hidden, hidden)), "bias": generator.normal(size=hidden)}
-    inputs, errors = generator.normal(size=(2, time, batch, hidden))
-    first, keep = generator.uniform(-0.5, 0.5, (batch, hidden)), generator.random((time, batch)) > 0.15
-
-    def scanned(cell, inputs):
-        return (Elman(hidden, bptt).apply({"params": cell}, inputs, first, keep) * errors).sum()
-
-    def unrolled(cell, inputs):
-        """A separate chain for each word, cut where its error must stop."""
-        total = 0.0
-        for word in range(time):
-            state = first
-            for step in range(word + 1):
-                if bptt is not None and step == word - bptt:
-                    state = jax.lax.stop_gradient(state)
-                state = jax.nn.sigmoid(
-                    inputs[step] + (state * keep[step, :, None]) @ cell["kernel"] + cell["bias"]
-                )
-                state -= 0.5
-            total += (state * errors[word]).sum()
-        return total
-
-    found, expected = (
-        jax.value_and_grad(loss, (0, 1))(cell, jnp.asarray(inputs)) for loss in (scanned, unrolled)
-    )
-    assert_trees_close(found, expected, 1e-10)
 
 
 @pytest.mark.parametrize("class_sizes", [UNEQUAL_CLASSES, (70,)])

@@ -2,32 +2,21 @@ import itertools
 import json
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rnnlm_jax
 from rnnlm_jax.lm import scoring
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.network import Body, Network, Weights
-from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
-from tests.helpers import make_network, random_weights, slow_log10_probs
+from tests.helpers import make_network, random_ids, random_weights
+from tests.slow_networks import slow_log10_probs
 
 
 def make_model(**options):
     network = make_network(**options)
     return NeuralModel(network, Normalizer(), random_weights(network))
-
-
-def random_ids(seed, tokens, end_rate=0.1):
-    generator = np.random.default_rng(seed)
-    ids = generator.integers(1, 169, tokens).astype(np.int32)
-    ids[generator.random(tokens) < 0.05] = -1
-    ids[generator.random(tokens) < end_rate] = 0
-    ids[-1] = 0
-    return ids
 
 
 @pytest.mark.parametrize(("state", "unknown"), [("reset", False), ("reset", True), ("carry", False)])
@@ -122,23 +111,3 @@ def test_a_failed_evaluation_keeps_the_earlier_files():
         rnnlm_jax.evaluate(Countdown(), "text", "out")
     assert Path("out/sentences.txt").read_text() == "-3.000000\n"
     assert len(list(Path("out").iterdir())) == 2
-
-
-def test_mikolovs_weights_give_his_perplexity(real_data):
-    """rnnlm 0.4b prints 73.755 and 72.915. Its exponential is approximate, hence the tolerance."""
-    folder = real_data / "rnnlm-model"
-    table, *sections = (folder / "model").read_text().split("Vocabulary:\n")[1].split("\n\n")
-    rows = [line.split() for line in table.splitlines()]
-    arrays = [np.array(section.split(":")[1].split(), np.float32) for section in sections[:3]]
-    size, hidden = len(rows), len(arrays[0])
-    into, out_of = arrays[1].reshape(hidden, -1).T, arrays[2].reshape(-1, hidden)
-    # rnnlm has no biases and no centring: a matrix M on h is M on h - 0.5, plus half of M's sums.
-    cell = {"kernel": into[size:], "bias": into[size:].sum(axis=0) / 2}
-    body = Body(cell, out_of[size:].T, out_of[size:].sum(axis=1) / 2)
-    weights = Weights(jnp.asarray(into[:size]), body, out_of[:size], out_of[:size].sum(axis=1) / 2)
-    vocabulary = Vocabulary([row[2] for row in rows], [int(row[1]) for row in rows])
-    classes = WordClasses(np.array([int(row[3]) for row in rows], np.int32))
-    network = Network(rnnlm_jax.ModelConfig(hidden=hidden, state="carry"), vocabulary, classes)
-    model = NeuralModel(network, Normalizer(), weights)
-    found = [rnnlm_jax.evaluate(model, folder / name).perplexity for name in ("valid", "test")]
-    assert found == pytest.approx([73.755, 72.915], rel=0.002)

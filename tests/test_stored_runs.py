@@ -13,14 +13,20 @@ from rnnlm_jax.text.tasks import locate_texts
 STORED = Path(__file__).parent / "stored_runs"
 
 
-@pytest.mark.parametrize("name", ["v1"])
-def test_a_stored_run_scores_as_it_did_and_resumes(name, result_of):
+@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward"])
+def test_a_stored_run_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
     found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / name), test_text)
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-5)
 
+
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward"])
+def test_a_stored_run_resumes(name, result_of):
+    recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
+    # Version 1 lacks this key, and it is still a change.
+    assert main(["out=run", "resume=true", "model.maxent_size=2000"]) == 2
     assert main(["out=run", "resume=true", "train.max_epochs=2"]) == 0
     first, second = result_of("run")["epochs"]
     assert first == recorded["epochs"][0]

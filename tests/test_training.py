@@ -55,7 +55,7 @@ def script_validation(monkeypatch, perplexities):
 
     def scripted(model, corpus):
         seen.append(jax.tree.map(np.array, model.weights))
-        return SimpleNamespace(perplexity=perplexities[len(seen) - 1])
+        return SimpleNamespace(perplexity=perplexities[len(seen) - 1], measure="perplexity")
 
     monkeypatch.setattr(loop, "corpus_perplexity", scripted)
     return seen

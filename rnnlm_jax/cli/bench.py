@@ -11,9 +11,10 @@ These four take one value or a list, and every combination is measured:
   vocabulary_size=    words (default: 10000)
   devices=            default: all that help. On a CPU, N devices are kept to N cores
 
+  model=              elman, feedforward, lstm, gru, backward or bidirectional
   seconds=            how long to time each (default: 10)
   tokens=             the text's length, which sets the default train.streams (default: 10000000)
-  train.streams=      and other train.* and optimizer.* keys, as in rnnlm-train
+  train.streams=      and other model.*, train.* and optimizer.* keys, as in rnnlm-train
   out=                where to write result.json, throughput.csv and scaling.png
 
 Keep the machine idle meanwhile."""

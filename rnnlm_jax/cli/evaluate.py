@@ -2,9 +2,10 @@
 
 usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
-  lm=              a run folder, an n-gram model, an ARPA file or a mixture
+  lm=              a run folder, an n-gram model, an ARPA file, a mixture or an rnnlm model
   text=            one sentence a line (.gz, .xz and /dev/stdin too)
   per_word=true    also write each word's score to words.jsonl
+  dynamic=true     learn from each sentence after scoring it, at dynamic_rate=; the saved model is unchanged
   devices=         split a network over this many devices (default: one, if it fits)
   data.encoding=   the text's encoding (default: utf-8)
   out=             where to write result.json and sentences.txt, which has one log10 probability
@@ -17,6 +18,7 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.files import result_folder
+from rnnlm_jax.language_model import spoken
 from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.scoring import evaluate
 from rnnlm_jax.text.config import DataConfig
@@ -33,6 +35,8 @@ class EvalKeys:
     lm: str | None = None
     text: str | None = None
     per_word: bool = False
+    dynamic: bool = False
+    dynamic_rate: float | None = None
     devices: int | None = None
     data: TextKeys = field(default_factory=TextKeys)
     out: str | None = None
@@ -43,8 +47,16 @@ def _run(arguments: list[str]) -> None:
     lm, text = given(keys.lm, "lm=MODEL"), existing_file(given(keys.text, "text=FILE"))
     model = load(lm, devices=keys.devices)
     folder = result_folder(keys.out, "eval")
-    totals = evaluate(model, text, folder, encoding=keys.data.encoding, per_word=keys.per_word)
-    print(f"Perplexity: {totals}")
+    totals = evaluate(
+        model,
+        text,
+        folder,
+        encoding=keys.data.encoding,
+        per_word=keys.per_word,
+        dynamic=keys.dynamic,
+        dynamic_rate=keys.dynamic_rate,
+    )
+    print(f"{'Dynamic ' * keys.dynamic}{spoken(totals.measure)}:".capitalize(), totals)
     print(f"Scores:     {folder}")
 
 

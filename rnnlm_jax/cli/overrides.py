@@ -30,6 +30,9 @@ TEXT_KEYS = (
     "lm",
     "runs",
     "arpa",
+    "file",
+    "init",
+    "model.class_file",
     "graphs",
     "weights",
     "sentences",
@@ -69,15 +72,13 @@ def compose(command: str, base: Keys, arguments: Sequence[str]) -> Keys:
     """Apply conf/COMMAND.yaml, if there is one, and then the `arguments` to the dataclass `base`."""
     overrides = checked_overrides(command, base, arguments)
     with composing(command, base), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        composed: DictConfig = hydra.compose(
-            command if _has_groups(command) else f"{command}_keys", overrides
-        )
+        composed: DictConfig = hydra.compose(command if _groups(command) else f"{command}_keys", overrides)
         return cast(Keys, OmegaConf.to_object(composed))
 
 
 def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list[str]:
     """The `arguments` as Hydra needs them."""
-    folders = CONF.glob("*/") if _has_groups(command) else []
+    folders = [CONF / group for group in _groups(command)]
     groups = {path.name: sorted(file.stem for file in path.glob("*.yaml")) for path in folders}
     known = dict(_leaves(asdict(base)))
     lists = set(_list_keys(base))
@@ -108,8 +109,10 @@ def quoted(text: str) -> str:
     return QuotedString(_literal(text), Quote.single).with_quotes()
 
 
-def _has_groups(command: str) -> bool:
-    return (CONF / f"{command}.yaml").exists()
+def _groups(command: str) -> list[str]:
+    path = CONF / f"{command}.yaml"
+    defaults = cast(DictConfig, OmegaConf.load(path)).defaults if path.exists() else []
+    return [group for entry in defaults if not isinstance(entry, str) for group in entry]
 
 
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -30,7 +30,7 @@ from rnnlm_jax.files import RUN_FILE, output_folder, read_versioned, write_json
 
 SWEEP_FILE = "sweep.json"
 VERSION = 1
-_PATH_KEYS = ("data.train", "data.valid", "data.test")
+_PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
 _OWN_KEYS = ("out", "resume")
 
 

@@ -1,9 +1,8 @@
-"""Train a class-factored Elman language model.
+"""Train a class-factored neural language model.
 
 usage: rnnlm-train [key=value ...]
 
   rnnlm-train                       the demo, on synthetic text
-  rnnlm-train task=ptb
   rnnlm-train data.train=train.txt data.valid=dev.txt model.hidden=400 out=my-run
   rnnlm-train out=my-run resume=true
   rnnlm-train -m task=ptb model.hidden=100,200 model.classes=50,100 out=my-sweep
@@ -12,13 +11,15 @@ usage: rnnlm-train [key=value ...]
   data.train=          your text, one sentence a line (.gz and .xz too); also data.valid=, data.test=
   data.tokenize=13a    for raw text; also data.lowercase=true, data.encoding=
   data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size
-  model.hidden=        hidden units
-  model.classes=       word classes; 1 is a full softmax
+  model=               elman, feedforward, lstm, gru, backward or bidirectional
+  model.hidden=        hidden units; also model.layers=, and model.maxent_size= for n-gram features
+  model.classes=       word classes; 1 is a full softmax. Also model.learn_classes=true, model.class_file=
   model.state=         reset (at each sentence) or carry
   train.bptt=          steps that an error flows back (default: the whole window of 16)
   train.max_epochs=    a limit, besides early stopping; also train.max_steps=
   optimizer.name=      row_adagrad, sgd, or any Optax optimiser; recipe=rnnlm is Mikolov's SGD
-  seed=                the random seed
+  recipe=              tuned settings, such as ptb_lstm; seed= is the random seed
+  init=                a saved network to go on training, on new text
   devices=             how many to train on (default: all that help); distributed.*= joins hosts
   out=                 the run folder (default: a new one under outputs/)
   resume=true          go on with the run, or the sweep, in out=
@@ -26,14 +27,16 @@ usage: rnnlm-train [key=value ...]
 docs/configuration.md lists every key."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rnnlm_jax.cli.app import part_of, process_start, run_command
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.errors import UserError, require_range
 from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.language_model import direction_of, spoken
 from rnnlm_jax.lm.sampling import sample
+from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import DistributedConfig, RunConfig
 
 
@@ -52,18 +55,33 @@ def read_keys(arguments: list[str]) -> TrainKeys:
     without_demo = arguments if "task" in typed else ["task=custom", *arguments]
     keys = compose("train", TrainKeys(), without_demo if "data.train" in typed else arguments)
     if not keys.resume or keys.out is None:
-        return keys
+        return _without_task_sizes(keys, typed)
     folder = Path(keys.out).expanduser()
     if (folder / RUN_FILE).exists():
         from rnnlm_jax.training.resuming import stored_config
 
         # The run's own settings take the place of the defaults, so they need not be typed again.
-        return compose("train", TrainKeys(**vars(stored_config(folder))), without_demo)
+        return _without_task_sizes(
+            compose("train", TrainKeys(**vars(stored_config(folder))), without_demo), typed
+        )
     if "task" not in typed and "data.train" not in typed:
         raise UserError(
             f"{folder} holds no run to resume. Check the path, or add task= or data.train= to start one."
         )
-    return keys
+    return _without_task_sizes(keys, typed)
+
+
+def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
+    """With init=, the saved model decides the network."""
+    if keys.init is None:
+        return keys
+    if taken := [key for key in typed if key.partition(".")[0] == "model"]:
+        raise UserError(
+            f"The network is that of init={keys.init}, and cannot be changed. Leave out {taken[0]}=."
+        )
+    if not keys.resume and not {"task", "recipe", "data.train"} & set(typed):
+        raise UserError("init= needs the text to go on training with. Add data.train=FILE or task=.")
+    return replace(keys, model=ModelConfig())
 
 
 def _run(arguments: list[str]) -> None:
@@ -90,14 +108,19 @@ def _run(arguments: list[str]) -> None:
         began=process_start(),
     )
     # Every process holds a part of the model, so all take part in sampling.
-    sentences = list(sample(result.model, keys.samples, seed=keys.seed)) if keys.samples else []
+    can_sample = keys.samples and direction_of(result.model) != "both"
+    sentences = list(sample(result.model, keys.samples, seed=keys.seed)) if can_sample else []
     if not leads():
         return
-    print(f"Validation perplexity: {result.valid}")
-    if result.test is not None:
-        print(f"Test perplexity:       {result.test}")
-    print(f"Training speed:        {result.words_per_second:,.0f} words/s")
-    print(f"Run folder:            {result.folder}")
+    measure = spoken(result.valid.measure)
+    for label, value in (
+        (f"Validation {measure}:", result.valid),
+        (f"Test {measure}:", result.test),
+        ("Training speed:", f"{result.words_per_second:,.0f} words/s"),
+        ("Run folder:", result.folder),
+    ):
+        if value is not None:
+            print(label.ljust(len(measure) + 12), value)
     if sentences:
         print("Sampled sentences:", *sentences, sep="\n  ")
 

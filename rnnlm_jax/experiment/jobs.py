@@ -43,7 +43,8 @@ class Jobs:
             _say(f"{folder.name}: finished earlier")
         elif not self._train(folder, settings):
             return math.inf
-        return float(json.loads((folder / RESULT_FILE).read_bytes())["valid"]["perplexity"])
+        valid = json.loads((folder / RESULT_FILE).read_bytes())["valid"]
+        return float(valid.get("perplexity") or valid["pseudo_perplexity"])
 
     def _train(self, folder: Path, settings: dict[str, str]) -> bool:
         def note(state: str, error: str | None = None) -> None:

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from rnnlm_jax.experiment.runs import Run, in_order, is_number, shown
+from rnnlm_jax.language_model import spoken
 from rnnlm_jax.plots import log_perplexity_axis
 
-_MEASURES = (("valid_perplexity", "validation perplexity"), ("words_per_second", "words/s"))
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 _LONGEST_LABEL = 48
 
@@ -26,7 +26,8 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
     lines = defaultdict(list)
     for run in runs:
         lines[_label(run, others)].append(run)
-    for axes, (measure, title) in zip(panels, _MEASURES, strict=True):
+    measures = (("valid_perplexity", _quality(runs[0])), ("words_per_second", "words/s"))
+    for axes, (measure, title) in zip(panels, measures, strict=True):
         for index, members in enumerate(lines.values()):
             points = sorted((places[shown(run.settings[key])], getattr(run, measure)) for run in members)
             colour = _COLOURS[index] if len(lines) <= len(_COLOURS) else "grey"
@@ -64,7 +65,7 @@ def trade_off(numbered: dict[int, Run]) -> Figure:
         if len(numbered) <= 50 or run in front:
             place = (run.words_per_second, run.valid_perplexity)
             axes.annotate(str(number), place, xytext=(5, 5), textcoords="offset points", fontsize=9)
-    axes.set(xlabel="words/s", ylabel="validation perplexity")
+    axes.set(xlabel="words/s", ylabel=_quality(front[0]))
     axes.margins(0.08)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return figure
@@ -73,22 +74,28 @@ def trade_off(numbered: dict[int, Run]) -> Figure:
 def learning_curves(numbered: dict[int, Run], keys: Sequence[str]) -> Figure:
     """The best runs in colour, and any others in grey."""
     figure, panels = _figure(2)
-    by_merit = sorted(numbered, key=lambda n: min(epoch["valid_perplexity"] for epoch in numbered[n].epochs))
+    first = next(iter(numbered.values()))
+    field = f"valid_{first.measure}"
+    by_merit = sorted(numbered, key=lambda n: min(epoch[field] for epoch in numbered[n].epochs))
     colours = dict(zip(sorted(by_merit[: len(_COLOURS)]), _COLOURS, strict=False))
     lines = {}
     for axes, measure in zip(panels, ("epoch", "seconds"), strict=True):
         for number in reversed(by_merit):
-            points = [(epoch[measure], epoch["valid_perplexity"]) for epoch in numbered[number].epochs]
+            points = [(epoch[measure], epoch[field]) for epoch in numbered[number].epochs]
             colour = colours.get(number, "lightgrey")
             (lines[number],) = axes.plot(
                 *zip(*points, strict=True), "o-", color=colour, markersize=2.5, lw=1.2
             )
-        axes.set(xlabel=measure, ylabel="validation perplexity (log scale)")
+        axes.set(xlabel=measure, ylabel=f"{_quality(first)} (log scale)")
         axes.set_xlim(left=0)
         log_perplexity_axis(axes)
     labels = [f"{n}: {_label(numbered[n], keys) or _short(shown(numbered[n].name))}" for n in colours]
     _legend(figure, [lines[number] for number in colours], labels)
     return figure
+
+
+def _quality(run: Run) -> str:
+    return f"validation {spoken(run.measure)}"
 
 
 def _figure(panels: int) -> tuple[Figure, list[Any]]:

@@ -4,18 +4,17 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.experiment.jobs import JOB_FILE, read_job
 from rnnlm_jax.files import RESULT_FILE, RESULT_VERSION, RUN_FILE, read_versioned, reading
+from rnnlm_jax.language_model import measure_for
 from rnnlm_jax.neural.description import read_description
-from rnnlm_jax.training.config import flat_settings
+from rnnlm_jax.training.config import config_from, flat_settings
 from rnnlm_jax.training.metrics import read_metrics
-
-_CURVE_FIELDS = ("epoch", "seconds", "valid_perplexity")
 
 
 @dataclass
@@ -38,6 +37,11 @@ class Run:
     config: dict[str, Any] = field(default_factory=dict)
     valid_text: str | None = None  # its fingerprint
     job: dict[str, Any] | None = None
+
+    @property
+    def measure(self) -> str:
+        """What its `perplexity` fields hold, and are called outside this class."""
+        return measure_for(self.config.get("model.direction", "forward"))
 
 
 def find_runs(folder: Path) -> list[Run]:
@@ -94,6 +98,11 @@ def cautions(runs: Sequence[Run]) -> list[str]:
         found.append(
             "The runs differ in validation text or vocabulary, so their perplexities do not compare."
         )
+    if len({run.measure for run in runs}) > 1:
+        found.append(
+            "A bidirectional model's pseudo-perplexity does not compare with a perplexity, so the pictures "
+            "leave those runs out."
+        )
     if len({json.dumps(run.hardware) for run in done}) > 1:
         found.append("The runs differ in hardware or library versions, which affects their speeds.")
     if any(run.job and run.job["side_by_side"] for run in done):
@@ -108,16 +117,14 @@ def _read(run: Run) -> Run:
         if (run.path / RUN_FILE).exists():
             description = read_description(run.path)
             with reading(run.path / RUN_FILE):
-                run.config, run.valid_text = (
-                    flat_settings(description["config"]),
-                    description["texts"]["valid"],
-                )
+                run.config = flat_settings(asdict(config_from(description["config"])))
+                run.valid_text = description["texts"]["valid"]
         if run.job and run.job["state"] == "failed":
             run.status, run.error = "failed", run.job["error"]
         if run.status != "failed" and (run.path / RESULT_FILE).exists():
             _read_result(run)
         else:
-            run.epochs = _curve([record for record in read_metrics(run.path) if "valid_perplexity" in record])
+            run.epochs = _curve(run, [r for r in read_metrics(run.path) if f"valid_{run.measure}" in r])
     except UserError as error:
         return Run(run.name, run.path, "unreadable", str(error), job=run.job, config=run.config)
     return run
@@ -127,17 +134,18 @@ def _read_result(run: Run) -> None:
     path = run.path / RESULT_FILE
     result = read_versioned(path, RESULT_VERSION, ("valid", "epochs"))
     with reading(path):
-        run.status, run.epochs = "finished", _curve(result["epochs"])
-        run.valid_perplexity = float(result["valid"]["perplexity"])
-        run.test_perplexity = float(result["test"]["perplexity"]) if "test" in result else None
+        run.status, run.epochs = "finished", _curve(run, result["epochs"])
+        run.valid_perplexity = float(result["valid"][run.measure])
+        run.test_perplexity = float(result["test"][run.measure]) if "test" in result else None
         run.words_per_second = float(result["words_per_second"])
         run.seconds = float(result["epochs"][-1]["seconds"])
         run.devices, run.hardware = int(result.get("devices", 1)), result.get("hardware")
         run.vocabulary_size = int(result["vocabulary_size"])
 
 
-def _curve(records: list[dict[str, Any]]) -> list[dict[str, float]]:
-    return [{key: float(record[key]) for key in _CURVE_FIELDS} for record in records]
+def _curve(run: Run, records: list[dict[str, Any]]) -> list[dict[str, float]]:
+    keys = ("epoch", "seconds", f"valid_{run.measure}")
+    return [{key: float(record[key]) for key in keys} for record in records]
 
 
 def _find_differences(runs: list[Run]) -> None:

@@ -73,6 +73,11 @@ def _trials(config: BenchConfig) -> list[dict[str, Any]]:
     require_range("seconds", config.seconds, 0.1, 86_400)
     for key in _SIZES:
         require(len(getattr(config, key)) > 0, key, "[]", "one value or more")
+    of_counts = config.run.model.class_file is None and not config.run.model.learn_classes
+    if not of_counts:
+        raise UserError(
+            "Random words have classes from counts only. Leave out model.class_file and model.learn_classes."
+        )
     trials = []
     for words, hidden, classes, devices in product(
         config.vocabulary_size, config.hidden, config.classes, config.devices

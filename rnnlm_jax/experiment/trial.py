@@ -25,7 +25,7 @@ from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.config import RunConfig, config_from, fit_to_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
-from rnnlm_jax.training.run import make_network
+from rnnlm_jax.training.origin import check_layer_keys, make_network
 from rnnlm_jax.training.step import Stepper
 
 _SAMPLES = 10
@@ -34,6 +34,7 @@ _SAMPLES = 10
 def measure(
     config: RunConfig, words: int, tokens: int, devices: int | None, seconds: float
 ) -> dict[str, Any]:
+    check_layer_keys(config)
     config = fit_to_corpus(config, tokens, words)
     network = make_network(config.model, zipf_vocabulary(words))
     stepper = make_stepper(network, config, devices)
@@ -49,6 +50,7 @@ def measure(
     }
     flops, peak_flops = rate * flops_per_token(network), _product_rate(stepper)
     return {
+        "model": config.model.name,
         "hidden": config.model.hidden,
         "classes": len(network.classes),
         "vocabulary_size": words,

@@ -6,12 +6,14 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import MIXTURE_FILE, MODEL_FILES, NGRAM_FILE, RUN_FILE, PathLike
 from rnnlm_jax.language_model import LanguageModel, SavedModel
 from rnnlm_jax.lm.mixture_folder import load_mixture
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file
 
 
 def load(path: PathLike, *, devices: int | None = None) -> LanguageModel:
-    """Open a run's best network, an n-gram model, an ARPA file or a mixture. This runs no code from it.
+    """Open a run's best network, an n-gram model, an ARPA file, a mixture or an rnnlm model.
 
-    A network is split over `devices` devices: by default one, or all if it is too large for one.
+    This runs no code from it. A network is split over `devices` devices: by default one, or all if it is
+    too large for one.
     """
     return open_model(Path(path).expanduser(), devices)
 
@@ -35,13 +37,18 @@ def open_model(path: Path, devices: int | None = None, within: tuple[Path, ...] 
         return load_mixture(path, lambda part: open_model(part, devices, (*within, path.resolve())))
     if not path.exists():
         raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
+    if is_rnnlm_file(path):
+        from rnnlm_jax.neural.rnnlm_models import load_rnnlm
+
+        return load_rnnlm(path, devices)
     if not path.is_dir():
         from rnnlm_jax.ngram.arpa_reading import read_arpa
 
         return read_arpa(path)
     nearby = [*sorted(path.glob("*/"), reverse=True), *path.absolute().parents]
     found = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
+    example = next((f", such as {folder}" for folder in found), "")
     raise UserError(
-        f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, or a folder that "
-        f"rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{next((f', such as {folder}' for folder in found), '')}."
+        f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, an rnnlm "
+        f"model, or a folder that rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{example}."
     )

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, tee
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.language_model import SavedModel, fingerprint_of
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.language_model import SavedModel, direction_of, fingerprint_of
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 
@@ -44,10 +45,17 @@ class Mixture:
     them nothing if it has no `<unk>`. So each stays a distribution, and so does their weighted sum.
     """
 
-    feature_name: ClassVar[str] = "MixLM"
+    feature_name = "MixLM"
 
     def __init__(self, models: Sequence[SavedModel], weights: Sequence[float]) -> None:
         models = [model for model, weight in zip(models, weights, strict=True) if weight]
+        directions = sorted(set(map(direction_of, models)))
+        if len(directions) > 1 or directions == ["both"]:
+            raise UserError(
+                f"Models with model.direction={' and '.join(directions)} cannot be mixed: a mixture's models "
+                "must all read forward, or all backward. Give others to rnnlm-tune as lm=[A,B]."
+            )
+        (self.direction,) = directions
         self.weights = np.array([weight for weight in weights if weight], "<f8")
         words = list(dict.fromkeys(chain.from_iterable(model.vocabulary.words for model in models)))
         self.vocabulary = Vocabulary(words, np.zeros(len(words)))

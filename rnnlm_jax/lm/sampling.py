@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rnnlm_jax.errors import require_range
-from rnnlm_jax.language_model import LanguageModel
+from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.language_model import LanguageModel, direction_of
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ def sample(
     require_range("seed", seed, 0)
     require_range("temperature", temperature, 0)
     require_range("max_words", max_words, 1)
+    backward = direction_of(model) == "backward"
+    require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
     (opening,) = model.normalizer.sentences([prefix], "The prefix")
     if unknown := [word for word in opening if word not in model.vocabulary]:
         log.warning(f"The model does not know these words of the prefix: {' '.join(unknown)}")
@@ -53,7 +55,7 @@ def sample(
             for row in np.flatnonzero(running):
                 sentences[row].append(model.vocabulary.words[words[row]])
             current, log10_probs = model.advance(current, words)
-        return map(" ".join, sentences)
+        return (" ".join(words[::-1] if backward else words) for words in sentences)
 
     return (sentence for first in range(0, count, _BATCH) for sentence in draw_batch(first))
 

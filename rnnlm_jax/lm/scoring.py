@@ -10,13 +10,15 @@ from typing import IO
 
 import numpy as np
 
+from rnnlm_jax.errors import require
 from rnnlm_jax.files import PathLike, replacing, result_folder, write_result
-from rnnlm_jax.language_model import LanguageModel, Perplexity, score_blocks
+from rnnlm_jax.language_model import LanguageModel, Perplexity, direction_of, measure_for, score_blocks
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 SENTENCES_FILE = "sentences.txt"
 WORDS_FILE = "words.jsonl"
+DYNAMIC_RATE = 0.07
 _BLOCK_TOKENS = 1 << 16
 
 
@@ -39,7 +41,7 @@ def score(model: LanguageModel, sentences: Iterable[str]) -> Iterator[SentenceSc
     if isinstance(sentences, str):
         raise TypeError("score() takes a list of sentences: pass [sentence] to score just one.")
     tokens = ([*words, END] for words in model.normalizer.sentences(sentences))
-    return (entry for scored in _scored_blocks(model, tokens) for entry in _by_sentence(*scored))
+    return (entry for scored in scored_blocks(model, tokens) for entry in _by_sentence(*scored))
 
 
 def evaluate(
@@ -49,15 +51,24 @@ def evaluate(
     *,
     encoding: str = "utf-8",
     per_word: bool = False,
+    dynamic: bool = False,
+    dynamic_rate: float | None = None,
 ) -> Perplexity:
     """The perplexity of a text file, whose empty lines are skipped.
 
-    Given `out`, write result.json and sentences.txt there, and with `per_word` also words.jsonl.
+    Given `out`, write result.json and sentences.txt there, and with `per_word` also words.jsonl. With
+    `dynamic`, a copy of the model learns from each sentence after scoring it.
     """
     existing_file(text)
+    require(dynamic or dynamic_rate is None, "dynamic_rate", dynamic_rate, "left out without dynamic=true")
+    rate = DYNAMIC_RATE if dynamic_rate is None else dynamic_rate
+    if dynamic:
+        from rnnlm_jax.lm.dynamic import learning_copy  # JAX takes seconds to import.
+
+        model = learning_copy(model, rate)
     folder = None if out is None else result_folder(out, "eval")
     tokens = ([*words, END] if words else [] for words in model.normalizer.read(text, encoding))
-    totals = Perplexity()
+    totals = Perplexity(measure=measure_for(direction_of(model)))
     with ExitStack() as stack:
 
         def create(path: Path) -> IO[str]:
@@ -65,7 +76,7 @@ def evaluate(
 
         sentences_file = create(folder / SENTENCES_FILE) if folder else None
         words_file = create(folder / WORDS_FILE) if folder and per_word else None
-        for block, ids, log10_probs in _scored_blocks(model, tokens):
+        for block, ids, log10_probs in scored_blocks(model, tokens):
             totals = totals.plus(ids, log10_probs)
             if sentences_file:
                 sentences_file.writelines(f"{total:.6f}\n" for total in _line_totals(block, log10_probs))
@@ -78,11 +89,11 @@ def evaluate(
         if not per_word:
             # One left by an earlier evaluation would not match the new files.
             (folder / WORDS_FILE).unlink(missing_ok=True)
-        write_result(folder, totals.as_dict())
+        write_result(folder, totals.as_dict() | ({"dynamic_rate": rate} if dynamic else {}))
     return totals
 
 
-def _scored_blocks(
+def scored_blocks(
     model: LanguageModel, sentences: Iterable[list[str]]
 ) -> Iterator[tuple[list[list[str]], np.ndarray, np.ndarray]]:
     def blocks() -> Iterator[list[list[str]]]:

@@ -14,6 +14,7 @@ import re
 import shutil
 import time
 import zlib
+from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
@@ -25,9 +26,20 @@ import orbax.checkpoint as ocp
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RUN_FILE, write_json
+from rnnlm_jax.neural.network import Weights
 
 FOLDER = "checkpoints"
 _RECORD = "record.json"
+_PlainWeights = namedtuple("_PlainWeights", ["input_rows", "body", "output_rows", "output_bias"])
+
+
+def _as_stored(tree: Any) -> Any:
+    """Orbax would record a table that is None, and then miss it in format version 1."""
+
+    def lacks_table(node: Any) -> bool:
+        return isinstance(node, Weights) and node.maxent is None
+
+    return jax.tree.map(lambda n: _PlainWeights(*n[:-1]) if lacks_table(n) else n, tree, is_leaf=lacks_table)
 
 
 def _file_checksum(path: Path) -> int:
@@ -107,6 +119,7 @@ class Checkpoints:
     def restore(self, number: int, name: str, shapes: Any) -> Any:
         """The tree saved as `name`, in the host's memory; `shapes` holds `ShapeDtypeStruct`s."""
         record, folder = self._record(number), self.folder / str(number) / name
+        structure, shapes = jax.tree.structure(shapes), _as_stored(shapes)
         on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
         with self._reading(number), _checkpointer() as checkpointer:
             # Orbax does not notice changed bytes inside an array.
@@ -116,7 +129,7 @@ class Checkpoints:
             tree = checkpointer.restore(folder, args=ocp.args.PyTreeRestore(shapes, restore_args=on_host))
             if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, shapes):
                 raise ValueError(f"its arrays do not have the sizes in {RUN_FILE}")
-            return tree
+            return jax.tree.unflatten(structure, jax.tree.leaves(tree))
 
     @staticmethod
     def _write(folder: Path, trees: dict[str, Any], record: dict[str, Any]) -> str | None:
@@ -126,7 +139,7 @@ class Checkpoints:
             record["crc32"] = {}
             for name, tree in trees.items():
                 with _checkpointer() as checkpointer:
-                    checkpointer.save(folder / name, args=ocp.args.PyTreeSave(tree))
+                    checkpointer.save(folder / name, args=ocp.args.PyTreeSave(_as_stored(tree)))
                 files = sorted(path for path in (folder / name).rglob("*") if path.is_file())
                 record["crc32"][name] = {
                     path.relative_to(folder / name).as_posix(): _file_checksum(path) for path in files

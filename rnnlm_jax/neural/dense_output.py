@@ -14,9 +14,11 @@ def word_logits(weights: Weights, states: Array) -> Array:
     return product(weights.output_rows, states.T, None) + weights.output_bias[:, None]
 
 
-def word_log_probs(body: Body, classes: WordClasses, states: Array, logits: Array) -> Array:
-    """Natural log of P(word | state), [tokens, vocabulary], from the states and their `word_logits`."""
+def word_log_probs(
+    body: Body, classes: WordClasses, states: Array, logits: Array, by_class: Array | None = None
+) -> Array:
+    """Natural log of P(word | state), [tokens, vocabulary], from `word_logits` and any more `by_class`."""
     of_word = classes.of_word
     logits -= jax.ops.segment_max(jax.lax.stop_gradient(logits), of_word, len(classes))[of_word]
     within_class = logits - jnp.log(jax.ops.segment_sum(jnp.exp(logits), of_word, len(classes)))[of_word]
-    return class_log_probs(body, states)[:, of_word] + within_class.T
+    return class_log_probs(body, states, by_class)[:, of_word] + within_class.T

@@ -6,7 +6,7 @@ from typing import Any
 from rnnlm_jax.files import RUN_FILE, read_versioned, reading
 
 FORMAT = "rnnlm-jax run"
-VERSION = 1
+VERSION = 2
 VOCABULARY_FILE = "vocabulary.json"
 
 

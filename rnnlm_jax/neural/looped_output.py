@@ -14,7 +14,17 @@ from jax import Array, lax
 from rnnlm_jax.neural.panels import PanelGroup, PanelLayout
 from rnnlm_jax.neural.plans import Plan
 from rnnlm_jax.neural.products import product
-from rnnlm_jax.neural.tiles import Panel, PanelGradient, Softmax, TableAccess, class_softmax, cut, paste
+from rnnlm_jax.neural.tiles import (
+    Errors,
+    ExtraLogits,
+    Panel,
+    PanelGradient,
+    Softmax,
+    TableAccess,
+    class_softmax,
+    cut,
+    paste,
+)
 
 
 class _Run(NamedTuple):
@@ -32,12 +42,22 @@ class _Run(NamedTuple):
 
 
 def _tile(
-    plan: Plan, states: Array, panel: Panel, first_row: Array, places: _Run, end: Array
+    plan: Plan,
+    states: Array,
+    extra: ExtraLogits | None,
+    panel: Panel,
+    first_row: Array,
+    places: _Run,
+    end: Array,
 ) -> tuple[Array, Softmax]:
     """The states and the softmax of the tokens at these sorted places. Those from `end` on give zeros."""
     states = states.at[places.take(plan.order)].get(mode="promise_in_bounds", wrap_negative_indices=False)
     # The barrier stops XLA from transposing the panel, not the tile, which takes three times as long.
     logits = lax.optimization_barrier(product(panel.rows, states.T, None)).T + panel.bias
+    if extra:
+        logits += extra.of_tile(
+            places.take(plan.order), first_row, places.take(plan.targets), len(panel.bias)
+        )
     real = places.first + jnp.arange(places.length) < end
     return states, class_softmax(logits, first_row, places.take(plan.targets), real)
 
@@ -53,13 +73,15 @@ def _visit_panels(layout: PanelLayout, plan: Plan, visit: Callable[..., Any], ca
     return carry
 
 
-def log_probs(layout: PanelLayout, plan: Plan, table: Panel, states: Array) -> Array:
+def log_probs(
+    layout: PanelLayout, plan: Plan, table: Panel, states: Array, extra: ExtraLogits | None
+) -> Array:
     def visit(group: PanelGroup, first_row: Array, first: Array, end: Array, found: Array) -> Array:
         panel = Panel(*map(_Run(first_row, group.width).take, table))
 
         def next_tile(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             places = _Run(carry[0], group.height)
-            _, softmax = _tile(plan, states, panel, first_row, places, end)
+            _, softmax = _tile(plan, states, extra, panel, first_row, places, end)
             return places.first + group.height, places.add(carry[1], softmax.log_probs)
 
         return lax.while_loop(lambda carry: carry[0] < end, next_tile, (first, found))[1]
@@ -68,34 +90,38 @@ def log_probs(layout: PanelLayout, plan: Plan, table: Panel, states: Array) -> A
 
 
 def backpropagate(
-    layout: PanelLayout, plan: Plan, states: Array, store: Any, access: TableAccess
-) -> tuple[Array, Array, Any]:
+    layout: PanelLayout, plan: Plan, states: Array, extra: ExtraLogits | None, store: Any, access: TableAccess
+) -> tuple[Errors, Any]:
     def visit(group: PanelGroup, first_row: Array, first: Array, end: Array, carry: Any) -> Any:
-        loss, errors, store = carry
+        errors, store = carry
         rows = _Run(first_row, group.width)
         panel = access.read(store, rows)
 
-        def tile_at(place: Array, loss: Array, errors: Array) -> tuple[Array, Array, PanelGradient]:
+        def tile_at(place: Array, errors: Errors) -> tuple[Errors, PanelGradient]:
             places = _Run(place, group.height)
-            tile_states, softmax = _tile(plan, states, panel, first_row, places, end)
+            tile_states, softmax = _tile(plan, states, extra, panel, first_row, places, end)
             # A small product is slower when it does the transposing itself.
             by_row = product(lax.optimization_barrier(softmax.errors.T), tile_states, None)
             gradient = PanelGradient(by_row, softmax.errors.sum(axis=0), softmax.in_class.any(axis=0))
-            errors = places.add(errors, product(softmax.errors, panel.rows, None))
-            return loss - softmax.log_probs.sum(), errors, gradient
+            by_state = places.add(errors.states, product(softmax.errors, panel.rows, None))
+            by_extra = errors.extra and errors.extra.plus(
+                places.take(plan.order), first_row, places.take(plan.targets), softmax.errors
+            )
+            return Errors(errors.loss - softmax.log_probs.sum(), by_state, by_extra), gradient
 
         def next_tile(carry: Any) -> Any:
-            place, loss, errors, total = carry
-            loss, errors, part = tile_at(place, loss, errors)
+            place, errors, total = carry
+            errors, part = tile_at(place, errors)
             total = PanelGradient(total.rows + part.rows, total.bias + part.bias, total.used | part.used)
-            return place + group.height, loss, errors, total
+            return place + group.height, errors, total
 
         # Most panels need one tile, so the first stands outside the loop and no sum is started at zero.
-        _, loss, errors, gradient = lax.while_loop(
-            lambda carry: carry[0] < end, next_tile, (first + group.height, *tile_at(first, loss, errors))
+        _, errors, gradient = lax.while_loop(
+            lambda carry: carry[0] < end, next_tile, (first + group.height, *tile_at(first, errors))
         )
-        return loss, errors, access.write(store, rows, panel, gradient)
+        return errors, access.write(store, rows, panel, gradient)
 
-    start = (jnp.zeros((), states.dtype), jnp.zeros((len(plan.order), states.shape[1]), states.dtype), store)
-    loss, errors, store = _visit_panels(layout, plan, visit, start)
-    return loss, errors[plan.place], store
+    by_place = jnp.zeros((len(plan.order), states.shape[1]), states.dtype)
+    start = Errors(jnp.zeros((), states.dtype), by_place, extra and extra.zeros())
+    errors, store = _visit_panels(layout, plan, visit, (start, store))
+    return errors._replace(states=errors.states[plan.place]), store

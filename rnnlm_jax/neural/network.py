@@ -1,6 +1,9 @@
 """A network's shape and its weights."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rnnlm_jax.neural.cell import make_cell
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.neural.elman import Elman
+from rnnlm_jax.neural.maxent import Maxent
 from rnnlm_jax.neural.products import Rounding, product
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
@@ -21,58 +25,112 @@ _OUTPUT_SCALE = 0.1
 class Body(NamedTuple):
     """The weights whose size does not grow with the vocabulary."""
 
-    cell: dict[str, Any]
-    class_kernel: Array  # [hidden, classes]
-    class_bias: Array  # [classes]
+    cell: dict[str, Any]  # the first layer's, and each other layer's under its `_layer_name`
+    class_kernel: Any  # [features, classes]
+    class_bias: Any  # [classes]
 
 
 class Weights(NamedTuple):
-    """These names, and those in `Body`, are part of the checkpoint format."""
+    """These names, and those in `Body`, are part of the checkpoint format. Arrays are NumPy's or JAX's."""
 
-    input_rows: Array  # [vocabulary, hidden]
+    input_rows: Any  # [vocabulary, sides * a word's vector]
     body: Body
-    output_rows: Array  # [vocabulary, hidden]
-    output_bias: Array  # [vocabulary]
+    output_rows: Any  # [vocabulary, features]
+    output_bias: Any  # [vocabulary]
+    maxent: Any = None  # [the table's length], if there is one
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Everything about a network but the values of its weights."""
+    """Everything about a network but the values of its weights.
+
+    A bidirectional one has two *sides*, stacks of layers that read from the left and from the right. They
+    meet only in the output layer, so that no word sees itself.
+    """
 
     config: ModelConfig
     vocabulary: Vocabulary
     classes: WordClasses
+    empty_classes: int = 0  # rnnlm's models give some probability to classes without words
 
     @property
     def carries_state(self) -> bool:
         return self.config.state == "carry"
 
+    @property
+    def sides(self) -> int:
+        return 2 if self.config.direction == "both" else 1
+
+    @property
+    def features(self) -> int:
+        """How many units the output layer sees."""
+        return self.sides * self.config.hidden
+
+    @property
+    def state_size(self) -> int:
+        """Of one side."""
+        return self.config.layers * make_cell(self.config).state_size
+
+    @cached_property
+    def maxent(self) -> Maxent | None:
+        size, order = self.config.maxent_size, self.config.maxent_order
+        outputs = len(self.classes) + self.empty_classes
+        return Maxent(size, order, self.classes, self.vocabulary.counts, outputs) if size else None
+
+    @property
+    def history_length(self) -> int:
+        """How many words must be remembered beside the state."""
+        return self.config.maxent_order - 1 if self.maxent else 1
+
     def keeps_state(self, inputs: np.ndarray) -> np.ndarray:
         """Whether each of these input words meets the state that the word before it left."""
         return (inputs != END_ID) | self.carries_state
 
-    def states(
+    def histories(self, words: np.ndarray) -> np.ndarray:
+        """Each run of `history_length` of the `words` [time, batch], latest first, along a last axis."""
+        runs = np.lib.stride_tricks.sliding_window_view(words, self.history_length, axis=0)[..., ::-1]
+        return np.where(np.logical_and.accumulate(self.keeps_state(runs), axis=-1), runs, END_ID)
+
+    def read(
         self,
         body: Body,
         vectors: Array,
         state: Array,
         keep: Array,
+        side: int = 0,
         bptt: int | None = None,
         rounding: Rounding = None,
-    ) -> Array:
-        """Run the recurrence; see `Elman.__call__` for the shapes."""
-        cell = Elman(self.config.hidden, bptt, rounding)
-        return jnp.asarray(cell.apply({"params": body.cell}, vectors, state, keep))
+        noise: Callable[[Array, int], Array] = lambda values, layer: values,
+    ) -> tuple[Array, Array]:
+        """Run one side's layers, with `noise` on each one's input. See `Cell.__call__` for the shapes."""
+        cell, states = make_cell(self.config, bptt, rounding), []
+        for layer, first in enumerate(jnp.split(state, self.config.layers, axis=1)):
+            weights = body.cell[_layer_name(side, layer)] if side or layer else body.cell
+            found: Any = cell.apply({"params": weights}, noise(vectors, layer), first, keep)
+            vectors = found[0]
+            states.append(found[1])
+        return vectors, jnp.concatenate(states, axis=2)
 
     def weight_shapes(self) -> Weights:
         """The weights as `ShapeDtypeStruct`s, with nothing allocated."""
-        words, hidden, classes = len(self.vocabulary), self.config.hidden, len(self.classes)
+        words, classes = len(self.vocabulary), len(self.classes) + self.empty_classes
 
         def zeros() -> Weights:
-            body = Body(self._initial_cell(0), jnp.zeros((hidden, classes)), jnp.zeros(classes))
-            return Weights(jnp.zeros((words, hidden)), body, jnp.zeros((words, hidden)), jnp.zeros(words))
+            return Weights(
+                jnp.zeros((words, self.sides * make_cell(self.config).input_size)),
+                Body(self._initial_cell(0), jnp.zeros((self.features, classes)), jnp.zeros(classes)),
+                jnp.zeros((words, self.features)),
+                jnp.zeros(words),
+                self.maxent and jnp.zeros(self.maxent.length),
+            )
 
         return jax.eval_shape(zeros)
+
+    def matrix_weights(self) -> int:
+        """How many weights every token is multiplied by."""
+        return sum(
+            math.prod(leaf.shape) for leaf in jax.tree.leaves(self.weight_shapes().body) if leaf.ndim > 1
+        )
 
     def initial_weights(self, seed: int) -> Weights:
         """Small random weights, on the host, whose biases make the untrained network the unigram model."""
@@ -87,28 +145,43 @@ class Network:
         def log(probabilities: np.ndarray) -> Any:
             return np.log(probabilities).astype(np.float32)
 
-        counts, hidden = self.vocabulary.counts, self.config.hidden
+        counts, shapes = self.vocabulary.counts, self.weight_shapes()
         class_counts = self.classes.totals(counts)
         return Weights(
-            input_rows=uniform(_INPUT_SCALE, len(counts), hidden),
+            input_rows=uniform(_INPUT_SCALE, *shapes.input_rows.shape),
             body=Body(
                 cell=jax.jit(self._initial_cell)(np.uint32(seed)),
-                class_kernel=uniform(_OUTPUT_SCALE, hidden, len(self.classes)),
+                class_kernel=uniform(_OUTPUT_SCALE, *shapes.body.class_kernel.shape),
                 class_bias=log(class_counts / counts.sum()),
             ),
-            output_rows=uniform(_OUTPUT_SCALE, len(counts), hidden),
+            output_rows=uniform(_OUTPUT_SCALE, *shapes.output_rows.shape),
             output_bias=log(counts / class_counts[self.classes.of_word]),
+            maxent=self.maxent and np.zeros(self.maxent.length, np.float32),
         )
 
     def _initial_cell(self, seed: int | Array) -> dict[str, Any]:
-        state = jnp.zeros((1, self.config.hidden))
-        variables = Elman(self.config.hidden).init(jax.random.key(seed), state[None], state, jnp.ones((1, 1)))
-        return dict(variables["params"])
+        cell, key = make_cell(self.config), jax.random.key(seed)
+
+        def initial(key: Array, layer: int) -> dict[str, Any]:
+            inputs = jnp.zeros((1, 1, self.config.hidden if layer else cell.input_size))
+            return dict(cell.init(key, inputs, jnp.zeros((1, cell.state_size)), jnp.ones((1, 1)))["params"])
+
+        return initial(key, 0) | {
+            _layer_name(side, layer): initial(jax.random.fold_in(key, 2 * layer + side), layer)
+            for side, layer in list(np.ndindex(self.sides, self.config.layers))[1:]
+        }
 
 
-def class_log_probs(body: Body, states: Array, rounding: Rounding = None) -> Array:
-    """Natural log of P(class | state), [tokens, classes], from states [tokens, hidden]."""
-    return jax.nn.log_softmax(product(states, body.class_kernel, rounding) + body.class_bias)
+def _layer_name(side: int, layer: int) -> str:
+    return f"{'backward' if side else 'layer'}_{layer + 1}"
+
+
+def class_log_probs(
+    body: Body, states: Array, extra: Array | None = None, rounding: Rounding = None
+) -> Array:
+    """Natural log of P(class | state), [tokens, classes], from states [tokens, features]."""
+    logits = product(states, body.class_kernel, rounding) + body.class_bias
+    return jax.nn.log_softmax(logits if extra is None else logits + extra)
 
 
 def pick(log_probs: Array, indices: Array) -> Array:

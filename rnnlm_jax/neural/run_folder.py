@@ -37,17 +37,8 @@ def describe_run(folder: Path, network: Network, config: dict[str, Any], texts: 
     write_text(folder / VOCABULARY_FILE, json.dumps(vocabulary, ensure_ascii=False) + "\n")
 
 
-def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
-    """The run's best model so far. Only JSON and arrays are read, and nothing is written."""
-    found = local_devices(devices)
+def read_network(folder: Path) -> tuple[Network, Normalizer]:
     description = read_description(folder)
-    checkpoints = Checkpoints(folder)
-    best = checkpoints.best()
-    if best is None:
-        raise UserError(
-            f"The run in {folder} has no checkpoint. Wait for its first, or go on with it: "
-            "rnnlm-train out=FOLDER resume=true"
-        )
     with reading(folder / RUN_FILE):
         config = ModelConfig(**description["config"]["model"])
         config.check()
@@ -57,7 +48,24 @@ def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
         if _checksum(stored) != description["vocabulary_sha256"]:
             raise ValueError(f"its checksum is not the one in {RUN_FILE}")
     classes = WordClasses(np.array(stored["classes"], np.int32))
-    network = Network(config, Vocabulary(stored["words"], stored["counts"]), classes)
+    return Network(config, Vocabulary(stored["words"], stored["counts"]), classes), normalizer
+
+
+def best_checkpoint(folder: Path) -> int:
+    best = Checkpoints(folder).best()
+    if best is None:
+        raise UserError(
+            f"The run in {folder} has no checkpoint. Wait for its first, or go on with it: "
+            "rnnlm-train out=FOLDER resume=true"
+        )
+    return best
+
+
+def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
+    """The run's best model so far. Only JSON and arrays are read, and nothing is written."""
+    found = local_devices(devices)
+    network, normalizer = read_network(folder)
+    best = best_checkpoint(folder)
     shapes = network.weight_shapes()
     size = array_bytes(shapes)
     if devices is None and 2 * size <= device_memory(found[0]):
@@ -65,6 +73,5 @@ def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
     placement = scoring_placement(network, found)
     on_each = array_bytes(placement.shapes_on_each(shapes))
     require_memory(found, on_each, size, f"The model in {folder}", "Use a machine with more.")
-    return NeuralModel(
-        network, normalizer, placement.put(checkpoints.restore(best, "weights", shapes)), placement
-    )
+    weights = placement.put(Checkpoints(folder).restore(best, "weights", shapes))
+    return NeuralModel(network, normalizer, weights, placement)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rnnlm_jax.neural.windows import add_windows, take_windows
+
 cut = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 paste = partial(lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
 
@@ -41,6 +43,32 @@ class TableAccess(NamedTuple):
 
     read: Callable[[Any, Rows], Panel]
     write: Callable[[Any, Rows, Panel, PanelGradient], Any]
+
+
+class ExtraLogits(NamedTuple):
+    """Further logits for the words of each token's class, or the loss's gradient in them."""
+
+    values: Array
+    starts: Array  # [tokens]: where each token's begin in `values`
+
+    def of_tile(self, tokens: Array, first_row: Array, targets: Array, width: int) -> Array:
+        """[..., width], right where the rows from `first_row` are in the class that `targets` gives."""
+        return take_windows(self.values, self.starts[tokens] + first_row - targets[..., 1], width)
+
+    def plus(self, tokens: Array, first_row: Array, targets: Array, errors: Array) -> "ExtraLogits":
+        starts = self.starts[tokens] + first_row - targets[..., 1]
+        return self._replace(values=add_windows(self.values, starts, errors))
+
+    def zeros(self) -> "ExtraLogits":
+        return self._replace(values=jnp.zeros_like(self.values))
+
+
+class Errors(NamedTuple):
+    """The summed loss in nats, and its gradient in what the word layer was given."""
+
+    loss: Array
+    states: Array  # [tokens, features]
+    extra: ExtraLogits | None
 
 
 class Softmax(NamedTuple):

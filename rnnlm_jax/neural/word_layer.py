@@ -12,7 +12,7 @@ from rnnlm_jax.neural import batched_output, looped_output
 from rnnlm_jax.neural.panels import PanelLayout
 from rnnlm_jax.neural.plans import Plan, Planner
 from rnnlm_jax.neural.products import Rounding
-from rnnlm_jax.neural.tiles import Panel, PanelGradient, Rows, TableAccess
+from rnnlm_jax.neural.tiles import Errors, ExtraLogits, Panel, PanelGradient, Rows, TableAccess
 
 
 def uses_batched_products(device: Any, setting: str = "auto") -> bool:
@@ -26,19 +26,24 @@ class WordLayer:
         self.layout, self.batched, self.rounding = layout, batched, rounding
         self.plan = Planner(layout, batched).plan
 
-    def log_probs(self, plan: Plan, table: Panel, states: Array) -> Array:
+    def log_probs(self, plan: Plan, table: Panel, states: Array, extra: ExtraLogits | None) -> Array:
         """In nats, [tokens], from states [tokens, hidden]. 0 for padding and for other devices' tokens."""
-        return (batched_output if self.batched else looped_output).log_probs(self.layout, plan, table, states)
+        form = batched_output if self.batched else looped_output
+        return form.log_probs(self.layout, plan, table, states, extra)
 
     def backpropagate(
-        self, plan: Plan, states: Array, store: Any, access: TableAccess
-    ) -> tuple[Array, Array, Any]:
-        """The summed loss in nats, its gradient in `states` [tokens, hidden], and the new `store`."""
+        self, plan: Plan, states: Array, extra: ExtraLogits | None, store: Any, access: TableAccess
+    ) -> tuple[Errors, Any]:
+        """The errors of this device's tokens, and the new `store`."""
         if self.batched:
-            return batched_output.backpropagate(self.layout, plan, states, store, access, self.rounding)
-        return looped_output.backpropagate(self.layout, plan, states, store, access)
+            return batched_output.backpropagate(
+                self.layout, plan, states, extra, store, access, self.rounding
+            )
+        return looped_output.backpropagate(self.layout, plan, states, extra, store, access)
 
-    def gradients(self, plan: Plan, table: Panel, states: Array) -> tuple[Array, Array, Panel]:
+    def gradients(
+        self, plan: Plan, table: Panel, states: Array, extra: ExtraLogits | None
+    ) -> tuple[Errors, Panel]:
         """As `backpropagate`, with the table's gradient as whole arrays."""
 
         def read(_: Panel, rows: Rows) -> Panel:
@@ -50,4 +55,6 @@ class WordLayer:
                 rows.put(totals.bias, rows.take(totals.bias) + gradient.bias),
             )
 
-        return self.backpropagate(plan, states, Panel(*map(jnp.zeros_like, table)), TableAccess(read, write))
+        return self.backpropagate(
+            plan, states, extra, Panel(*map(jnp.zeros_like, table)), TableAccess(read, write)
+        )

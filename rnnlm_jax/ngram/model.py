@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import ClassVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 class NgramModel:
     """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that."""
 
-    feature_name: ClassVar[str] = "NgramLM"
+    feature_name = "NgramLM"
 
     trie: Trie
     vocabulary: Vocabulary

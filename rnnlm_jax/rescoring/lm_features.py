@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.files import PathLike
-from rnnlm_jax.language_model import SavedModel
+from rnnlm_jax.language_model import SavedModel, direction_of
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.rescoring.hypothesis import Hypothesis
 from rnnlm_jax.rescoring.weights import LENGTH
 from rnnlm_jax.text.reading import END
-from rnnlm_jax.text.vocabulary import OOV_ID
+from rnnlm_jax.text.vocabulary import OOV_ID, reversal
 
 log = logging.getLogger(__name__)
 
 # No word scores less, and an unknown one scores exactly this. So it never beats a known word.
 LEAST_LOG10_PROB = -10.0
+_BLOCK_SENTENCES = 4096
 
 
 class FeatureAdder:
@@ -62,18 +63,28 @@ class FeatureAdder:
 
 
 def sentence_log10_probs(model: SavedModel, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Of sentences whose `ids` lie end to end, scoring each distinct prefix once."""
-    words, parents, nodes = prefix_tree(ids, lengths)
-    scores = np.maximum(model.log10_probs_in_tree(words, parents), LEAST_LOG10_PROB)
-    scores[words == OOV_ID] = LEAST_LOG10_PROB
-    return np.bincount(np.repeat(np.arange(len(lengths)), lengths), scores[nodes], len(lengths))
+    """Of sentences whose `ids` lie end to end, scoring what they share once where the model allows."""
+    if direction_of(model) == "both":
+        blocks = np.split(ids, lengths.cumsum()[_BLOCK_SENTENCES::_BLOCK_SENTENCES])
+        scores = np.concatenate(list(model.log10_probs(blocks)))
+    else:
+        ids = ids[reversal(ids)] if direction_of(model) == "backward" else ids
+        words, parents, nodes = prefix_tree(ids, lengths)
+        scores = model.log10_probs_in_tree(words, parents)[nodes]
+    scores = np.where(ids == OOV_ID, LEAST_LOG10_PROB, np.maximum(scores, LEAST_LOG10_PROB))
+    return np.bincount(np.repeat(np.arange(len(lengths)), lengths), scores, len(lengths))
 
 
-def prefix_tree(ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct prefix's last word and parent, shortest first; and the prefix that each token ends."""
+def prefix_tree(
+    ids: np.ndarray, lengths: np.ndarray, roots: np.ndarray | int = -1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct prefix's last word and parent, shortest first; and the prefix that each token ends.
+
+    Sentences share prefixes only if they have the same one of the negative `roots`.
+    """
     nodes, levels, size = np.empty(len(ids), np.int64), [], 0
     ends = lengths.cumsum()
-    places, parents = ends - lengths, np.full(len(lengths), -1)
+    places, parents = ends - lengths, np.full(len(lengths), roots, np.int64)
     while len(places):
         keys, own = np.unique(parents << 32 | ids[places] + 1, return_inverse=True)
         levels.append(keys)

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from rnnlm_jax.text.vocabulary import Vocabulary
+
 
 @dataclass(frozen=True, eq=False)
 class WordClasses:
@@ -45,3 +47,12 @@ def frequency_classes(counts: np.ndarray, classes: int, square_root: bool = True
         if covered > (current + 1) / classes and current < classes - 1:
             current += 1
     return WordClasses(of_word)
+
+
+def grouped(vocabulary: Vocabulary, labels: np.ndarray) -> tuple[Vocabulary, WordClasses]:
+    """Renumber the words so that those with one label are a class. Classes go by their first words."""
+    _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    of_word = firsts.argsort().argsort()[inverse]
+    order = np.argsort(of_word, kind="stable")
+    renumbered = Vocabulary([vocabulary.words[word] for word in order], vocabulary.counts[order])
+    return renumbered, WordClasses(of_word[order].astype(np.int32))

@@ -1,9 +1,9 @@
 """Settings that say which text to use and how to read it."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.files import absolute_path
 from rnnlm_jax.text.reading import Normalizer, check_encoding
 
 
@@ -32,8 +32,5 @@ class DataConfig:
 
     def absolute(self) -> "DataConfig":
         """With paths that hold from any working folder."""
-        paths = (self.train, self.valid, self.test)
-        train, valid, test = (
-            None if path is None else str(Path(path).expanduser().absolute()) for path in paths
-        )
+        train, valid, test = map(absolute_path, (self.train, self.valid, self.test))
         return replace(self, train=train, valid=valid, test=test)

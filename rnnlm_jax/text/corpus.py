@@ -55,10 +55,11 @@ class Corpus:
         """Those sentences (indices or a mask), in that order, without copying the text."""
         return replace(self, starts=self.starts[sentences], lengths=self.lengths[sentences])
 
-    def take(self, positions: np.ndarray) -> np.ndarray:
-        """The tokens at these positions of the running text."""
+    def take(self, positions: np.ndarray, backward: bool = False) -> np.ndarray:
+        """The tokens at these positions of the running text, or of that with each sentence turned round."""
         sentence = np.searchsorted(self._ends, positions, side="right")
-        return self.stored[self.starts[sentence] + self.lengths[sentence] - self._ends[sentence] + positions]
+        lengths, left = self.lengths[sentence], self._ends[sentence] - positions
+        return self.stored[self.starts[sentence] + ((left - 2) % lengths if backward else lengths - left)]
 
     def blocks(self) -> Iterator[np.ndarray]:
         """The running text in pieces of whole sentences."""

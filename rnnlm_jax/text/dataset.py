@@ -10,7 +10,7 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus, load_corpus
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.tasks import locate_texts
-from rnnlm_jax.text.vocabulary import Vocabulary, build_vocabulary
+from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,10 @@ class Dataset:
     valid: Corpus
     test: Corpus | None
     held_out: bool  # whether `valid` was taken from the training file
+
+    def trained_tokens(self) -> int:
+        """All but those that a saved model's vocabulary has no id for."""
+        return int(self.train.counts()[self.vocabulary.encode_as_known(self.train.types) != OOV_ID].sum())
 
 
 def load_dataset(data: DataConfig, running_text: bool = False) -> Dataset:

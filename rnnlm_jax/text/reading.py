@@ -95,7 +95,7 @@ class Normalizer:
         warned = False
         look_for_spaces = self.tokenize == "none"
         for number, line in enumerate(lines, 1):
-            words = _split(line.lower() if self.lowercase else line)
+            words = split_words(line.lower() if self.lowercase else line)
             if look_for_spaces and "\xa0" in line:
                 log.warning(
                     f"{source}, line {number}: a no-break space counts as part of a word, here and below, "
@@ -113,7 +113,7 @@ class Normalizer:
             if self.tokenize == "13a":
                 # 13a would cut <unk> into three tokens.
                 pieces = " ".join(words).split(UNKNOWN)
-                words = _split(f" {UNKNOWN} ".join(map(tokenizer_13a(), pieces)))
+                words = split_words(f" {UNKNOWN} ".join(map(tokenizer_13a(), pieces)))
             yield words
 
     def read(self, path: PathLike, encoding: str = "utf-8") -> Iterator[list[str]]:
@@ -122,11 +122,11 @@ class Normalizer:
     @staticmethod
     def _without_marks(words: list[str]) -> tuple[list[str], bool]:
         """Also says whether a mark stood anywhere but at the line's ends."""
-        inner = _split(" ".join(words).removeprefix(START).removesuffix(END))
+        inner = split_words(" ".join(words).removeprefix(START).removesuffix(END))
         kept = [word for word in inner if word not in (START, END)]
         return kept, len(kept) < len(inner)
 
 
-def _split(line: str) -> list[str]:
+def split_words(line: str) -> list[str]:
     # Not str.split(): rnnlm, SRILM and KenLM keep no-break spaces and Unicode separators inside words.
     return list(filter(None, line.replace("\t", " ").replace("\r", " ").replace("\n", " ").split(" ")))

@@ -1,4 +1,4 @@
-"""The words that a model knows, numbered by falling count."""
+"""The words that a model knows, and their ids."""
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -35,11 +35,16 @@ class Vocabulary:
         """The words' ids, with -1 for a word outside the vocabulary."""
         return np.fromiter(map(self._ids.get, words, repeat(OOV_ID)), np.int32)
 
+    def encode_as_known(self, words: Iterable[str]) -> np.ndarray:
+        """As for training: a word outside the vocabulary is `<unk>`, if there is one."""
+        ids = self.encode(words)
+        return np.where(ids == OOV_ID, self.unknown_id, ids)
+
 
 def build_vocabulary(
     words: Sequence[str], counts: np.ndarray, min_count: int = 1, max_size: int | None = None
 ) -> Vocabulary:
-    """Keep the commonest words and pool the others in `<unk>`.
+    """Keep the commonest words, by falling count, and pool the others in `<unk>`.
 
     `words` starts with `</s>`, and its order breaks ties. `max_size` counts `</s>` and `<unk>`.
     """
@@ -55,3 +60,17 @@ def build_vocabulary(
         kept.append((UNKNOWN, sum(count for _, count in seen) - sum(count for _, count in kept)))
         kept.sort(key=lambda entry: -entry[1])
     return Vocabulary([END, *(word for word, _ in kept)], [counts[0], *(count for _, count in kept)])
+
+
+def reversal(ids: np.ndarray) -> np.ndarray:
+    """The order that turns each sentence round and leaves its `</s>` last. It is its own inverse."""
+    ends = np.flatnonzero(ids == END_ID)
+    lengths = np.diff(ends, prepend=-1)
+    order = np.repeat(2 * ends - lengths, lengths) - np.arange(len(ids))
+    order[ends] = ends
+    return order
+
+
+def following_words(ids: np.ndarray) -> np.ndarray:
+    """The word to the right of each, along the first axis. `</s>` sees no further than its own sentence."""
+    return np.where(ids == END_ID, END_ID, np.roll(ids, -1, axis=0))

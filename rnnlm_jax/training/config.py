@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.files import absolute_path
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.text.config import DataConfig
 
@@ -13,6 +14,8 @@ log = logging.getLogger(__name__)
 
 MAX_WINDOW = 4096
 MAX_STREAMS = 65_536
+# Of the usual rates, for a model that is trained already.
+_ADAPTING_SHARE = 0.25
 
 
 @dataclass
@@ -26,13 +29,14 @@ class OptimizerConfig:
     clip: float | None = 1.0
     weight_decay: float = 0.0
     options: dict[str, Any] = field(default_factory=dict)
+    maxent_rate: float | None = None
 
     def check(self) -> None:
-        for key in ("rate", "input_rate", "output_rate", "clip"):
+        for key in ("rate", "input_rate", "output_rate", "maxent_rate", "clip"):
             value = getattr(self, key)
             require(value is None or 0 < value < math.inf, f"optimizer.{key}", value, "a number above 0")
         require_range("optimizer.weight_decay", self.weight_decay, 0)
-        for key in ("input_rate", "output_rate"):
+        for key in ("input_rate", "output_rate", "maxent_rate"):
             usable = self.row_wise or getattr(self, key) is None
             require(
                 usable,
@@ -124,11 +128,17 @@ class RunConfig:
     train: TrainConfig = field(default_factory=TrainConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     seed: int = 1
+    init: str | None = None
 
     def check(self) -> None:
         for section in (self.data, self.model, self.train, self.optimizer):
             section.check()
         require_range("seed", self.seed, 0, 2**32 - 1)
+
+    def absolute(self) -> "RunConfig":
+        """With paths that hold from any working folder."""
+        model = replace(self.model, class_file=absolute_path(self.model.class_file))
+        return replace(self, data=self.data.absolute(), model=model, init=absolute_path(self.init))
 
 
 def config_from(stored: dict[str, Any]) -> RunConfig:
@@ -139,6 +149,7 @@ def config_from(stored: dict[str, Any]) -> RunConfig:
         TrainConfig(**stored["train"]),
         OptimizerConfig(**stored["optimizer"]),
         stored["seed"],
+        stored.get("init"),
     )
 
 
@@ -170,14 +181,17 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int) -> RunConfig:
         train.dropout = _dropout(tokens, words, model.hidden)
     if train.input_dropout is None:
         train.input_dropout = round(max(train.dropout - 0.1, 0.0), 2)
+    share = _ADAPTING_SHARE if config.init else 1
     if optimizer.rate is None:
         # Adam moves every weight by about the rate, and a wider layer sums more of those moves.
         adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)
-        optimizer.rate = 5.0 if optimizer.name == "sgd" else adaptive
+        optimizer.rate = share * (5.0 if optimizer.name == "sgd" else adaptive)
     if optimizer.name == "row_adagrad":
-        optimizer.input_rate = optimizer.input_rate or 0.25
-        optimizer.output_rate = optimizer.output_rate or 0.15
-    return RunConfig(config.data, model, train, optimizer, config.seed)
+        optimizer.input_rate = optimizer.input_rate or share * 0.25
+        optimizer.output_rate = optimizer.output_rate or share * 0.15
+    if model.maxent_size and optimizer.row_wise and optimizer.maxent_rate is None:
+        optimizer.maxent_rate = share * min(128 / (train.streams * train.window), 0.1)
+    return replace(config, model=model, train=train, optimizer=optimizer)
 
 
 def _dropout(tokens: int, words: int, hidden: int) -> float:

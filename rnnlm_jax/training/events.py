@@ -12,6 +12,8 @@ FOLDER = "tensorboard"
 _TAGS = {
     "train_perplexity": "perplexity/train",
     "valid_perplexity": "perplexity/valid",
+    "train_pseudo_perplexity": "pseudo_perplexity/train",
+    "valid_pseudo_perplexity": "pseudo_perplexity/valid",
     "words_per_second": "speed/words_per_second",
     "rate_scale": "schedule/rate_scale",
     "epoch": "schedule/epoch",

@@ -3,24 +3,25 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.language_model import corpus_perplexity
+from rnnlm_jax.language_model import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.checkpoints import Checkpoints
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.batches import Epoch
-from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
-from rnnlm_jax.training.reporting import Reporter, measurements
+from rnnlm_jax.training.origin import Origin
+from rnnlm_jax.training.reporting import Reporter
 from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged
 from rnnlm_jax.training.signals import Interrupted, deferred_signals
 from rnnlm_jax.training.step import Stepper
@@ -30,6 +31,9 @@ log = logging.getLogger(__name__)
 
 MAX_ROLLBACKS = 3
 _ROLLBACK_RATE_SCALE = 0.25
+
+# Is told of each validation: its record, its totals, and the model if that is the best so far.
+Watcher = Callable[[dict[str, Any], Perplexity, NeuralModel | None], None]
 
 
 class _NonFinite(Exception):
@@ -45,25 +49,26 @@ class Trainer:
 
     def __init__(
         self,
-        config: RunConfig,
-        dataset: Dataset,
+        origin: Origin,
         stepper: Stepper,
         folder: Path,
         reporter: Reporter,
         began: float,
+        watcher: Watcher | None = None,
     ) -> None:
         """`began` is the `time.monotonic()` from which seconds are counted."""
-        self._config, self._dataset, self._stepper, self._folder = config, dataset, stepper, folder
+        self._config, self._dataset, _, self._first_weights = origin
+        self._stepper, self._folder, self._watcher = stepper, folder, watcher
         self._reporter, self._setup = reporter, describe_setup(stepper.devices)
         self._checkpoints = Checkpoints(folder)
         self._load_latest()
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
             stepper.network,
-            config.data.normalizer(),
+            origin.config.data.normalizer(),
             stepper.state_shapes.weights,
             stepper.placement,
-            config.train.word_layer,
+            origin.config.train.word_layer,
         )
         self._steps_per_call = 1
 
@@ -156,14 +161,15 @@ class Trainer:
     def _validate(self, whole_epoch: bool) -> None:
         progress = self.progress
         model = self._model.with_weights(self._state.weights)
+        totals = corpus_perplexity(model, self._dataset.valid)
         # Hosts of different make may round differently.
-        perplexity = hosts.share(corpus_perplexity(model, self._dataset.valid).perplexity)[0]
+        perplexity = hosts.share(totals.perplexity)[0]
         del model
         if not math.isfinite(perplexity):
             raise _NonFinite("The validation perplexity")
         progress.seconds = time.monotonic() - self._began
-        record = measurements(progress, self._dataset.train.tokens)
-        progress.validations.append({**record, "valid_perplexity": perplexity})
+        record = self._reporter.measurements(progress) | {f"valid_{totals.measure}": perplexity}
+        progress.validations.append(record)
         is_best = perplexity < (progress.best_perplexity or math.inf)
         if is_best:
             progress.best_perplexity = perplexity
@@ -172,6 +178,8 @@ class Trainer:
             self._load_state(hosts.on_leader(self._checkpoints.best))
         self._save(is_best)
         self._reporter.validated(progress, is_best)
+        if self._watcher:
+            self._watcher(record, totals, self._model.with_weights(self._state.weights) if is_best else None)
 
     def _save(self, is_best: bool = False) -> None:
         state = self._stepper.placement.fetch(self._state)
@@ -210,7 +218,7 @@ class Trainer:
     def _load_state(self, number: int | None) -> None:
         self._drop_state()
         if number is None:
-            self._state = self._stepper.start(self._stepper.network.initial_weights(self._config.seed))
+            self._state = self._stepper.start(self._first_weights())
             return
         with hosts.together():
             trees = {k: self._checkpoints.restore(number, k, v) for k, v in self._state._asdict().items()}

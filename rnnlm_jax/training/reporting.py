@@ -14,6 +14,7 @@ import jax
 from tqdm import tqdm
 
 from rnnlm_jax.files import write_text
+from rnnlm_jax.language_model import spoken
 from rnnlm_jax.training import events, hosts
 from rnnlm_jax.training.metrics import METRICS_FILE, read_metrics
 from rnnlm_jax.training.schedule import Progress
@@ -34,27 +35,27 @@ def words_per_second(progress: Progress) -> float:
     return progress.tokens / progress.step_seconds
 
 
-def measurements(progress: Progress, epoch_tokens: int) -> dict[str, Any]:
-    return {
-        "epoch": progress.epoch + progress.epoch_tokens / epoch_tokens,
-        "step": progress.steps,
-        "seconds": progress.seconds,
-        "train_perplexity": train_perplexity(progress),
-        "words_per_second": words_per_second(progress),
-        "rate_scale": progress.rate_scale,
-    }
-
-
 class Reporter:
     """Of several processes, only the leader's shows or writes anything."""
 
-    def __init__(self, folder: Path, epoch_tokens: int, profile: bool = False) -> None:
+    def __init__(self, folder: Path, epoch_tokens: int, measure: str, profile: bool = False) -> None:
+        self.measure = measure
         self._folder, self._leads = folder, hosts.leads()
         self._wants_profile = profile and self._leads
         self._events: events.EventFile | None = None
         self._epoch_tokens = epoch_tokens
         self._bar: tqdm[Any] | None = None
         self._logged = self._plotted = time.monotonic()
+
+    def measurements(self, progress: Progress) -> dict[str, Any]:
+        return {
+            "epoch": progress.epoch + progress.epoch_tokens / self._epoch_tokens,
+            "step": progress.steps,
+            "seconds": progress.seconds,
+            f"train_{self.measure}": train_perplexity(progress),
+            "words_per_second": words_per_second(progress),
+            "rate_scale": progress.rate_scale,
+        }
 
     def rewind(self, progress: Progress) -> None:
         """Drop what the log holds from after the checkpoint that the run goes on from."""
@@ -100,13 +101,13 @@ class Reporter:
         rate = words_per_second(progress)
         status = (
             f"{rate:,.0f} words/s, {tqdm.format_interval(tokens_left / rate)} left, "
-            f"train perplexity {train_perplexity(progress):.5g}"
+            f"train {spoken(self.measure)} {train_perplexity(progress):.5g}"
         )
         self._bar.unit = status
         self._bar.update(progress.epoch_tokens - self._bar.n)
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._logged = time.monotonic()
-            self._append("train", measurements(progress, self._epoch_tokens))
+            self._append("train", self.measurements(progress))
             if self._bar.disable:
                 log.info(
                     f"epoch {progress.epoch + 1}: {progress.epoch_tokens / self._epoch_tokens:.0%}, {status}"
@@ -118,8 +119,8 @@ class Reporter:
         self._append("validation", record)
         self._logged = time.monotonic()
         log.info(
-            f"epoch {record['epoch']:5.3g}  train {record['train_perplexity']:8.5g}  "
-            f"valid {record['valid_perplexity']:8.5g}{'*' if is_best else ' '} "
+            f"epoch {record['epoch']:5.3g}  train {record[f'train_{self.measure}']:8.5g}  "
+            f"valid {record[f'valid_{self.measure}']:8.5g}{'*' if is_best else ' '} "
             f"rate x{record['rate_scale']:<7.3g}"
             f"{record['words_per_second']:9,.0f} words/s {record['seconds']:6.1f} s"
         )
@@ -131,7 +132,7 @@ class Reporter:
 
         self._plotted = time.monotonic()
         if progress.validations and self._leads:
-            plot_learning_curve(progress.validations, self._folder / CURVE_FILE)
+            plot_learning_curve(progress.validations, self.measure, self._folder / CURVE_FILE)
 
     def close(self) -> None:
         self.close_bar()

@@ -32,7 +32,16 @@ _RUN_FILES = (
 # Texts are compared by content, so they may move or be saved another way.
 _TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding")
 # These decide what the saved arrays and the position in the text mean.
-_FIXED = ("data.", "model.", "seed", "train.window", "train.streams", "optimizer.name", "optimizer.options")
+_FIXED = (
+    "data.",
+    "model.",
+    "init",
+    "seed",
+    "train.window",
+    "train.streams",
+    "optimizer.name",
+    "optimizer.options",
+)
 
 
 @contextmanager
@@ -70,11 +79,11 @@ def stored_config(folder: Path) -> RunConfig:
 
 def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, str]) -> None:
     """Refuse changes that the checkpoint cannot follow, and report the others."""
-    before, after = flat_settings(stored["config"]), comparable_settings(config)
+    before, after = flat_settings(asdict(config_from(stored["config"]))), comparable_settings(config)
     changes = {
         key: f"{key} was {before[key]} and is now {value}"
         for key, value in after.items()
-        if before.get(key, value) != value
+        if before[key] != value
     }
     refused = [
         f"the words of data.{part} have changed" for part in texts if texts[part] != stored["texts"].get(part)

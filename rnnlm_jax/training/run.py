@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,15 @@ import jax
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RESULT_FILE, RUN_FILE, PathLike, output_folder, write_result
-from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
-from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity, measure_for
 from rnnlm_jax.neural.devices import offer_cpu_devices
-from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.run_folder import describe_run
-from rnnlm_jax.text.classes import frequency_classes
-from rnnlm_jax.text.dataset import Dataset, load_dataset
-from rnnlm_jax.text.vocabulary import Vocabulary
+from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import DistributedConfig, RunConfig, fit_to_corpus
+from rnnlm_jax.training.config import DistributedConfig, RunConfig
 from rnnlm_jax.training.devices import make_stepper
-from rnnlm_jax.training.loop import Trainer
+from rnnlm_jax.training.loop import Trainer, Watcher
+from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.reporting import Reporter, words_per_second
 from rnnlm_jax.training.resuming import check_resumable, claim_folder, comparable_settings
 from rnnlm_jax.training.schedule import Progress
@@ -60,6 +57,19 @@ def train(
     steps. Seconds are counted from `began`, a `time.monotonic()`, or else from this call. Raises
     `UserError` for bad settings or input.
     """
+    return train_watched(config, out, None, resume, devices, distributed, profile, began)
+
+
+def train_watched(
+    config: RunConfig,
+    out: PathLike | None,
+    watcher: Watcher | None,
+    resume: bool = False,
+    devices: int | None = None,
+    distributed: DistributedConfig | None = None,
+    profile: bool = False,
+    began: float | None = None,
+) -> TrainResult:
     began = time.monotonic() if began is None else began
     config.check()
     if resume and out is None:
@@ -68,10 +78,8 @@ def train(
     hosts.join(distributed or DistributedConfig())
     with hosts.as_one_of_several(), ExitStack() as claims:
         with hosts.together():
-            dataset = load_dataset(config.data, running_text=config.model.state == "carry")
-        config = fit_to_corpus(
-            replace(config, data=config.data.absolute()), dataset.train.tokens, len(dataset.vocabulary)
-        )
+            origin = find_origin(config, Path(out).expanduser() if resume and out else None)
+        config, dataset, network, _ = origin
         texts = {"train": dataset.train.fingerprint(), "valid": dataset.valid.fingerprint()}
         hosts.require_same(
             {
@@ -81,7 +89,7 @@ def train(
             }
             | {f"the words of data.{part}": fingerprint for part, fingerprint in texts.items()}
         )
-        stepper = make_stepper(make_network(config.model, dataset.vocabulary), config, devices)
+        stepper = make_stepper(network, config, devices)
 
         def open_folder() -> str:
             folder = output_folder(out, "train")
@@ -97,9 +105,8 @@ def train(
         with hosts.together():
             if not (folder / RUN_FILE).exists():
                 raise UserError(f"This host cannot see {folder}. Put out= on a file system that all share.")
-        trainer = Trainer(
-            config, dataset, stepper, folder, Reporter(folder, dataset.train.tokens, profile), began
-        )
+        reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
+        trainer = Trainer(origin, stepper, folder, reporter, began, watcher)
         # An earlier result would pass for this one's if the run were stopped.
         hosts.on_leader(lambda: (folder / RESULT_FILE).unlink(missing_ok=True))
         model = trainer.train()
@@ -130,23 +137,22 @@ def _fields(result: TrainResult, dataset: Dataset, stepper: Stepper, progress: P
     }
 
 
-def make_network(config: ModelConfig, vocabulary: Vocabulary) -> Network:
-    assert config.classes is not None
-    wanted = min(config.classes, len(vocabulary))
-    classes = frequency_classes(vocabulary.counts, wanted, square_root=config.class_mass == "sqrt")
-    if len(classes) < config.classes:
-        log.warning(
-            f"model.classes={config.classes} is too many for {len(vocabulary):,} words: using {len(classes)}."
-        )
-    return Network(config, vocabulary, classes)
-
-
 def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Path) -> None:
     (window, streams), classes = stepper.shape, len(stepper.network.classes)
+    model = config.model
+    parts = (
+        model.name,
+        {"backward": "backward", "both": "bidirectional (its figures are pseudo-perplexities)"}.get(
+            model.direction
+        ),
+        f"{f'{model.layers} x ' * (model.layers > 1)}{model.hidden} hidden, {classes} classes",
+        f"{model.maxent_size:,} maximum-entropy weights" * bool(model.maxent_size),
+        f"state {model.state}, dropout {config.train.dropout:g}",
+        config.init and f"from {config.init}",
+    )
     log.info(
         f"Text: {dataset.train.tokens:,} tokens, {len(dataset.vocabulary):,} words in the vocabulary\n"
-        f"Network: {config.model.name}, {config.model.hidden} hidden, {classes} classes, "
-        f"state {config.model.state}, dropout {config.train.dropout:g}\n"
+        f"Network: {', '.join(filter(None, parts))}\n"
         f"Steps: {streams} streams x {window} words, {config.optimizer.name}, "
         f"{'fast path' if stepper.fast else 'dense oracle'}\n"
         f"Devices: {len(stepper.devices)} x {stepper.devices[0].device_kind}"

@@ -76,6 +76,11 @@ class Stepper:
         momentum = self.placement.jit(initial, (self._specs.weights,), self._specs.momentum)(weights)
         return TrainState(weights, momentum)
 
+    def with_streams(self, state: TrainState, streams: np.ndarray) -> TrainState:
+        """With these states [streams, state] for the next step to go on from."""
+        own = np.pad(streams, ((0, -len(streams) % self.placement.split.devices), (0, 0)))
+        return state._replace(momentum=state.momentum._replace(streams=self.placement.put_parts(own)))
+
     def run(
         self, state: TrainState, batches: Batch, steps: int, rate_scale: float
     ) -> tuple[TrainState, Array]:
@@ -97,13 +102,15 @@ class Stepper:
     def bytes_on_each_device(self) -> int:
         """An estimate of training's peak."""
         state = self.placement.shapes_on_each(self.state_shapes)
-        words, hidden = state.weights.input_rows.shape
+        words, hidden = state.weights.output_rows.shape
         layout = self.layer.layout
         devices = layout.split.devices
         gradient = array_bytes(state.weights.body if self.row_wise and self.fast else state.weights)
         tiles = [max(g.usual_tiles.sum() / devices, 1) if self.layer.batched else 1 for g in layout.groups]
         sizes = [n * g.width * (hidden + g.height) for n, g in zip(tiles, layout.groups, strict=True)]
-        own_token = 8 * hidden + 4 * len(layout.classes) + (0 if self.fast else 6 * words)
+        # Each matrix's factors and products are kept for the backward pass, and have gradients.
+        matrices = [leaf.shape for leaf in jax.tree.leaves(state.weights.body) if leaf.ndim > 1]
+        own_token = 3 * self.network.sides * sum(map(sum, matrices)) + (0 if self.fast else 6 * words)
         floats = 4 * max(sizes, default=0) + self.tokens * (4 * hidden + own_token / devices)
         return array_bytes(state) + 2 * gradient + 4 * int(floats)
 

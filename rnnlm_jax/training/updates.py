@@ -7,7 +7,7 @@ import optax
 from jax import Array, lax
 
 from rnnlm_jax.neural.network import Body, Weights
-from rnnlm_jax.neural.tiles import Panel, PanelGradient, Rows, TableAccess
+from rnnlm_jax.neural.tiles import Errors, ExtraLogits, Panel, PanelGradient, Rows, TableAccess
 from rnnlm_jax.training.batches import Batch
 from rnnlm_jax.training.config import OptimizerConfig
 from rnnlm_jax.training.gradients import Objective, Window
@@ -17,7 +17,7 @@ from rnnlm_jax.training.optimizers import ArrayRule, row_rules
 class Momentum(NamedTuple):
     """All that training carries from step to step besides the weights. Part of the checkpoint format."""
 
-    streams: Array  # [batch, hidden]: each stream's state
+    streams: Array  # [batch, state]: each stream's state
     optax: Any
     input_squares: Array  # [vocabulary]: row-wise Adagrad's sums
     output_squares: Array  # [vocabulary]
@@ -40,13 +40,14 @@ class Updater:
     def __init__(self, objective: Objective, optimizer: OptimizerConfig, tokens: int, fast: bool) -> None:
         self._objective, self._tokens, self._fast = objective, tokens, fast
         self._row_wise, self._clip = optimizer.row_wise, optimizer.clip
+        self._maxent_rate = optimizer.maxent_rate or 0.0
         self._array_rule = ArrayRule(optimizer)
         self._input_rule, self._output_rule = row_rules(optimizer, tokens)
 
     def initial_momentum(self, weights: Weights, streams: int) -> Momentum:
-        words, hidden = weights.input_rows.shape
+        words, size = len(weights.input_rows), self._objective.network.state_size
         optax_state = self._array_rule.init(weights.body if self._row_wise else weights)
-        return Momentum(jnp.zeros((streams, hidden)), optax_state, jnp.zeros(words), jnp.zeros(words))
+        return Momentum(jnp.zeros((streams, size)), optax_state, jnp.zeros(words), jnp.zeros(words))
 
     def step(self, state: TrainState, batch: Batch, rate_scale: Array) -> tuple[TrainState, Array]:
         """The new state, and the summed loss before it."""
@@ -68,11 +69,12 @@ class Updater:
                 where.put(table.bias_and_squares, jnp.stack([bias, squares], axis=1)),
             )
 
-        def word_layer(features: Array) -> tuple[Array, Array, _OutputTable]:
+        def word_layer(features: Array, extra: ExtraLogits | None) -> tuple[Errors, _OutputTable]:
             table = _OutputTable(
                 weights.output_rows, jnp.stack([weights.output_bias, momentum.output_squares], 1)
             )
-            return self._objective.layer.backpropagate(batch.plan, features, table, TableAccess(read, write))
+            access = TableAccess(read, write)
+            return self._objective.layer.backpropagate(batch.plan, features, extra, table, access)
 
         window, table = self._objective.sparse(weights, momentum.streams, batch, word_layer)
         by_row, by_body = self._clipped(window)
@@ -89,7 +91,10 @@ class Updater:
         input_rows = weights.input_rows.at[used].set(rows, mode="drop", unique_indices=True)
         input_squares = momentum.input_squares.at[used].set(squares, mode="drop", unique_indices=True)
         output_bias, output_squares = table.bias_and_squares.T
-        weights = Weights(input_rows, body, table.rows, output_bias)
+        maxent = self._objective.network.maxent
+        changes = optax.tree.scale(-self._maxent_rate * rate_scale, window.gradient.maxent)
+        hashed = maxent and maxent.add(weights.maxent, batch.maxent, *changes)
+        weights = Weights(input_rows, body, table.rows, output_bias, hashed)
         momentum = Momentum(window.state, optax_state, input_squares, output_squares)
         return TrainState(weights, momentum), window.loss
 
@@ -98,7 +103,7 @@ class Updater:
         weights, momentum = state
         differentiate = self._objective.tiled if self._fast else self._objective.dense
         window = differentiate(weights, momentum.streams, batch)
-        gradient = Weights(*self._clipped(window), window.gradient.output_rows, window.gradient.output_bias)
+        gradient = Weights(*self._clipped(window), *window.gradient[2:])
         if not self._row_wise:
             weights, optax_state = self._update_arrays(weights, momentum.optax, gradient, rate_scale)
             return TrainState(
@@ -118,7 +123,8 @@ class Updater:
             PanelGradient(gradient.output_rows, gradient.output_bias, is_output),
             rate_scale,
         )
-        weights = Weights(input_rows, body, output_rows, output_bias)
+        hashed = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
+        weights = Weights(input_rows, body, output_rows, output_bias, hashed)
         momentum = Momentum(window.state, optax_state, input_squares, output_squares)
         return TrainState(weights, momentum), window.loss
 

@@ -9,29 +9,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rnnlm_jax.neural.cell import Cell
 from rnnlm_jax.neural.products import Rounding, product, rounded
 
 
-class Elman(nn.Module):
-    """A layer of sigmoid units. Each error flows `bptt` steps back; None means to the window's start."""
+class Layer(Cell):
+    """Sigmoid units, to whose sums a word's vector is added as it is."""
 
-    hidden: int
-    bptt: int | None = None
-    rounding: Rounding = None
+    uses = ("train.bptt",)
 
     @nn.compact
-    def __call__(self, inputs: Array, state: Array, keep: Array) -> Array:
-        """States [time, batch, hidden] from input vectors of that shape and a first state [batch, hidden].
-
-        Where `keep` [time, batch] is false, the step starts from the neutral state.
-        """
-        kernel = self.param(
-            "kernel", nn.initializers.variance_scaling(1.0, "fan_in", "uniform"), (self.hidden,) * 2
-        )
-        bias = self.param("bias", nn.initializers.zeros, (self.hidden,))
-        return _recur(
-            self.bptt, self.rounding, kernel, inputs + bias, state, keep[..., None].astype(inputs.dtype)
-        )
+    def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
+        hidden, kept = self.config.hidden, keep[..., None].astype(inputs.dtype)
+        kernel = self.kernel("kernel", hidden, hidden)
+        states = _recur(self.bptt, self.rounding, kernel, inputs + self.bias(hidden), state, kept)
+        return states, states
 
 
 def _forward(
@@ -56,7 +48,7 @@ def _forward_saving(
 def _backward(
     bptt: int | None, rounding: Rounding, saved: tuple[Array, ...], errors: Array
 ) -> tuple[Array | None, ...]:
-    """Written by hand to truncate, and to take the kernel's gradient in one product, not one a step."""
+    """As in `gated.py`, but a sigmoid's slope follows from its state, so nothing else need be saved."""
     kernel, state, keep, states = saved
     backwards = rounded(kernel.T, rounding)
     slopes = 0.25 - states * states

@@ -1,0 +1,5 @@
+# rnnlm-bench.
+defaults:
+  - bench_keys
+  - model: null
+  - _self_

@@ -1,0 +1,2 @@
+# Gated recurrent units. model.layers stacks them.
+name: gru

@@ -1,0 +1,2 @@
+# Long short-term memory. model.layers stacks it.
+name: lstm

@@ -1,0 +1,30 @@
+"""A tanh layer over the vectors of the last n - 1 words. Those vectors, latest first, are its state."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from rnnlm_jax.neural.cell import Cell
+from rnnlm_jax.neural.products import product
+
+
+class Layer(Cell):
+    uses = ("model.embedding", "model.order")
+
+    @property
+    def input_size(self) -> int:
+        return self.config.embedding or 32
+
+    @property
+    def state_size(self) -> int:
+        return ((self.config.order or 4) - 1) * self.input_size
+
+    @nn.compact
+    def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
+        lagged = [inputs]
+        for before in jnp.split(state, self.state_size // self.input_size, axis=1)[:-1]:
+            lagged.append(jnp.concatenate([before[None], lagged[-1][:-1]]) * keep[..., None])
+        states = jnp.concatenate(lagged, axis=2)
+        kernel = self.kernel("kernel", self.state_size, self.config.hidden)
+        sums = product(states.reshape(keep.size, -1), kernel, self.rounding) + self.bias(self.config.hidden)
+        return jnp.tanh(sums).reshape(*keep.shape, -1), states

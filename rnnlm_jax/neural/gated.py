@@ -1,0 +1,101 @@
+"""The recurrence and the truncated backward pass of any layer of gates."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rnnlm_jax.neural.cell import Cell
+from rnnlm_jax.neural.products import Rounding, product, rounded
+
+Step = Callable[[Array, Array, Array], Array]
+
+
+class GatedCell(Cell):
+    """A subclass gives the number of `gates` and their `step`. A state begins with the layer's output."""
+
+    uses = ("model.embedding", "model.layers", "train.bptt")
+    gates: ClassVar[int]
+
+    @staticmethod
+    def step(from_input: Array, from_output: Array, previous: Array) -> Array:
+        """The next state, unit by unit, from the `previous` and two products [..., gates * hidden]."""
+        raise NotImplementedError
+
+    @nn.compact
+    def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
+        hidden, width = self.config.hidden, self.gates * self.config.hidden
+        from_input = _flat_product(inputs, self.kernel("input_kernel", inputs.shape[2], width), self.rounding)
+        states = _recur(
+            (type(self).step, self.bptt, self.rounding),
+            self.kernel("kernel", hidden, width),
+            from_input + self.bias(width),
+            state,
+            keep[..., None].astype(inputs.dtype),
+        )
+        return states[..., :hidden], states
+
+
+def _flat_product(left: Array, right: Array, rounding: Rounding) -> Array:
+    return product(left.reshape(-1, left.shape[-1]), right, rounding).reshape(*left.shape[:-1], -1)
+
+
+def _forward_saving(
+    how: tuple[Step, int | None, Rounding], kernel: Array, from_input: Array, state: Array, keep: Array
+) -> tuple[Array, tuple[Array, ...]]:
+    step, _, rounding = how
+    forwards = rounded(kernel, rounding)
+
+    def advance(previous: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        previous *= now[1]
+        from_output = product(previous[:, : len(kernel)], forwards, rounding)
+        current = step(now[0], from_output, previous)
+        return current, (current, from_output)
+
+    states, from_output = lax.scan(advance, state, (from_input, keep))[1]
+    return states, (kernel, from_input, from_output, jnp.concatenate([state[None], states[:-1]]) * keep, keep)
+
+
+def _backward(
+    how: tuple[Step, int | None, Rounding], saved: tuple[Array, ...], errors: Array
+) -> tuple[Array | None, ...]:
+    """Written by hand to truncate, and to take the kernel's gradient in one product, not one a step."""
+    (step, bptt, rounding), (kernel, *arguments, keep) = how, saved
+    hidden, backwards = len(kernel), rounded(kernel.T, rounding)
+
+    def through_step(error: Array, arguments: list[Array], keep: Array) -> tuple[Array, tuple[Array, Array]]:
+        by_input, by_output, by_state = jax.vjp(step, *arguments)[1](error)
+        by_state = by_state.at[..., :hidden].add(_flat_product(by_output, backwards, rounding))
+        return by_state * keep, (by_input, by_output)
+
+    def whole_window(
+        later: Array, now: tuple[Array, list[Array], Array]
+    ) -> tuple[Array, tuple[Array, Array]]:
+        return through_step(now[0] + later, *now[1:])
+
+    def one_step_further(_: int, total: Array) -> Array:
+        return errors + jnp.pad(through_step(total, arguments, keep)[0][1:], ((0, 1), (0, 0), (0, 0)))
+
+    if bptt is None or bptt >= len(errors) - 1:
+        _, deltas = lax.scan(whole_window, jnp.zeros_like(errors[0]), (errors, arguments, keep), reverse=True)
+    else:
+        _, deltas = through_step(lax.fori_loop(0, bptt, one_step_further, errors), arguments, keep)
+    outputs = arguments[2][..., :hidden].reshape(-1, hidden)
+    return product(outputs.T, deltas[1].reshape(len(outputs), -1), rounding), deltas[0], None, None
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _recur(how: tuple[Step, int | None, Rounding], *arrays: Array) -> Array:
+    return _forward_saving(how, *arrays)[0]
+
+
+_recur.defvjp(_forward_saving, _backward)
+
+
+def sigmoid(values: Array) -> Array:
+    """Through tanh, which is faster on a CPU than an exponential and a division."""
+    return 0.5 * jnp.tanh(0.5 * values) + 0.5

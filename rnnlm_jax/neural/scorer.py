@@ -1,0 +1,101 @@
+"""The compiled programs that score: reading words, and the output layer for one word or for all."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
+from rnnlm_jax.neural.network import Network, Weights, class_log_probs, pick
+from rnnlm_jax.neural.panels import lay_out_panels
+from rnnlm_jax.neural.placement import SPLIT, WHOLE, Placement
+from rnnlm_jax.neural.plans import Plan
+from rnnlm_jax.neural.tiles import Panel
+from rnnlm_jax.neural.word_layer import WordLayer, uses_batched_products
+from rnnlm_jax.text.vocabulary import OOV_ID
+
+
+class Context(NamedTuple):
+    """A state, from which more words are read; or features, from which a word is predicted."""
+
+    units: Any  # [rows, size]
+    histories: np.ndarray  # [rows, history_length]: the words that led there, latest first
+
+
+def joined(contexts: Sequence[Context]) -> Context:
+    return Context(*map(np.concatenate, zip(*contexts, strict=True)))
+
+
+class Scorer:
+    """`log10_probs` always takes `tokens` tokens, so the output layer compiles once."""
+
+    def __init__(self, network: Network, placement: Placement, tokens: int, word_layer: str) -> None:
+        self.network, self.placement, self.tokens = network, placement, tokens
+        layout = lay_out_panels(network.classes, network.vocabulary.counts, tokens, placement.split)
+        self._layer = WordLayer(layout, uses_batched_products(placement.mesh.devices[0], word_layer))
+        specs = placement.specs(network.weight_shapes())
+        self._read = [
+            placement.jit(lambda *args, side=side: self._on_device_read(side, *args), (specs, WHOLE), WHOLE)
+            for side in range(network.sides)
+        ]
+        self._score = placement.jit(self._on_device_score, (specs, WHOLE, SPLIT), WHOLE)
+        self._predict = placement.jit(self._on_device_predict, (specs, WHOLE), WHOLE)
+
+    def read(
+        self, weights: Weights, state: Context, inputs: np.ndarray, last: int = -1, side: int = 0
+    ) -> tuple[Context, Context]:
+        """The state after row `last` of `inputs` [time, batch], and the features after each input."""
+        slots = np.where(inputs == OOV_ID, OOV_ID, self.placement.split.slots[inputs])
+        given = self.placement.put_whole((slots, self.network.keeps_state(inputs), np.int32(last)))
+        units, features = self._read[side](weights, (self._on_devices(state.units), *given))
+        histories = self.network.histories(np.concatenate([state.histories.T[::-1], inputs]))[1:]
+        return Context(units, histories[last]), Context(features, histories.reshape(inputs.size, -1))
+
+    def log10_probs(self, weights: Weights, features: Context, targets: np.ndarray) -> Array:
+        """Of the `targets` [tokens]. Those of -1 give any value."""
+        maxent, plan = self.network.maxent, self.placement.put_parts(self._layer.plan(targets[None]))
+        places = maxent and maxent.plan(features.histories[None], targets[None])
+        given = self.placement.put_whole((self.network.classes.of_word[targets], places))
+        return self._score(weights, (self._on_devices(features.units), *given), plan)
+
+    def all_log10_probs(self, weights: Weights, features: Context) -> np.ndarray:
+        """[rows, vocabulary]."""
+        maxent, histories = self.network.maxent, features.histories
+        places = maxent and (
+            maxent.class_places(histories),
+            maxent.word_places(histories[:, None], np.arange(len(self.network.classes))),
+        )
+        return np.asarray(self._predict(weights, (features.units, self.placement.put_whole(places))))
+
+    def _on_devices(self, units: Any) -> Array:
+        return self.placement.put_whole(units) if isinstance(units, np.ndarray) else units
+
+    def _on_device_read(self, side: int, weights: Weights, given: tuple[Array, ...]) -> tuple[Array, Array]:
+        (state, slots, keep, last), exchange = given, self.placement.exchange
+        rows = jnp.split(exchange.own_rows(weights.input_rows, slots), self.network.sides, axis=2)[side]
+        outputs, states = self.network.read(weights.body, exchange.sum(rows), state, keep, side)
+        return states[last], outputs.reshape(slots.size, -1)
+
+    def _on_device_score(self, weights: Weights, given: tuple[Any, ...], plan: Plan) -> Array:
+        (features, classes, places), maxent = given, self.network.maxent
+        plan, places = jax.tree.map(lambda a: a[0, 0], plan), jax.tree.map(lambda a: a[0], places)
+        by_class = maxent.class_logits(weights.maxent, places.class_places) if maxent else None
+        by_word = maxent.planned_word_logits(weights.maxent, places) if maxent else None
+        table = Panel(weights.output_rows, weights.output_bias)
+        within_class = self.placement.exchange.sum(self._layer.log_probs(plan, table, features, by_word))
+        return (pick(class_log_probs(weights.body, features, by_class), classes) + within_class) / math.log(
+            10
+        )
+
+    def _on_device_predict(self, weights: Weights, given: tuple[Any, ...]) -> Array:
+        (features, places), maxent, exchange = given, self.network.maxent, self.placement.exchange
+        logits = exchange.gather(word_logits(weights, features))
+        logits = logits[self.placement.split.slots] if exchange.devices > 1 else logits
+        if maxent:
+            logits += maxent.all_word_logits(weights.maxent, places[1])
+        by_class = maxent.class_logits(weights.maxent, places[0]) if maxent else None
+        return word_log_probs(weights.body, self.network.classes, features, logits, by_class) / math.log(10)

@@ -1,0 +1,69 @@
+"""Dynamic evaluation: a copy of a network that learns from each sentence once it has scored it."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.scorer import Context
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, reversal
+from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
+from rnnlm_jax.training.step import Stepper
+
+# A longer sentence is learned in several steps.
+_WINDOW = 48
+# Of the rate of the output rows, chosen on the Penn Treebank's validation text.
+_INPUT_SHARE, _BODY_SHARE = 0.5, 0.05
+
+
+class Learner:
+    """Plain SGD on the summed loss, at `rate`. The model that it is given stays as it is."""
+
+    def __init__(self, model: NeuralModel, rate: float) -> None:
+        self.vocabulary, self.normalizer, self.direction = model.vocabulary, model.normalizer, model.direction
+        on_mean = rate * _WINDOW
+        optimizer = OptimizerConfig(
+            "sgd", _BODY_SHARE * on_mean, _INPUT_SHARE * on_mean, on_mean, clip=1.0, maxent_rate=rate
+        )
+        train = TrainConfig(window=_WINDOW, streams=1, dropout=0.0, input_dropout=0.0)
+        self._rate = rate
+        self._stepper = Stepper(model.network, train, optimizer, list(model.placement.mesh.devices))
+        # Steps overwrite their arrays.
+        self._state = self._stepper.start(jax.tree.map(np.array, model.placement.fetch(model.weights)))
+        self._model = model.for_short_texts(self._state.weights, self._stepper.placement, _WINDOW)
+
+    def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        context = self._model.start(1)
+        for ids in blocks:
+            found = [np.zeros(0, np.float32)]
+            for sentence in np.split(ids, np.flatnonzero(ids == END_ID) + 1)[:-1]:
+                after, log10_probs = self._model.score_block(context, sentence)
+                if not np.isfinite(log10_probs).all():
+                    raise UserError(f"Dynamic evaluation diverged at the rate {self._rate}. Lower it.")
+                self._learn(context, sentence)
+                context = after
+                found.append(log10_probs)
+            yield np.concatenate(found)
+
+    def _learn(self, context: Context, sentence: np.ndarray) -> None:
+        stepper, placement = self._stepper, self._stepper.placement
+        ids = np.where(sentence == OOV_ID, self._model.unknown_input, sentence)
+        ids = ids[reversal(ids)] if self.direction == "backward" else ids
+        steps, (before, after) = math.ceil(len(ids) / _WINDOW), stepper.batcher.margins
+        history = np.append(END_ID, context.histories[0, :-1])[::-1]
+        words = np.concatenate([history, ids, np.full(steps * _WINDOW - len(ids) + after, END_ID)])[:, None]
+        scored = (np.arange(steps * _WINDOW) < len(ids))[:, None]
+        state = stepper.with_streams(self._state, np.array(context.units))
+        for first in range(0, len(ids), _WINDOW):
+            batch = stepper.batcher.batch(
+                words[first : first + before + _WINDOW + after],
+                scored[first : first + _WINDOW],
+                np.zeros((1, 2), np.uint32),
+                fresh=False,
+            )
+            state, _ = stepper.run(state, placement.put_parts(batch), 1, 1.0)
+        self._state = jax.block_until_ready(state)
+        self._model.weights = state.weights

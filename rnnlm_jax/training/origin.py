@@ -1,0 +1,153 @@
+"""What a run starts from: its texts, and a new network or a saved one."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_jax.errors import UserError, require, require_range
+from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.neural.cell import make_cell
+from rnnlm_jax.neural.checkpoints import Checkpoints
+from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.neural.description import VOCABULARY_FILE
+from rnnlm_jax.neural.network import Network, Weights
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file
+from rnnlm_jax.neural.rnnlm_models import import_rnnlm
+from rnnlm_jax.neural.run_folder import best_checkpoint, read_network
+from rnnlm_jax.text.class_file import read_class_labels
+from rnnlm_jax.text.classes import frequency_classes, grouped
+from rnnlm_jax.text.dataset import Dataset, load_dataset
+from rnnlm_jax.text.reading import Normalizer, existing_file
+from rnnlm_jax.text.vocabulary import Vocabulary
+from rnnlm_jax.training.config import RunConfig, fit_to_corpus, flat_settings
+
+log = logging.getLogger(__name__)
+
+
+class Origin(NamedTuple):
+    config: RunConfig  # with nothing left open
+    dataset: Dataset
+    network: Network
+    first_weights: Callable[[], Weights]
+
+
+class _Saved(NamedTuple):
+    network: Network
+    normalizer: Normalizer
+    weights: Callable[[], Weights]
+
+
+def find_origin(config: RunConfig, resumed: Path | None) -> Origin:
+    """A `resumed` run keeps its own words and classes, so what they came from may be gone."""
+    config = config.absolute()
+    has_own = resumed is not None and all((resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE))
+    own = read_network(resumed) if resumed and has_own else None
+    if config.init is not None:
+        path = Path(config.init)
+        return _adapted(
+            config, _Saved(*own, lambda: _open_saved(path).weights()) if own else _open_saved(path)
+        )
+
+    check_layer_keys(config)
+    if config.model.class_file is not None and not own:
+        existing_file(config.model.class_file)
+    dataset = load_dataset(config.data, running_text=config.model.state == "carry")
+    config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary))
+    if config.model.class_file is None and not config.model.learn_classes:
+        network = make_network(config.model, dataset.vocabulary)
+    else:
+        labelled = own[0] if own else _with_labelled_words(config, dataset)
+        if config.model.class_file is not None:
+            config.model.classes = len(labelled.classes)
+        network = replace(labelled, config=config.model)
+    dataset = replace(dataset, vocabulary=network.vocabulary)
+    return Origin(config, dataset, network, partial(network.initial_weights, config.seed))
+
+
+def check_layer_keys(config: RunConfig) -> None:
+    settings, defaults = flat_settings(asdict(config)), flat_settings(asdict(RunConfig()))
+    for key in ("model.embedding", "model.layers", "model.order", "train.bptt"):
+        usable = key in make_cell(config.model).uses or settings[key] == defaults[key]
+        require(usable, key, settings[key], f"left out: model={config.model.name} has no use for it")
+
+
+def make_network(config: ModelConfig, vocabulary: Vocabulary) -> Network:
+    """With classes from the counts."""
+    assert config.classes is not None
+    wanted = min(config.classes, len(vocabulary))
+    classes = frequency_classes(vocabulary.counts, wanted, square_root=config.class_mass == "sqrt")
+    _note_fewer_classes(config, vocabulary, len(classes))
+    return Network(config, vocabulary, classes)
+
+
+def _with_labelled_words(config: RunConfig, dataset: Dataset) -> Network:
+    model, vocabulary = config.model, dataset.vocabulary
+    if model.class_file is not None:
+        labels = read_class_labels(Path(model.class_file), vocabulary, config.data.encoding)
+    else:
+        from rnnlm_jax.text import clustering  # Numba is slow to import.
+
+        assert model.classes is not None
+        wanted = min(model.classes, len(vocabulary))
+        require_range("model.classes", wanted, 1, clustering.MAX_CLASSES)
+        _note_fewer_classes(model, vocabulary, wanted)
+        log.info(f"Learning {wanted:,} classes")
+        labels = clustering.learn_class_labels(clustering.count_bigrams(dataset.train, vocabulary), wanted)
+    return Network(model, *grouped(vocabulary, labels))
+
+
+def _note_fewer_classes(config: ModelConfig, vocabulary: Vocabulary, classes: int) -> None:
+    if classes != config.classes:
+        log.warning(
+            f"model.classes={config.classes} is too many for {len(vocabulary):,} words: using {classes}."
+        )
+
+
+def _open_saved(path: Path) -> _Saved:
+    if (path / RUN_FILE).is_file():
+        network, normalizer = read_network(path)
+        best = best_checkpoint(path)
+        return _Saved(
+            network, normalizer, lambda: Checkpoints(path).restore(best, "weights", network.weight_shapes())
+        )
+    if not is_rnnlm_file(path):
+        problem = "is no network" if path.exists() else "does not exist"
+        raise UserError(f"init={path} {problem}. Give a run folder of rnnlm-train, or an rnnlm model.")
+    network, weights, _ = import_rnnlm(path)
+    # A run holds no classes without words.
+    network, kept, body = replace(network, empty_classes=0), len(network.classes), weights.body
+    weights = weights._replace(
+        body=body._replace(class_kernel=body.class_kernel[:, :kept], class_bias=body.class_bias[:kept]),
+        maxent=network.maxent and weights.maxent[: network.maxent.length],
+    )
+    return _Saved(network, Normalizer(), lambda: weights)
+
+
+def _adapted(config: RunConfig, saved: _Saved) -> Origin:
+    """The saved model decides the network, the vocabulary and how text is read."""
+    network = saved.network
+    data = replace(config.data, **asdict(saved.normalizer), min_count=1, max_vocabulary=None)
+    taken = replace(config, model=network.config, data=data)
+    given, needed, defaults = (flat_settings(asdict(one)) for one in (config, taken, RunConfig()))
+    for key, value in given.items():
+        if value not in (needed[key], defaults[key]):
+            raise UserError(
+                f"{key}={value} does not fit init={config.init}, which has {needed[key]}. Leave it out."
+            )
+    check_layer_keys(taken)
+    dataset = load_dataset(data, running_text=network.carries_state)
+    dataset, vocabulary = replace(dataset, vocabulary=network.vocabulary), network.vocabulary
+    new = np.array([word not in vocabulary for word in dataset.train.types])
+    if tokens := dataset.train.counts()[new].sum():
+        log.warning(
+            f"The saved model's vocabulary stays as it is, and lacks {tokens / dataset.train.tokens:.2%} of "
+            f"the training tokens. They {'are left out' if vocabulary.unknown_id < 0 else 'count as <unk>'}."
+        )
+    return Origin(
+        fit_to_corpus(taken, dataset.train.tokens, len(vocabulary)), dataset, network, saved.weights
+    )
