@@ -1,0 +1,62 @@
+"""Doing what the flags ask, in rnnlm's order: train, test, generate."""
+
+from pathlib import Path
+
+from rnnlm_jax.compat.flags import Flags
+from rnnlm_jax.compat.scoring import generate, score_lists, score_text
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.lm.loading import open_model
+from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_header
+from rnnlm_jax.text.reading import existing_file
+
+
+def run(flags: Flags) -> None:
+    path = Path(flags.rnnlm).expanduser().absolute()
+    for text in (flags.train, flags.valid, flags.lm_prob, flags.test):
+        if text is not None and not (text == "-" and flags.nbest):
+            existing_file(text)
+    if path.exists() or not flags.train:
+        _settle_flags(flags, path)
+    if flags.train:
+        from rnnlm_jax.compat.training import train_model  # Orbax is slow to import.
+
+        train_model(flags, path)
+    if flags.test or flags.gen:
+        model = open_model(path)
+        assert isinstance(model, NeuralModel)
+        if flags.test:
+            (score_lists if flags.nbest else score_text)(flags, model)
+        if flags.gen:
+            generate(flags, model)
+
+
+def _settle_flags(flags: Flags, path: Path) -> None:
+    """Take from a saved model what rnnlm takes from it. Flags that say otherwise are refused."""
+    if not path.exists():
+        raise UserError(f"The model {path} does not exist. Check the path.")
+    if not is_rnnlm_file(path):
+        advice = "Convert it with rnnlm-export" if (path / RUN_FILE).exists() else "Give another -rnnlm"
+        raise UserError(f"{path} is no rnnlm model. {advice}.")
+    header = read_header(path)
+    # Our own models have one more unit than was asked for, and no more classes than words.
+    stored = {
+        "hidden": header["hidden"] - (flags.hidden == header["hidden"] - 1),
+        "class": max(header["classes"], vars(flags)["class"] * (header["classes"] >= header["words"])),
+        "direct": header["direct"] / 1_000_000,
+        "direct-order": header["direct_order"],
+        "independent": header["independent"],
+        "old-classes": header["old_classes"],
+        "binary": header["binary"],
+        "bptt": max(header["bptt"] - 1, 0),
+        "bptt-block": max(header["bptt_block"], 1),
+    }
+    of_training = ("binary", "bptt", "bptt-block") if flags.train else ()
+    for name, value in stored.items():
+        key = name.replace("-", "_")
+        if name not in flags.given:
+            setattr(flags, key, value)
+        elif vars(flags)[key] != value and name not in of_training:
+            has = f"was made with -{name} {value:g}" if value else "was made without it"
+            raise UserError(f"-{name} cannot be honoured: {path} {has}. Leave it out, or train a new -rnnlm.")

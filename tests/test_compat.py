@@ -1,0 +1,118 @@
+"""printed.json holds what rnnlm printed, built with `expf` in place of its approximate exponential."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rnnlm_jax
+from rnnlm_jax.cli.compat import main
+from rnnlm_jax.compat import scoring
+from rnnlm_jax.neural.rnnlm_file import read_header
+
+FILES = Path(__file__).parent / "rnnlm_files"
+PRINTED = json.loads((FILES / "printed.json").read_text())
+DECIMAL = r"-?\d+\.(\d+)"
+
+
+@pytest.fixture
+def compat(capsys):
+    shutil.copytree(FILES, ".", dirs_exist_ok=True)
+
+    def run(flags, status=0):
+        assert main(flags.split()) == status
+        return capsys.readouterr()[bool(status)]
+
+    return run
+
+
+def numbers(lines):
+    return [float(match[0]) for match in re.finditer(DECIMAL, "\n".join(lines))]
+
+
+@pytest.mark.parametrize("flags", PRINTED)
+def test_it_prints_what_rnnlm_prints(flags, compat, monkeypatch):
+    monkeypatch.setattr(scoring, "_BATCH_TOKENS", 1 if "-debug 0" in flags else 1000)
+    found, expected = compat(flags).splitlines(), PRINTED[flags]
+    shapes = [
+        [re.sub(DECIMAL, lambda m: str(len(m[1])), line) for line in lines] for lines in (found, expected)
+    ]
+    assert shapes[0] == shapes[1]
+    if "-nbest" in flags:
+        # rnnlm scores its first list, of two lines here, from a state that it uses nowhere else.
+        assert numbers(found) == pytest.approx(numbers(expected), rel=0.05)
+        found, expected = found[2:7], expected[2:7]
+    assert numbers(found) == pytest.approx(numbers(expected), rel=1e-4)
+
+
+def test_a_script_trains_tests_adapts_and_generates(compat, texts):
+    training = f"-train {texts}/train -valid {texts}/valid -rnnlm new/model -hidden 9 -class 5 -direct 1"
+    training += " -direct-order 2 -bptt 3 -bptt-block 5 -independent -rand-seed 4 -binary -debug 2"
+    log = compat(f"{training} -max-iter 2 -test {texts}/valid")
+    passes = re.findall(
+        r"Iter: +(\d)\tAlpha: 0.100000\t +TRAIN entropy: [\d.]+ +Words/sec: [\d.]+ +VALID entropy: (.*)", log
+    )
+    assert [number for number, _ in passes] == ["0", "1"]
+    perplexity = float(log.split("PPL net: ")[1])
+    assert 2 ** min(float(entropy) for _, entropy in passes) == pytest.approx(perplexity, rel=1e-4)
+    assert min(numbers(re.findall("PPL.*", Path("new/model.output.txt").read_text()))) == pytest.approx(
+        perplexity, rel=1e-4
+    )
+    header = read_header(Path("new/model"))
+    wanted = {
+        "hidden": 10,
+        "classes": 5,
+        "direct": 10**6,
+        "direct_order": 2,
+        "bptt": 4,
+        "independent": 1,
+        "binary": 1,
+    }
+    assert {key: header[key] for key in wanted} == wanted
+    assert sorted(path.name for path in Path("new").iterdir()) == ["model", "model.output.txt"]
+
+    Path("odd").write_text("w3 w2 w1\n" * 100)
+    static, dynamic = (
+        float(compat(f"-rnnlm new/model -test odd {more}").split()[-1]) for more in ("", "-dynamic 0.1")
+    )
+    assert dynamic < static / 2
+    assert "Restoring network" in compat("-train odd -rnnlm new/model -one-iter -hidden 9")
+    assert read_header(Path("new/model")) == header
+    assert rnnlm_jax.evaluate(rnnlm_jax.load("new/model"), "odd").perplexity < 0.8 * static
+
+    drawn = [compat(f"-rnnlm carry -gen 50 -rand-seed {seed}") for seed in (1, 1, 2)]
+    assert drawn[0] == drawn[1] != drawn[2] and drawn[0].count(" ") + drawn[0].count("\n") == 50
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-test test", "Give -rnnlm"),
+        ("-rnnlm carry -test test -hid 6", "-hid cannot be honoured"),
+        ("-rnnlm new -train test -valid test -alpha 0.1", "optimizer.rate"),
+        ("-rnnlm new -train test -valid test -compression 9", "no compression layer"),
+        ("-rnnlm new -train test -valid test -direct 1 -direct-order 1", "-direct-order 1 cannot"),
+        ("-rnnlm new -train test", "needs -valid"),
+        ("-rnnlm new -train long -one-iter", "over 99 bytes"),
+        ("-rnnlm new -train test -valid test -test absent", "absent does not exist"),
+        ("-rnnlm new -test test", "new does not exist"),
+        ("-rnnlm list -train test -valid test", "is no rnnlm model"),
+        ("-rnnlm carry -train test -valid test -hidden 20", "made with -hidden 6"),
+        ("-rnnlm carry -test test -independent", "made without it"),
+        ("-rnnlm carry -test test -lambda 0.5", "without -lm-prob"),
+        ("-rnnlm carry -test list -nbest -dynamic 0.1", "no effect with -nbest"),
+        ("-rnnlm carry -test test -lm-prob test.probs -lambda 2", "at most 1"),
+        ("-rnnlm carry -test test -lm-prob list.probs", "22 probabilities for 20 tokens"),
+        ("-rnnlm carry -test list -nbest -lm-prob test.probs", "too few"),
+        ("-rnnlm carry -test test -lm-prob list", "line 1: '7' is no probability"),
+        ("-rnnlm carry -test test -test list", "given twice"),
+        ("-rnnlm carry -test test -debug", "expected one argument"),
+        ("-rnnlm carry -gen many", "invalid int"),
+    ],
+)
+def test_what_cannot_be_honoured_is_an_error(flags, message, compat):
+    Path("long").write_text("x" * 100)
+    assert message in compat(flags, status=2)
+    assert not Path("new").exists() and Path("carry").read_bytes() == (FILES / "carry").read_bytes()
