@@ -53,7 +53,7 @@ def random_weights(network, seed=0, dtype=np.float32):
     generator = np.random.default_rng(seed)
     return jax.tree.map(
         lambda leaf: jax.numpy.asarray(generator.normal(size=leaf.shape).astype(dtype)),
-        network.weight_shapes(),
+        network.weight_shapes,
     )
 
 

@@ -86,7 +86,8 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
 def test_every_cell_has_a_config_and_every_config_is_valid():
     assert [read_keys([f"model={name}"]).model.name for name in CELLS] == CELLS
     for path in (*CONF.glob("model/*"), *CONF.glob("recipe/*")):
-        keys = read_keys(["task=ptb", f"{path.parent.name}={path.stem}"])
+        keys = read_keys([f"{path.parent.name}={path.stem}"])
+        assert keys.data.corpus == ("ptb" if path.stem.startswith("ptb_") else "demo")
         keys.check()
         check_layer_keys(keys)
 
@@ -104,6 +105,6 @@ def test_the_papers_networks_have_its_numbers_of_weights(recipe, least_count, wo
     """Its Table 1, beyond the projection. The first entry there is 8 more than its own sizes give."""
     keys = read_keys(["task=tourist", f"recipe={recipe}"])
     settings = {key: getattr(keys.model, key) for key in ("name", "hidden", "embedding", "order")}
-    shapes = make_network((words,) * keys.model.classes, **settings).weight_shapes()
+    shapes = make_network((words,) * keys.model.classes, **settings).weight_shapes
     assert (keys.data.min_count, shapes.input_rows.shape) == (least_count, (words, 32))
     assert sum(leaf.size for leaf in jax.tree.leaves((shapes.body.cell, shapes[2:]))) == weights

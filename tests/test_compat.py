@@ -95,7 +95,6 @@ def test_a_script_trains_tests_adapts_and_generates(compat, texts):
         ("-rnnlm new -train test -valid test -compression 9", "no compression layer"),
         ("-rnnlm new -train test -valid test -direct 1 -direct-order 1", "-direct-order 1 cannot"),
         ("-rnnlm new -train test", "needs -valid"),
-        ("-rnnlm new -train long -one-iter", "over 99 bytes"),
         ("-rnnlm new -train test -valid test -test absent", "absent does not exist"),
         ("-rnnlm new -test test", "new does not exist"),
         ("-rnnlm list -train test -valid test", "is no rnnlm model"),
@@ -113,6 +112,5 @@ def test_a_script_trains_tests_adapts_and_generates(compat, texts):
     ],
 )
 def test_what_cannot_be_honoured_is_an_error(flags, message, compat):
-    Path("long").write_text("x" * 100)
     assert message in compat(flags, status=2)
     assert not Path("new").exists() and Path("carry").read_bytes() == (FILES / "carry").read_bytes()

@@ -15,6 +15,7 @@ from rnnlm_jax.cli import evaluate, train
 from rnnlm_jax.neural.config import CELLS
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.rescoring.lm_features import sentence_log10_probs
+from rnnlm_jax.rescoring.weights import is_added
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training.batches import Epoch
@@ -183,6 +184,7 @@ def test_a_run_rescores_samples_and_mixes_where_that_makes_sense(run, options, t
     Path("list").write_text("0 ||| w1 w10 w33 ||| a= 1 ||| 1\n0 ||| w33 w10 w1 ||| a= 1 ||| 1\n")
     added = rnnlm_jax.rescore(DecoderOutput(["list"]), "out", lms=[run.folder]).features_added[0]
     assert added == {"forward": "RNNLM0", "backward": "BackLM0", "both": "BiLM0"}[direction]
+    assert is_added(added)
     likely, unlikely = (
         float(line.split(f"{added}=")[1].split()[0])
         for line in Path("out/nbest.txt").read_text().splitlines()

@@ -2,7 +2,6 @@
 
 import lzma
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +12,8 @@ from rnnlm_jax import UserError
 from rnnlm_jax.cli import export
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.rnnlm_file import read_file, write_file
-from rnnlm_jax.neural.rnnlm_models import as_rnnlm, import_rnnlm, require_exportable
+from rnnlm_jax.neural.rnnlm_models import as_rnnlm, from_rnnlm, require_exportable
 from rnnlm_jax.text.reading import Normalizer
-from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.training.origin import make_network as with_counted_classes
 from tests.helpers import assert_trees_close, make_network, random_ids, random_weights
 from tests.slow_networks import PRIMES, hashed_logits, sigmoid
@@ -73,11 +71,9 @@ def test_an_exported_model_scores_alike_in_rnnlm_and_comes_back(options, binary)
     write_file(Path("model"), as_rnnlm(model, "it", binary=binary))
     expected = next(model.log10_probs([ids]))
     np.testing.assert_allclose(list(slow_rnnlm(read_file(Path("model")), ids)), expected, atol=1e-4)
-    back = import_rnnlm(Path("model"))
-    assert back.network.config == network.config and back.network.vocabulary.words == vocabulary.words
-    assert_trees_close(
-        back.weights._replace(body=back.weights.body.cell), weights._replace(body=weights.body.cell), 1e-5
-    )
+    back, values = from_rnnlm(read_file(Path("model")), Path("model"))
+    assert back.config == network.config and back.vocabulary.words == vocabulary.words
+    assert_trees_close(values._replace(body=values.body.cell), weights._replace(body=weights.body.cell), 1e-5)
 
 
 def test_rnnlms_own_model_survives_export(result_of):
@@ -100,7 +96,8 @@ def test_rnnlms_own_model_survives_export(result_of):
 )
 def test_a_resaved_text_model_is_the_same(resaved):
     Path("model").write_bytes(resaved((FILES / "carry").read_bytes()))
-    assert rnnlm_jax.load("model").fingerprint() == rnnlm_jax.load(FILES / "carry").fingerprint()
+    # Mixtures store this, so it must never change.
+    assert rnnlm_jax.load("model").fingerprint().startswith("54192aa071c9bf78")
 
 
 @pytest.mark.parametrize(
@@ -134,13 +131,10 @@ def test_a_binary_model_that_is_cut_short_is_refused(missing):
 
 
 def test_what_cannot_be_exported_is_named():
-    plain = make_network((9,))
-    long_word = Vocabulary([*plain.vocabulary.words[:-1], "ñ" * 50], plain.vocabulary.counts)
     for network, message in (
         (make_network((9,), name="lstm"), "its lstm layer"),
         (make_network((9,), direction="backward"), "direction=backward"),
         (make_network((8, 1)), "classes that do not follow"),
-        (replace(plain, vocabulary=long_word), "over 99 bytes"),
     ):
         with pytest.raises(UserError, match=message):
             require_exportable(network, "it")

@@ -1,4 +1,6 @@
 # @package _global_
 # The feed-forward paper's 3-gram network, with words seen fewer than 3 times as <unk>.
+defaults:
+  - override /model: feedforward
 data: {min_count: 3}
-model: {name: feedforward, order: 3, embedding: 32, hidden: 64, classes: 1}
+model: {order: 3, classes: 1}

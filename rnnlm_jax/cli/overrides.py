@@ -68,6 +68,11 @@ def typed_values(arguments: Sequence[str]) -> dict[str, str]:
     return values
 
 
+def names_text(typed: dict[str, str]) -> bool:
+    """Whether these keys of rnnlm-train say what to train on. A recipe may choose a task."""
+    return bool({"task", "recipe", "data.train"} & set(typed))
+
+
 def compose(command: str, base: Keys, arguments: Sequence[str]) -> Keys:
     """Apply conf/COMMAND.yaml, if there is one, and then the `arguments` to the dataclass `base`."""
     overrides = checked_overrides(command, base, arguments)

@@ -20,6 +20,7 @@ from rnnlm_jax.cli.overrides import (
     checked_overrides,
     compose,
     composing,
+    names_text,
     quoted,
     typed_values,
 )
@@ -39,7 +40,7 @@ def sweep(base: Any, arguments: list[str]) -> None:
     typed = typed_values(arguments)
     own = compose("train", base, [f"{key}={typed.pop(key)}" for key in _OWN_KEYS if key in typed])
     typed = _earlier_keys(own.out, own.resume, bool(typed)) | {k: _absolute(k, v) for k, v in typed.items()}
-    if "task" not in typed and "data.train" not in typed:
+    if not names_text(typed):
         typed["task"] = "demo"
     launching = _launcher_overrides(typed)
     keys = {key: value for key, value in typed.items() if not key.startswith(("hydra.", "hydra/"))}

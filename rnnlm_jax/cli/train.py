@@ -31,7 +31,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rnnlm_jax.cli.app import part_of, process_start, run_command
-from rnnlm_jax.cli.overrides import compose, typed_values
+from rnnlm_jax.cli.overrides import compose, names_text, typed_values
 from rnnlm_jax.errors import UserError, require_range
 from rnnlm_jax.files import RUN_FILE
 from rnnlm_jax.language_model import direction_of, spoken
@@ -64,7 +64,7 @@ def read_keys(arguments: list[str]) -> TrainKeys:
         return _without_task_sizes(
             compose("train", TrainKeys(**vars(stored_config(folder))), without_demo), typed
         )
-    if "task" not in typed and "data.train" not in typed:
+    if not names_text(typed):
         raise UserError(
             f"{folder} holds no run to resume. Check the path, or add task= or data.train= to start one."
         )
@@ -79,7 +79,7 @@ def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
         raise UserError(
             f"The network is that of init={keys.init}, and cannot be changed. Leave out {taken[0]}=."
         )
-    if not keys.resume and not {"task", "recipe", "data.train"} & set(typed):
+    if not keys.resume and not names_text(typed):
         raise UserError("init= needs the text to go on training with. Add data.train=FILE or task=.")
     return replace(keys, model=ModelConfig())
 

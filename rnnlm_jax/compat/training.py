@@ -13,10 +13,9 @@ from rnnlm_jax.language_model import Perplexity
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.rnnlm_file import write_file
-from rnnlm_jax.neural.rnnlm_models import as_rnnlm, require_exportable
+from rnnlm_jax.neural.rnnlm_models import as_rnnlm
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import RunConfig, TrainConfig
-from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.run import train_watched
 from rnnlm_jax.training.signals import Interrupted
 
@@ -29,7 +28,6 @@ _ALPHA = 0.1
 def train_model(flags: Flags, path: Path) -> None:
     """Go on from the model at `path` if there is one. Each pass that is the best so far replaces it."""
     config = _config(flags, path)
-    require_exportable(find_origin(config, None).network, f"A model of {flags.train}")
     folder = output_folder(path.parent, "compat", "-rnnlm")
     print(f"Starting training using file {flags.train}", flush=True)
     if config.init:

@@ -38,9 +38,9 @@ def open_model(path: Path, devices: int | None = None, within: tuple[Path, ...] 
     if not path.exists():
         raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
     if is_rnnlm_file(path):
-        from rnnlm_jax.neural.rnnlm_models import load_rnnlm
+        from rnnlm_jax.neural.rnnlm_models import RnnlmModel
 
-        return load_rnnlm(path, devices)
+        return RnnlmModel(path, devices)
     if not path.is_dir():
         from rnnlm_jax.ngram.arpa_reading import read_arpa
 

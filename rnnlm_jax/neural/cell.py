@@ -1,5 +1,6 @@
 """What the trainer and the scorer need of a layer."""
 
+from abc import abstractmethod
 from importlib import import_module
 from typing import ClassVar
 
@@ -29,13 +30,13 @@ class Cell(nn.Module):
     def state_size(self) -> int:
         return self.config.hidden
 
+    @abstractmethod
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         """The outputs [time, batch, hidden] and the states [time, batch, state_size] after each input.
 
         `inputs` is [time, batch, any], and `state` the one before them. Where `keep` [time, batch] is
         false, the step starts from a state of zeros.
         """
-        raise NotImplementedError
 
     def kernel(self, name: str, rows: int, columns: int) -> Array:
         return self.param(name, nn.initializers.variance_scaling(1.0, "fan_in", "uniform"), (rows, columns))

@@ -1,5 +1,6 @@
 """The recurrence and the truncated backward pass of any layer of gates."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
@@ -22,9 +23,9 @@ class GatedCell(Cell):
     gates: ClassVar[int]
 
     @staticmethod
+    @abstractmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:
         """The next state, unit by unit, from the `previous` and two products [..., gates * hidden]."""
-        raise NotImplementedError
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:

@@ -46,7 +46,6 @@ class NeuralModel:
         self.direction = network.config.direction
         self.feature_name = _FEATURE_NAMES[self.direction]
         self.placement = placement or scoring_placement(network, jax.local_devices()[:1])
-        # rnnlm's models differ in these two.
         self.first_state = np.zeros(network.state_size, np.float32)
         self.unknown_input = network.vocabulary.unknown_id
         self._scorer = Scorer(network, self.placement, _CALL_TOKENS, word_layer)

@@ -66,7 +66,7 @@ class Network:
         """How many units the output layer sees."""
         return self.sides * self.config.hidden
 
-    @property
+    @cached_property
     def state_size(self) -> int:
         """Of one side."""
         return self.config.layers * make_cell(self.config).state_size
@@ -111,6 +111,7 @@ class Network:
             states.append(found[1])
         return vectors, jnp.concatenate(states, axis=2)
 
+    @cached_property
     def weight_shapes(self) -> Weights:
         """The weights as `ShapeDtypeStruct`s, with nothing allocated."""
         words, classes = len(self.vocabulary), len(self.classes) + self.empty_classes
@@ -129,7 +130,7 @@ class Network:
     def matrix_weights(self) -> int:
         """How many weights every token is multiplied by."""
         return sum(
-            math.prod(leaf.shape) for leaf in jax.tree.leaves(self.weight_shapes().body) if leaf.ndim > 1
+            math.prod(leaf.shape) for leaf in jax.tree.leaves(self.weight_shapes.body) if leaf.ndim > 1
         )
 
     def initial_weights(self, seed: int) -> Weights:
@@ -145,7 +146,7 @@ class Network:
         def log(probabilities: np.ndarray) -> Any:
             return np.log(probabilities).astype(np.float32)
 
-        counts, shapes = self.vocabulary.counts, self.weight_shapes()
+        counts, shapes = self.vocabulary.counts, self.weight_shapes
         class_counts = self.classes.totals(counts)
         return Weights(
             input_rows=uniform(_INPUT_SCALE, *shapes.input_rows.shape),

@@ -7,11 +7,11 @@ an independent sentence from h = 1 where we begin from s = 0; the vector of `</s
 
 import logging
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.errors import UserError
+from rnnlm_jax.language_model import fingerprint_of
 from rnnlm_jax.neural.config import MAX_MAXENT_SIZE, MAX_ORDER, ModelConfig
 from rnnlm_jax.neural.devices import local_devices
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
@@ -26,26 +26,26 @@ log = logging.getLogger(__name__)
 # Every word turns the extra unit on, and it keeps itself on after an unknown word, which has no vector.
 _ON = 25.0
 _EMPTY_CLASS_BIAS = -40.0
-_MAX_WORD_BYTES = 99
 
 
-class Imported(NamedTuple):
-    network: Network
-    weights: Weights  # on the host
-    first_state: np.ndarray
+class RnnlmModel(NeuralModel):
+    """It scores as rnnlm does: from the stored state, and with no input for an unknown word."""
+
+    def __init__(self, path: Path, devices: int | None = None) -> None:
+        found, stored = local_devices(devices or 1), read_file(path)
+        network, weights = from_rnnlm(stored, path)
+        placement = scoring_placement(network, found)
+        super().__init__(network, Normalizer(), placement.put(weights), placement)
+        self.first_state, self.unknown_input = stored.activation[: network.config.hidden] - 0.5, OOV_ID
+        # Of the file's numbers, since the sums that make ours may round differently on another machine.
+        arrays = (stored.of_word, stored.activation, stored.into_hidden, stored.out_of_hidden, stored.direct)
+        self._fingerprint = fingerprint_of(self, [network.carries_state, *arrays])
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
 
 
-def load_rnnlm(path: Path, devices: int | None = None) -> NeuralModel:
-    found = local_devices(devices or 1)
-    network, weights, first_state = import_rnnlm(path)
-    placement = scoring_placement(network, found)
-    model = NeuralModel(network, Normalizer(), placement.put(weights), placement)
-    model.first_state, model.unknown_input = first_state, OOV_ID
-    return model
-
-
-def import_rnnlm(path: Path) -> Imported:
-    stored = read_file(path)
+def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Weights]:
     header, words = stored.header, len(stored.vocabulary)
     if header["direct"] and not (
         2 * header["classes"] <= header["direct"] <= MAX_MAXENT_SIZE and header["direct_order"] <= MAX_ORDER
@@ -89,7 +89,7 @@ def import_rnnlm(path: Path) -> Imported:
     weights = Weights(
         input_rows, Body(cell, rows[words:].T, biases[words:]), rows[:words], biases[:words], table
     )
-    return Imported(network, weights, stored.activation[:hidden] - 0.5)
+    return network, weights
 
 
 def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
@@ -146,7 +146,6 @@ def require_exportable(network: Network, name: str) -> None:
     """rnnlm works the classes out again from the counts when it loads a model."""
     config, vocabulary, classes = network.config, network.vocabulary, _class_size(network)
     recomputed = frequency_classes(vocabulary.counts, classes, square_root=config.class_mass == "sqrt")
-    longest = max(vocabulary.words, key=lambda word: len(word.encode()))
     for fails, part, advice in (
         (config.name != "elman", f"its {config.name} layer", "Train with model=elman."),
         (config.direction != "forward", f"model.direction={config.direction}", "Train a forward model."),
@@ -155,13 +154,6 @@ def require_exportable(network: Network, name: str) -> None:
             "classes that do not follow from the counts",
             "Train without model.class_file and model.learn_classes.",
         ),
-        (
-            len(longest.encode()) > _MAX_WORD_BYTES,
-            f"a word of over {_MAX_WORD_BYTES} bytes, {longest[:30]!r}...",
-            "Remove such words from the text, or cut them with data.min_count.",
-        ),
     ):
         if fails:
-            raise UserError(
-                f"{name} cannot be exported: rnnlm's format cannot hold {part.rstrip('.')}. {advice}"
-            )
+            raise UserError(f"{name} cannot be exported: rnnlm's format cannot hold {part}. {advice}")

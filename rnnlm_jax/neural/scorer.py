@@ -37,7 +37,7 @@ class Scorer:
         self.network, self.placement, self.tokens = network, placement, tokens
         layout = lay_out_panels(network.classes, network.vocabulary.counts, tokens, placement.split)
         self._layer = WordLayer(layout, uses_batched_products(placement.mesh.devices[0], word_layer))
-        specs = placement.specs(network.weight_shapes())
+        specs = placement.specs(network.weight_shapes)
         self._read = [
             placement.jit(lambda *args, side=side: self._on_device_read(side, *args), (specs, WHOLE), WHOLE)
             for side in range(network.sides)

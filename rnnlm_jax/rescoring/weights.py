@@ -25,7 +25,7 @@ _OLD_MOSES_SECTIONS = {"[weight-d]": "d", "[weight-l]": "lm", "[weight-t]": "tm"
 
 def is_added(name: str) -> bool:
     """Whether rescoring gives features this name. None has `_`, which Moses takes for a sparse one."""
-    return bool(re.fullmatch(r"(RNNLM|NgramLM|MixLM|Length)\d+", name))
+    return bool(re.fullmatch(r"(RNNLM|BackLM|BiLM|NgramLM|MixLM|Length)\d+", name))
 
 
 @dataclass(frozen=True)

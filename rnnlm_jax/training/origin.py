@@ -16,8 +16,8 @@ from rnnlm_jax.neural.checkpoints import Checkpoints
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.description import VOCABULARY_FILE
 from rnnlm_jax.neural.network import Network, Weights
-from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file
-from rnnlm_jax.neural.rnnlm_models import import_rnnlm
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_file
+from rnnlm_jax.neural.rnnlm_models import from_rnnlm
 from rnnlm_jax.neural.run_folder import best_checkpoint, read_network
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import frequency_classes, grouped
@@ -113,12 +113,12 @@ def _open_saved(path: Path) -> _Saved:
         network, normalizer = read_network(path)
         best = best_checkpoint(path)
         return _Saved(
-            network, normalizer, lambda: Checkpoints(path).restore(best, "weights", network.weight_shapes())
+            network, normalizer, lambda: Checkpoints(path).restore(best, "weights", network.weight_shapes)
         )
     if not is_rnnlm_file(path):
         problem = "is no network" if path.exists() else "does not exist"
         raise UserError(f"init={path} {problem}. Give a run folder of rnnlm-train, or an rnnlm model.")
-    network, weights, _ = import_rnnlm(path)
+    network, weights = from_rnnlm(read_file(path), path)
     # A run holds no classes without words.
     network, kept, body = replace(network, empty_classes=0), len(network.classes), weights.body
     weights = weights._replace(

@@ -55,7 +55,7 @@ class Stepper:
             network, self.layer, train.streams, train.bptt, train.dropout, train.input_dropout
         )
         self._updater = Updater(self.objective, optimizer, self.tokens, train.fast)
-        weights = network.weight_shapes()
+        weights = network.weight_shapes
         momentum = jax.eval_shape(partial(self._updater.initial_momentum, streams=train.streams), weights)
         self.state_shapes = TrainState(weights, momentum)
         self._specs = specs = self.placement.specs(self.state_shapes)
