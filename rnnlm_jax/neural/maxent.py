@@ -105,10 +105,13 @@ class Maxent:
 
     def add(self, table: Array, plan: MaxentPlan, by_class: Array, by_word: Array) -> Array:
         """The transpose of `class_logits` and of `planned_word_logits`' values, added to `table`."""
-        by_chunk = by_word[self._margin : -self._margin].reshape(-1, CHUNK)
-        for places, values in ((plan.class_places, by_class), (plan.chunk_places, by_chunk)):
-            for of_one_order in places.T:
-                table = add_windows(table, of_one_order, values)
+        # Both parts go in together. XLA would copy the table for an update that only one of its reads led to.
+        by_class = jnp.pad(by_class, ((0, 0), (0, -self._outputs % CHUNK)))
+        class_places = plan.class_places[:, None] + np.arange(0, self._outputs, CHUNK)[:, None]
+        places = jnp.concatenate([class_places.reshape(-1, len(self._factors)), plan.chunk_places])
+        values = jnp.concatenate([by_class.ravel(), by_word[self._margin : -self._margin]]).reshape(-1, CHUNK)
+        for of_one_order in places.T:
+            table = add_windows(table, of_one_order, values)
         return table
 
     @property
