@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rnnlm_jax.errors import UserError
+from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.language_model import LanguageModel, Perplexity
 from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.sampling import sample
@@ -16,8 +17,10 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
 if TYPE_CHECKING:
+    from rnnlm_jax.experiment.pipeline import ExperimentResult, run_experiment
     from rnnlm_jax.experiment.report import Report, report
     from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
+    from rnnlm_jax.experiment.translating import TranslateResult, translate
     from rnnlm_jax.lm.exporting import export
     from rnnlm_jax.lm.mixing import MixResult, mix
     from rnnlm_jax.metrics.run import TranslationScores, score_translations
@@ -32,6 +35,8 @@ __all__ = [
     "DataConfig",
     "DecoderOutput",
     "DistributedConfig",
+    "ExperimentConfig",
+    "ExperimentResult",
     "LanguageModel",
     "MetricOptions",
     "MixResult",
@@ -46,6 +51,7 @@ __all__ = [
     "SentenceScore",
     "TrainConfig",
     "TrainResult",
+    "TranslateResult",
     "TranslationScores",
     "TuneConfig",
     "TuneResult",
@@ -57,11 +63,13 @@ __all__ = [
     "mix",
     "report",
     "rescore",
+    "run_experiment",
     "sample",
     "score",
     "score_translations",
     "train",
     "train_ngram",
+    "translate",
     "tune",
 ]
 
@@ -75,6 +83,8 @@ _ON_DEMAND = {
     "metrics.run": ("TranslationScores", "score_translations"),
     "rescoring.rescore": ("RescoreResult", "rescore"),
     "rescoring.tune": ("TuneResult", "tune"),
+    "experiment.pipeline": ("ExperimentResult", "run_experiment"),
+    "experiment.translating": ("TranslateResult", "translate"),
     "experiment.report": ("Report", "report"),
     "experiment.throughput": ("BenchConfig", "BenchResult", "bench"),
 }

@@ -22,6 +22,7 @@ PathLike = str | os.PathLike[str]
 RUN_FILE = "run.json"
 NGRAM_FILE = "ngram.json"
 MIXTURE_FILE = "mixture.json"
+EXPERIMENT_FILE = "experiment.json"
 # The file by which each kind of model's folder is known.
 MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
 RESULT_FILE = "result.json"
@@ -131,9 +132,9 @@ def write_result(folder: Path, fields: dict[str, Any]) -> None:
 
 
 def result_folder(out: PathLike | None, command: str, replaces: str | None = None) -> Path:
-    """As `output_folder`, but refusing a model's folder, unless that is of the kind that it `replaces`."""
+    """As `output_folder`, but refusing a model's or experiment's folder, unless it `replaces` that kind."""
     folder = output_folder(out, command)
-    for name, kind in MODEL_FILES.items():
+    for name, kind in (MODEL_FILES | {EXPERIMENT_FILE: "an experiment"}).items():
         if name != replaces and (folder / name).exists():
             raise UserError(
                 f"{folder} holds {kind}, whose {RESULT_FILE} would be replaced. Give another out=."

@@ -3,16 +3,20 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from rnnlm_jax.cli import bench, evaluate, export, metrics, mix, ngram, report, rescore, sample, train, tune
+from rnnlm_jax.cli import evaluate, export, sample, train
 from rnnlm_jax.cli.overrides import _leaves
 from tests.helpers import small_arguments
 
 ROOT = Path(__file__).parent.parent
+SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+MODULES = {name: entry.removesuffix(":main") for name, entry in SCRIPTS.items() if name != "rnnlm-compat"}
 
 
 def test_the_demo(result_of):
@@ -124,31 +128,18 @@ def test_mistakes_with_a_saved_model(command, arguments, message, run_copy, caps
     assert not list(Path("outputs").glob("*/*"))
 
 
-@pytest.mark.parametrize(
-    "name", ["train", "evaluate", "sample", "report", "bench", "ngram", "mix", "rescore", "tune", "metrics"]
-)
-def test_help_is_short_and_needs_no_jax(name):
-    program = f"import sys, rnnlm_jax.cli.{name} as c; sys.exit(c.main(['--help']) or 'jax' in sys.modules)"
-    text = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert "usage: rnnlm-" in text and len(text.splitlines()) < 30
+def test_help_is_short_and_needs_no_jax():
+    program = f"""import importlib, sys
+for module in {list(MODULES.values())}:
+    assert importlib.import_module(module).main(["--help"]) == 0 and "jax" not in sys.modules
+    print(end="\\f")"""
+    texts = subprocess.check_output([sys.executable, "-c", program], text=True).split("\f")[:-1]
+    for name, text in zip(MODULES, texts, strict=True):
+        assert f"usage: {name}" in text and len(text.splitlines()) < 30
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        train.TrainKeys,
-        evaluate.EvalKeys,
-        sample.SampleKeys,
-        report.ReportKeys,
-        bench.BenchKeys,
-        ngram.NgramKeys,
-        mix.MixKeys,
-        rescore.RescoreKeys,
-        tune.TuneKeys,
-        metrics.MetricsKeys,
-        export.ExportKeys,
-    ],
-)
-def test_every_key_is_documented(keys):
+@pytest.mark.parametrize("name", MODULES)
+def test_every_key_is_documented(name):
+    keys = getattr(import_module(MODULES[name]), f"{name.removeprefix('rnnlm-').title()}Keys")
     reference = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
     assert [key for key, _ in _leaves(asdict(keys())) if f"`{key}`" not in reference] == []

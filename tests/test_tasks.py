@@ -66,9 +66,9 @@ def test_real_files_are_found_and_match_their_checksums(name, real_data):
     paths = [Path(path) for path in locate_texts(DataConfig(corpus=name))]
     assert all(path.parent.parent == real_data for path in paths)
     if CORPORA[name].url:
-        assert (
-            tuple(hashlib.sha256(path.read_bytes()).hexdigest() for path in paths) == CORPORA[name].checksums
-        )
+        paths += [path.with_suffix(f".{CORPORA[name].source}") for path in paths if CORPORA[name].source]
+        found = tuple(hashlib.sha256(path.read_bytes()).hexdigest() for path in paths)
+        assert found == CORPORA[name].checksums
 
 
 def test_the_demo_is_parallel_labelled_and_the_same_every_time():
@@ -103,5 +103,5 @@ def test_task_configs(task, hidden, classes, state):
 
 def test_own_text_gets_the_general_defaults_and_none_of_a_tasks_files():
     keys = read_keys(["data.train=mine"])
-    assert (keys.model.hidden, keys.model.classes, keys.samples) == (200, None, 0)
+    assert (keys.model.hidden, keys.model.classes, keys.samples) == (200, None, None)
     assert locate_texts(read_keys(["task=europarl", "data.train=mine"]).data) == ("mine", None, None)

@@ -7,4 +7,3 @@ model:
   classes: 12
 train:
   max_epochs: 8
-samples: 5

@@ -44,7 +44,7 @@ from rnnlm_jax.training.config import DistributedConfig, RunConfig
 class TrainKeys(RunConfig):
     out: str | None = None
     resume: bool = False
-    samples: int = 0
+    samples: int | None = None
     devices: int | None = None
     distributed: DistributedConfig = field(default_factory=DistributedConfig)
     profile: bool = False
@@ -108,8 +108,9 @@ def _run(arguments: list[str]) -> None:
         began=process_start(),
     )
     # Every process holds a part of the model, so all take part in sampling.
-    can_sample = keys.samples and direction_of(result.model) != "both"
-    sentences = list(sample(result.model, keys.samples, seed=keys.seed)) if can_sample else []
+    samples = 5 * (keys.data.corpus == "demo") if keys.samples is None else keys.samples
+    can_sample = samples and direction_of(result.model) != "both"
+    sentences = list(sample(result.model, samples, seed=keys.seed)) if can_sample else []
     if not leads():
         return
     measure = spoken(result.valid.measure)

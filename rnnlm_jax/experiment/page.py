@@ -24,6 +24,10 @@ th[aria-sort=ascending] button::after { content: " \\25B2" }
 th[aria-sort=descending] button::after { content: " \\25BC" }
 .number { text-align: right }
 .text { text-align: left }
+dl { display: grid; grid-template-columns: 6rem minmax(0, 1fr);
+  border-top: 1px solid #d9dee5; padding-top: .6rem }
+dt { color: #5b6675 }
+dd { margin: 0; text-align: left }
 .marked { background: #e8f2fb; font-weight: 600 }
 """
 _SORTING = """

@@ -1,4 +1,4 @@
-"""One table, for a terminal, a spreadsheet or a page. What users named stays text in all three."""
+"""One table, for a terminal, a spreadsheet, a paper or a page. What users named stays text in all."""
 
 import csv
 import io
@@ -30,13 +30,19 @@ class Column:
         return ["" if value is None else shown(format(value, self.style)) for value in self.values]
 
 
-def as_text(columns: Sequence[Column]) -> str:
+def as_text(columns: Sequence[Column], layout: str = "simple") -> str:
     return tabulate(
         zip(*(column.cells for column in columns), strict=True),
         [shown(column.heading) for column in columns],
+        layout,
         colalign=["right" if column.numeric else "left" for column in columns],
         disable_numparse=True,
     )
+
+
+def as_latex(columns: Sequence[Column]) -> str:
+    """It needs the package booktabs."""
+    return as_text(columns, "latex_booktabs") + "\n"
 
 
 def as_csv(columns: Sequence[Column]) -> str:

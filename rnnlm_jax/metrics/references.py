@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import PathLike
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.text.parallel import MAX_SENTENCE_WORDS
 from rnnlm_jax.text.reading import empty_text_error, read_lines
 
 log = logging.getLogger(__name__)
 
-# Edit distances take time by the square of the length.
-MAX_SENTENCE_WORDS = 10_000
 _ATTACHED_MARK = re.compile(r"\w[.,?!](\s|$)")
 _SEPARATE_MARK = re.compile(r"\s[.,?!](\s|$)")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.files import PathLike, write_text
+from rnnlm_jax.files import PathLike
 from rnnlm_jax.rescoring.graph import Arc, Graph
 from rnnlm_jax.rescoring.hypothesis import SEPARATOR, UNLABELLED, finite
 from rnnlm_jax.rescoring.lines import Lines, files_of, thot_components, thot_header, whole_number
-from rnnlm_jax.rescoring.weights import LENGTH, Weights
+from rnnlm_jax.rescoring.weights import LENGTH, Weights, column_weights
 
 log = logging.getLogger(__name__)
 
@@ -183,7 +183,7 @@ def write_thot_graph(graph: Graph, weights: Weights | None, path: Path) -> None:
     names, features, totals, header = graph.names, graph.features, graph.totals, graph.own_weights
     if weights is not None or header is None:
         weights = weights or Weights()
-        totals, header = graph.arc_scores(weights), graph.column_weights(weights)
+        totals, header = graph.arc_scores(weights), column_weights(weights, names)
         extras = {
             "score": (weights.total, graph.totals),
             "length": (
@@ -204,10 +204,12 @@ def write_thot_graph(graph: Graph, weights: Weights | None, path: Path) -> None:
         "# " + " , ".join(f"{name} {weight:.10g}" for name, weight in zip(names, header, strict=True)),
         " ".join(str(swapped.get(state, state)) for state in dict.fromkeys(graph.finals)),
     ]
-    for (source, target, words), total, row in zip(
-        graph.arcs, totals.tolist(), features.tolist(), strict=True
+    line = f"%d %d %.10g {SEPARATOR} {' '.join(['%.10g'] * len(names))} {SEPARATOR}"
+    for (source, target, words), row in zip(
+        graph.arcs, np.column_stack([totals, features]).tolist(), strict=True
     ):
-        components = " ".join(f"{value:.10g}" for value in row)
-        ends = f"{swapped.get(source, source)} {swapped.get(target, target)}"
-        lines.append(" ".join([ends, f"{total:.10g}", SEPARATOR, components, SEPARATOR, *words]))
-    write_text(path, "\n".join(lines) + "\n")
+        lines.append(
+            " ".join([line % (swapped.get(source, source), swapped.get(target, target), *row), *words])
+        )
+    # A graph can be made again, and there are thousands, so the disk is not waited for.
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())

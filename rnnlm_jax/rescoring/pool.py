@@ -12,7 +12,6 @@ from rnnlm_jax.rescoring.lines import gathered
 from rnnlm_jax.rescoring.ranking import best_of_each
 from rnnlm_jax.rescoring.surface import Objective, Surface
 from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, is_added, listed
-from rnnlm_jax.simplex import minimize
 
 MAX_WEIGHTS = 200
 
@@ -70,18 +69,7 @@ class Pool:
         columns = np.hstack([[h.features.get(name, zeros[name]) for h in self.hypotheses] for name in names])
         scores = self.scores(start)
         surface = Surface(self.sentences, scores, columns, np.concatenate(self._statistics))
-        directions = surface.directions() * (surface.spread or 1)
-
-        def weights_at(point: np.ndarray) -> np.ndarray:
-            return np.maximum(before + point @ directions, lowest)
-
-        def cost(point: np.ndarray) -> float:
-            costs.append(found := self._objective.cost(surface.sums_after(weights_at(point) - before)))
-            return found
-
-        point = np.zeros(len(directions))
-        if len(point):
-            point = minimize(cost, point, restarts=config.restarts, seed=config.seed, flat=True)
+        found = surface.search(self._objective, before, lowest, config.restarts, config.seed, costs)
         # The search ran in float32, so check its result as rescoring will compute it.
         candidates = [
             replace(
@@ -89,7 +77,7 @@ class Pool:
                 features=start.features | gathered(zip(labels, values.tolist(), strict=True)),
                 of_decoder=False,
             )
-            for values in (before, weights_at(point))
+            for values in (before, found)
         ]
         sums = [self.sums(scores), self.sums(self.scores(candidates[1]))]
         return min(zip(candidates, sums, strict=True), key=lambda pair: self._objective.cost(pair[1]))

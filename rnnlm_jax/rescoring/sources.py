@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import PathLike
@@ -44,7 +44,7 @@ class Source:
                 yield sentence, graph
 
     def draw(self, sentence: int, graph: Graph, weights: Weights) -> Iterator[Hypothesis]:
-        for path in islice(graph.best_paths(weights), self.config.size):
+        for path in graph.best_paths(weights, self.config.size):
             words = " ".join(word for arc in path for word in graph.arcs[arc].words)
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
             yield in_moses_format(

@@ -8,6 +8,7 @@ import numpy as np
 
 from rnnlm_jax.metrics.measures import Measure, Measures
 from rnnlm_jax.metrics.ngrams import bleu, nist
+from rnnlm_jax.simplex import minimize
 
 _BLEU_COLUMNS = 10
 
@@ -71,6 +72,30 @@ class Surface:
         variances, axes = np.linalg.eigh(self._covariance * scales * scales[:, None])
         useful = variances > 1e-7
         return (axes[:, useful] / np.sqrt(variances[useful])).T * scales
+
+    def search(
+        self,
+        objective: Objective,
+        before: np.ndarray,
+        lowest: np.ndarray,
+        restarts: int,
+        seed: int,
+        costs: list[float],
+    ) -> np.ndarray:
+        """The best weights found, from those `before` and no lower than `lowest`. Extends `costs`."""
+        directions = self.directions() * (self.spread or 1)
+
+        def weights_at(point: np.ndarray) -> np.ndarray:
+            return np.maximum(before + point @ directions, lowest)
+
+        def cost(point: np.ndarray) -> float:
+            costs.append(found := objective.cost(self.sums_after(weights_at(point) - before)))
+            return found
+
+        point = np.zeros(len(directions))
+        return weights_at(
+            minimize(cost, point, restarts=restarts, seed=seed, flat=True) if len(point) else point
+        )
 
     def sums_after(self, change: np.ndarray) -> np.ndarray:
         sums, scores = np.zeros(self._statistics.shape[1]), np.empty(self._longest, np.float32)

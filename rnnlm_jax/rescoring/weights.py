@@ -51,6 +51,12 @@ class Weights:
         write_json(folder / WEIGHTS_FILE, stored)
 
 
+def column_weights(weights: Weights, names: list[str]) -> list[float]:
+    """For columns with these `names`, where a feature with several values has as many columns."""
+    unused = {name: iter(weights.features.get(name, ())) for name in names}
+    return [next(unused[name], 0.0) for name in names]
+
+
 class FeatureCensus:
     """Which features some hypotheses have."""
 

@@ -1,0 +1,67 @@
+"""From parallel text to a report: translate, rescore with n-grams, networks and mixtures, and compare.
+
+usage: rnnlm-experiment [key=value ...]
+
+  rnnlm-experiment                  the demo, on synthetic text
+  rnnlm-experiment task=tourist
+  rnnlm-experiment parallel.train=train parallel.dev=dev parallel.test=test source=es target=en out=mine
+
+  task=                 demo, tourist, xerox, pydocs or europarl_small
+  parallel.train=       your text: a path without the suffix; also parallel.dev=, parallel.test=
+  source= target=       the two suffixes
+  data.tokenize=13a     for raw text; also data.lowercase=true, data.encoding=
+  orders=[3,5]          of the n-grams, and the networks' steps of BPTT (default: 2 to 5)
+  more_bptt=[6,7,8,9]   further networks, mixed with the best n-gram
+  more_smoothings=      further n-grams, such as [witten_bell]
+  max_sentences=        use only so many of dev and of test
+  model.hidden=         and the other keys of rnnlm-train, for the networks
+  align.file=           your word alignments; phrases.table= takes a Moses phrase table
+  nbest.dev= nbest.test=   your decoder's lists, in place of the first pass; or graphs.dev=, graphs.test=
+  out=                  the folder (default: a new one under outputs/); a rerun redoes only what changed
+  resume=true           take the other keys from out=
+
+docs/configuration.md lists every key."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.overrides import compose, typed_values
+from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.stages import read_description
+from rnnlm_jax.files import EXPERIMENT_FILE, reading
+
+
+@dataclass
+class ExperimentKeys(ExperimentConfig):
+    out: str | None = None
+    resume: bool = False
+
+
+def read_keys(arguments: list[str]) -> ExperimentKeys:
+    typed = typed_values(arguments)
+    without_demo = arguments if "task" in typed else ["task=custom", *arguments]
+    names_text = any(key == "task" or key.startswith("parallel.") for key in typed)
+    keys = compose("experiment", ExperimentKeys(), without_demo if names_text else arguments)
+    folder = Path(given(keys.out, "out=FOLDER")).expanduser() if keys.resume else None
+    if folder is None or (names_text and not (folder / EXPERIMENT_FILE).exists()):
+        return keys
+    stored = read_description(folder)["config"]
+    with reading(folder / EXPERIMENT_FILE):
+        earlier = from_fields(ExperimentKeys(), stored)
+    return compose("experiment", earlier, without_demo)
+
+
+def _run(arguments: list[str]) -> None:
+    keys = read_keys(arguments)
+    keys.check()
+    from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
+
+    result = run_experiment(part_of(keys, ExperimentConfig), keys.out)
+    print(result.table)
+    print(f"Best on dev: {result.best['name']}")
+    print(f"Report:      {result.page}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    return run_command(_run, __doc__, arguments)

@@ -1,0 +1,172 @@
+"""Settings of an experiment; docs/configuration.md describes each key."""
+
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+from rnnlm_jax.errors import UserError, require, require_range
+from rnnlm_jax.files import absolute_path
+from rnnlm_jax.ngram.config import SMOOTHINGS
+from rnnlm_jax.rescoring.config import MAX_PATHS, TuneConfig
+from rnnlm_jax.text.tasks import CORPORA
+from rnnlm_jax.training.config import MAX_WINDOW, RunConfig
+from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig
+
+MAX_ORDER = 20
+
+
+@dataclass
+class ParallelConfig:
+    train: str | None = None
+    dev: str | None = None
+    test: str | None = None
+
+
+@dataclass
+class GivenOutput:
+    dev: str | None = None
+    test: str | None = None
+
+
+@dataclass
+class TuningConfig:
+    objective: str = "bleu"
+    restarts: int = 8
+    max_rounds: int = 12
+
+
+@dataclass
+class ExperimentConfig(RunConfig):
+    """`data` names any corpus, and says how text is read. The rest of a `RunConfig` is for networks."""
+
+    parallel: ParallelConfig = field(default_factory=ParallelConfig)
+    source: str | None = None
+    target: str | None = None
+    max_words: int = 100
+    max_ratio: float = 9.0
+    max_sentences: int | None = None
+    orders: list[int] | None = None
+    smoothing: str = "modified_kneser_ney"
+    more_bptt: list[int] = field(default_factory=list)
+    more_smoothings: list[str] = field(default_factory=list)
+    size: int = 200
+    translator: str = "phrase"
+    align: AlignConfig = field(default_factory=AlignConfig)
+    phrases: PhraseConfig = field(default_factory=PhraseConfig)
+    decoder: DecoderConfig = field(default_factory=DecoderConfig)
+    tune: TuningConfig = field(default_factory=TuningConfig)
+    write_tables: bool = False
+    nbest: GivenOutput = field(default_factory=GivenOutput)
+    graphs: GivenOutput = field(default_factory=GivenOutput)
+    lm_feature: str | None = None
+
+    @property
+    def decodes(self) -> bool:
+        return self.nbest == self.graphs == GivenOutput()
+
+    @property
+    def all_orders(self) -> list[int]:
+        is_demo = self.data.corpus == "demo" and self.parallel.train is None
+        return sorted(set(self.orders or ([2, 3] if is_demo else [2, 3, 4, 5])))
+
+    def tuning(self) -> TuneConfig:
+        return TuneConfig(**vars(self.tune), seed=self.seed)
+
+    def check(self) -> None:
+        super().check()
+        for section in (self.align, self.phrases, self.decoder, self.tuning()):
+            section.check()
+        self._check_texts()
+        require(self.translator == "phrase", "translator", self.translator, "phrase")
+        usable = self.orders is None or (
+            bool(self.orders) and 2 <= min(self.orders) <= max(self.orders) <= MAX_ORDER
+        )
+        require(usable, "orders", self.orders, f"one or more from 2 to {MAX_ORDER}, such as [3,5]")
+        for steps in self.more_bptt:
+            require_range("more_bptt", steps, 2, MAX_WINDOW - 1)
+        for key, names in (("smoothing", [self.smoothing]), ("more_smoothings", self.more_smoothings)):
+            require(set(names) <= set(SMOOTHINGS), key, getattr(self, key), "among " + ", ".join(SMOOTHINGS))
+        require_range("size", self.size, 1, MAX_PATHS)
+        require_range("max_words", self.max_words, 1, 1000)
+        require_range("max_ratio", self.max_ratio, 1)
+        require_range("max_sentences", self.max_sentences, 1)
+        require(self.train.bptt is None, "train.bptt", self.train.bptt, "left out: it follows orders=")
+        require(self.init is None, "init", self.init, "left out: an experiment trains its own networks")
+        require(
+            self.model.direction == "forward", "model.direction", self.model.direction, "forward, to be mixed"
+        )
+        require(self.model.state == "reset", "model.state", self.model.state, "reset, as rescoring needs")
+        self._check_first_pass()
+
+    def absolute(self) -> "ExperimentConfig":
+        def resolved(section: Any, *keys: str) -> Any:
+            return replace(section, **{key: absolute_path(getattr(section, key)) for key in keys})
+
+        return replace(
+            self,
+            model=resolved(self.model, "class_file"),
+            parallel=resolved(self.parallel, "train", "dev", "test"),
+            align=resolved(self.align, "file"),
+            phrases=resolved(self.phrases, "table", "reordering_table"),
+            nbest=resolved(self.nbest, "dev", "test"),
+            graphs=resolved(self.graphs, "dev", "test"),
+        )
+
+    def _check_texts(self) -> None:
+        for part in ("train", "valid", "test"):
+            path = getattr(self.data, part)
+            require(
+                path is None, f"data.{part}", path, "left out: parallel.train, .dev and .test give the texts"
+            )
+        corpus = CORPORA.get(self.data.corpus or "")
+        if self.parallel.train is not None or corpus is None or corpus.source is None:
+            needed = {f"parallel.{part}": path for part, path in vars(self.parallel).items()} | {
+                "target": self.target
+            }
+            needed |= {"source": self.source} if self.decodes else {}
+            if missing := [f"{key}=" for key, value in needed.items() if value is None]:
+                raise UserError(
+                    f"The parallel text needs {', '.join(missing)}. For train.es and train.en, write "
+                    "parallel.train=train source=es target=en. Or use a task that has some, such as "
+                    "task=tourist."
+                )
+        elif {self.source, self.target} != {None}:
+            languages = {corpus.source, corpus.target}
+            require(
+                {self.source, self.target} == languages,
+                "source",
+                self.source,
+                f"left out, or with target= one of {' and '.join(sorted(languages))} each",
+            )
+
+    def _check_first_pass(self) -> None:
+        if self.decodes:
+            require(
+                self.lm_feature is None, "lm_feature", self.lm_feature, "left out without nbest.* or graphs.*"
+            )
+            aligns = self.phrases.table is None or self.align.file is None
+            require(aligns, "align.file", self.align.file, "left out with phrases.table")
+            return
+        for part in ("dev", "test"):
+            if (getattr(self.nbest, part) is None) == (getattr(self.graphs, part) is None):
+                raise UserError(
+                    f"Give your decoder's output for {part} too, as either nbest.{part} or graphs.{part}."
+                )
+        own = (self.align, self.phrases, self.decoder, self.write_tables)
+        if own != (AlignConfig(), PhraseConfig(), DecoderConfig(), False):
+            raise UserError(
+                "With nbest.* or graphs.* nothing is decoded. Leave out align.*, phrases.*, decoder.* "
+                "and write_tables."
+            )
+
+
+def from_fields(default: Any, stored: dict[str, Any]) -> Any:
+    """The inverse of `asdict`. What `stored` lacks keeps its value in `default`."""
+    given = {
+        part.name: (getattr(default, part.name), stored[part.name])
+        for part in fields(default)
+        if part.name in stored
+    }
+    return replace(
+        default,
+        **{key: from_fields(old, new) if is_dataclass(old) else new for key, (old, new) in given.items()},
+    )

@@ -1,0 +1,243 @@
+"""An experiment's report: one page, and its tables as CSV and LaTeX."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from functools import partial
+from html import escape
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.experiment import page, result_plots
+from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
+from rnnlm_jax.experiment.runs import shown
+from rnnlm_jax.experiment.stages import Facts
+from rnnlm_jax.experiment.tables import Column, as_csv, as_html, as_latex, as_text
+from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.files import write_text
+from rnnlm_jax.machine import hardware_in_words
+from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.metrics.ngrams import bleu
+
+PAGE_FILE, TABLES_FOLDER = "report.html", "tables"
+PRODUCTS = (PAGE_FILE, TABLES_FOLDER)
+_EXAMPLES = 8
+_STAGES = {
+    "alignment": "aligning words",
+    "phrases": "building the phrase table",
+    "moses": "building the phrase table",
+    "text": "n-gram models",
+    "ngram": "n-gram models",
+    "network": "networks",
+    "mixture": "mixtures",
+    "translator": "tuning the translator",
+    "lists": "making the N-best lists",
+    "system": "rescoring and tuning",
+    "scores": "test metrics",
+}
+
+
+def write_report(
+    folder: Path, config: ExperimentConfig, result: Facts, texts: Texts, changed: Sequence[list[str]]
+) -> str:
+    """`changed` has the best rescored system's translations, before and after. Returns a plain table."""
+    tables = _tables(result)
+    (folder / TABLES_FOLDER).mkdir(exist_ok=True)
+    for name, columns in tables.items():
+        write_text(folder / TABLES_FOLDER / f"{name}.csv", as_csv(columns))
+        write_text(folder / TABLES_FOLDER / f"{name}.tex", as_latex(columns))
+    subject = Path(config.parallel.train).name if config.parallel.train else config.data.corpus
+    title = f"Rescoring {' to '.join(map(shown, texts.languages))} ({shown(subject)})"
+    parts = [*_sections(folder, config, result, texts, tables), *_examples(result, texts, *changed)]
+    write_text(folder / PAGE_FILE, page.page(title, parts))
+    rows = _all_rows(result)
+    return as_text(
+        [
+            _column(rows, "name", "system"),
+            _column(rows, "perplexity", "dev perplexity", ".3f"),
+            *(
+                column
+                for column in tables["bleu"]
+                if column.key in ("dev_bleu", "test_bleu", "gain", "p_value")
+            ),
+        ]
+    )
+
+
+def _all_rows(result: Facts) -> list[Facts]:
+    return result["rows"] + result["further_rows"]
+
+
+def _column(rows: Sequence[Facts], key: str, heading: str, style: str = "s") -> Column:
+    return Column(key, heading, [row[key] for row in rows], style)
+
+
+def _tables(result: Facts) -> dict[str, list[Column]]:
+    rows = [
+        row | dict(zip(("low", "high"), row["test_bleu_interval"], strict=True)) for row in _all_rows(result)
+    ]
+
+    def table(rows: list[Facts], *figures: tuple[str, str, str]) -> list[Column]:
+        names = [Column("lm", "model", list(map(label_of, rows)), "s"), _column(rows, "order", "order", "d")]
+        if any(row["bptt"] not in (None, row["order"]) for row in rows):
+            names.append(_column(rows, "bptt", "BPTT", "d"))
+        if len({row["smoothing"] for row in rows} - {None}) > 1:
+            names.append(_column(rows, "smoothing", "smoothing"))
+        return names + [_column(rows, *figure) for figure in figures]
+
+    seconds = Counter[str]()
+    for stage in result["stages"]:
+        seconds[_STAGES[stage["stage"].partition("-")[0]]] += stage["seconds"]
+    counts = ("sentences", "words", "vocabulary", "unknown_words")
+    return {
+        "corpus": [
+            *(_column(result["corpus"], key, key) for key in ("part", "language")),
+            *(_column(result["corpus"], key, key.replace("_", " "), ",d") for key in counts),
+        ],
+        "perplexity": table(
+            [row for row in rows if row["perplexity"]],
+            ("lambda", "lambda", ".2f"),
+            ("perplexity", "dev perplexity", ".3f"),
+            ("test_perplexity", "test perplexity", ".3f"),
+        ),
+        "bleu": table(
+            rows,
+            ("dev_bleu", "dev BLEU", ".2f"),
+            ("test_bleu", "test BLEU", ".2f"),
+            ("low", "95% from", ".2f"),
+            ("high", "to", ".2f"),
+            ("gain", "gain", "+.2f"),
+            ("p_value", "p", ".3f"),
+        ),
+        "metrics": table(
+            rows,
+            ("test_nist", "NIST", ".3f"),
+            ("test_chrf", "chrF", ".2f"),
+            *((f"test_{name}", name.upper(), ".2f") for name in ("meteor", "ter", "wer", "per", "ser")),
+        ),
+        "timings": [
+            Column("work", "work", [*seconds, "all"], "s"),
+            Column("seconds", "seconds", [*seconds.values(), sum(seconds.values())], ",.1f"),
+        ],
+    }
+
+
+def _sections(
+    folder: Path, config: ExperimentConfig, result: Facts, texts: Texts, tables: dict[str, list[Column]]
+) -> Iterator[str]:
+    def table(name: str, marked: int | None = None) -> str:
+        return page.scrolling(as_html(tables[name], marked))
+
+    def bleu_picture(rows: list[Facts], key: str, title: str, labels: list[str]) -> str:
+        return page.picture(partial(result_plots.bleu_against, rows, key, title, labels), f"BLEU by {title}")
+
+    rows, ngram, rescored = _all_rows(result), result["best_ngram"], result["best_rescored"]
+    yield page.paragraph(
+        f"Chosen on dev, the best n-gram system is {ngram['name']}, with a test BLEU of "
+        f"{ngram['test_bleu']:.2f}. "
+        f"The best rescored one is {rescored['name']}, with {rescored['test_bleu']:.2f}: "
+        f"{rescored['gain']:+.2f} on the n-gram of its order, with p = {rescored['p_value']:.3f}."
+    )
+    if config.data.corpus == "demo" and config.parallel.train is None:
+        yield page.paragraph(
+            "The demo corpus is synthetic, so these figures say nothing about real text.", "caution"
+        )
+    yield page.heading("BLEU")
+    usual = [
+        row
+        for row in rows
+        if row["bptt"] in (None, row["order"]) and row["smoothing"] in (None, config.smoothing)
+    ]
+    yield bleu_picture(usual, "order", "order", list(map(label_of, usual)))
+    yield page.paragraph(
+        "Bars are 95% intervals from 1,000 resamples of the test sentences. The gain and p are against "
+        "the n-gram of the "
+        f"same order, by a paired bootstrap; a hollow mark has p of {SIGNIFICANT} or more. Neither covers "
+        "the chance in "
+        f"training and tuning. The marked row has the highest dev BLEU. {result['signature']}"
+    )
+    yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))
+    mixtures = [row for row in rows if row["lm"] == "mixture"]
+    if config.more_bptt:
+        own = [
+            row for row in mixtures if (row["order"], row["smoothing"]) == (ngram["order"], config.smoothing)
+        ]
+        yield page.heading("Longer BPTT")
+        yield bleu_picture(
+            own, "bptt", "steps of BPTT", [f"mixture with the {ngram['order']}-gram"] * len(own)
+        )
+    if config.more_smoothings:
+        own = [row for row in mixtures if row["bptt"] == row["order"]]
+        yield page.heading("Smoothings")
+        yield bleu_picture(own, "order", "order", [f"mixture with {row['smoothing']}" for row in own])
+    yield page.heading("Perplexity")
+    yield page.picture(
+        partial(result_plots.perplexities, result["rows"], folder), "Perplexity by order and by λ"
+    )
+    yield page.paragraph("Perplexities count </s> and leave out unknown words. λ is fitted on dev.")
+    yield table("perplexity")
+    yield page.heading("Other metrics, on test")
+    yield page.paragraph("Higher is better for the first three, and lower for the error rates.")
+    yield table("metrics")
+    yield page.heading("Corpus")
+    dropped = result["dropped"]
+    yield page.paragraph(
+        f"Of {texts.lines['train']:,} training pairs, {dropped['empty']:,} empty, {dropped['overlong']:,} "
+        "overlong and "
+        f"{dropped['unequal']:,} very unequal ones were dropped."
+        + f" Dev and test are cut to their first {config.max_sentences or 0:,} sentences."
+        * bool(config.max_sentences)
+        + f" The phrase table has {result['phrase_pairs'] or 0:,} pairs." * config.decodes
+    )
+    yield table("corpus")
+    yield page.heading("Timings")
+    reused = sum(stage["reused"] for stage in result["stages"])
+    yield page.paragraph(
+        f"On {hardware_in_words(result['hardware'] | {'platform': 'cpu'})}. Compiling is included."
+        + f" {reused} of the {len(result['stages'])} stages were reused, and count with their earlier times."
+        * bool(reused)
+    )
+    yield table("timings")
+
+
+def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
+    sides = [list(side.texts()) for side in texts.sides["test"]]
+    measure = Measures([sides[-1]], MetricOptions()).fast_bleu()
+    old, new = (measure.statistics(np.arange(len(before)), lines) for lines in (before, after))
+    # What each change alone does to the whole text's BLEU.
+    gains = bleu(old.sum(axis=0) - old + new) - bleu(old.sum(axis=0))
+    row, changed = result["best_rescored"], sum(map(str.__ne__, before, after))
+    yield page.heading("What rescoring changed")
+    yield page.paragraph(
+        f"From {row['baseline']} to {row['name']}, {changed:,} of the {len(before):,} test translations "
+        "changed: "
+        f"{(gains > 1e-9).sum():,} raise BLEU and {(gains < -1e-9).sum():,} lower it. These move it most."
+    )
+    for title, signed in (("For the better", gains), ("For the worse", -gains)):
+        chosen = [index for index in np.argsort(-signed, kind="stable")[:_EXAMPLES] if signed[index] > 1e-9]
+        yield f"<h3>{title}</h3>" + page.paragraph("None.") * (not chosen)
+        for index in chosen:
+            given = zip(
+                ("source", "reference")[-len(sides) :], (escape(side[index]) for side in sides), strict=True
+            )
+            marked = zip(("before", "after"), _differences(before[index], after[index]), strict=True)
+            entries = [("line", str(index + 1)), *given, *marked]
+            yield (
+                "<dl>"
+                + "".join(f'<dt>{term}</dt><dd dir="auto">{html}</dd>' for term, html in entries)
+                + "</dl>"
+            )
+
+
+def _differences(*texts: str) -> list[str]:
+    """Each as HTML, with the words that the other lacks marked."""
+    old, new = (text.split(" ") for text in texts)
+    found: tuple[list[str], list[str]] = [], []
+    for kind, *places in SequenceMatcher(None, old, new).get_opcodes():
+        for parts, words in zip(found, (old[places[0] : places[1]], new[places[2] : places[3]]), strict=True):
+            if html := escape(" ".join(words)):
+                parts.append(html if kind == "equal" else f"<mark>{html}</mark>")
+    return [" ".join(parts) for parts in found]

@@ -1,0 +1,53 @@
+"""Every system's figures on the test text, with confidence intervals and significance for BLEU."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.experiment.stages import Facts
+from rnnlm_jax.experiment.systems import BEST_FILE, System
+from rnnlm_jax.language_model import Perplexity
+from rnnlm_jax.lm.loading import open_model
+from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.measures import NAMES, Measures
+from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
+from rnnlm_jax.text.reading import read_lines
+from rnnlm_jax.text.sentences import Sentences
+
+
+def translations(system: System) -> list[str]:
+    return list(read_lines(system.tested.folder / BEST_FILE))
+
+
+def scores_on_test(
+    systems: dict[str, System], baselines: dict[str, str], target: Sentences, seed: int
+) -> Facts:
+    """By name. Each system that has an entry in `baselines` is tested against that one."""
+    measures = Measures([list(target.texts())], MetricOptions())
+    # Systems mostly agree, so each translation is measured once.
+    distinct: dict[tuple[int, str], int] = {}
+    rows = {
+        name: [distinct.setdefault(pair, len(distinct)) for pair in enumerate(translations(system))]
+        for name, system in systems.items()
+    }
+    sentences, texts = np.array([sentence for sentence, _ in distinct]), [text for _, text in distinct]
+    found: Facts = {name: {} for name in systems}
+    for metric in NAMES:
+        measure = measures[metric]
+        statistics = measure.statistics(sentences, texts)
+        for name, own in rows.items():
+            found[name][f"test_{metric}"] = float(measure.score(statistics[own].sum(axis=0)))
+        if metric == "bleu":
+            resampled = {name: resampled_scores(measure, statistics[own], seed) for name, own in rows.items()}
+    for name, figures in found.items():
+        figures |= {"test_bleu_interval": interval(resampled[name]), "gain": None, "p_value": None}
+        if other := baselines.get(name):
+            gain = figures["test_bleu"] - found[other]["test_bleu"]
+            figures |= {"gain": gain, "p_value": p_value(gain, resampled[name] - resampled[other])}
+    return {"systems": found, "signature": measures["bleu"].signature}
+
+
+def perplexity_on(model_folder: Path, target: Sentences) -> float:
+    model = open_model(model_folder)
+    ids = model.vocabulary.encode(target.types)[target.select(target.lengths > 0).with_ends()]
+    return Perplexity().plus(ids, next(iter(model.log10_probs([ids])))).perplexity

@@ -1,0 +1,69 @@
+"""Reading parallel text, and choosing the pairs to train on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import PathLike
+from rnnlm_jax.text.reading import Normalizer, empty_text_error
+from rnnlm_jax.text.sentences import Sentences
+
+# Edit distances take time by the square of the length.
+MAX_SENTENCE_WORDS = 10_000
+
+
+class Bitext(NamedTuple):
+    source: Sentences
+    target: Sentences
+
+    def select(self, pairs: np.ndarray | slice) -> "Bitext":
+        return Bitext(self.source.select(pairs), self.target.select(pairs))
+
+
+def side_file(prefix: str, language: str) -> Path:
+    """PREFIX.LANGUAGE, which may be packed."""
+    plain = Path(f"{prefix.removesuffix('.')}.{language.removeprefix('.')}").expanduser()
+    for suffix in ("", ".gz", ".xz"):
+        if Path(f"{plain}{suffix}").is_file():
+            return Path(f"{plain}{suffix}")
+    raise UserError(
+        f"The file {plain.absolute()} does not exist. Give each parallel.* key a path without the language's "
+        "suffix, and the suffixes as source= and target=."
+    )
+
+
+def read_sides(paths: list[Path], normalizer: Normalizer, encoding: str) -> list[Sentences]:
+    """Of one length. Empty lines keep their places, but for those that end every file."""
+    sides = [Sentences.of(normalizer.read(path, encoding)) for path in paths]
+    for path, side in zip(paths, sides, strict=True):
+        if not len(side.ids):
+            raise empty_text_error(path)
+    filled = max(np.flatnonzero(side.lengths)[-1] + 1 for side in sides)
+    if filled > min(map(len, sides)):
+        counts = " and ".join(f"{path} has {len(side):,}" for path, side in zip(paths, sides, strict=True))
+        raise UserError(f"The numbers of lines differ: {counts}. Put each pair on the same line of both.")
+    return [side.select(slice(filled)) for side in sides]
+
+
+def require_short(sentences: Sentences, path: PathLike) -> None:
+    if len(overlong := np.flatnonzero(sentences.lengths > MAX_SENTENCE_WORDS)):
+        raise UserError(
+            f"{path}, line {overlong[0] + 1}: over the limit of {MAX_SENTENCE_WORDS:,} words. Put one "
+            "sentence on each line."
+        )
+
+
+def usable_pairs(
+    sides: list[Sentences], max_words: int, max_ratio: float
+) -> tuple[np.ndarray, dict[str, int]]:
+    """Whether to train on each, and how many are dropped for each reason; the first that holds counts."""
+    lengths = np.array([side.lengths for side in sides])
+    shorter, longer = lengths.min(axis=0), lengths.max(axis=0)
+    reasons = {"empty": shorter == 0, "overlong": longer > max_words, "unequal": longer > max_ratio * shorter}
+    kept, dropped = np.ones(len(shorter), bool), {}
+    for reason, holds in reasons.items():
+        dropped[reason] = int((kept & holds).sum())
+        kept &= ~holds
+    return kept, dropped

@@ -1,0 +1,81 @@
+"""Numbered sentences as arrays. Unlike a `Corpus`, they keep the empty ones and have no `</s>`."""
+
+import hashlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.files import replacing
+from rnnlm_jax.text.reading import END
+from rnnlm_jax.text.vocabulary import END_ID
+
+_BLOCK = 10_000
+
+
+def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Runs of rising numbers, end to end."""
+    return np.repeat(firsts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
+
+def bounds_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+@dataclass(frozen=True, eq=False)
+class Sentences:
+    types: list[str]  # beginning with `</s>`
+    ids: np.ndarray  # [tokens], into `types`
+    bounds: np.ndarray  # [sentences + 1], into `ids`
+
+    @staticmethod
+    def of(sentences: Iterable[Sequence[str]]) -> "Sentences":
+        numbers: defaultdict[str, int] = defaultdict(count(END_ID + 1).__next__, {END: END_ID})
+        ids, bounds = array("i"), array("q", [0])
+        for words in sentences:
+            ids.extend(map(numbers.__getitem__, words))
+            bounds.append(len(ids))
+        return Sentences(list(numbers), np.array(ids, np.int32), np.array(bounds, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    def owners(self) -> np.ndarray:
+        """Each token's sentence."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def select(self, sentences: np.ndarray | slice) -> "Sentences":
+        lengths = self.lengths[sentences]
+        return Sentences(
+            self.types, self.ids[ranges(self.bounds[:-1][sentences], lengths)], bounds_of(lengths)
+        )
+
+    def with_ends(self) -> np.ndarray:
+        return np.insert(self.ids, self.bounds[1:], END_ID)
+
+    def texts(self) -> Iterator[str]:
+        types = np.array(self.types, object)
+        for first in range(0, len(self), _BLOCK):
+            bounds = self.bounds[first : first + _BLOCK + 1]
+            words = types[self.ids[bounds[0] : bounds[-1]]].tolist()
+            yield from (" ".join(words[start:end]) for start, end in pairwise((bounds - bounds[0]).tolist()))
+
+    def write(self, path: Path) -> None:
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(f"{text}\n" for text in self.texts())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for text in self.texts():
+            digest.update(f"{text}\n".encode())
+        return digest.hexdigest()

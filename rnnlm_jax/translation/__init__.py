@@ -1,0 +1,1 @@
+"""The first pass: a phrase-based translator, from parallel text to word graphs."""

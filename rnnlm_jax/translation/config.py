@@ -1,0 +1,53 @@
+"""Settings of the translator; docs/configuration.md describes each key."""
+
+from dataclasses import dataclass
+
+from rnnlm_jax.errors import require, require_range
+
+# A hypothesis's coverage past its first gap is held in 64 bits.
+MAX_DISTORTION = 30
+MAX_PHRASE_LENGTH = 30
+
+
+@dataclass
+class AlignConfig:
+    ibm1: int = 5
+    ibm2: int = 0
+    hmm: int = 5
+    file: str | None = None
+
+    def check(self) -> None:
+        require_range("align.ibm1", self.ibm1, 1, 1000)
+        require_range("align.ibm2", self.ibm2, 0, 1000)
+        require_range("align.hmm", self.hmm, 0, 1000)
+
+
+@dataclass
+class PhraseConfig:
+    max_length: int = 7
+    smoothing: str = "kneser_ney"
+    table: str | None = None
+    reordering_table: str | None = None
+
+    def check(self) -> None:
+        require_range("phrases.max_length", self.max_length, 1, MAX_PHRASE_LENGTH)
+        require(
+            self.smoothing in ("kneser_ney", "none"),
+            "phrases.smoothing",
+            self.smoothing,
+            "kneser_ney or none",
+        )
+        usable = self.reordering_table is None or self.table is not None
+        require(usable, "phrases.reordering_table", self.reordering_table, "left out without phrases.table")
+
+
+@dataclass
+class DecoderConfig:
+    beam: int = 100
+    distortion_limit: int = 6
+    options: int = 20
+
+    def check(self) -> None:
+        require_range("decoder.beam", self.beam, 1, 100_000)
+        require_range("decoder.distortion_limit", self.distortion_limit, 0, MAX_DISTORTION)
+        require_range("decoder.options", self.options, 1, 10_000)

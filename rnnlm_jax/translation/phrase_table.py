@@ -1,0 +1,104 @@
+"""Phrase pairs with their scores, as arrays. docs/formats.md gives the saved layout."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.files import reading
+from rnnlm_jax.rescoring.lists import packed, unpacked
+from rnnlm_jax.text.sentences import Sentences, bounds_of
+
+NO_PHRASE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Phrases:
+    """A trie. Phrase p + 1 has `keys[p]`: the phrase without its last word, times the types, plus that word.
+
+    Phrase 0 is empty, and the keys are sorted.
+    """
+
+    types: list[str]
+    keys: np.ndarray
+
+    @staticmethod
+    def of(
+        ids: np.ndarray, types: list[str], firsts: np.ndarray, lengths: np.ndarray
+    ) -> tuple["Phrases", np.ndarray]:
+        """The trie of these spans of `ids`, and each one's phrase."""
+        longest = np.zeros(len(ids), np.int64)
+        np.maximum.at(longest, firsts, lengths)
+        at, found, levels, size = np.zeros(len(ids), np.int64), np.empty(len(firsts), np.int64), [], 1
+        for length in range(1, longest.max(initial=1) + 1):
+            starts = np.flatnonzero(longest >= length)
+            keys, own = np.unique(at[starts] * len(types) + ids[starts + length - 1], return_inverse=True)
+            at[starts], size = size + own, size + len(keys)
+            found[lengths == length] = at[firsts[lengths == length]]
+            levels.append(keys)
+        return Phrases(types, np.concatenate(levels)), found
+
+    def find_spans(self, text: Sentences) -> np.ndarray:
+        """[tokens, length - 1]: the phrase that begins at each token, or `NO_PHRASE`; up to the longest."""
+        numbers = {word: number for number, word in enumerate(self.types)}
+        words = np.array([numbers.get(word, NO_PHRASE) for word in text.types])[text.ids]
+        ends = text.bounds[1:][text.owners()]
+        starts, phrases = np.arange(len(words)), np.zeros(len(words), np.int64)
+        columns: list[np.ndarray] = []
+        while len(starts) or not columns:
+            last = words[starts + len(columns)]
+            wanted = phrases * len(self.types) + last
+            places = np.searchsorted(self.keys, wanted).clip(max=len(self.keys) - 1)
+            found = (self.keys[places] == wanted) & (last != NO_PHRASE)
+            columns.append(np.full(len(words), NO_PHRASE))
+            columns[-1][starts[found]] = places[found] + 1
+            found &= starts + len(columns) < ends[starts]
+            starts, phrases = starts[found], places[found] + 1
+        return np.column_stack(columns)
+
+    def spelled(self, phrases: np.ndarray) -> Sentences:
+        lengths, steps = np.zeros(len(phrases), np.int64), []
+        owners = np.arange(len(phrases))
+        while len(owners):
+            phrases, words = np.divmod(self.keys[phrases - 1], len(self.types))
+            lengths[owners] += 1
+            steps.append((owners, words))
+            owners, phrases = owners[phrases > 0], phrases[phrases > 0]
+        bounds = bounds_of(lengths)
+        ids = np.empty(bounds[-1], np.int32)
+        for back, (owners, words) in enumerate(steps, 1):
+            ids[bounds[owners + 1] - back] = words
+        return Sentences(self.types, ids, bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class PhraseTable:
+    """Sorted by source phrase. Scores are natural logs, in Moses's order."""
+
+    source: Phrases
+    target: Phrases
+    sources: np.ndarray  # [pairs]
+    targets: np.ndarray  # [pairs]
+    scores: np.ndarray  # [pairs, 4]: P(source | target), its lexical weight, P(target | source), and its
+    reordering: np.ndarray  # [pairs, 6]: monotone, swap and apart, towards the phrase before and then after
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: getattr(self, name) for name in ("sources", "targets", "scores", "reordering")}
+        for side, phrases in (("source", self.source), ("target", self.target)):
+            arrays |= {f"{side}_types": packed(phrases.types), f"{side}_keys": phrases.keys}
+        for name, array in arrays.items():
+            np.save(folder / f"{name}.npy", array)
+
+    @staticmethod
+    def load(folder: Path) -> "PhraseTable":
+        def mapped(name: str) -> np.ndarray:
+            with reading(folder / f"{name}.npy"):
+                return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+
+        sides = (
+            Phrases(unpacked(mapped(f"{side}_types")), mapped(f"{side}_keys"))
+            for side in ("source", "target")
+        )
+        return PhraseTable(
+            next(sides), next(sides), *map(mapped, ("sources", "targets", "scores", "reordering"))
+        )

@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from nltk.translate import AlignedSent, IBMModel1, IBMModel2
+
+from rnnlm_jax import UserError
+from rnnlm_jax.translation import alignment_models
+from rnnlm_jax.translation.alignment import align, read_links, symmetrized, write_links
+from rnnlm_jax.translation.alignment_models import Aligner, find_cells
+from rnnlm_jax.translation.config import AlignConfig
+from tests.slow_translation import (
+    as_links,
+    bitext_of,
+    grow_diag_final_and,
+    hmm_counts,
+    random_links,
+    random_pairs,
+)
+
+
+def trained(pairs, turned, models):
+    """The aligner, and a function that names the entries of its two tables for words, hidden word first."""
+    bitext = bitext_of([pair[::-1] for pair in pairs] if turned else pairs)
+    cells = find_cells(bitext)
+    aligner = Aligner(bitext, cells, turned)
+    for model in models:
+        aligner.maximize(model, aligner.expect(model))
+    sides = [[side.types[word] for word in words] for side, words in zip(bitext, cells[2:], strict=True)]
+    keys = [
+        *zip(*sides[:: -1 if turned else 1], strict=True),
+        *((None, word) for word in bitext[not turned].types[1:]),
+    ]
+    return aligner, lambda of_pairs, of_none: dict(zip(keys, [*of_pairs, *of_none[1:]], strict=True))
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize(
+    ("theirs", "models"), [(IBMModel1, ["ibm1"] * 2), (IBMModel2, ["ibm1"] * 4 + ["ibm2"] * 2)]
+)
+def test_the_ibm_models_are_nltks(theirs, models, turned, monkeypatch):
+    """NLTK miscounts a word that comes twice in a sentence, so none does."""
+    monkeypatch.setattr(alignment_models, "_BLOCK_CELLS", 40)
+    pairs = random_pairs(0, 40, 4, repeats=False)
+    expected = theirs([AlignedSent(target, source) for source, target in pairs], 2).translation_table
+    aligner, named = trained(pairs, turned, models)
+    for (hidden, observed), found in named(aligner.lexicon, aligner.from_none).items():
+        assert found == pytest.approx(expected[observed][hidden], abs=1e-9)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_hmm_sums_over_every_alignment(turned):
+    pairs = random_pairs(1, 25, 4)
+    aligner, named = trained(pairs, turned, ["ibm1", "hmm", "hmm"])
+    jumps = dict(enumerate(aligner.jumps, -(len(aligner.jumps) // 2)))
+    expected, posteriors = hmm_counts(pairs, named(aligner.lexicon, aligner.from_none), jumps)
+    of_pairs, of_none, _, of_jumps = aligner.expect("hmm")
+    for event, count in (named(of_pairs, of_none) | dict(zip(jumps, of_jumps, strict=True))).items():
+        assert count == pytest.approx(expected[event], abs=1e-9)
+    assert [row[link + 1] for row, link in zip(posteriors, aligner.links, strict=True)] == pytest.approx(
+        list(map(max, posteriors))
+    )
+
+
+def test_symmetrising_follows_the_definition():
+    pairs, generator = random_pairs(2, 300, 7), np.random.default_rng(0)
+    of_target = [generator.integers(-1, len(source), len(target)) for source, target in pairs]
+    of_source = [generator.integers(-1, len(target), len(source)) for source, target in pairs]
+    expected = [
+        grow_diag_final_and(
+            {(i, j) for j, i in enumerate(one) if i >= 0}, {(i, j) for i, j in enumerate(other) if j >= 0}
+        )
+        for one, other in zip(of_target, of_source, strict=True)
+    ]
+    found = symmetrized(bitext_of(pairs), np.concatenate(of_target), np.concatenate(of_source))
+    np.testing.assert_array_equal(found, as_links(bitext_of(pairs), expected))
+
+
+def test_a_cipher_with_a_swap_is_aligned():
+    sources = [source for source, _ in random_pairs(3, 200, 6, 20, repeats=False) if len(source) > 2]
+    bitext = bitext_of(
+        [(words, [word.upper() for word in (words[1], words[0], *words[2:])]) for words in sources]
+    )
+    expected = [{(0, 1), (1, 0), *((at, at) for at in range(2, len(words)))} for words in sources]
+    np.testing.assert_array_equal(align(bitext, AlignConfig()), as_links(bitext, expected))
+
+
+def test_links_survive_their_file_however_it_is_saved():
+    pairs = random_pairs(4, 30, 5)
+    bitext, sets, file = bitext_of(pairs), random_links(0, pairs), Path("links")
+    write_links(as_links(bitext, sets), bitext, file)
+    lines = file.read_text().splitlines()
+    assert set() in sets and [sorted(line.split()) for line in lines] == [
+        sorted(f"{i}-{j}" for i, j in own) for own in sets
+    ]
+    file.write_bytes(
+        ("\ufeff" + "".join("\t ".join(line.split()[::-1] * 2) + "\r\n" for line in [*lines, ""])).encode()
+    )
+    kept = np.arange(30) % 3 > 0
+    found = read_links(file, bitext.select(kept), kept)
+    np.testing.assert_array_equal(
+        found, as_links(bitext.select(kept), [own for n, own in enumerate(sets) if n % 3])
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0-0\n", "has 1, and the training text 2"),
+        ("\n0-2\n", "line 2: '0-2' is no link between 1 source and 2 target"),
+        ("0:0\n\n", "line 1: '0:0'"),
+    ],
+)
+def test_bad_links_are_located(text, message):
+    Path("links").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_links(Path("links"), bitext_of([(["a"], ["b", "c"])] * 2), np.ones(2, bool))

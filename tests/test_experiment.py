@@ -1,0 +1,238 @@
+import csv
+import json
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sacrebleu
+
+import rnnlm_jax
+from rnnlm_jax.cli import experiment, translate
+from rnnlm_jax.experiment import first_pass
+from rnnlm_jax.rescoring.lists import Lists
+from rnnlm_jax.rescoring.weights import read_weights
+from tests.helpers import zipf_text
+
+ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
+TEXTS = [*(f"parallel.{part}={part}" for part in ("train", "dev", "test")), "source=x", "target=<i>"]
+SMALL = ["model.hidden=12", "model.classes=5", "train.max_epochs=2", "size=10", "tune.restarts=0"]
+
+
+def write_texts(folder):
+    """The source has one word for two of the target's, so that a language model must choose."""
+    for seed, (part, count) in enumerate([("train", 600), ("dev", 40), ("test", 50)]):
+        lines = [line.split() for line in zipf_text(count, seed).splitlines()]
+        pairs = [
+            ([ODD.get(w, f"s{int(w[1:]) % 9}") for w in words], [ODD.get(w, w) for w in words])
+            for words in lines
+        ]
+        pairs[3:3] = [([], ["w1"]), (["s1"] * 101, ["w1"] * 101), (["s1"], ["w1"] * 10)]
+        for suffix, side in zip(("x", "<i>"), zip(*pairs, strict=True), strict=True):
+            (folder / f"{part}.{suffix}").write_text("".join(" ".join(words) + "\n" for words in side))
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    write_texts(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        further = ["orders=[2,3]", "more_bptt=[2]", "more_smoothings=[witten_bell]", "write_tables=true"]
+        assert (
+            experiment.main([*TEXTS, *SMALL, *further, "tune.max_rounds=2", "decoder.beam=10", "out=run"])
+            == 0
+        )
+    return folder
+
+
+@pytest.fixture
+def copy(finished):
+    shutil.copytree(finished, ".", dirs_exist_ok=True)
+
+
+def lines_of(path):
+    return Path(path).read_text().splitlines()
+
+
+def remade(result):
+    return [stage["stage"] for stage in result["stages"] if not stage["reused"]]
+
+
+def test_every_figure_is_that_of_its_files(finished, result_of):
+    result, run = result_of(finished / "run"), finished / "run"
+    assert [(row["lm"], row["order"]) for row in result["rows"]] == [
+        (lm, n) for n in (2, 3) for lm in ("ngram", "rnn", "mixture")
+    ]
+    assert {"ngram+rnn-3", "ngram-2-witten_bell", "mixture-3-witten_bell"} < {
+        row["name"] for row in result["further_rows"]
+    }
+    for row in result["rows"] + result["further_rows"]:
+        for part, path in (
+            ("test", row["translations"]),
+            ("dev", row["translations"].replace("-test/", "/")),
+        ):
+            bleu = sacrebleu.corpus_bleu(
+                lines_of(run / path), [lines_of(finished / f"{part}.<i>")], tokenize="none"
+            )
+            assert row[f"{part}_bleu"] == pytest.approx(bleu.score) and bleu.score > 30
+    assert result["best"]["dev_bleu"] == max(
+        row["dev_bleu"] for row in result["rows"] + result["further_rows"]
+    )
+    row = result["rows"][-1]
+    model = rnnlm_jax.load(run / row["model"])
+    found = [rnnlm_jax.evaluate(model, finished / f"{part}.<i>").perplexity for part in ("dev", "test")]
+    assert found == pytest.approx([row["perplexity"], row["test_perplexity"]], rel=1e-5)
+    alone = rnnlm_jax.score_translations(
+        run / row["translations"], [finished / "test.<i>"], baseline=run / result["rows"][3]["translations"]
+    )
+    assert (row["test_bleu_interval"], row["p_value"]) == (alone.intervals["bleu"], alone.p_values["bleu"])
+    assert [row[f"test_{name}"] for name in alone.scores] == pytest.approx(list(alone.scores.values()))
+
+    assert json.loads((run / "stages/network-3/run.json").read_text())["config"]["train"]["bptt"] == 3
+    for name, features in (
+        ("rnn-3", {"RNNLM0"}),
+        ("mixture-2", {"MixLM0"}),
+        ("ngram+rnn-2", {"NgramLM0", "RNNLM0"}),
+    ):
+        assert {
+            n for n in read_weights(run / f"stages/system-{name}", "utf-8").features if "LM" in n
+        } == features
+    assert result["dropped"] == {"empty": 1, "overlong": 1, "unequal": 1}
+    assert [entry["sentences"] for entry in result["corpus"]] == [600, 600, 43, 43, 53, 53]
+
+
+def test_the_decoders_language_model_is_the_rescorers(finished):
+    stages = finished / "run/stages"
+    lists = Lists.load(stages / "lists-3-dev/lists.npz")
+    expected = np.log(10) * lists.log10_probs(rnnlm_jax.load(stages / "ngram-3-modified_kneser_ney"))
+    filled = lists.hypotheses.lengths > 0
+    np.testing.assert_allclose(lists.features[filled, -1], expected[filled], rtol=1e-5)
+
+
+def test_a_systems_weights_serve_for_rescoring_its_graphs(finished):
+    stages, output = finished / "run/stages", rnnlm_jax.DecoderOutput(graphs="graphs", size=10)
+    shutil.copytree(stages / "lists-3-test/graphs", "graphs")
+    drawn = rnnlm_jax.DecoderOutput([rnnlm_jax.rescore(output, "drawn").folder])
+    rnnlm_jax.rescore(drawn, "out", lms=[stages / "network-3"], weights=stages / "system-rnn-3")
+    assert lines_of("out/best.txt") == lines_of(stages / "system-rnn-3-test/best.txt")
+
+
+def test_the_report_stands_alone_and_keeps_words_as_text(finished):
+    page = (finished / "run/report.html").read_text()
+    assert "<b>" not in page and "<i>" not in page and "&lt;b&gt;" in page and "<mark>" in page
+    assert not re.search(r'(src|href)="(?!data:)', page) and page.count("<img") == 4
+    with (finished / "run/tables/corpus.csv").open() as file:
+        assert [row["language"] for row in csv.DictReader(file)][:2] == ["x", "<i>"]
+    latex = (finished / "run/tables/bleu.tex").read_text()
+    assert "witten\\_bell" in latex and "95\\% from" in latex
+
+
+def test_translating_repeats_the_best_system(copy, result_of):
+    shutil.move("run", "moved")
+    Path("text").write_bytes(
+        b"\xef\xbb\xbf" + Path("test.x").read_bytes().replace(b"\n", b"\r\n") + b"never |0-1|\tseen|UNK"
+    )
+    assert translate.main(["system=moved", "text=text", "write_graphs=true", "out=out"]) == 0
+    *found, last = lines_of("out/best.txt")
+    assert found == lines_of(f"moved/{result_of('moved')['best']['translations']}") and found[3] == ""
+    assert last == "never |0-1| seen|UNK" and result_of("out")["sentences"] == 54 == len(
+        list(Path("out/graphs").iterdir())
+    )
+    assert rnnlm_jax.rescore(rnnlm_jax.DecoderOutput(["out/nbest.txt"]), "again").sentences == 54
+
+
+def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
+    before = result_of("run")
+    Path("train.x").write_bytes(Path("train.x").read_bytes().replace(b"\n", b" \r\n"))
+    assert experiment.main([*TEXTS, "out=run", "resume=true"]) == 0
+    assert remade(result_of("run")) == [] and result_of("run")["rows"] == before["rows"]
+
+    for side in ("x", "<i>"):
+        Path(f"test.{side}").write_text("\n".join(lines_of(f"test.{side}")[:3]))
+    fewer = ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]"]
+    with monkeypatch.context() as patch:
+        patch.setattr(first_pass.Decoder, "decode", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert experiment.main(fewer) == 130
+    assert translate.main(["system=run", "text=test.x"]) == 2
+    assert "has not finished" in capsys.readouterr().err and not Path("run/result.json").exists()
+    Path("run/stages/system-rnn-2/weights.json").unlink()
+    assert experiment.main(["out=run", "resume=true"]) == 0
+    tested = [f"system-{name}-2-test" for name in ("ngram", "rnn", "mixture", "ngram+rnn")]
+    assert sorted(remade(result_of("run"))) == sorted(["lists-2-test", "system-rnn-2", *tested, "scores"])
+
+
+def test_other_tools_files_take_the_place_of_stages(copy, result_of):
+    """Ours stand in for theirs, so the results must stay."""
+    before, again = (
+        result_of("run")["rows"][:3],
+        ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]", "write_tables=false"],
+    )
+    links = lines_of("run/stages/alignment/alignment.txt")
+    Path("links").write_text("\n".join([*links[:3], "", "", "0-0", *links[3:]]))
+    assert experiment.main([*again, "align.file=links"]) == 0
+    assert "alignment" in remade(result_of("run")) and "network-2" not in remade(result_of("run"))
+    assert result_of("run")["rows"] == before
+
+    tables = [
+        f"phrases.{key}=run/stages/moses/{name}-table.gz"
+        for key, name in (("table", "phrase"), ("reordering_table", "reordering"))
+    ]
+    assert experiment.main([*again, "align.file=null", *tables]) == 0
+    assert result_of("run")["rows"][0]["test_bleu"] == pytest.approx(before[0]["test_bleu"], abs=3)
+
+
+def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, capsys):
+    stages, weights = Path("run/stages"), read_weights("run/stages/translator-2", "utf-8")
+    Path("list").write_text("".join(Lists.load(stages / "lists-2-dev/lists.npz").lines(weights)))
+    shutil.copytree(stages / "lists-2-test/graphs", "graphs")
+    for source in Path().glob("*.x"):
+        source.unlink()
+    keys = [*TEXTS[:3], TEXTS[-1], *SMALL, "orders=[2]", "nbest.dev=list", "out=given"]
+    for more, message in (
+        ("graphs.test=run/stages/lists-2-dev/graphs", "has 43 sentences, and test.<i> has 53"),
+        ("lm_feature=LM9", "Which feature"),
+    ):
+        assert experiment.main([*keys, "graphs.test=graphs", more]) == 2
+        assert message in capsys.readouterr().err.replace(f"{Path.cwd()}/", "")
+    assert experiment.main([*keys, "graphs.test=graphs"]) == 0
+    found = read_weights("given/stages/lists-dev", "utf-8").features
+    for name in ("LM0", "LexicalReordering0", "Distortion0"):
+        assert found[name] == pytest.approx(weights.features[name], abs=1e-3)
+    assert all(row["test_bleu"] > 30 for row in result_of("given")["rows"])
+    assert translate.main(["system=given", "text=list"]) == 2
+    assert "has no translator" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("parallel.dev=short", "short.x has 2 and .*short.<i> has 3"),
+        ("parallel.test=long", "long.x, line 2: over the limit of 10,000 words"),
+        ("parallel.train=train.x", "without the language's suffix"),
+        ("parallel.train=long", "No training pair is left: there are 1 with an empty side, 1 with over"),
+        ("target=null", "needs target="),
+        ("orders=[1,2]", "from 2 to 20"),
+        ("orders=[two]", "orders"),
+        ("train.bptt=3", "follows orders="),
+        ("data.train=train.x", "parallel.train"),
+        ("model=backward", "forward, to be mixed"),
+        ("task=ptb", "as rescoring needs"),
+        ("more_smoothings=[wb]", "witten_bell"),
+        ("translator=neural", "translator=neural"),
+        ("nbest.dev=train.x", "either nbest.test or graphs.test"),
+        ("decoder.distortion_limit=99", "between 0 and 30"),
+        ("out=taken", "holds stages"),
+        ("resume=true", "out=FOLDER"),
+    ],
+)
+def test_mistakes(arguments, message, capsys):
+    write_texts(Path())
+    Path("taken/stages").mkdir(parents=True)
+    for name, sides in (("short", ("a\nb", "a\nb\nc\n")), ("long", ("\n" + "a " * 10_001, "a\nb"))):
+        for suffix, text in zip(("x", "<i>"), sides, strict=True):
+            Path(f"{name}.{suffix}").write_text(text)
+    assert experiment.main([*TEXTS, arguments]) == 2
+    assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()
