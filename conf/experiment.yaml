@@ -3,6 +3,7 @@
 defaults:
   - experiment_keys
   - task: demo
+  - optional experiment_task: ${task}
   - model: null
   - recipe: null
   - _self_

@@ -12,7 +12,7 @@ from rnnlm_jax.lm.scoring import SentenceScore, evaluate, score
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.ngram.config import NgramConfig
-from rnnlm_jax.rescoring.config import DecoderOutput, TuneConfig
+from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig, TuneConfig
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rnnlm_jax.experiment.report import Report, report
     from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
     from rnnlm_jax.experiment.translating import TranslateResult, translate
+    from rnnlm_jax.experiment.translator import Translator
     from rnnlm_jax.lm.exporting import export
     from rnnlm_jax.lm.mixing import MixResult, mix
     from rnnlm_jax.metrics.run import TranslationScores, score_translations
@@ -48,11 +49,13 @@ __all__ = [
     "Report",
     "RescoreResult",
     "RunConfig",
+    "SearchConfig",
     "SentenceScore",
     "TrainConfig",
     "TrainResult",
     "TranslateResult",
     "TranslationScores",
+    "Translator",
     "TuneConfig",
     "TuneResult",
     "UserError",
@@ -85,6 +88,7 @@ _ON_DEMAND = {
     "rescoring.tune": ("TuneResult", "tune"),
     "experiment.pipeline": ("ExperimentResult", "run_experiment"),
     "experiment.translating": ("TranslateResult", "translate"),
+    "experiment.translator": ("Translator",),
     "experiment.report": ("Report", "report"),
     "experiment.throughput": ("BenchConfig", "BenchResult", "bench"),
 }

@@ -61,9 +61,33 @@ class SavedModel(LanguageModel, Protocol):
         """
         ...
 
+    def first_prefix(self) -> np.ndarray:
+        """One row, for a sentence's start. A row holds all that the model needs of the words so far."""
+        ...
+
+    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """Each row with one more word."""
+        ...
+
+    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """Of each word after the prefix in its row."""
+        ...
+
     def fingerprint(self) -> str:
         """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
         ...
+
+
+def as_records(*parts: np.ndarray) -> np.ndarray:
+    """One array whose rows hold those of the `parts`, so that a search can move them without knowing them."""
+    records = np.empty(len(parts[0]), [("", part.dtype, part.shape[1:]) for part in parts])
+    for field, part in zip(fields_of(records), parts, strict=True):
+        field[:] = part
+    return records
+
+
+def fields_of(records: np.ndarray) -> list[np.ndarray]:
+    return [records[name] for name in records.dtype.names or ()]
 
 
 def direction_of(model: LanguageModel) -> str:

@@ -1,11 +1,16 @@
 """Small texts and networks."""
 
+from dataclasses import replace
+from functools import cache
+
 import jax
 import numpy as np
 
-from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig
+from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig, score
+from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.text.classes import WordClasses
+from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.training.step import Stepper
 
@@ -55,6 +60,23 @@ def random_weights(network, seed=0, dtype=np.float32):
         lambda leaf: jax.numpy.asarray(generator.normal(size=leaf.shape).astype(dtype)),
         network.weight_shapes,
     )
+
+
+@cache
+def random_model(words, **options):
+    """A network that knows those `words`, and whose history matters."""
+    network = make_network((1, len(words.split())), **options)
+    network = replace(network, vocabulary=Vocabulary(["</s>", *words.split()], network.vocabulary.counts))
+    return NeuralModel(network, Normalizer(), random_weights(network))
+
+
+def floored_scores(model, texts):
+    """Each text's feature, from scoring whole sentences."""
+    texts = list(texts)
+    scores = (
+        np.where(entry.oov, -10, np.maximum(entry.log10_probs, -10)).sum() for entry in score(model, texts)
+    )
+    return dict(zip(texts, scores, strict=True))
 
 
 def random_ids(seed, tokens, end_rate=0.1, words=169):

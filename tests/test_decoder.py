@@ -11,12 +11,18 @@ from rnnlm_jax.rescoring.sources import Source
 from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import DecoderConfig, PhraseConfig
-from rnnlm_jax.translation.decoder import Decoder
+from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.extraction import extract_phrases
-from rnnlm_jax.translation.options import NAMES, START_WEIGHTS
+from rnnlm_jax.translation.options import START_WEIGHTS, phrase_options
+from tests.helpers import floored_scores, random_model
 from tests.slow_translation import as_links, bitext_of, derivations, random_links, random_pairs, table_entries
 
 PAIRS = random_pairs(5, 14, 3, words=5)
+
+
+def decoder_for(sentences, table, lm, beam=100, limit=6, most=20, added=None):
+    options = phrase_options(Sentences.of(sentences), table, lm, most, limit)
+    return Decoder(options, DecoderConfig(beam, limit, most), added)
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +38,13 @@ def language_model(order):
     return rnnlm_jax.train_ngram(DataConfig("text"), NgramConfig(order, "witten_bell"), "lm").model
 
 
-@pytest.mark.parametrize(("order", "limit"), [(2, 0), (3, 2), (4, 3), (2, 6)])
-def test_a_wide_beam_equals_exhaustive_search(order, limit, table):
+@pytest.mark.parametrize(
+    ("order", "limit", "with_network"), [(2, 0, 0), (3, 2, 0), (4, 3, 0), (2, 6, 0), (2, 3, 1)]
+)
+def test_a_wide_beam_equals_exhaustive_search(order, limit, with_network, table):
     lm, generator = language_model(order), np.random.default_rng(order + limit)
-    entries, vector = table_entries(table), generator.uniform(-0.3, 1, len(NAMES))
+    entries, vector = table_entries(table), generator.uniform(-0.3, 1, 15 + with_network)
+    network = random_model("t0 t1 t3 t4 new")
     sentences = [
         ["s1"],
         ["s0", "s3", "s1"],
@@ -43,15 +52,19 @@ def test_a_wide_beam_equals_exhaustive_search(order, limit, table):
         ["new", "t1", "s3", "other", "|||"],
         *(s for s, _ in PAIRS[:4]),
     ]
-    decoder = Decoder(Sentences.of(sentences), table, lm, DecoderConfig(3000, limit, 100))
-    weights = Weights(0.0, gathered(zip(NAMES, vector.tolist(), strict=True)))
+    added = InSearch("RNNLM0", network, 30_000, None) if with_network else None
+    decoder = decoder_for(sentences, table, lm, 3000, limit, 100, added)
+    weights = Weights(0.0, gathered(zip(decoder.names, vector.tolist(), strict=True)))
     lists = decoder.decode(weights, 30)
     for number, words in enumerate(sentences):
         best = {}
         for output, features in derivations(words, entries, limit):
-            best[" ".join(output)] = max(best.get(" ".join(output), -math.inf), features @ vector[:-1])
-        for text, entry in zip(list(best), rnnlm_jax.score(lm, list(best)), strict=True):
-            best[text] += vector[-1] * math.log(10) * np.where(entry.oov, -10, entry.log10_probs).sum()
+            best[" ".join(output)] = max(best.get(" ".join(output), -math.inf), features @ vector[:14])
+        for model, weight in zip(
+            (lm, network), vector[14:] * [math.log(10), 1][: 1 + with_network], strict=False
+        ):
+            for text, score in floored_scores(model, best).items():
+                best[text] += weight * score
         own = lists.sentences == number
         texts, scores = list(lists.hypotheses.select(own).texts()), lists.scores(weights)[own]
         assert len(set(texts)) == len(texts)
@@ -62,7 +75,7 @@ def test_a_wide_beam_equals_exhaustive_search(order, limit, table):
 def test_written_graphs_give_the_same_lists(table):
     sentences = [["s0", "s3", "|||", "s1", "s2", "s2", "s4"], [], ["<b>"]]
     Path("graphs").mkdir()
-    decoder = Decoder(Sentences.of(sentences), table, language_model(3), DecoderConfig())
+    decoder = decoder_for(sentences, table, language_model(3))
     lists = decoder.decode(START_WEIGHTS, 50, Path("graphs"))
     source = Source(DecoderOutput(graphs="graphs", size=50))
     drawn = [one for number, graph in source.graphs() for one in source.draw(number, graph, Weights())]
@@ -79,8 +92,20 @@ def test_a_narrow_beam_still_covers_every_word_of_a_long_sentence(beam, table):
     """These weights favour jumps, which is how a search paints itself into a corner."""
     words = [f"n{place}" if place % 3 else "s1" for place in range(2000)]
     weights = Weights(0.0, START_WEIGHTS.features | {"Distortion0": [-1.0]})
-    lists = Decoder(Sentences.of([words]), table, language_model(2), DecoderConfig(beam, 30)).decode(
-        weights, 2
-    )
+    lists = decoder_for([words], table, language_model(2), beam, 30).decode(weights, 2)
     copied = [word for word in next(lists.hypotheses.texts()).split() if word[0] == "n"]
     assert copied != sorted(copied, key=words.index) == [word for word in words if word != "s1"]
+
+
+def test_a_sentences_list_does_not_depend_on_the_others(table):
+    """Nor is the model's feature approximate, under a narrow beam and a short history."""
+    sentences, network = [s for s, _ in random_pairs(3, 12, 25)] + [[]], random_model("t0 t1 t2 t3")
+    lm, weights = language_model(3), Weights(0.0, START_WEIGHTS.features | {"RNNLM0": [1.0]})
+    together, *alone = (
+        decoder_for(own, table, lm, 4, added=InSearch("RNNLM0", network, 5, 2)).decode(weights, 3)
+        for own in (sentences, *([words] for words in sentences))
+    )
+    texts = list(together.hypotheses.texts())
+    assert texts == [text for lists in alone for text in lists.hypotheses.texts()]
+    expected = floored_scores(network, texts)
+    np.testing.assert_allclose(together.features[:-1, -1], [expected[text] for text in texts[:-1]], atol=1e-4)

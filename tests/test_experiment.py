@@ -16,6 +16,7 @@ from rnnlm_jax.rescoring.lists import Lists
 from rnnlm_jax.rescoring.weights import read_weights
 from tests.helpers import zipf_text
 
+STORED = Path(__file__).parent / "stored_runs"
 ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
 TEXTS = [*(f"parallel.{part}={part}" for part in ("train", "dev", "test")), "source=x", "target=<i>"]
 SMALL = ["model.hidden=12", "model.classes=5", "train.max_epochs=2", "size=10", "tune.restarts=0"]
@@ -112,12 +113,16 @@ def test_the_decoders_language_model_is_the_rescorers(finished):
     np.testing.assert_allclose(lists.features[filled, -1], expected[filled], rtol=1e-5)
 
 
-def test_a_systems_weights_serve_for_rescoring_its_graphs(finished):
-    stages, output = finished / "run/stages", rnnlm_jax.DecoderOutput(graphs="graphs", size=10)
-    shutil.copytree(stages / "lists-3-test/graphs", "graphs")
-    drawn = rnnlm_jax.DecoderOutput([rnnlm_jax.rescore(output, "drawn").folder])
-    rnnlm_jax.rescore(drawn, "out", lms=[stages / "network-3"], weights=stages / "system-rnn-3")
-    assert lines_of("out/best.txt") == lines_of(stages / "system-rnn-3-test/best.txt")
+def test_a_systems_weights_serve_for_rescoring(finished):
+    stages = finished / "run/stages"
+    lists = Lists.load(stages / "lists-3-test/lists.npz")
+    Path("list").write_text("".join(lists.lines(read_weights(stages / "translator-3", "utf-8"))))
+    output = rnnlm_jax.DecoderOutput(["list"])
+    rnnlm_jax.rescore(output, "out", lms=[stages / "network-3"], weights=stages / "system-rnn-3")
+    pairs = zip(lines_of("out/best.txt"), lines_of(stages / "system-rnn-3-test/best.txt"), strict=True)
+    # Moses's format has no place for the word |||, and rounding may settle a tie otherwise.
+    same = [found == expected for found, expected in pairs if "|||" not in expected]
+    assert len(same) > 20 and sum(same) >= len(same) - 1
 
 
 def test_the_report_stands_alone_and_keeps_words_as_text(finished):
@@ -142,6 +147,121 @@ def test_translating_repeats_the_best_system(copy, result_of):
         list(Path("out/graphs").iterdir())
     )
     assert rnnlm_jax.rescore(rnnlm_jax.DecoderOutput(["out/nbest.txt"]), "again").sentences == 54
+
+
+def test_a_model_in_the_search_learns_from_corrections_only_after_translating(copy, result_of):
+    lm, before = (
+        "run/stages/network-2",
+        rnnlm_jax.load("run/stages/network-2").fingerprint(),
+    )
+    # The source word s1 is nearly always w1, and this user wants w10.
+    Path("text").write_text("s1\n" * 8 + "\n")
+    Path("edits").write_text("w10\n" * 8)
+    assert (
+        translate.main(
+            ["system=run", "text=text", f"lm={lm}", "corrections=edits", "dynamic_rate=2", "out=out"]
+        )
+        == 0
+    )
+    found, result = lines_of("out/best.txt"), result_of("out")
+    assert lines_of("out/static.txt") == ["w1"] * 8 + [""] and (found[0], found[-2:]) == ("w1", ["w10", ""])
+    assert (
+        result["system"] in ("rnn-2", "ngram+rnn-2")
+        and rnnlm_jax.load("run/stages/network-2").fingerprint() == before
+    )
+    translator = rnnlm_jax.Translator("run", lm, dynamic_rate=2)
+    for expected in found[:8]:
+        assert translator.translate("s1") == expected
+        translator.learn("w10")
+    assert translator.translate("") == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("corrections=test.<i>", "Give it as lm="),
+        ("lm=run/stages/ngram-2-witten_bell corrections=test.<i>", "Leave out corrections="),
+        ("lm=run/stages/network-2 corrections=dev.<i>", "test.x has 53, dev.<i> has 43"),
+        (f"lm={STORED / 'v2_gru'}", "from left to right"),
+        ("beam=3", "without lm="),
+        ("tags=test.x", "had no tuples.tags"),
+        ("system=run/stages", "holds no experiment"),
+    ],
+)
+def test_mistakes_in_translating(arguments, message, finished, monkeypatch, capsys):
+    monkeypatch.chdir(finished)
+    assert translate.main(["system=run", "text=test.x", *arguments.split(" ", 1)]) == 2
+    assert message in capsys.readouterr().err and not Path("outputs").exists()
+
+
+def test_the_second_papers_experiment(result_of, capsys):
+    write_texts(Path())
+    for part in ("train", "dev", "test"):
+        Path(f"{part}.pos").write_text(re.sub(r"\S+", "N", Path(f"{part}.x").read_text()))
+        Path(f"{part}.other").write_text(Path(f"{part}.<i>").read_text().replace("w1 ", "W10 "))
+    keys = [
+        "task=btec",
+        "orders=[3]",
+        "min_counts=[5]",
+        "tuples.tags=pos",
+        "more_refs.dev=dev.other",
+        "more_refs.test=test.other",
+    ]
+    assert experiment.main([*TEXTS, *SMALL, *keys, "tune.max_rounds=2", "out=run"]) == 0
+    result = result_of("run")
+    rows = result["rows"] + result["further_rows"]
+    assert [(row["lm"], row["order"], row["min_count"], row["units"]) for row in rows] == [
+        ("ngram", 4, None, "words"),
+        ("feedforward", 3, 5, "words"),
+        ("feedforward", 3, 5, "tuples"),
+    ]
+    options = rnnlm_jax.MetricOptions(lowercase=True, ignore_punctuation=True)
+    for row, added in zip(rows, ([], ["RNNLM0"], ["TupleNetwork0"]), strict=True):
+        alone = rnnlm_jax.score_translations(
+            f"run/{row['translations']}", ["test.<i>", "test.other"], options=options
+        )
+        for name in ("bleu", "nist", "meteor"):
+            assert [row[f"test_{name}"], *row[f"test_{name}_interval"]] == pytest.approx(
+                [alone.scores[name], *alone.intervals[name]]
+            )
+        assert row["test_bleu"] > 30
+        features = read_weights(f"run/stages/system-{row['name']}", "utf-8").features
+        assert set(features) == {
+            "Lexicon0",
+            "WordPenalty0",
+            "UnknownWordPenalty0",
+            "TupleLM0",
+            "NgramLM0",
+            *added,
+        }
+    assert "s1|w1" in rnnlm_jax.load(f"run/{row['model']}").vocabulary.words
+    assert "<b>" not in Path("run/report.html").read_text()
+
+    assert translate.main(["system=run", "text=test.x"]) == 2 and "as tags=" in capsys.readouterr().err
+    assert translate.main(["system=run", "text=test.x", "tags=test.pos", "out=out"]) == 0
+    assert lines_of("out/best.txt") == lines_of(f"run/{result['best']['translations']}")
+    searched = rnnlm_jax.translate(
+        "run", "test.x", "out", lm=f"run/{result['rows'][1]['model']}", tags="test.pos"
+    )
+    assert rnnlm_jax.score_translations(searched.best, ["test.<i>"]).scores["bleu"] > 30
+
+
+def test_the_settings_that_a_translator_or_task_brings():
+    for arguments in (["translator=tuple"], ["task=tourist", "translator=tuple"], ["task=btec"]):
+        keys = experiment.read_keys(arguments)
+        keys.check()
+        model = keys.model
+        assert (model.name, model.embedding, model.hidden, model.classes) == ("feedforward", 32, 64, 1)
+        assert (keys.usual_smoothing, keys.tuning().objective) == ("kneser_ney_backoff", "bleu_nist")
+    assert experiment.read_keys(["translator=tuple", "model.classes=9"]).model.classes == 9
+    # The demo's small settings must not reach a user's text.
+    own = experiment.read_keys(TEXTS)
+    assert (own.all_orders, own.size, own.max_sentences, own.phrases.max_length) == (
+        [2, 3, 4, 5],
+        200,
+        None,
+        7,
+    )
 
 
 def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
@@ -221,6 +341,11 @@ def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, caps
         ("model=backward", "forward, to be mixed"),
         ("task=ptb", "as rescoring needs"),
         ("more_smoothings=[wb]", "witten_bell"),
+        ("tuples.order=3", "Leave out tuples.*. The phrase translator"),
+        ("translator=tuple more_bptt=[6]", "Leave out more_bptt"),
+        ("translator=tuple min_counts=[0]", "at least 1"),
+        ("translator=tuple tuples.tags=<i>", "test.<i>, line 4: there are 1 tags for 0 words"),
+        ("more_refs.dev=[test.x]", "dev.<i> has 43 and .*test.x has 53"),
         ("translator=neural", "translator=neural"),
         ("nbest.dev=train.x", "either nbest.test or graphs.test"),
         ("decoder.distortion_limit=99", "between 0 and 30"),
@@ -234,5 +359,5 @@ def test_mistakes(arguments, message, capsys):
     for name, sides in (("short", ("a\nb", "a\nb\nc\n")), ("long", ("\n" + "a " * 10_001, "a\nb"))):
         for suffix, text in zip(("x", "<i>"), sides, strict=True):
             Path(f"{name}.{suffix}").write_text(text)
-    assert experiment.main([*TEXTS, arguments]) == 2
+    assert experiment.main([*TEXTS, *arguments.split()]) == 2
     assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()

@@ -14,10 +14,11 @@ from rnnlm_jax import DecoderOutput, ModelConfig, OptimizerConfig, UserError
 from rnnlm_jax.cli import evaluate, train
 from rnnlm_jax.neural.config import CELLS
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.rescoring.lm_features import sentence_log10_probs
 from rnnlm_jax.rescoring.weights import is_added
+from rnnlm_jax.search.prefixes import sentence_log10_probs
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.vocabulary import reversal
 from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.learner import Learner
 from rnnlm_jax.training.step import Stepper
@@ -80,6 +81,15 @@ def test_every_way_of_scoring_gives_the_twins_scores(model):
     ]
     found = sentence_log10_probs(model, np.concatenate(sentences), np.array(list(map(len, sentences))))
     np.testing.assert_allclose(found, [scores.sum() for scores in each], atol=1e-4)
+
+    if model.direction != "both":
+        order = reversal(sentences[-1]) if model.direction == "backward" else slice(None)
+        prefix = model.first_prefix()
+        for word, expected in zip(sentences[-1][order, None], each[-1][order], strict=True):
+            assert word == -1 or model.log10_probs_after(prefix, np.array([0]), word) == pytest.approx(
+                expected, abs=1e-4
+            )
+            prefix = model.extend(prefix, word)
 
 
 def test_a_words_probabilities_sum_to_one(model):

@@ -11,8 +11,8 @@ from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, UserError, rescore
 from rnnlm_jax.cli.rescore import main
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.rescoring import sources
-from rnnlm_jax.rescoring.lm_features import prefix_tree
 from rnnlm_jax.rescoring.sources import Source
+from rnnlm_jax.search.prefixes import prefix_tree
 from tests.helpers import zipf_text
 
 

@@ -61,7 +61,7 @@ def test_other_tasks_name_their_files(monkeypatch):
         locate_texts(DataConfig(corpus="europarl"))
 
 
-@pytest.mark.parametrize("name", sorted(set(CORPORA) - {"demo", "xerox"}))
+@pytest.mark.parametrize("name", sorted(set(CORPORA) - {"demo", "xerox", "btec"}))
 def test_real_files_are_found_and_match_their_checksums(name, real_data):
     paths = [Path(path) for path in locate_texts(DataConfig(corpus=name))]
     assert all(path.parent.parent == real_data for path in paths)

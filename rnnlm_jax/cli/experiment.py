@@ -6,9 +6,11 @@ usage: rnnlm-experiment [key=value ...]
   rnnlm-experiment task=tourist
   rnnlm-experiment parallel.train=train parallel.dev=dev parallel.test=test source=es target=en out=mine
 
-  task=                 demo, tourist, xerox, pydocs or europarl_small
+  task=                 demo, tourist, xerox, btec, pydocs or europarl_small
+  translator=tuple      tuple n-grams, rescored by feed-forward networks, in place of phrases
   parallel.train=       your text: a path without the suffix; also parallel.dev=, parallel.test=
   source= target=       the two suffixes
+  more_refs.dev=        further references, as [A,B]; also more_refs.test=
   data.tokenize=13a     for raw text; also data.lowercase=true, data.encoding=
   orders=[3,5]          of the n-grams, and the networks' steps of BPTT (default: 2 to 5)
   more_bptt=[6,7,8,9]   further networks, mixed with the best n-gram
@@ -40,6 +42,10 @@ class ExperimentKeys(ExperimentConfig):
 
 def read_keys(arguments: list[str]) -> ExperimentKeys:
     typed = typed_values(arguments)
+    if typed.get("translator") == "tuple":
+        papers = [] if {"model", "recipe"} & set(typed) else ["model=feedforward", "model.classes=1"]
+        # The demo sets this key, which tuples would refuse.
+        arguments = [*papers, f"phrases.max_length={ExperimentConfig().phrases.max_length}", *arguments]
     without_demo = arguments if "task" in typed else ["task=custom", *arguments]
     names_text = any(key == "task" or key.startswith("parallel.") for key in typed)
     keys = compose("experiment", ExperimentKeys(), without_demo if names_text else arguments)

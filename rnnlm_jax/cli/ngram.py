@@ -5,7 +5,7 @@ usage: rnnlm-ngram [key=value ...]
   rnnlm-ngram task=ptb out=kn5
   rnnlm-ngram data.train=train.txt data.test=test.txt ngram.order=3 arpa=model.arpa
 
-  task=               demo, tourist, ptb, xerox, pydocs, europarl or europarl_small
+  task=               demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
   data.train=         your text; this and the other data.* keys are as in rnnlm-train
   ngram.order=        the longest n-gram (default: 5)
   ngram.smoothing=    modified_kneser_ney (the default), kneser_ney, kneser_ney_backoff, witten_bell,

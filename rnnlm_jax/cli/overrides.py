@@ -32,6 +32,9 @@ TEXT_KEYS = (
     "arpa",
     "file",
     "system",
+    "tags",
+    "corrections",
+    "tuples.tags",
     "source",
     "target",
     "lm_feature",
@@ -126,7 +129,7 @@ def quoted(text: str) -> str:
 def _groups(command: str) -> list[str]:
     path = CONF / f"{command}.yaml"
     defaults = cast(DictConfig, OmegaConf.load(path)).defaults if path.exists() else []
-    return [group for entry in defaults if not isinstance(entry, str) for group in entry]
+    return [group for entry in defaults if not isinstance(entry, str) for group in entry if " " not in group]
 
 
 def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

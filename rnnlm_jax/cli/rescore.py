@@ -15,6 +15,7 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   sentences=          only these ids, such as 500:999, without the last
   subwords=           bpe or sentencepiece: undo those marks before scoring
   tokenize=           for BLEU; also lowercase= and ignore_punctuation=, as in rnnlm-metrics
+  whole_graph=true    let the models score every path of each graph, within the search.* bounds
   write_graphs=true   also write the graphs in Thot's format
   out=                for nbest.txt, best.txt, first.txt (the decoder's choices) and result.json"""
 
@@ -23,15 +24,16 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import part_of, run_command
 from rnnlm_jax.cli.evaluate import TextKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.errors import UserError
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.rescoring.config import DecoderOutput, sentence_range
+from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig, sentence_range
 
 
 @dataclass
 class ListKeys(MetricOptions):
     nbest: list[str] = field(default_factory=list)
     graphs: str | None = None
-    size: int = DecoderOutput.size
+    size: int | None = None
     sentences: str | None = None
     subwords: str = DecoderOutput.subwords
     lm: list[str] = field(default_factory=list)
@@ -48,10 +50,14 @@ class ListKeys(MetricOptions):
 @dataclass
 class RescoreKeys(ListKeys):
     write_graphs: bool = False
+    whole_graph: bool = False
+    search: SearchConfig = field(default_factory=SearchConfig)
 
 
 def _run(arguments: list[str]) -> None:
     keys = compose("rescore", RescoreKeys(), arguments)
+    if keys.search != SearchConfig() and not keys.whole_graph:
+        raise UserError("The search.* keys mean nothing without whole_graph=true. Add it, or leave them out.")
     from rnnlm_jax.rescoring.rescore import rescore  # sacreBLEU is slow to import.
 
     result = rescore(
@@ -62,6 +68,7 @@ def _run(arguments: list[str]) -> None:
         refs=keys.refs,
         options=part_of(keys, MetricOptions),
         write_graphs=keys.write_graphs,
+        search=keys.search if keys.whole_graph else None,
     )
     print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
     print(f"Features added: {', '.join(result.features_added) or 'none'}")

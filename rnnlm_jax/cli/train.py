@@ -7,7 +7,7 @@ usage: rnnlm-train [key=value ...]
   rnnlm-train out=my-run resume=true
   rnnlm-train -m task=ptb model.hidden=100,200 model.classes=50,100 out=my-sweep
 
-  task=                demo, tourist, ptb, xerox, pydocs, europarl or europarl_small
+  task=                demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
   data.train=          your text, one sentence a line (.gz and .xz too); also data.valid=, data.test=
   data.tokenize=13a    for raw text; also data.lowercase=true, data.encoding=
   data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size

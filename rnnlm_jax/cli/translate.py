@@ -4,8 +4,12 @@ usage: rnnlm-translate system=DIR text=FILE [key=value ...]
 
   system=             the folder of rnnlm-experiment
   text=               one sentence a line (.gz, .xz and /dev/stdin too)
-  write_graphs=true   also write the first pass's word graphs
-  data.encoding=      the text's encoding (default: utf-8)
+  lm=                 a model to use within the search, in place of rescoring
+  beam=               how many hypotheses it scores for each number of covered words
+  corrections=        a corrected translation of each line, which lm= learns before the next line
+  tags=               the text's tags, if the experiment had tuples.tags=
+  write_graphs=true   also write the search's word graphs
+  data.encoding=      the files' encoding (default: utf-8)
   out=                where to write best.txt, with a line for each line of the text, and nbest.txt
                       (default: a new folder under outputs/)
 
@@ -16,12 +20,21 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.evaluate import TextKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.errors import require
+from rnnlm_jax.lm.scoring import DYNAMIC_RATE
+from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 
 
 @dataclass
 class TranslateKeys:
     system: str | None = None
     text: str | None = None
+    lm: str | None = None
+    beam: int = IN_SEARCH_BEAM
+    history: int | None = IN_SEARCH_HISTORY
+    corrections: str | None = None
+    dynamic_rate: float = DYNAMIC_RATE
+    tags: str | None = None
     write_graphs: bool = False
     data: TextKeys = field(default_factory=TextKeys)
     out: str | None = None
@@ -30,10 +43,28 @@ class TranslateKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("translate", TranslateKeys(), arguments)
     system, text = given(keys.system, "system=DIR"), given(keys.text, "text=FILE")
+    for key, needed in (("beam", "lm"), ("history", "lm"), ("dynamic_rate", "corrections")):
+        is_used = getattr(keys, needed) or getattr(keys, key) == getattr(TranslateKeys, key)
+        require(is_used, key, getattr(keys, key), f"left out without {needed}=")
     from rnnlm_jax.experiment.translating import translate  # Numba is slow to import.
 
-    result = translate(system, text, keys.out, write_graphs=keys.write_graphs, encoding=keys.data.encoding)
-    print(f"Sentences:    {result.sentences:,}, with {result.system}")
+    result = translate(
+        system,
+        text,
+        keys.out,
+        lm=keys.lm,
+        beam=keys.beam,
+        history=keys.history,
+        dynamic_rate=keys.dynamic_rate,
+        tags=keys.tags,
+        corrections=keys.corrections,
+        write_graphs=keys.write_graphs,
+        encoding=keys.data.encoding,
+    )
+    print(f"Sentences:    {result.sentences:,}, with the weights of {result.system}")
+    if result.bleu is not None:
+        without = f"{result.bleu_static:.2f} without (p = {result.p_value:.3f})"
+        print(f"BLEU:         {result.bleu:.2f} with learning, {without}")
     print(f"Translations: {result.best}")
 
 

@@ -13,7 +13,7 @@ from rnnlm_jax.lm.sampling import sample
 from rnnlm_jax.lm.scoring import scored_blocks
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context, joined
-from rnnlm_jax.rescoring.lm_features import prefix_tree
+from rnnlm_jax.search.prefixes import prefix_tree
 from rnnlm_jax.text.reading import END, empty_text_error, read_lines, split_words
 from rnnlm_jax.text.vocabulary import OOV_ID
 

@@ -1,15 +1,17 @@
 """Settings of an experiment; docs/configuration.md describes each key."""
 
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from rnnlm_jax.errors import UserError, require, require_range
 from rnnlm_jax.files import absolute_path
+from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from rnnlm_jax.rescoring.config import MAX_PATHS, TuneConfig
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import MAX_WINDOW, RunConfig
-from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig
+from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
 
 MAX_ORDER = 20
 
@@ -28,8 +30,14 @@ class GivenOutput:
 
 
 @dataclass
+class MoreReferences:
+    dev: list[str] = field(default_factory=list)
+    test: list[str] = field(default_factory=list)
+
+
+@dataclass
 class TuningConfig:
-    objective: str = "bleu"
+    objective: str | None = None
     restarts: int = 8
     max_rounds: int = 12
 
@@ -41,17 +49,21 @@ class ExperimentConfig(RunConfig):
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     source: str | None = None
     target: str | None = None
+    more_refs: MoreReferences = field(default_factory=MoreReferences)
+    metrics: MetricOptions = field(default_factory=MetricOptions)
     max_words: int = 100
     max_ratio: float = 9.0
     max_sentences: int | None = None
     orders: list[int] | None = None
-    smoothing: str = "modified_kneser_ney"
+    min_counts: list[int] | None = None
+    smoothing: str | None = None
     more_bptt: list[int] = field(default_factory=list)
     more_smoothings: list[str] = field(default_factory=list)
     size: int = 200
     translator: str = "phrase"
     align: AlignConfig = field(default_factory=AlignConfig)
     phrases: PhraseConfig = field(default_factory=PhraseConfig)
+    tuples: TupleConfig = field(default_factory=TupleConfig)
     decoder: DecoderConfig = field(default_factory=DecoderConfig)
     tune: TuningConfig = field(default_factory=TuningConfig)
     write_tables: bool = False
@@ -65,25 +77,37 @@ class ExperimentConfig(RunConfig):
 
     @property
     def all_orders(self) -> list[int]:
-        is_demo = self.data.corpus == "demo" and self.parallel.train is None
-        return sorted(set(self.orders or ([2, 3] if is_demo else [2, 3, 4, 5])))
+        return sorted(set(self.orders or ([3, 4] if self.by_tuples else [2, 3, 4, 5])))
+
+    @property
+    def by_tuples(self) -> bool:
+        return self.translator == "tuple"
+
+    @property
+    def usual_smoothing(self) -> str:
+        return self.smoothing or ("kneser_ney_backoff" if self.by_tuples else "modified_kneser_ney")
 
     def tuning(self) -> TuneConfig:
-        return TuneConfig(**vars(self.tune), seed=self.seed)
+        objective = self.tune.objective or ("bleu_nist" if self.by_tuples else "bleu")
+        return TuneConfig(
+            objective, restarts=self.tune.restarts, max_rounds=self.tune.max_rounds, seed=self.seed
+        )
 
     def check(self) -> None:
         super().check()
-        for section in (self.align, self.phrases, self.decoder, self.tuning()):
+        for section in (self.align, self.phrases, self.tuples, self.decoder, self.metrics, self.tuning()):
             section.check()
         self._check_texts()
-        require(self.translator == "phrase", "translator", self.translator, "phrase")
+        require(self.translator in ("phrase", "tuple"), "translator", self.translator, "phrase or tuple")
+        usable = self.min_counts is None or min(self.min_counts, default=0) >= 1
+        require(usable, "min_counts", self.min_counts, "one or more of at least 1, such as [3,5]")
         usable = self.orders is None or (
             bool(self.orders) and 2 <= min(self.orders) <= max(self.orders) <= MAX_ORDER
         )
         require(usable, "orders", self.orders, f"one or more from 2 to {MAX_ORDER}, such as [3,5]")
         for steps in self.more_bptt:
             require_range("more_bptt", steps, 2, MAX_WINDOW - 1)
-        for key, names in (("smoothing", [self.smoothing]), ("more_smoothings", self.more_smoothings)):
+        for key, names in (("smoothing", [self.usual_smoothing]), ("more_smoothings", self.more_smoothings)):
             require(set(names) <= set(SMOOTHINGS), key, getattr(self, key), "among " + ", ".join(SMOOTHINGS))
         require_range("size", self.size, 1, MAX_PATHS)
         require_range("max_words", self.max_words, 1, 1000)
@@ -96,6 +120,7 @@ class ExperimentConfig(RunConfig):
         )
         require(self.model.state == "reset", "model.state", self.model.state, "reset, as rescoring needs")
         self._check_first_pass()
+        self._check_translator()
 
     def absolute(self) -> "ExperimentConfig":
         def resolved(section: Any, *keys: str) -> Any:
@@ -109,6 +134,9 @@ class ExperimentConfig(RunConfig):
             phrases=resolved(self.phrases, "table", "reordering_table"),
             nbest=resolved(self.nbest, "dev", "test"),
             graphs=resolved(self.graphs, "dev", "test"),
+            more_refs=MoreReferences(
+                *([str(absolute_path(path)) for path in paths] for paths in vars(self.more_refs).values())
+            ),
         )
 
     def _check_texts(self) -> None:
@@ -151,12 +179,19 @@ class ExperimentConfig(RunConfig):
                 raise UserError(
                     f"Give your decoder's output for {part} too, as either nbest.{part} or graphs.{part}."
                 )
-        own = (self.align, self.phrases, self.decoder, self.write_tables)
-        if own != (AlignConfig(), PhraseConfig(), DecoderConfig(), False):
-            raise UserError(
-                "With nbest.* or graphs.* nothing is decoded. Leave out align.*, phrases.*, decoder.* "
-                "and write_tables."
-            )
+        unused = ("translator", "align", "phrases", "decoder", "write_tables")
+        self._refuse_changes("With nbest.* or graphs.* nothing is decoded", *unused)
+
+    def _check_translator(self) -> None:
+        unused = ["tuples", "min_counts"]
+        if self.by_tuples:
+            unused = ["phrases", "write_tables", "more_bptt", "more_smoothings", "decoder.distortion_limit"]
+        self._refuse_changes(f"The {self.translator} translator has no use for it", *unused)
+
+    def _refuse_changes(self, reason: str, *keys: str) -> None:
+        for key in keys:
+            if (value := attrgetter(key)(self)) != attrgetter(key)(ExperimentConfig()):
+                raise UserError(f"Leave out {key}{'.*' * is_dataclass(value)}. {reason}.")
 
 
 def from_fields(default: Any, stored: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
@@ -19,45 +20,58 @@ TEXT_FILE = "target.txt"
 
 
 class LanguageModels:
-    """Each stage's folder is a model, and its facts have the dev `perplexity`. None reads the test text."""
+    """Each stage's folder is a model, and its facts have the dev `perplexity`. None reads the test text.
 
-    def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
-        self._config, self._stages = config, stages
+    Given the stage of the `tuples`, they model those. Dev has none, so networks hold out some of the text.
+    """
+
+    def __init__(
+        self, config: ExperimentConfig, texts: Texts, stages: Stages, tuples: Stage | None = None
+    ) -> None:
+        self._config, self._stages, self._suffix = config, stages, "-tuples" * bool(tuples)
 
         def text(part: str) -> Stage:
             target = texts.target(part)
             return stages.run(f"text-{part}", [target.fingerprint], lambda out: target.write(out / TEXT_FILE))
 
-        self._train, self._dev = text("train"), text("dev")
-        self._vocabulary = DataConfig(
-            min_count=config.data.min_count, max_vocabulary=config.data.max_vocabulary
+        self._texts = [tuples] if tuples else [text("train"), text("dev")]
+        self._limits: dict[str, Any] = (
+            {}
+            if tuples
+            else {"min_count": config.data.min_count, "max_vocabulary": config.data.max_vocabulary}
         )
-        train_file, dev_file = (str(stage.folder / TEXT_FILE) for stage in (self._train, self._dev))
-        self._data = replace(self._vocabulary, train=train_file, valid=dev_file)
         self.has_order = "model.order" in make_cell(config.model).uses
+
+    def _data(self, **limits: Any) -> DataConfig:
+        files: dict[str, Any] = dict(
+            zip(("train", "valid"), (str(stage.folder / TEXT_FILE) for stage in self._texts), strict=False)
+        )
+        return DataConfig(**files | self._limits | limits)
 
     def ngram(self, order: int, smoothing: str) -> Stage:
         def build(out: Path) -> Facts:
-            result = train_ngram(self._data, NgramConfig(order, smoothing), out)
-            assert result.valid is not None
-            return {"perplexity": result.valid.perplexity}
+            result = train_ngram(self._data(), NgramConfig(order, smoothing), out)
+            return {"perplexity": result.valid and result.valid.perplexity}
 
         return self._stages.run(
-            f"ngram-{order}-{smoothing}", [self._train, self._dev, self._vocabulary], build
+            f"ngram-{order}-{smoothing}{self._suffix}", [*self._texts, self._limits], build
         )
 
-    def network(self, order: int) -> Stage:
+    def network(self, order: int, min_count: int | None = None) -> Stage:
         """The thesis calls the steps of BPTT a network's order."""
-        config = self._config
+        config, limits = self._config, {"min_count": min_count} if min_count else {}
         model, settings = config.model, config.train
         if self.has_order:
             model = replace(model, order=order)
         else:
             settings = replace(settings, bptt=order)
+        if self._suffix:
+            model = replace(model, class_file=None)
 
         def build(out: Path) -> Facts:
-            run = RunConfig(self._data, model, settings, config.optimizer, config.seed)
-            return {"perplexity": train(run, out, resume=(out / RUN_FILE).exists()).valid.perplexity}
+            run = RunConfig(self._data(**limits), model, settings, config.optimizer, config.seed)
+            result = train(run, out, resume=(out / RUN_FILE).exists())
+            return {"perplexity": None if self._suffix else result.valid.perplexity}
 
         described = [
             replace(model, class_file=None),
@@ -65,14 +79,16 @@ class LanguageModels:
             settings,
             config.optimizer,
         ]
-        needs = [self._train, self._dev, self._vocabulary, *described, config.seed]
-        return self._stages.run(f"network-{order}", needs, build, resumes=True)
+        name = f"network-{order}{f'-k{min_count}' * bool(min_count)}{self._suffix}"
+        return self._stages.run(
+            name, [*self._texts, self._limits | limits, *described, config.seed], build, resumes=True
+        )
 
     def mixture(self, network: Stage, ngram: Stage) -> Stage:
         def build(out: Path) -> Facts:
-            result = mix([network.folder, ngram.folder], self._data.valid, out)
+            result = mix([network.folder, ngram.folder], self._data().valid, out)
             assert result.mixed is not None
             return {"perplexity": result.mixed.perplexity, "lambda": result.weights[0]}
 
         name = f"mixture-{network.folder.name}-{ngram.folder.name}"
-        return self._stages.run(name, [network, ngram, self._dev], build)
+        return self._stages.run(name, [network, ngram, self._texts[-1]], build)

@@ -18,7 +18,8 @@ SIGNIFICANT = 0.05
 
 def label_of(row: Facts) -> str:
     names = {"ngram": "n-gram", "rnn": "RNN", "feedforward": "feed-forward"}
-    return " beside ".join(names.get(part, part) for part in row["lm"].split("+")[::-1])
+    label = " beside ".join(names.get(part, part) for part in row["lm"].split("+")[::-1])
+    return f"{label} of {row['units']}, k = {row['min_count']}" if row["min_count"] else label
 
 
 def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[str]) -> Figure:
@@ -43,7 +44,7 @@ def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[s
         axes.set(xlabel=title, ylabel=f"{name} BLEU", xticks=sorted({row[key] for row in rows}))
         axes.set_xlim(min(row[key] for row in rows) - 0.4, max(row[key] for row in rows) + 0.4)
         _plain(axes)
-    figure.legend(loc="outside lower center", ncols=min(len(lines), 4), frameon=False)
+    figure.legend(loc="outside lower center", ncols=len(lines) if len(lines) < 5 else 3, frameon=False)
     return figure
 
 
@@ -53,7 +54,8 @@ def perplexities(rows: Sequence[Facts], folder: Path) -> Figure:
     by_order, by_weight = figure.subplots(1, 2)
     for label in dict.fromkeys(map(label_of, rows)):
         own = [(row["order"], row["perplexity"]) for row in rows if label_of(row) == label]
-        by_order.plot(*zip(*own, strict=True), "o-", label=label)
+        # A mixture may lie on one of its models.
+        by_order.plot(*zip(*own, strict=True), "x--" if label == "mixture" else "o-", label=label)
     for index, row in enumerate(row for row in rows if row["lm"] == "mixture"):
         curve = json.loads((folder / row["model"] / RESULT_FILE).read_bytes())["curve"]
         by_weight.plot(

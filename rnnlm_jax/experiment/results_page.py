@@ -13,13 +13,12 @@ from rnnlm_jax.experiment import page, result_plots
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
 from rnnlm_jax.experiment.runs import shown
+from rnnlm_jax.experiment.scores import WITH_INTERVALS
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.tables import Column, as_csv, as_html, as_latex, as_text
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.files import write_text
 from rnnlm_jax.machine import hardware_in_words
-from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.ngrams import bleu
 
 PAGE_FILE, TABLES_FOLDER = "report.html", "tables"
@@ -28,6 +27,7 @@ _EXAMPLES = 8
 _STAGES = {
     "alignment": "aligning words",
     "phrases": "building the phrase table",
+    "tuples": "cutting tuples and learning patterns",
     "moses": "building the phrase table",
     "text": "n-gram models",
     "ngram": "n-gram models",
@@ -77,7 +77,13 @@ def _column(rows: Sequence[Facts], key: str, heading: str, style: str = "s") -> 
 
 def _tables(result: Facts) -> dict[str, list[Column]]:
     rows = [
-        row | dict(zip(("low", "high"), row["test_bleu_interval"], strict=True)) for row in _all_rows(result)
+        row
+        | {
+            f"{name}_{end}": row[f"test_{name}_interval"][at]
+            for name in WITH_INTERVALS
+            for at, end in enumerate(("low", "high"))
+        }
+        for row in _all_rows(result)
     ]
 
     def table(rows: list[Facts], *figures: tuple[str, str, str]) -> list[Column]:
@@ -99,7 +105,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
         ],
         "perplexity": table(
             [row for row in rows if row["perplexity"]],
-            ("lambda", "lambda", ".2f"),
+            *[("lambda", "lambda", ".2f")] * any(row["lm"] == "mixture" for row in rows),
             ("perplexity", "dev perplexity", ".3f"),
             ("test_perplexity", "test perplexity", ".3f"),
         ),
@@ -107,16 +113,24 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
             rows,
             ("dev_bleu", "dev BLEU", ".2f"),
             ("test_bleu", "test BLEU", ".2f"),
-            ("low", "95% from", ".2f"),
-            ("high", "to", ".2f"),
+            ("bleu_low", "95% from", ".2f"),
+            ("bleu_high", "to", ".2f"),
             ("gain", "gain", "+.2f"),
             ("p_value", "p", ".3f"),
         ),
         "metrics": table(
             rows,
-            ("test_nist", "NIST", ".3f"),
+            *(
+                column
+                for name, style in (("nist", ".3f"), ("meteor", ".2f"))
+                for column in (
+                    (f"test_{name}", name.upper(), style),
+                    (f"{name}_low", "95% from", style),
+                    (f"{name}_high", "to", style),
+                )
+            ),
             ("test_chrf", "chrF", ".2f"),
-            *((f"test_{name}", name.upper(), ".2f") for name in ("meteor", "ter", "wer", "per", "ser")),
+            *((f"test_{name}", name.upper(), ".2f") for name in ("ter", "wer", "per", "ser")),
         ),
         "timings": [
             Column("work", "work", [*seconds, "all"], "s"),
@@ -139,7 +153,7 @@ def _sections(
         f"Chosen on dev, the best n-gram system is {ngram['name']}, with a test BLEU of "
         f"{ngram['test_bleu']:.2f}. "
         f"The best rescored one is {rescored['name']}, with {rescored['test_bleu']:.2f}: "
-        f"{rescored['gain']:+.2f} on the n-gram of its order, with p = {rescored['p_value']:.3f}."
+        f"{rescored['gain']:+.2f} on the n-gram of its lists, with p = {rescored['p_value']:.3f}."
     )
     if config.data.corpus == "demo" and config.parallel.train is None:
         yield page.paragraph(
@@ -149,21 +163,22 @@ def _sections(
     usual = [
         row
         for row in rows
-        if row["bptt"] in (None, row["order"]) and row["smoothing"] in (None, config.smoothing)
+        if row["bptt"] in (None, row["order"]) and row["smoothing"] in (None, config.usual_smoothing)
     ]
     yield bleu_picture(usual, "order", "order", list(map(label_of, usual)))
     yield page.paragraph(
-        "Bars are 95% intervals from 1,000 resamples of the test sentences. The gain and p are against "
-        "the n-gram of the "
-        f"same order, by a paired bootstrap; a hollow mark has p of {SIGNIFICANT} or more. Neither covers "
-        "the chance in "
-        f"training and tuning. The marked row has the highest dev BLEU. {result['signature']}"
+        "Bars are 95% intervals from 1,000 resamples of the test sentences. The gain and p are against the "
+        f"n-gram on the same lists, by a paired bootstrap; a hollow mark has p of {SIGNIFICANT} or more. "
+        "Neither covers the chance in training and tuning. The marked row has the highest dev BLEU. "
+        f"{result['signature']}"
     )
     yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))
     mixtures = [row for row in rows if row["lm"] == "mixture"]
     if config.more_bptt:
         own = [
-            row for row in mixtures if (row["order"], row["smoothing"]) == (ngram["order"], config.smoothing)
+            row
+            for row in mixtures
+            if (row["order"], row["smoothing"]) == (ngram["order"], config.usual_smoothing)
         ]
         yield page.heading("Longer BPTT")
         yield bleu_picture(
@@ -174,13 +189,15 @@ def _sections(
         yield page.heading("Smoothings")
         yield bleu_picture(own, "order", "order", [f"mixture with {row['smoothing']}" for row in own])
     yield page.heading("Perplexity")
-    yield page.picture(
-        partial(result_plots.perplexities, result["rows"], folder), "Perplexity by order and by λ"
-    )
-    yield page.paragraph("Perplexities count </s> and leave out unknown words. λ is fitted on dev.")
+    if mixtures:
+        yield page.picture(
+            partial(result_plots.perplexities, result["rows"], folder), "Perplexity by order and by λ"
+        )
+    remark = "λ is fitted on dev." if mixtures else "They compare only at one k, which sets the vocabulary."
+    yield page.paragraph(f"Perplexities count </s> and leave out unknown words. {remark}")
     yield table("perplexity")
     yield page.heading("Other metrics, on test")
-    yield page.paragraph("Higher is better for the first three, and lower for the error rates.")
+    yield page.paragraph("Higher is better for NIST, METEOR and chrF, and lower for the error rates.")
     yield table("metrics")
     yield page.heading("Corpus")
     dropped = result["dropped"]
@@ -190,7 +207,12 @@ def _sections(
         f"{dropped['unequal']:,} very unequal ones were dropped."
         + f" Dev and test are cut to their first {config.max_sentences or 0:,} sentences."
         * bool(config.max_sentences)
-        + f" The phrase table has {result['phrase_pairs'] or 0:,} pairs." * config.decodes
+        + f" Test has {len(texts.references['test'])} references." * bool(config.more_refs.test)
+        + "".join(
+            f" There are {count:,} {name.replace('_', ' ')}."
+            for name in ("phrase_pairs", "tuples", "patterns")
+            if (count := result[name])
+        )
     )
     yield table("corpus")
     yield page.heading("Timings")
@@ -205,7 +227,7 @@ def _sections(
 
 def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
     sides = [list(side.texts()) for side in texts.sides["test"]]
-    measure = Measures([sides[-1]], MetricOptions()).fast_bleu()
+    measure = texts.measures("test").fast_bleu()
     old, new = (measure.statistics(np.arange(len(before)), lines) for lines in (before, after))
     # What each change alone does to the whole text's BLEU.
     gains = bleu(old.sum(axis=0) - old + new) - bleu(old.sum(axis=0))

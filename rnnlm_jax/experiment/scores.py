@@ -1,4 +1,4 @@
-"""Every system's figures on the test text, with confidence intervals and significance for BLEU."""
+"""Every system's figures on the test text, with confidence intervals, and significance for BLEU."""
 
 from pathlib import Path
 
@@ -8,11 +8,12 @@ from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.systems import BEST_FILE, System
 from rnnlm_jax.language_model import Perplexity
 from rnnlm_jax.lm.loading import open_model
-from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
 from rnnlm_jax.text.reading import read_lines
 from rnnlm_jax.text.sentences import Sentences
+
+WITH_INTERVALS = ("bleu", "nist", "meteor")
 
 
 def translations(system: System) -> list[str]:
@@ -20,10 +21,9 @@ def translations(system: System) -> list[str]:
 
 
 def scores_on_test(
-    systems: dict[str, System], baselines: dict[str, str], target: Sentences, seed: int
+    systems: dict[str, System], baselines: dict[str, str], measures: Measures, seed: int
 ) -> Facts:
     """By name. Each system that has an entry in `baselines` is tested against that one."""
-    measures = Measures([list(target.texts())], MetricOptions())
     # Systems mostly agree, so each translation is measured once.
     distinct: dict[tuple[int, str], int] = {}
     rows = {
@@ -32,18 +32,23 @@ def scores_on_test(
     }
     sentences, texts = np.array([sentence for sentence, _ in distinct]), [text for _, text in distinct]
     found: Facts = {name: {} for name in systems}
+    resampled = {}
     for metric in NAMES:
         measure = measures[metric]
         statistics = measure.statistics(sentences, texts)
         for name, own in rows.items():
             found[name][f"test_{metric}"] = float(measure.score(statistics[own].sum(axis=0)))
-        if metric == "bleu":
-            resampled = {name: resampled_scores(measure, statistics[own], seed) for name, own in rows.items()}
+        for name, own in rows.items() if metric in WITH_INTERVALS else ():
+            resampled[metric, name] = resampled_scores(measure, statistics[own], seed)
+            found[name][f"test_{metric}_interval"] = interval(resampled[metric, name])
     for name, figures in found.items():
-        figures |= {"test_bleu_interval": interval(resampled[name]), "gain": None, "p_value": None}
+        figures |= {"gain": None, "p_value": None}
         if other := baselines.get(name):
             gain = figures["test_bleu"] - found[other]["test_bleu"]
-            figures |= {"gain": gain, "p_value": p_value(gain, resampled[name] - resampled[other])}
+            figures |= {
+                "gain": gain,
+                "p_value": p_value(gain, resampled["bleu", name] - resampled["bleu", other]),
+            }
     return {"systems": found, "signature": measures["bleu"].signature}
 
 

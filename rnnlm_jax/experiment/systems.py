@@ -16,8 +16,10 @@ from rnnlm_jax.rescoring.lists import UNLISTED, Lists
 from rnnlm_jax.rescoring.ranking import best_of_each
 from rnnlm_jax.rescoring.weights import Weights, read_weights
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
+from rnnlm_jax.translation.tuple_model import TUPLE_LM
 
 BEST_FILE = "best.txt"
+NGRAM, NETWORK, MIXTURE, TUPLE_NETWORK = "NgramLM0", "RNNLM0", "MixLM0", "TupleNetwork0"
 
 
 class System(NamedTuple):
@@ -34,7 +36,7 @@ class Rescorer:
         # Systems share lists and models, and those of one first pass come together.
         self._lists = lru_cache(2)(lambda folder: Lists.load(folder / LISTS_FILE))
         self._log10_probs = lru_cache(8)(
-            lambda lists, model: self._lists(lists).log10_probs(open_model(model))
+            lambda lists, model, of_tuples: self._lists(lists).log10_probs(open_model(model), of_tuples)
         )
         self._statistics = lru_cache(1)(self._dev_statistics)
 
@@ -43,7 +45,8 @@ class Rescorer:
 
         def rescored(lists: Stage) -> Lists:
             added = {
-                feature: self._log10_probs(lists.folder, model.folder) for feature, model in models.items()
+                feature: self._log10_probs(lists.folder, model.folder, feature == TUPLE_NETWORK)
+                for feature, model in models.items()
             }
             return self._lists(lists.folder).with_features(replaced, added)
 
@@ -63,7 +66,7 @@ class Rescorer:
         def test(out: Path) -> None:
             rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8")).write(out / BEST_FILE)
 
-        needs = [first_pass.dev, *models.values(), self._texts.target("dev").fingerprint, config]
+        needs = [first_pass.dev, *models.values(), *self._texts.scoring("dev"), config]
         tuned = self._stages.run(f"system-{name}", needs, tune)
         return System(
             models, first_pass, tuned, self._stages.run(f"system-{name}-test", [tuned, first_pass.test], test)
@@ -75,13 +78,17 @@ class Rescorer:
 
 
 def _starting_weights(old: Lists, weights: Weights, replaced: str, new: Lists, added: list[str]) -> Weights:
-    """Together, the `added` features begin with as much sway within a list as the `replaced` one had."""
+    """The features that take one's place begin with equal shares of its sway within a list."""
 
     def spread(scores: np.ndarray) -> float:
         means = np.bincount(old.sentences, scores) / np.bincount(old.sentences)
         return float(np.std(scores - means[old.sentences]))
 
-    others = {name: values for name, values in weights.features.items() if name != replaced}
-    sway = spread(old.scores(weights) - old.scores(Weights(0.0, others))) / len(added)
-    spreads = {name: spread(new.features[:, new.names.index(name)]) for name in added}
-    return Weights(0.0, others | {name: [sway / own if own else 0.0] for name, own in spreads.items()})
+    heirs = {replaced: [name for name in added if name != TUPLE_NETWORK]}
+    heirs |= {TUPLE_LM: [TUPLE_LM, TUPLE_NETWORK]} if TUPLE_NETWORK in added else {}
+    start = {name: values for name, values in weights.features.items() if name != replaced}
+    for giver, names in heirs.items():
+        sway = spread(old.scores(Weights(0.0, {giver: weights.features.get(giver, [])}))) / len(names)
+        spreads = {name: spread(new.features[:, new.names.index(name)]) for name in names}
+        start |= {name: [sway / own if own else 0.0] for name, own in spreads.items()}
+    return Weights(0.0, start)

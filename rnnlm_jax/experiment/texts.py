@@ -9,7 +9,9 @@ import numpy as np
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.text.parallel import Bitext, read_sides, require_short, side_file, usable_pairs
+from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.text.parallel import Bitext, read_sides, read_tags, require_short, side_file, usable_pairs
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.tasks import CORPORA, parallel_prefixes
 
@@ -28,6 +30,20 @@ class Texts:
     kept: np.ndarray  # whether each pair of the training files is used
     dropped: dict[str, int]
     lines: dict[str, int]  # in the files
+    references: dict[str, list[Sentences]]  # of dev and test: the target side, and any others
+    tags: dict[str, Sentences | None]  # of the source words, if the user gives any
+    metrics: MetricOptions
+
+    def measures(self, part: str) -> Measures:
+        return Measures([list(text.texts()) for text in self.references[part]], self.metrics)
+
+    def scoring(self, part: str) -> list[object]:
+        """What a stage depends on if it scores translations."""
+        return [self.metrics, *(text.fingerprint for text in self.references[part])]
+
+    def translating(self, part: str) -> list[object]:
+        """What a stage depends on if it reads the source."""
+        return [text.fingerprint for text in (self.sides[part][0], self.tags[part]) if text is not None]
 
     def target(self, part: str) -> Sentences:
         return self.sides[part][-1]
@@ -69,14 +85,23 @@ def read_texts(config: ExperimentConfig) -> Texts:
     names = [str(language) for language in (languages if config.decodes else languages[1:])]
     files = {part: [side_file(prefixes[part], language) for language in names] for part in PARTS}
     # The small texts go first, so that their faults show at once.
-    sides = {
-        part: read_sides(files[part], config.data.normalizer(), config.data.encoding) for part in PARTS[::-1]
-    }
-    lines = {part: len(sides[part][0]) for part in PARTS}
-    for part in PARTS[1:]:
-        sides[part] = [side.select(slice(config.max_sentences)) for side in sides[part]]
-        for side, path in zip(sides[part], files[part], strict=True):
-            require_short(side, path)
+    sides, lines, references = {}, {}, {}
+    tags: dict[str, Sentences | None] = dict.fromkeys(PARTS)
+    for part in PARTS[::-1]:
+        paths = [*files[part], *map(Path, getattr(config.more_refs, part, []))]
+        read = read_sides(paths, config.data.normalizer(), config.data.encoding)
+        lines[part] = len(read[0])
+        used = slice(None if part == "train" else config.max_sentences)
+        if config.tuples.tags:
+            tags[part] = read_tags(
+                side_file(prefixes[part], config.tuples.tags), read[0], config.data.encoding
+            ).select(used)
+        if part != "train":
+            read = [side.select(used) for side in read]
+            references[part] = read[len(names) - 1 :]
+            for side, path in zip(read, paths, strict=True):
+                require_short(side, path)
+        sides[part] = read[: len(names)]
 
     kept, dropped = usable_pairs(sides["train"], config.max_words, config.max_ratio)
     reasons = (
@@ -89,4 +114,5 @@ def read_texts(config: ExperimentConfig) -> Texts:
     if not kept.all():
         log.warning(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
     sides["train"] = [side.select(kept) for side in sides["train"]]
-    return Texts(names, sides, files, kept, dropped, lines)
+    tags["train"] = tags["train"] and tags["train"].select(kept)
+    return Texts(names, sides, files, kept, dropped, lines, references, tags, config.metrics)

@@ -2,7 +2,7 @@
 
 import math
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 from rnnlm_jax.errors import UserError, require
 from rnnlm_jax.language_model import LanguageModel
@@ -10,13 +10,15 @@ from rnnlm_jax.lm.mixture import Mixture
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.training.learner import Learner
 
+Model = TypeVar("Model", bound=LanguageModel)
 
-def learning_copy(model: LanguageModel, rate: float) -> LanguageModel:
-    """It serves for `log10_probs` alone."""
+
+def learning_copy(model: Model, rate: float, key: str = "dynamic") -> Model:
+    """It learns in `log10_probs`, and otherwise serves only a search. `key` is what asked for it."""
     require(0 < rate < math.inf, "dynamic_rate", rate, "a number above 0")
     if not _has_network(model):
         raise UserError(
-            "Only a network, or a mixture that has one, can learn as it scores. Leave out dynamic=."
+            f"Only a network, or a mixture that has one, can learn as it scores. Leave out {key}=."
         )
     return _learning(model, rate)
 

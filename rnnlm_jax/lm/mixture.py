@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.language_model import SavedModel, direction_of, fingerprint_of
+from rnnlm_jax.language_model import SavedModel, as_records, direction_of, fields_of, fingerprint_of
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 
@@ -88,6 +88,20 @@ class Mixture:
         each = [
             c.model.log10_probs_in_tree(c.ids[words], parents) + c.log10_shares[words]
             for c in self.components
+        ]
+        return interpolate(self.weights, np.array(each))
+
+    def first_prefix(self) -> np.ndarray:
+        return as_records(*(component.model.first_prefix() for component in self.components))
+
+    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
+        parts = zip(self.components, fields_of(prefixes), strict=True)
+        return as_records(*(c.model.extend(own, c.ids[words]) for c, own in parts))
+
+    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        each = [
+            c.model.log10_probs_after(own, rows, c.ids[words]) + c.log10_shares[words]
+            for c, own in zip(self.components, fields_of(prefixes), strict=True)
         ]
         return interpolate(self.weights, np.array(each))
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.language_model import OOV_LOG10_PROB, fingerprint_of
+from rnnlm_jax.language_model import OOV_LOG10_PROB, as_records, fields_of, fingerprint_of
 from rnnlm_jax.neural.network import Network, Weights
 from rnnlm_jax.neural.panels import lay_out_panels
 from rnnlm_jax.neural.placement import Placement
@@ -95,6 +95,36 @@ class NeuralModel:
         cuts = _stream_cuts(ids, self._scorer.tokens)
         return state, self._score_streams(self.start(len(cuts) - 1), ids[order], cuts)[1][order]
 
+    def first_prefix(self) -> np.ndarray:
+        return self._prefixes(self.start(1), np.array([END_ID]))
+
+    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
+        units, _, histories = fields_of(prefixes)
+        return self._prefixes(Context(units, histories), words)
+
+    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        features, size = Context(*fields_of(prefixes)[1:]), self._scorer.tokens
+        found = [
+            self._scorer.log10_probs(
+                self.weights, _rows(features, _padded(rows[own], size)), _padded(words[own], size, OOV_ID)
+            )
+            for own in _batches(len(words), size)
+        ]
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
+
+    def _prefixes(self, states: Context, words: np.ndarray) -> np.ndarray:
+        after, features = self._read_each(states, np.arange(len(words)), words)
+        return as_records(after.units, features.units, after.histories)
+
+    def _read_each(self, states: Context, rows: np.ndarray, words: np.ndarray) -> list[Context]:
+        """The states and the features after each word is read from the state in its row."""
+        size = min(_TREE_BATCH, self._scorer.tokens)
+        after = [
+            self._read(_rows(states, _padded(rows[own], size)), _padded(words[own], size)[None])
+            for own in _batches(len(words), size)
+        ]
+        return [_rows(joined(parts), slice(len(words))) for parts in zip(*after, strict=True)]
+
     def log10_probs_in_tree(
         self, words: np.ndarray, parents: np.ndarray, roots: Context | None = None
     ) -> np.ndarray:
@@ -121,15 +151,8 @@ class NeuralModel:
         while end < len(words):
             following = int(np.searchsorted(parents, np.int32(end)))
             distinct, own = np.unique(parents[end:following], return_inverse=True)
-            batches = np.split(distinct, range(_TREE_BATCH, len(distinct), _TREE_BATCH))
-            after = [
-                self._read(
-                    _rows(states, _padded(batch - first, _TREE_BATCH)),
-                    _padded(inputs[batch], _TREE_BATCH)[None],
-                )
-                for batch in batches
-            ]
-            states, features = (_rows(joined(parts), own) for parts in zip(*after, strict=True))
+            after = self._read_each(states, distinct - first, inputs[distinct])
+            states, features = (_rows(context, own) for context in after)
             first, end = end, following
             yield features
 
@@ -178,6 +201,10 @@ class NeuralModel:
 
 def _rows(context: Context, rows: np.ndarray | slice) -> Context:
     return Context(context.units[rows], context.histories[rows])
+
+
+def _batches(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 def _padded(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:

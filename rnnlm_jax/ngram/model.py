@@ -49,11 +49,8 @@ class NgramModel:
         return np.full((len(self.trie.sizes) - 1, batch), ABSENT, np.int32)
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        trie, ends = self.trie, np.asarray(words) == END_ID
-        words = np.where(ends, trie.start_id, self._known(np.asarray(words)))
+        trie, state = self.trie, self.extend(state.T, np.asarray(words)).T
         with self._reading():
-            longer = [np.where(ends, ABSENT, trie.find(contexts, words)) for contexts in state[:-1]]
-            state = np.array([words, *longer], np.int32)[: len(state)]
             rows = np.tile(trie.log10_probs[: trie.sizes[0]], (len(words), 1))
             for row, contexts in zip(rows, state.T, strict=True):
                 for context in contexts[contexts != ABSENT]:
@@ -62,6 +59,27 @@ class NgramModel:
                     row += trie.backoffs[context]
                     row[trie.words[family][listed]] = trie.log10_probs[family][listed]
         return state, rows[:, : len(self.vocabulary)]
+
+    def first_prefix(self) -> np.ndarray:
+        return self.extend(self.start(1).T, np.array([END_ID]))
+
+    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
+        trie, ends = self.trie, words == END_ID
+        words = np.where(ends, trie.start_id, self._known(words))
+        with self._reading():
+            longer = [np.where(ends, ABSENT, trie.find(contexts, words)) for contexts in prefixes.T[:-1]]
+        return np.array([words, *longer], np.int32)[: prefixes.shape[1]].T
+
+    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        trie, words = self.trie, self._known(words)
+        with self._reading():
+            scores = trie.log10_probs[words]
+            for contexts in prefixes[rows].T:
+                nodes = trie.find(contexts, words)
+                listed = np.where(nodes == ABSENT, np.nan, trie.log10_probs[nodes])
+                backed_off = scores + np.where(contexts == ABSENT, 0, trie.backoffs[contexts])
+                scores = np.where(np.isnan(listed), backed_off, listed)
+        return scores
 
     def _known(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids == OOV_ID, unknown_id(self.vocabulary), ids)

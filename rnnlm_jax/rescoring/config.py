@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from rnnlm_jax.errors import UserError, require, require_range
 from rnnlm_jax.files import PathLike
 
-MAX_PATHS = 100_000
+USUAL_PATHS, MAX_PATHS = 200, 100_000
+MAX_HISTORY = 100
 OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer")
 
 
@@ -18,7 +19,7 @@ class DecoderOutput:
     nbest: Sequence[PathLike] = ()
     graphs: PathLike | None = None
     sentences: range | None = None
-    size: int = 200
+    size: int | None = None
     subwords: str = "none"
     encoding: str = "utf-8"
 
@@ -36,6 +37,22 @@ class DecoderOutput:
 
     def wants(self, sentence: int) -> bool:
         return self.sentences is None or sentence in self.sentences
+
+
+@dataclass
+class SearchConfig:
+    """The bounds on rescoring a whole graph. None lifts one."""
+
+    history: int | None = 20
+    beam: int | None = 10
+    width: float | None = 1.5
+    max_states: int | None = 200_000
+
+    def check(self) -> None:
+        require_range("search.history", self.history, 1, MAX_HISTORY)
+        require_range("search.beam", self.beam, 1, 10**9)
+        require_range("search.width", self.width, 0)
+        require_range("search.max_states", self.max_states, 1)
 
 
 def sentence_range(typed: str | None) -> range | None:

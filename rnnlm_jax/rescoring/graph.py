@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.rescoring.paths import Lattice, best_from_start, best_strings
 from rnnlm_jax.rescoring.weights import LENGTH, Weights, column_weights, listed
+from rnnlm_jax.search.paths import Lattice, best_from_start, best_strings
 from rnnlm_jax.text.sentences import Sentences
 
 
@@ -38,21 +38,26 @@ class Graph:
         by_length = weights.features.get(LENGTH, [0.0])[0] * np.array([len(arc.words) for arc in self.arcs])
         return weights.total * self.totals + self.features @ column_weights(weights, self.names) + by_length
 
-    def best_paths(self, weights: Weights, count: int) -> list[list[int]]:
-        """The arcs of each distinct string's best path, from the best string down."""
+    def lattice(self, weights: Weights) -> Lattice:
+        """Its labels are these arcs, and one more for the empty arcs into the start and out of the finals."""
         lattice, scores = self._lattice, np.append(self.arc_scores(weights), 0)
         lattice = lattice._replace(scores=scores[lattice.labels])
         if best_from_start(lattice)[-1] == -math.inf:
             raise UserError(
                 f"{self.origin} has no path from its start to a final state. Decode the sentence again."
             )
-        arcs, bounds = best_strings(lattice, count)
-        labels = lattice.labels[arcs].tolist()
-        return [labels[first + 1 : end - 1] for first, end in pairwise(bounds.tolist())]
+        return lattice
+
+    def best_paths(self, weights: Weights, count: int) -> list[list[int]]:
+        return paths_of(self.lattice(weights), count)
+
+    @cached_property
+    def phrases(self) -> Sentences:
+        """Of the `lattice`'s labels."""
+        return Sentences.of([*(arc.words for arc in self.arcs), ()])
 
     @cached_property
     def _lattice(self) -> Lattice:
-        """Its labels are these arcs, and one more for the empty arcs into the start and out of the finals."""
         sorter = TopologicalSorter[int]({state: [] for state in (self.start, *self.finals)})
         for source, target, _ in self.arcs:
             sorter.add(target, source)
@@ -69,5 +74,12 @@ class Graph:
         ]
         rows += [(number[self.start], 0, empty), *((end, number[state], empty) for state in set(self.finals))]
         targets, sources, labels = np.array(sorted(rows)).T
-        phrases = Sentences.of([*(arc.words for arc in self.arcs), ()])
-        return Lattice.of(sources, np.zeros(0), labels, np.searchsorted(targets, np.arange(end + 2)), phrases)
+        entering = np.searchsorted(targets, np.arange(end + 2))
+        return Lattice.of(sources, np.zeros(0), labels, entering, self.phrases)
+
+
+def paths_of(lattice: Lattice, count: int) -> list[list[int]]:
+    """A graph's arcs on each distinct string's best path, from the best string down."""
+    arcs, bounds = best_strings(lattice, count)
+    labels = lattice.labels[arcs].tolist()
+    return [labels[first + 1 : end - 1] for first, end in pairwise(bounds.tolist())]

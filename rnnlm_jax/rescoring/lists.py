@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,11 @@ from rnnlm_jax.files import reading, replacing
 from rnnlm_jax.language_model import SavedModel
 from rnnlm_jax.rescoring.hypothesis import Hypothesis, in_moses_format
 from rnnlm_jax.rescoring.lines import gathered
-from rnnlm_jax.rescoring.lm_features import sentence_log10_probs
 from rnnlm_jax.rescoring.ranking import best_of_each
 from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, column_weights
+from rnnlm_jax.search.prefixes import known_ids, sentence_log10_probs
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.text.vocabulary import OOV_ID
 
 # What the totals hold besides the listed features.
 UNLISTED = "Unlisted0"
@@ -30,6 +30,7 @@ class Lists:
     sentences: np.ndarray  # [hypotheses], counting from 0
     names: list[str]  # of each column; a feature with several values has as many columns
     features: np.ndarray  # [hypotheses, columns]
+    tuples: Sentences | None = None  # each hypothesis's, from the tuple translator
 
     def scores(self, weights: Weights) -> np.ndarray:
         return self.features @ np.array(column_weights(weights, self.names))
@@ -37,12 +38,13 @@ class Lists:
     def best(self, weights: Weights) -> Sentences:
         return self.hypotheses.select(best_of_each(self.sentences, self.scores(weights)))
 
-    def log10_probs(self, model: SavedModel) -> np.ndarray:
+    def log10_probs(self, model: SavedModel, of_tuples: bool = False) -> np.ndarray:
         """Each hypothesis's, as `rescore` gives them, so that weights serve there too."""
-        ids = model.vocabulary.encode(self.hypotheses.types)
-        ids[ids == model.vocabulary.unknown_id] = OOV_ID
+        text = self.tuples if of_tuples else self.hypotheses
+        assert text is not None
+        ids = known_ids(model, text.types)
         blocks = (
-            self.hypotheses.select(slice(first, first + _BLOCK_HYPOTHESES))
+            text.select(slice(first, first + _BLOCK_HYPOTHESES))
             for first in range(0, len(self.sentences), _BLOCK_HYPOTHESES)
         )
         found = [sentence_log10_probs(model, ids[block.with_ends()], block.lengths + 1) for block in blocks]
@@ -66,22 +68,32 @@ class Lists:
             ).line()
 
     def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {
+            "sentences": self.sentences,
+            "names": packed(self.names),
+            "features": self.features,
+        }
+        for prefix, text in (("", self.hypotheses), ("tuple_", self.tuples)):
+            if text is not None:
+                arrays |= {
+                    f"{prefix}types": packed(text.types),
+                    f"{prefix}ids": text.ids,
+                    f"{prefix}bounds": text.bounds,
+                }
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(
-                file,
-                types=packed(self.hypotheses.types),
-                ids=self.hypotheses.ids,
-                bounds=self.hypotheses.bounds,
-                sentences=self.sentences,
-                names=packed(self.names),
-                features=self.features,
-            )
+            np.savez(file, **arrays)
 
     @staticmethod
     def load(path: Path) -> "Lists":
         with reading(path), np.load(path) as stored:
-            hypotheses = Sentences(unpacked(stored["types"]), stored["ids"], stored["bounds"])
-            return Lists(hypotheses, stored["sentences"], unpacked(stored["names"]), stored["features"])
+
+            def text(prefix: str) -> Sentences:
+                return Sentences(
+                    unpacked(stored[f"{prefix}types"]), stored[f"{prefix}ids"], stored[f"{prefix}bounds"]
+                )
+
+            tuples = text("tuple_") if "tuple_ids" in stored else None
+            return Lists(text(""), stored["sentences"], unpacked(stored["names"]), stored["features"], tuples)
 
 
 def packed(words: Sequence[str]) -> np.ndarray:

@@ -11,10 +11,12 @@ import numpy as np
 
 from rnnlm_jax.errors import UserError, require
 from rnnlm_jax.files import PathLike, replacing, result_folder, write_result, write_text
+from rnnlm_jax.language_model import direction_of
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
-from rnnlm_jax.rescoring.config import DecoderOutput
+from rnnlm_jax.rescoring.config import USUAL_PATHS, DecoderOutput, SearchConfig
+from rnnlm_jax.rescoring.graph import Graph, paths_of
 from rnnlm_jax.rescoring.graph_formats import write_thot_graph
 from rnnlm_jax.rescoring.hypothesis import BARE_STYLE, Hypothesis
 from rnnlm_jax.rescoring.lines import Lines
@@ -24,6 +26,7 @@ from rnnlm_jax.rescoring.ranking import oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.rescoring.sources import Source, chunks
 from rnnlm_jax.rescoring.thot_lists import write_thot_list
 from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, read_weights
+from rnnlm_jax.rescoring.whole_graphs import search_graphs
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +74,20 @@ def rescore(
     refs: Sequence[PathLike] | None = None,
     options: MetricOptions | None = None,
     write_graphs: bool = False,
+    search: SearchConfig | None = None,
 ) -> RescoreResult:
     """Add a feature for each model in `lms`, and the length, and rank by `weights` or else as before.
 
+    With `search`, the models score whole graphs, and the lists are drawn afterwards.
     Writes nbest.txt, best.txt, first.txt and result.json into `out` (default: a new folder under outputs/).
     """
     source, options = Source(output), options or MetricOptions()
     options.check()
     require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
+    if search is not None:
+        search.check()
+        if not (output.graphs and lms and weights) or output.subwords != "none":
+            raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
     given = None if weights is None else read_weights(weights, output.encoding)
     references = None if refs is None else read_references(refs, output.encoding)
     earlier_names = unlabelled_names(list_files(output.nbest[0])[0]) if output.nbest else []
@@ -89,9 +98,11 @@ def rescore(
     if len(output.nbest) > 1 and ranking.total:
         log.warning("Totals from different rounds may not compare. To rank by the features, give weights=.")
 
-    hypotheses = (
-        source.lists() if output.nbest else _drawn(source, given, first, folder if write_graphs else None)
-    )
+    graphs = _graphs_folder(folder) if write_graphs else None
+    if search is not None:
+        hypotheses = _searched(source, ranking, first, graphs, adder, search)
+    else:
+        hypotheses = source.lists() if output.nbest else _drawn(source, given, first, graphs)
     with replacing(folder / NBEST_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as sink:
         for chunk in chunks(hypotheses):
             adder.add_to(chunk)
@@ -141,22 +152,47 @@ def rescore(
     return result
 
 
+def _graphs_folder(folder: Path) -> Path:
+    folder /= "graphs"
+    if any(folder.glob("*.wg")):
+        raise UserError(f"{folder} already holds graphs, which would be mixed with these. Give another out=.")
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _offer_own_choice(source: Source, sentence: int, graph: Graph, first: _Choices) -> None:
+    """The decoder's may not be among those that other weights draw."""
+    (own,) = source.along(sentence, graph, graph.best_paths(Weights(), 1))
+    first.offer(own, own.total)
+
+
 def _drawn(
     source: Source, weights: Weights | None, first: _Choices, folder: Path | None
 ) -> Iterator[Hypothesis]:
-    """Given a `folder`, also write the graphs below it."""
-    if folder is not None:
-        folder /= "graphs"
-        if any(folder.glob("*.wg")):
-            raise UserError(
-                f"{folder} already holds graphs, which would be mixed with these. Give another out=."
-            )
-        folder.mkdir(exist_ok=True)
+    """Given a `folder`, also write the graphs there."""
     for sentence, graph in source.graphs():
         if weights is not None:
-            # The decoder's own choice may not be among those that the weights draw.
-            own = next(source.draw(sentence, graph, Weights()))
-            first.offer(own, own.total)
+            _offer_own_choice(source, sentence, graph, first)
         yield from source.draw(sentence, graph, weights or Weights())
         if folder is not None:
             write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")
+
+
+def _searched(
+    source: Source,
+    weights: Weights,
+    first: _Choices,
+    folder: Path | None,
+    adder: FeatureAdder,
+    config: SearchConfig,
+) -> Iterator[Hypothesis]:
+    """They come without the models' scores, which merging has made inexact on all but the best path."""
+    two_sided = any(direction_of(model) == "both" for model in adder.models)
+    size = source.config.size or (USUAL_PATHS if two_sided else 1)
+    if two_sided:
+        log.warning(f"A bidirectional model needs whole sentences, so it scores each graph's {size} best.")
+    for found in search_graphs(source.graphs(), adder, weights, config):
+        _offer_own_choice(source, found.sentence, found.graph, first)
+        yield from source.along(found.sentence, found.graph, paths_of(found.lattice, size))
+        if folder is not None:
+            write_thot_graph(found.as_graph(), weights, folder / f"{found.sentence:06d}.wg")

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import PathLike
 from rnnlm_jax.metrics.references import filled_lines
-from rnnlm_jax.rescoring.config import DecoderOutput
+from rnnlm_jax.rescoring.config import USUAL_PATHS, DecoderOutput
 from rnnlm_jax.rescoring.graph import Graph
 from rnnlm_jax.rescoring.graph_formats import read_graphs
 from rnnlm_jax.rescoring.hypothesis import Hypothesis, in_moses_format
@@ -44,7 +44,10 @@ class Source:
                 yield sentence, graph
 
     def draw(self, sentence: int, graph: Graph, weights: Weights) -> Iterator[Hypothesis]:
-        for path in graph.best_paths(weights, self.config.size):
+        return self.along(sentence, graph, graph.best_paths(weights, self.config.size or USUAL_PATHS))
+
+    def along(self, sentence: int, graph: Graph, paths: list[list[int]]) -> Iterator[Hypothesis]:
+        for path in paths:
             words = " ".join(word for arc in path for word in graph.arcs[arc].words)
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
             yield in_moses_format(

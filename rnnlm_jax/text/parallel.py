@@ -47,6 +47,19 @@ def read_sides(paths: list[Path], normalizer: Normalizer, encoding: str) -> list
     return [side.select(slice(filled)) for side in sides]
 
 
+def read_tags(path: PathLike, source: Sentences, encoding: str) -> Sentences:
+    """One for each word of the `source`, line by line."""
+    tags = Sentences.of(Normalizer().read(path, encoding))
+    lines = max(len(tags), len(source))
+    found, wanted = (np.pad(text.lengths, (0, lines - len(text))) for text in (tags, source))
+    for line in np.flatnonzero(found != wanted)[:1]:
+        raise UserError(
+            f"{path}, line {line + 1}: there are {found[line]:,} tags for {wanted[line]:,} words. Give each "
+            "word one tag, as the words are after any data.tokenize."
+        )
+    return Sentences(tags.types, tags.ids, source.bounds)
+
+
 def require_short(sentences: Sentences, path: PathLike) -> None:
     if len(overlong := np.flatnonzero(sentences.lengths > MAX_SENTENCE_WORDS)):
         raise UserError(

@@ -42,6 +42,14 @@ class Sentences:
             bounds.append(len(ids))
         return Sentences(list(numbers), np.array(ids, np.int32), np.array(bounds, np.int64))
 
+    @staticmethod
+    def joined(parts: Sequence["Sentences"]) -> "Sentences":
+        types = Sentences.of(part.types for part in parts)
+        ids = [types.ids[first + part.ids] for first, part in zip(types.bounds, parts, strict=False)]
+        return Sentences(
+            types.types, np.concatenate(ids), bounds_of(np.concatenate([p.lengths for p in parts]))
+        )
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -58,6 +66,16 @@ class Sentences:
         return Sentences(
             self.types, self.ids[ranges(self.bounds[:-1][sentences], lengths)], bounds_of(lengths)
         )
+
+    def compacted(self) -> "Sentences":
+        """Without the types that it does not use."""
+        used, ids = np.unique(np.append(END_ID, self.ids), return_inverse=True)
+        return Sentences([self.types[word] for word in used.tolist()], ids[1:].astype(np.int32), self.bounds)
+
+    def mirrored(self) -> "Sentences":
+        """Each from its last word to its first."""
+        mirrors = (self.bounds[:-1] + self.bounds[1:] - 1)[self.owners()] - np.arange(len(self.ids))
+        return Sentences(self.types, self.ids[mirrors], self.bounds)
 
     def with_ends(self) -> np.ndarray:
         return np.insert(self.ids, self.bounds[1:], END_ID)

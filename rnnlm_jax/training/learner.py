@@ -34,6 +34,9 @@ class Learner:
         # Steps overwrite their arrays.
         self._state = self._stepper.start(jax.tree.map(np.array, model.placement.fetch(model.weights)))
         self._model = model.for_short_texts(self._state.weights, self._stepper.placement, _WINDOW)
+        # A search sees what has been learned so far, and teaches nothing.
+        self.feature_name, self.first_prefix = model.feature_name, self._model.first_prefix
+        self.extend, self.log10_probs_after = self._model.extend, self._model.log10_probs_after
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         context = self._model.start(1)

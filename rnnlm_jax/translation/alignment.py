@@ -14,6 +14,7 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import replacing
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import read_lines
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.alignment_models import Aligner, find_cells
 from rnnlm_jax.translation.config import AlignConfig
 
@@ -26,6 +27,16 @@ class Links(NamedTuple):
 
     source: np.ndarray
     target: np.ndarray
+
+
+def reach_of(
+    side: Sentences, own: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its bounds, and the lowest and highest token that each of its own is linked to; else 2**62 and -1."""
+    lowest, highest = np.full(len(side.ids), 2**62), np.full(len(side.ids), -1)
+    np.minimum.at(lowest, own, others)
+    np.maximum.at(highest, own, others)
+    return side.bounds, lowest, highest
 
 
 def align(bitext: Bitext, config: AlignConfig) -> Links:

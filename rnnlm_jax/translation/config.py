@@ -7,6 +7,10 @@ from rnnlm_jax.errors import require, require_range
 # A hypothesis's coverage past its first gap is held in 64 bits.
 MAX_DISTORTION = 30
 MAX_PHRASE_LENGTH = 30
+# A jump can span two patterns.
+MAX_PATTERN_LENGTH = MAX_DISTORTION // 2
+# For a model within the search.
+IN_SEARCH_BEAM, IN_SEARCH_HISTORY = 80, 8
 
 
 @dataclass
@@ -39,6 +43,21 @@ class PhraseConfig:
         )
         usable = self.reordering_table is None or self.table is not None
         require(usable, "phrases.reordering_table", self.reordering_table, "left out without phrases.table")
+
+
+@dataclass
+class TupleConfig:
+    order: int = 4
+    max_pattern: int = 8
+    min_share: float = 0.02
+    classes: int = 50
+    tags: str | None = None
+
+    def check(self) -> None:
+        require_range("tuples.order", self.order, 2, 20)
+        require_range("tuples.max_pattern", self.max_pattern, 1, MAX_PATTERN_LENGTH)
+        require_range("tuples.min_share", self.min_share, 0, 1)
+        require_range("tuples.classes", self.classes, 2, 5000)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.machine import free_memory
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.alignment import Links
+from rnnlm_jax.translation.alignment import Links, reach_of
 from rnnlm_jax.translation.config import PhraseConfig
 from rnnlm_jax.translation.phrase_table import Phrases, PhraseTable
 
@@ -105,15 +105,6 @@ def _orientations(bitext: Bitext, links: Links, *spans: np.ndarray) -> list[np.n
 
 def _occurrences(bitext: Bitext, links: Links, max_length: int) -> np.ndarray:
     """[4, occurrences]: the first token and the length of the source span, and of the target span."""
-
-    def reach_of(
-        side: Sentences, own: np.ndarray, others: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        lowest, highest = np.full(len(side.ids), 2**62), np.full(len(side.ids), -1)
-        np.minimum.at(lowest, own, others)
-        np.maximum.at(highest, own, others)
-        return side.bounds, lowest, highest
-
     reach = *reach_of(bitext.source, *links), *reach_of(bitext.target, links.target, links.source)
     count = _extract(*reach, max_length, np.empty((4, 0), np.int64))
     if not count:

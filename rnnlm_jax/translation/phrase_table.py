@@ -1,6 +1,7 @@
 """Phrase pairs with their scores, as arrays. docs/formats.md gives the saved layout."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ class Phrases:
         """The trie of these spans of `ids`, and each one's phrase."""
         longest = np.zeros(len(ids), np.int64)
         np.maximum.at(longest, firsts, lengths)
-        at, found, levels, size = np.zeros(len(ids), np.int64), np.empty(len(firsts), np.int64), [], 1
+        at, found, levels, size = np.zeros(len(ids), np.int64), np.zeros(len(firsts), np.int64), [], 1
         for length in range(1, longest.max(initial=1) + 1):
             starts = np.flatnonzero(longest >= length)
             keys, own = np.unique(at[starts] * len(types) + ids[starts + length - 1], return_inverse=True)
@@ -38,18 +39,25 @@ class Phrases:
             levels.append(keys)
         return Phrases(types, np.concatenate(levels)), found
 
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.types)}
+
+    def numbered(self, text: Sentences) -> np.ndarray:
+        """Each token's place in `types`, or `NO_PHRASE`."""
+        return np.array([self._numbers.get(word, NO_PHRASE) for word in text.types])[text.ids]
+
     def find_spans(self, text: Sentences) -> np.ndarray:
         """[tokens, length - 1]: the phrase that begins at each token, or `NO_PHRASE`; up to the longest."""
-        numbers = {word: number for number, word in enumerate(self.types)}
-        words = np.array([numbers.get(word, NO_PHRASE) for word in text.types])[text.ids]
+        words = self.numbered(text)
         ends = text.bounds[1:][text.owners()]
         starts, phrases = np.arange(len(words)), np.zeros(len(words), np.int64)
         columns: list[np.ndarray] = []
         while len(starts) or not columns:
             last = words[starts + len(columns)]
             wanted = phrases * len(self.types) + last
-            places = np.searchsorted(self.keys, wanted).clip(max=len(self.keys) - 1)
-            found = (self.keys[places] == wanted) & (last != NO_PHRASE)
+            places = np.searchsorted(self.keys, wanted)
+            found = (np.searchsorted(self.keys, wanted, "right") > places) & (last != NO_PHRASE)
             columns.append(np.full(len(words), NO_PHRASE))
             columns[-1][starts[found]] = places[found] + 1
             found &= starts + len(columns) < ends[starts]
@@ -58,7 +66,7 @@ class Phrases:
 
     def spelled(self, phrases: np.ndarray) -> Sentences:
         lengths, steps = np.zeros(len(phrases), np.int64), []
-        owners = np.arange(len(phrases))
+        owners, phrases = np.flatnonzero(phrases), phrases[phrases > 0]
         while len(owners):
             phrases, words = np.divmod(self.keys[phrases - 1], len(self.types))
             lengths[owners] += 1
@@ -73,7 +81,7 @@ class Phrases:
 
 @dataclass(frozen=True, eq=False)
 class PhraseTable:
-    """Sorted by source phrase. Scores are natural logs, in Moses's order."""
+    """Sorted by source phrase. Phrases' scores are natural logs, in Moses's order; tuples have others."""
 
     source: Phrases
     target: Phrases
@@ -83,6 +91,7 @@ class PhraseTable:
     reordering: np.ndarray  # [pairs, 6]: monotone, swap and apart, towards the phrase before and then after
 
     def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
         arrays = {name: getattr(self, name) for name in ("sources", "targets", "scores", "reordering")}
         for side, phrases in (("source", self.source), ("target", self.target)):
             arrays |= {f"{side}_types": packed(phrases.types), f"{side}_keys": phrases.keys}

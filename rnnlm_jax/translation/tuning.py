@@ -11,7 +11,7 @@ from rnnlm_jax.rescoring.ranking import best_of_each
 from rnnlm_jax.rescoring.surface import Objective
 from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.translation.decoder import Decoder
-from rnnlm_jax.translation.options import NAMES, START_WEIGHTS, UNKNOWN_PENALTY
+from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ _PATIENCE, _LEAST_GAIN = 2, 2e-4
 
 def tune_decoder(decoder: Decoder, objective: Objective, config: TuneConfig) -> tuple[Weights, list[float]]:
     """The weights whose own translations were best, and the BLEU of each round's."""
-    weights, bleus, stalls = START_WEIGHTS, [], 0
+    weights, bleus, stalls = decoder.start_weights, [], 0
     tried: list[tuple[float, Weights]] = []
-    sentences, features, statistics = np.zeros(0, np.int64), np.zeros((0, len(NAMES)), np.float32), []
+    sentences, features, statistics = np.zeros(0, np.int64), np.zeros((0, len(decoder.names)), np.float32), []
     seen: set[int] = set()
     for number in range(config.max_rounds + 1):
         lists = decoder.decode(weights, _LIST_SIZE)
@@ -44,12 +44,12 @@ def tune_decoder(decoder: Decoder, objective: Objective, config: TuneConfig) -> 
             np.vstack([features, lists.features[new]]),
         )
         statistics.append(own[new])
-        pool = (sentences, NAMES, features, np.concatenate(statistics))
-        weights = _rescaled(tuned_weights(*pool, objective, weights, [UNKNOWN_PENALTY], config, number))
+        pool = (sentences, decoder.names, features, np.concatenate(statistics))
+        weights = rescaled(tuned_weights(*pool, objective, weights, [UNKNOWN_PENALTY], config, number))
     return min(reversed(tried), key=lambda pair: pair[0])[1], bleus
 
 
-def _rescaled(weights: Weights) -> Weights:
+def rescaled(weights: Weights) -> Weights:
     """Only ratios count, so their size would drift until it rivalled the penalty for copying a word."""
     tuned = {name: np.array(values) for name, values in weights.features.items() if name != UNKNOWN_PENALTY}
     size = sum(np.abs(values).sum() for values in tuned.values()) or 1

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from rnnlm_jax.heap import push, replace_top
+from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 
 _PLACE, _REST, _SUFFIX = range(3)
-_MIXER = -0x61C8864680B583EB
+MIXER = -0x61C8864680B583EB
 
 
 class Lattice(NamedTuple):
@@ -34,6 +34,13 @@ class Lattice(NamedTuple):
         return Lattice(
             sources.astype(np.int64), scores, labels.astype(np.int64), entering, phrases.bounds, phrases.ids
         )
+
+    def targets(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.entering) - 1), np.diff(self.entering))
+
+    def with_arcs(self, arcs: np.ndarray, sources: np.ndarray, entering: np.ndarray) -> "Lattice":
+        """Copies of those `arcs`, between other states."""
+        return Lattice(sources, self.scores[arcs], self.labels[arcs], entering, self.word_bounds, self.words)
 
 
 def best_from_start(lattice: Lattice) -> np.ndarray:
@@ -108,7 +115,7 @@ def _search(
     found = written = made = waiting = visits = np.int64(0)
     state, step, suffix, score = len(entering) - 2, np.int64(-1), np.int64(1), 0.0
     while found < len(lengths):
-        key = (suffix + state) * _MIXER | 1
+        key = (suffix + state) * MIXER | 1
         slot = (key >> 32) & (len(seen) - 1)
         while seen[slot] and seen[slot] != key:
             slot = (slot + 1) & (len(seen) - 1)
@@ -155,7 +162,7 @@ def _search(
             made, waiting = made + 1, waiting + 1
         arc = ranked[place]
         for index in range(word_bounds[labels[arc] + 1] - 1, word_bounds[labels[arc]] - 1, -1):
-            suffix = (suffix + words[index] + 1) * _MIXER
+            suffix = (suffix + words[index] + 1) * MIXER
             suffix ^= (suffix >> 32) & 0xFFFFFFFF
         state, score = sources[arc], after[step] + scores[arc]
     return int(found)

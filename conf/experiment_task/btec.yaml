@@ -1,0 +1,6 @@
+# @package _global_
+# What task=btec sets besides, in rnnlm-experiment. The paper scored without case and punctuation.
+translator: tuple
+metrics:
+  lowercase: true
+  ignore_punctuation: true

@@ -1,0 +1,36 @@
+import ast
+import re
+from pathlib import Path
+
+import rnnlm_jax
+
+ROOT = Path(__file__).parent.parent
+
+
+def imports_of(file):
+    """Those inside functions too."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, file
+            yield from (f"{node.module}.{name.name}".split(".") for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name.split(".") for name in node.names)
+
+
+def test_packages_import_only_from_those_above_them_in_the_documented_layout():
+    table = (ROOT / "docs/method.md").read_text(encoding="utf-8").partition("| In `rnnlm_jax/` |")[2]
+    layers = re.findall(r"`(\w+)", "".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+    package = ROOT / "rnnlm_jax"
+    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for top, *rest in imports_of(file):
+            assert top != "rnnlm_jax" or rest[0] in layers[: layers.index(own) + 1], (file, rest)
+            assert top not in ("hydra", "omegaconf") or own == "cli", file
+
+
+def test_the_reference_lists_the_public_api():
+    reference = (ROOT / "docs/python.md").read_text(encoding="utf-8").partition("| Name |")[2]
+    assert [name for name in rnnlm_jax.__all__ if f"`{name}" not in reference] == []
+    listed = re.findall(r"^\| `(\w+)", reference, re.MULTILINE)
+    assert len(listed) > 20 and set(listed) <= set(rnnlm_jax.__all__)
+    assert all(getattr(rnnlm_jax, name).__doc__ for name in rnnlm_jax.__all__)
