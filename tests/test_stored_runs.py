@@ -1,6 +1,7 @@
 """Folders written by each format version must keep opening. Never regenerate these: add a new one."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax.cli.train import main
+from rnnlm_jax.rescoring.lists import Lists
+from rnnlm_jax.rescoring.weights import read_weights
 from rnnlm_jax.text.tasks import locate_texts
 
 STORED = Path(__file__).parent / "stored_runs"
@@ -45,3 +48,18 @@ def test_a_stored_mixture_still_knows_its_models():
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
     found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / "mixture_v1"), test_text)
     assert found.perplexity == pytest.approx(2.657256, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["experiment_v1", "tuple_experiment_v1"])
+def test_a_stored_experiment_translates_as_it_did(name, result_of):
+    folder, recorded = STORED / name, result_of(STORED / name)
+    found = rnnlm_jax.translate(folder, folder / "source.txt", "out").best
+    assert found.read_text() == (folder / recorded["best"]["translations"]).read_text()
+    (file,) = folder.glob("stages/lists-*-test/lists.npz")
+    lists, row = Lists.load(file), (recorded["further_rows"] if recorded["tuples"] else recorded["rows"])[-1]
+    feature = "TupleNetwork0" if row["units"] == "tuples" else "MixLM0"
+    scores = lists.log10_probs(rnnlm_jax.load(folder / row["model"]), row["units"] == "tuples")
+    weights = read_weights(folder / f"stages/system-{row['name']}", "utf-8")
+    added = {"NgramLM0": lists.features[:, -1] / math.log(10), feature: scores}
+    best = lists.with_features("LM0", added).best(weights)
+    assert list(best.texts()) == (folder / row["translations"]).read_text().splitlines()
