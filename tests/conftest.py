@@ -1,11 +1,16 @@
+import gc
 import json
 import os
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Most tests spend their time compiling tiny programs. Those on real corpora optimise as usual.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# XLA aborts on a flag that it does not know, so this one goes only to the release that it was tried on.
+if version("jaxlib").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import jax
 import pytest
@@ -14,6 +19,7 @@ import rnnlm_jax
 from tests.helpers import small_config, zipf_text
 
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

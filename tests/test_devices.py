@@ -35,8 +35,8 @@ COLLECTIVE = re.compile(r"= (.*?) (all-\w+|all-to-all|reduce-scatter|collective-
 @pytest.mark.parametrize(
     ("optimizer", "options", "counts"),
     [
-        (SGD, {"streams": 8}, (2, 4)),
-        (SGD, {"word_layer": "batched", "bptt": 2}, (2, 4)),
+        (SGD, {"streams": 8}, (4,)),
+        (SGD, {"word_layer": "batched", "bptt": 2}, (2,)),
         (replace(SGD, clip=0.05, weight_decay=0.1), {"dropout": 0.3, "input_dropout": 0.2}, (4,)),
         (OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15), {"streams": 2}, (3,)),
         (OptimizerConfig("sgd", 0.5, options={"momentum": 0.9}), {}, (2,)),

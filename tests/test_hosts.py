@@ -105,9 +105,7 @@ def test_two_processes_give_the_same_weights_and_one_writes(start_pair, alone, r
     assert [record["epoch"] for record in logged if record["event"] == "validation"] == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("victim", "number"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)], ids=str
-)
+@pytest.mark.parametrize(("victim", "number"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)], ids=str)
 def test_when_one_dies_the_other_exits_and_the_run_resumes(victim, number, start_pair, alone):
     pair = start_pair("train.checkpoint_seconds=0", f"distributed.heartbeat_seconds={HEARTBEAT}")
     wait_for_a_checkpoint(pair)

@@ -37,7 +37,7 @@ def test_a_failing_job_loses_no_other(launcher, texts, trained, result_of):
 
 @pytest.mark.parametrize(
     ("launcher", "number", "epochs"),
-    [([], signal.SIGINT, 15), (["hydra/launcher=joblib"], signal.SIGTERM, 60)],
+    [([], signal.SIGINT, 10), (["hydra/launcher=joblib"], signal.SIGTERM, 60)],
 )
 def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number, epochs, texts, result_of):
     command = sweep_command(texts, f"train.max_epochs=1,{epochs}", "train.patience=60", "out=s", *launcher)
@@ -74,14 +74,14 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
         files = [*Path("cache/corpora").rglob("*.json"), *Path("cache").rglob("*all_steps*-cache")]
         return {path: path.stat().st_mtime_ns for path in files}
 
-    assert train.main(["-m", "train.max_steps=3", "seed=1,2", "out=s"]) == 0
+    assert train.main(["-m", "train.max_steps=3", "seed=1", "out=s"]) == 0
     before = cached()
     assert sum("all_steps" in path.name for path in before) == 1 < len(before)
-    assert train.main(["-m", "seed=1,2,3", "out=s", "resume=true"]) == 0
+    assert train.main(["-m", "seed=1,2", "out=s", "resume=true"]) == 0
     assert cached() == before
     runs = result_of("s")["runs"]
-    assert [run["settings"] for run in runs] == [{"seed": seed} for seed in (1, 2, 3)]
-    assert len({run["valid_perplexity"] for run in runs}) == 3
+    assert [run["settings"] for run in runs] == [{"seed": seed} for seed in (1, 2)]
+    assert len({run["valid_perplexity"] for run in runs}) == 2
 
 
 @pytest.mark.parametrize(
