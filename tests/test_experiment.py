@@ -2,8 +2,8 @@ import csv
 import json
 import re
 import shutil
-import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -274,7 +274,7 @@ def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
         Path(f"test.{side}").write_text("\n".join(lines_of(f"test.{side}")[:3]))
     fewer = ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]"]
     with monkeypatch.context() as patch:
-        patch.setattr(first_pass.Decoder, "decode", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(first_pass.Decoder, "decode", Mock(side_effect=KeyboardInterrupt))
         assert experiment.main(fewer) == 130
     assert translate.main(["system=run", "text=test.x"]) == 2
     assert "has not finished" in capsys.readouterr().err and not Path("run/result.json").exists()

@@ -74,14 +74,14 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
         files = [*Path("cache/corpora").rglob("*.json"), *Path("cache").rglob("*all_steps*-cache")]
         return {path: path.stat().st_mtime_ns for path in files}
 
-    assert train.main(["-m", "train.max_steps=3", "seed=1", "out=s"]) == 0
+    assert train.main(["-m", "train.max_steps=3", "seed=1,2", "out=s"]) == 0
     before = cached()
     assert sum("all_steps" in path.name for path in before) == 1 < len(before)
-    assert train.main(["-m", "seed=1,2", "out=s", "resume=true"]) == 0
+    assert train.main(["-m", "seed=1,2,3", "out=s", "resume=true"]) == 0
     assert cached() == before
     runs = result_of("s")["runs"]
-    assert [run["settings"] for run in runs] == [{"seed": seed} for seed in (1, 2)]
-    assert len({run["valid_perplexity"] for run in runs}) == 2
+    assert [run["settings"] for run in runs] == [{"seed": seed} for seed in (1, 2, 3)]
+    assert len({run["valid_perplexity"] for run in runs}) == 3
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,13 @@ def search_graphs(
     """Forward models score in one pass, and backward ones in another from the end."""
 
     def searched(block: list[Expanded]) -> list[Expanded]:
+        # A model that scores later may yet favour a history that is behind, so all set the width.
+        sway = sum(abs(weights.features.get(name, [0.0])[0]) for name in adder.names[: len(adder.models)])
         for direction in ("forward", "backward"):
             named = zip(adder.names, adder.models, strict=False)
             if models := {name: model for name, model in named if direction_of(model) == direction}:
                 turn = Expanded.turned if direction == "backward" else lambda one: one
-                block = list(map(turn, _expand(list(map(turn, block)), models, weights, config)))
+                block = list(map(turn, _expand(list(map(turn, block)), models, weights, sway, config)))
         return block
 
     # Each block is searched while the next is read.
@@ -98,7 +100,7 @@ def _blocks(
 
 
 def _expand(
-    block: list[Expanded], models: dict[str, SavedModel], weights: Weights, config: SearchConfig
+    block: list[Expanded], models: dict[str, SavedModel], weights: Weights, sway: float, config: SearchConfig
 ) -> list[Expanded]:
     beam, limit = config.beam, config.max_states
     block = [one.pruned(limit and max(limit // (beam or 1), 1)) for one in block]
@@ -112,7 +114,7 @@ def _expand(
         ModelFeature(model, as_read_by(model, phrases), weights.features.get(name, [0.0])[0], len(block))
         for name, model in models.items()
     ]
-    width = math.inf if config.width is None else config.width * sum(abs(f.weight) for f in features)
+    width = math.inf if config.width is None else config.width * sway
     is_backward = direction_of(next(iter(models.values()))) == "backward"
     history = History(phrases.mirrored() if is_backward else phrases, config.history)
     graph, found = search(moves, [*features, history], beam, width), []
