@@ -1,7 +1,7 @@
 import gzip
+import sys
 from pathlib import Path
 
-import kenlm
 import numpy as np
 import pytest
 
@@ -182,12 +182,21 @@ def test_a_file_cut_anywhere_is_refused_with_its_last_line():
         load(gzip.compress(ARPA.encode())[:-20], "model.gz")
 
 
+@pytest.fixture
+def kenlm():
+    if sys.version_info >= (3, 13):
+        pytest.skip("KenLM 0.3 does not build on this Python")
+    import kenlm
+
+    return kenlm
+
+
 @pytest.mark.parametrize("smoothing", SMOOTHINGS)
 @pytest.mark.parametrize(
     ("order", "min_counts", "max_vocabulary"),
     [(1, [1], None), (1, [1], 12), (3, [1], 12), (6, [1, 2, 1, 2], None)],
 )
-def test_kenlm_and_we_read_what_we_write(smoothing, order, min_counts, max_vocabulary):
+def test_kenlm_and_we_read_what_we_write(kenlm, smoothing, order, min_counts, max_vocabulary):
     Path("text").write_text(zipf_text(80, 0).replace("w3", "añ\xa0o"))
     data = DataConfig("text", max_vocabulary=max_vocabulary)
     model = train_ngram(data, NgramConfig(order, smoothing, min_counts), arpa="model.arpa").model
@@ -199,7 +208,7 @@ def test_kenlm_and_we_read_what_we_write(smoothing, order, min_counts, max_vocab
     assert set(reread.vocabulary.words) == set(model.vocabulary.words)
 
 
-def test_orders_longer_than_every_sentence_are_empty():
+def test_orders_longer_than_every_sentence_are_empty(kenlm):
     Path("text").write_text("a\nb\n")
     result = train_ngram(DataConfig("text"), arpa="model.arpa")
     assert result.ngrams == [5, 4, 2, 0, 0]
