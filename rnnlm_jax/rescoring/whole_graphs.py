@@ -11,7 +11,7 @@ from rnnlm_jax.language_model import SavedModel, direction_of
 from rnnlm_jax.rescoring.config import SearchConfig
 from rnnlm_jax.rescoring.graph import Arc, Graph
 from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.weights import Weights
+from rnnlm_jax.rescoring.weights import Weights, column_weights
 from rnnlm_jax.search.beam import LABEL, SOURCE, SearchGraph, Tries, search
 from rnnlm_jax.search.features import History, ModelFeature, as_read_by
 from rnnlm_jax.search.paths import Lattice, best_from_start, best_through_arcs
@@ -65,7 +65,7 @@ def search_graphs(
 
     def searched(block: list[Expanded]) -> list[Expanded]:
         # A model that scores later may yet favour a history that is behind, so all set the width.
-        sway = sum(abs(weights.features.get(name, [0.0])[0]) for name in adder.names[: len(adder.models)])
+        sway = sum(map(abs, column_weights(weights, adder.names[: len(adder.models)])))
         for direction in ("forward", "backward"):
             named = zip(adder.names, adder.models, strict=False)
             if models := {name: model for name, model in named if direction_of(model) == direction}:
@@ -111,8 +111,8 @@ def _expand(
     moves = _GraphMoves([one.lattice for one in block])
     phrases = Sentences.joined([one.graph.phrases.select(one.lattice.labels) for one in block])
     features = [
-        ModelFeature(model, as_read_by(model, phrases), weights.features.get(name, [0.0])[0], len(block))
-        for name, model in models.items()
+        ModelFeature(model, as_read_by(model, phrases), weight, len(block))
+        for model, weight in zip(models.values(), column_weights(weights, list(models)), strict=True)
     ]
     width = math.inf if config.width is None else config.width * sway
     is_backward = direction_of(next(iter(models.values()))) == "backward"

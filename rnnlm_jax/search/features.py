@@ -43,8 +43,7 @@ class NgramFeature(Feature):
         found, trie = np.empty(len(tries.ends)), self._model.trie
         own = tries.arcs, tries.ends, nodes, tries.states, column, column + len(self.first)
         model = trie.words, trie.log10_probs, trie.backoffs, trie.children, unknown_id(self._model.vocabulary)
-        arguments = *own, self._phrases.bounds, self._phrases.ids, *model, found
-        _score_ngrams(*arguments)
+        _score_ngrams(*own, self._phrases.bounds, self._phrases.ids, *model, found)
         return found
 
 

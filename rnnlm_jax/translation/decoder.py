@@ -45,12 +45,8 @@ class Decoder:
     """It can decode the text of its `options` under many weights."""
 
     def __init__(self, options: Options, config: DecoderConfig, added: InSearch | None = None) -> None:
-        self.options, self.config, self.added, self.start_weights = (
-            options,
-            config,
-            added,
-            options.start_weights,
-        )
+        self.options, self.config, self.added = options, config, added
+        self.start_weights = options.start_weights
         self.names = [name for name, weights in self.start_weights.features.items() for _ in weights]
         self.names += [added.name] if added else []
 
@@ -86,11 +82,8 @@ class _Run:
     def __init__(
         self, decoder: Decoder, weights: Weights, size: int, graphs: Path | None, first_id: int
     ) -> None:
-        self._options, self._config, self._added = options, config, added = (
-            decoder.options,
-            decoder.config,
-            decoder.added,
-        )
+        options, config, added = decoder.options, decoder.config, decoder.added
+        self._options, self._config, self._added = options, config, added
         self._names, self._size, self._graphs, self._first_id = decoder.names, size, graphs, first_id
         self._vector = column_weights(weights, self._names)
         # Until the added model has scored a try, the n-gram of words stands in for it.

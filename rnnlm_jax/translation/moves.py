@@ -49,13 +49,8 @@ class DecoderMoves:
     def __init__(
         self, firsts: np.ndarray, lengths: np.ndarray, choices: Choices, steps: Steps, limit: int, most: int
     ) -> None:
-        self._firsts, self._lengths, self._choices, self._steps, self._most = (
-            firsts,
-            lengths,
-            choices,
-            steps,
-            most,
-        )
+        self._firsts, self._lengths = firsts, lengths
+        self._choices, self._steps, self._most = choices, steps, most
         self.stack_bounds, self.first = bounds_of(lengths + 1), [0, 0, 0, -1, len(choices.onward) - 1]
         self.waves, self.reach = int(lengths.max()), choices.spans.shape[1]
         self._future = np.zeros((self.stack_bounds[-1], limit + 2))

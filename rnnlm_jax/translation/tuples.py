@@ -50,7 +50,8 @@ def cut_tuples(bitext: Bitext, links: Links, unfolds: bool) -> Tuples:
     # Such a word keeps its place if no tuple passes over it, and otherwise moves with the next word.
     least_after = np.minimum.accumulate(ranks[::-1])[::-1][bare]
     is_passed = np.maximum.accumulate(np.where(is_bare, -1, ranks[:-1]))[bare] > least_after
-    following = ranks[np.append(np.sort(spans[0]), len(source.ids))[np.searchsorted(np.sort(spans[0]), bare)]]
+    starts = np.append(np.sort(spans[0]), len(source.ids))
+    following = ranks[starts[np.searchsorted(starts, bare)]]
     zeros = np.zeros_like(bare)
     spans = np.insert(
         spans, np.where(is_passed, following, least_after), [bare, zeros + 1, zeros, zeros], axis=1
