@@ -1,0 +1,120 @@
+"""The buffers that each kernel takes and gives, by name. The JAX side and the compiled side both read this."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+# Floats in the widest vector, and in a row of the widest matmul tile, of any processor.
+MAX_LANES = 16
+MAX_TILE_COLUMNS = 64
+TILE_ROWS = 6
+# The most rows of the output table whose gradient is held at once.
+WORD_BLOCK = 16 * TILE_ROWS
+
+
+class Buffer(NamedTuple):
+    dtype: str
+    rank: int
+
+
+INT, INTS = Buffer("int32", 0), Buffer("int32", 1)
+FLOAT, FLOATS, MATRIX = Buffer("float32", 0), Buffer("float32", 1), Buffer("float32", 2)
+
+
+class Signature(NamedTuple):
+    """`name` is the FFI target's, and the symbol's in the object file. Results include scratch memory."""
+
+    name: str
+    operands: dict[str, Buffer]
+    results: dict[str, Buffer]
+
+
+class Mode(IntEnum):
+    """How far a kernel goes. Buffers that a mode does not use are empty."""
+
+    MEASURE = 0  # log probabilities, or the gradient's norm
+    DIFFERENTIATE = 1
+    UPDATE = 2
+
+
+_ROW_STEP = {"adaptive": INT, "rate": FLOAT, "decay": FLOAT, "floor": FLOAT}
+
+WORDS = Signature(
+    "rnnlm_words",
+    operands={
+        "table": MATRIX,
+        "bias": FLOATS,
+        "accumulators": FLOATS,
+        "states": MATRIX,
+        "rows": INTS,
+        "classes": INTS,
+        "bounds": INTS,
+        "extra_values": FLOATS,
+        "extra_starts": INTS,  # empty without extra logits
+        "mode": INT,
+        "width": INT,
+        "padded_width": INT,  # of the rows in scratch memory, so that each starts a cache line
+        **_ROW_STEP,
+    },
+    results={
+        "log_probs": FLOATS,
+        "grad_states": MATRIX,
+        "grad_extra": FLOATS,
+        "out_table": MATRIX,  # the gradient, or the table itself in an update
+        "out_bias": FLOATS,
+        "out_accumulators": FLOATS,
+        "first_token": INTS,  # [classes]
+        "next_token": INTS,  # [tokens]: of the same class
+        "class_tokens": INTS,  # [tokens]: those of the class at hand
+        "class_states": MATRIX,  # [tokens, padded_width]
+        "class_grad_states": MATRIX,  # [tokens, padded_width]
+        "max_logits": FLOATS,  # [tokens]
+        "normalizers": FLOATS,  # [tokens]: sums of exp(logit - max_logit)
+        "logits": FLOATS,  # at least one token's of the largest class, and all tokens' of a WORD_BLOCK
+        "block_grad_rows": MATRIX,  # [WORD_BLOCK, padded_width]
+        "block_grad_bias": FLOATS,  # [WORD_BLOCK]
+    },
+)
+
+EMBEDDINGS = Signature(
+    "rnnlm_embeddings",
+    operands={
+        "table": MATRIX,
+        "accumulators": FLOATS,
+        "rows": INTS,
+        "grads": MATRIX,
+        "grad_scale": FLOAT,
+        "mode": INT,
+        "width": INT,
+        **_ROW_STEP,
+    },
+    results={
+        "squared_norm": FLOATS,  # [1]
+        "out_table": MATRIX,
+        "out_accumulators": FLOATS,
+        "first_token": INTS,  # [table rows]
+        "next_token": INTS,  # [tokens]: of the same row
+        "grad_row": FLOATS,  # [width]
+    },
+)
+
+MATMUL = Signature(
+    "rnnlm_matmul",
+    operands={
+        "left": MATRIX,
+        "right": MATRIX,
+        "transpose_left": INT,
+        "transpose_right": INT,
+        "rows": INT,
+        "columns": INT,
+        "depth": INT,
+        "row_block": INT,  # a multiple of TILE_ROWS
+        "depth_block": INT,
+    },
+    results={
+        "out": MATRIX,
+        "packed_left": FLOATS,  # [row_block * depth_block]
+        "packed_right": FLOATS,  # [depth_block * MAX_TILE_COLUMNS]
+    },
+)
+
+SIGNATURES = (WORDS, EMBEDDINGS, MATMUL)

@@ -1,0 +1,255 @@
+"""Two types for Numba code: spans of memory, and SIMD vectors of floats.
+
+A span is a pointer with a length: `span[i]` is an element, and `span + i` the span from there on. Unlike an
+array it needs nothing of Numba's runtime. With NUMBA_BOUNDSCHECK=1 an access outside a span stops the process.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.core.typing.templates import infer_global, make_concrete_template
+from numba.extending import lower_builtin, models, register_jitable, register_model
+
+# What these are in compiled code, which Python's type checkers cannot follow.
+Span = Vector = Any
+Builder, Value = ir.IRBuilder, Any
+
+LANES = 16 if "+avx512f" in (config.CPU_FEATURES or "").split(",") else 8
+I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+VECTOR = ir.VectorType(F32, LANES)
+ZEROS = VECTOR(None)
+
+
+class PlainType(types.Type):
+    """A Numba type that is one LLVM value."""
+
+    def __init__(self, name: str, llvm_type: ir.Type) -> None:
+        self.llvm_type = llvm_type
+        super().__init__(name)
+
+
+register_model(PlainType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_type))
+
+vector = PlainType("vector", VECTOR)
+floats = PlainType("floats", ir.LiteralStructType([F32.as_pointer(), I64]))
+ints = PlainType("ints", ir.LiteralStructType([I32.as_pointer(), I64]))
+integer, real = types.int64, types.float32
+
+
+# No allocation, and no exception on division by zero.
+JIT_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let compiled code call a function. Unlike njit, this makes no copy for each constant argument."""
+    return register_jitable(**JIT_OPTIONS)(function)
+
+
+def primitive(result: Any, *parameters: Any, of: Any = None) -> Callable[..., Callable[..., Any]]:
+    """Let compiled code call a function that emits LLVM IR, leaving out its first argument, the builder.
+
+    With `of`, the function implements that operator or builtin.
+    """
+
+    def register(emit: Callable[..., Any]) -> Callable[..., Any]:
+        key = of or emit
+        template = make_concrete_template(emit.__name__, key, [result(*parameters)])
+        infer_global(key, types.Function(template))
+
+        @lower_builtin(key, *parameters)
+        def lower(context: Any, builder: Builder, signature: Any, arguments: Any) -> Value:
+            value = emit(builder, *arguments)
+            return context.get_dummy_value() if result is types.void else value
+
+        return emit
+
+    return register
+
+
+def call_llvm(builder: Builder, name: str, result: ir.Type, *arguments: Value) -> Value:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments)
+
+
+def minimum(builder: Builder, left: Value, right: Value) -> Value:
+    return builder.select(builder.icmp_signed("<", left, right), left, right)
+
+
+def shuffle(builder: Builder, left: Value, right: Value, lanes: list[int]) -> Value:
+    """The given lanes of `left` followed by `right`."""
+    return builder.shuffle_vector(left, right, ir.VectorType(I32, len(lanes))(lanes))
+
+
+def make_span(builder: Builder, pointer: Value, size: Value) -> Value:
+    return cgutils.make_anonymous_struct(builder, [pointer, size])
+
+
+@primitive(integer, floats, of=len)
+@primitive(integer, ints, of=len)
+def _length(builder: Builder, span: Value) -> Value:
+    return builder.extract_value(span, 1)
+
+
+@primitive(floats, floats, integer, of=operator.add)
+@primitive(ints, ints, integer, of=operator.add)
+def advance(builder: Builder, span: Value, offset: Value) -> Value:
+    size = builder.sub(_length(builder, span), offset)
+    size = builder.select(builder.icmp_signed("<", offset, I64(0)), I64(0), size)
+    return make_span(builder, builder.gep(builder.extract_value(span, 0), [offset]), size)
+
+
+def _pointer(builder: Builder, span: Value, count: Value) -> Value:
+    """The address of a span, of which `count` elements are about to be read or written."""
+    if config.BOUNDSCHECK:
+        with builder.if_then(builder.icmp_signed(">", count, _length(builder, span))):
+            call_llvm(builder, "trap", ir.VoidType())
+    return builder.extract_value(span, 0)
+
+
+@primitive(real, floats, integer, of=operator.getitem)
+def element(builder: Builder, span: Value, index: Value) -> Value:
+    return builder.load(_pointer(builder, advance(builder, span, index), I64(1)))
+
+
+@primitive(types.void, floats, integer, real, of=operator.setitem)
+def _set_element(builder: Builder, span: Value, index: Value, value: Value) -> None:
+    builder.store(value, _pointer(builder, advance(builder, span, index), I64(1)))
+
+
+@primitive(integer, ints, integer, of=operator.getitem)
+def int_element(builder: Builder, span: Value, index: Value) -> Value:
+    return builder.sext(element(builder, span, index), I64)
+
+
+@primitive(types.void, ints, integer, integer, of=operator.setitem)
+def _set_int_element(builder: Builder, span: Value, index: Value, value: Value) -> None:
+    _set_element(builder, span, index, builder.trunc(value, I32))
+
+
+@primitive(types.void, floats)
+def prefetch(builder: Builder, span: Value) -> None:
+    """Ask for a span's first cache line. This is a hint and no access, so the span may be empty."""
+    pointer = builder.bitcast(builder.extract_value(span, 0), cgutils.voidptr_t)
+    read, every_level, data = I32(0), I32(3), I32(1)
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, every_level, data)
+
+
+@primitive(vector, real)
+def splat(builder: Builder, scalar: Value) -> Value:
+    single = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, I32(0))
+    return shuffle(builder, single, single, [0] * LANES)
+
+
+def _first_lanes(builder: Builder, count: Value) -> Value:
+    lanes = ir.VectorType(I32, LANES)(list(range(LANES)))
+    return builder.icmp_signed("<", lanes, splat(builder, builder.trunc(count, I32)))
+
+
+def load_lanes(builder: Builder, span: Value, count: Value | None, fill: Value = ZEROS) -> Value:
+    """A whole vector if `count` is None, else `count` <= LANES floats followed by `fill`."""
+    pointer = _pointer(builder, span, I64(LANES) if count is None else count)
+    pointer = builder.bitcast(pointer, VECTOR.as_pointer())
+    if count is None:
+        return builder.load(pointer, align=4)
+    mask = _first_lanes(builder, count)
+    return call_llvm(builder, f"masked.load.v{LANES}f32.p0", VECTOR, pointer, I32(4), mask, fill)
+
+
+def store_lanes(builder: Builder, span: Value, count: Value | None, value: Value) -> None:
+    """The whole vector if `count` is None, else its first `count` <= LANES floats."""
+    pointer = _pointer(builder, span, I64(LANES) if count is None else count)
+    pointer = builder.bitcast(pointer, VECTOR.as_pointer())
+    if count is None:
+        builder.store(value, pointer, align=4)
+    else:
+        mask = _first_lanes(builder, count)
+        call_llvm(builder, f"masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, I32(4), mask)
+
+
+@primitive(vector, floats, integer, vector)
+def load_or(builder: Builder, span: Value, count: Value, fill: Value) -> Value:
+    """The first min(count, LANES) floats of a span, followed by `fill`."""
+    loaded = cgutils.alloca_once(builder, VECTOR)
+    # Masked access is slow on processors without AVX-512.
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
+        with whole:
+            builder.store(load_lanes(builder, span, None), loaded)
+        with part:
+            builder.store(load_lanes(builder, span, count, fill), loaded)
+    return builder.load(loaded)
+
+
+@primitive(vector, floats, integer)
+def load(builder: Builder, span: Value, count: Value) -> Value:
+    """The first min(count, LANES) floats of a span, followed by zeros."""
+    return load_or(builder, span, count, ZEROS)
+
+
+@primitive(types.void, floats, integer, vector)
+def store(builder: Builder, span: Value, count: Value, value: Value) -> None:
+    """Write the first min(count, LANES) floats of a vector."""
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (whole, part):
+        with whole:
+            store_lanes(builder, span, None, value)
+        with part:
+            store_lanes(builder, span, count, value)
+
+
+primitive(vector, vector, vector, of=operator.add)(Builder.fadd)
+primitive(vector, vector, vector, of=operator.sub)(Builder.fsub)
+primitive(vector, vector, vector, of=operator.mul)(Builder.fmul)
+
+
+@primitive(vector, vector, vector, vector)
+def fma(builder: Builder, left: Value, right: Value, addend: Value) -> Value:
+    return call_llvm(builder, f"fmuladd.v{LANES}f32", VECTOR, left, right, addend)
+
+
+@primitive(vector, vector, vector)
+def maximum(builder: Builder, left: Value, right: Value) -> Value:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _reduce(builder: Builder, value: Value, combine: Callable[..., Value]) -> Value:
+    while (half := value.type.count // 2) > 0:
+        low, high = (shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half))
+        value = combine(builder, low, high)
+    return builder.extract_element(value, I32(0))
+
+
+@primitive(real, vector)
+def sum_lanes(builder: Builder, value: Value) -> Value:
+    return _reduce(builder, value, Builder.fadd)
+
+
+@primitive(real, vector)
+def max_lane(builder: Builder, value: Value) -> Value:
+    return _reduce(builder, value, maximum)
+
+
+@primitive(vector, vector)
+def exp(builder: Builder, value: Value) -> Value:
+    """e**value for values up to 0, as 2**n * e**remainder with a Taylor series. NaN stays NaN."""
+
+    def constant(number: float) -> Value:
+        return splat(builder, F32(number))
+
+    # Adding 1.5 * 2**23 rounds to an integer, and leaves it in the low bits. 127 is the exponent's bias.
+    rounder = constant(1.5 * 2**23 + 127)
+    shifted = fma(builder, value, constant(1 / math.log(2)), rounder)
+    exponent = builder.fsub(shifted, rounder)
+    # log(2) in two parts, the first so short that its multiples are exact.
+    remainder = fma(builder, exponent, constant(-355 / 512), value)
+    remainder = fma(builder, exponent, constant(355 / 512 - math.log(2)), remainder)
+    series = constant(1 / math.factorial(7))
+    for power in reversed(range(7)):
+        series = fma(builder, series, remainder, constant(1 / math.factorial(power)))
+    bits = builder.shl(builder.bitcast(shifted, ir.VectorType(I32, LANES)), splat(builder, I32(23)))
+    result = builder.fmul(series, builder.bitcast(bits, VECTOR))
+    # Smaller results could lead to subnormal numbers, which are slow.
+    return builder.select(builder.fcmp_ordered("<", value, constant(-69.0)), ZEROS, result)

@@ -1,0 +1,194 @@
+"""The softmax over the words of each target's class: log probabilities, gradients and the table's update.
+
+Classes are visited one at a time, at their true size. The forward pass reads a class's rows from memory, and
+the backward pass finds them in the cache.
+"""
+
+import math
+
+from rnnlm_jax.neural.kernels.call_frame import Call
+from rnnlm_jax.neural.kernels.matmul import multiply, multiply_transposed
+from rnnlm_jax.neural.kernels.rows import add, clear, copy, descend, prefetch_row, squared_norm, step_size
+from rnnlm_jax.neural.kernels.signatures import TILE_ROWS, WORD_BLOCK, Mode
+from rnnlm_jax.neural.kernels.vectors import (
+    LANES,
+    Span,
+    compiled,
+    exp,
+    load,
+    load_or,
+    max_lane,
+    maximum,
+    splat,
+    store,
+    sum_lanes,
+)
+
+# With so few tokens the backward pass is bound by loads and stores, and takes blocks that stay in L1.
+_FEW_TOKENS = 4
+
+
+@compiled
+def _list_tokens_by_class(call: Call) -> None:
+    """Link each class's tokens in order. A token with an impossible index is left out, and scores NaN."""
+    classes = len(call.first_token)
+    for word_class in range(classes):
+        call.first_token[word_class] = -1
+    for token in range(len(call.classes) - 1, -1, -1):
+        word_class = call.classes[token]
+        call.log_probs[token] = 0.0 if word_class < classes else math.nan
+        if call.mode != Mode.MEASURE.value:
+            call.next_token[token] = token  # marks a token that is in no list
+        if not 0 <= word_class < classes:
+            continue
+        start, end = call.bounds[word_class], call.bounds[word_class + 1]
+        if end - start < 2:
+            continue
+        valid = 0 <= start <= call.rows[token] < end <= len(call.bias)
+        if len(call.extra_starts):
+            valid &= 0 <= call.extra_starts[token] <= len(call.extra_values) - (end - start)
+        if valid:
+            call.next_token[token] = call.first_token[word_class]
+            call.first_token[word_class] = token
+        else:
+            call.log_probs[token] = math.nan
+
+
+@compiled
+def _compute_logits(
+    call: Call, first_token: int, tokens: int, start: int, first_word: int, words: int
+) -> None:
+    """Fill call.logits [tokens, words] for some tokens and words of the class whose rows begin at `start`."""
+    states = call.class_states + first_token * call.padded_width
+    rows = call.table + (start + first_word) * call.width
+    multiply_transposed(call.logits, states, call.padded_width, rows, (tokens, words, call.width))
+    for index in range(tokens):
+        logits = call.logits + index * words
+        add(logits, call.bias + (start + first_word), words)
+        if len(call.extra_starts):
+            extra_start = call.extra_starts[call.class_tokens[first_token + index]]
+            add(logits, call.extra_values + (extra_start + first_word), words)
+
+
+@compiled
+def _exponentiate(logits: Span, words: int, max_logit: float) -> float:
+    """Replace each logit by exp(logit - max_logit), and return their sum."""
+    total = splat(0.0)
+    for at in range(0, words, LANES):
+        values = exp(load_or(logits + at, words - at, splat(-math.inf)) - splat(max_logit))
+        store(logits + at, words - at, values)
+        total = total + values
+    return sum_lanes(total)
+
+
+@compiled
+def _forward(call: Call, tokens: int, start: int, words: int) -> None:
+    """Score a class's tokens, as many at a time as fit. The last ones' exponentials stay in call.logits."""
+    at_once = max(1, len(call.logits) // words)
+    for first in range(0, tokens, at_once):
+        count = min(at_once, tokens - first)
+        _compute_logits(call, first, count, start, 0, words)
+        for index in range(first, first + count):
+            token, logits = call.class_tokens[index], call.logits + (index - first) * words
+            largest = splat(-math.inf)
+            for at in range(0, words, LANES):
+                largest = maximum(largest, load_or(logits + at, words - at, largest))
+            max_logit = max_lane(largest)
+            target_logit = logits[call.rows[token] - start] - max_logit
+            normalizer = _exponentiate(logits, words, max_logit)
+            call.max_logits[index], call.normalizers[index] = max_logit, normalizer
+            call.log_probs[token] = target_logit - math.log(normalizer)
+
+
+@compiled
+def _grad_logits(
+    call: Call, block: Span, stride: int, tokens: int, start: int, first: int, words: int
+) -> None:
+    """Turn a block [tokens, words] of exponentials, from word `first` of a class, into the logits' gradient.
+
+    That is also the gradient of the extra logits and, summed over tokens, of the bias.
+    """
+    clear(call.block_grad_bias, words)
+    for index in range(tokens):
+        token, gradient = call.class_tokens[index], block + index * stride
+        scale = splat(1 / call.normalizers[index])
+        for at in range(0, words, LANES):
+            store(gradient + at, words - at, scale * load(gradient + at, words - at))
+        target = call.rows[token] - start - first
+        if 0 <= target < words:
+            gradient[target] -= 1
+        add(call.block_grad_bias, gradient, words)
+        if len(call.extra_starts):
+            add(call.grad_extra + (call.extra_starts[token] + first), gradient, words)
+
+
+@compiled
+def _apply_block(call: Call, first_row: int, rows: int) -> None:
+    """Update a block of rows by their gradients, or hand the gradients out."""
+    for index in range(rows):
+        row, gradient = first_row + index, call.block_grad_rows + index * call.padded_width
+        if call.mode == Mode.UPDATE.value:
+            step = step_size(call, row, squared_norm(gradient, call.width))
+            descend(call, row, gradient, step)
+            call.out_bias[row] -= step * call.block_grad_bias[index]
+        else:
+            copy(call.out_table + row * call.width, gradient, call.width)
+            call.out_bias[row] = call.block_grad_bias[index]
+
+
+@compiled
+def _backward(call: Call, tokens: int, start: int, words: int) -> None:
+    """Go through a class's rows in blocks, the most recently read first. A block is updated once it is used."""
+    width, padded = call.width, call.padded_width
+    block_size = TILE_ROWS if tokens <= _FEW_TOKENS else WORD_BLOCK
+    last = (words - 1) // block_size * block_size
+    for first in range(last, -1, -block_size):
+        count = min(block_size, words - first)
+        if tokens * words <= len(call.logits):
+            block, stride = call.logits + first, words
+        else:
+            block, stride = call.logits, count
+            _compute_logits(call, 0, tokens, start, first, count)
+            for index in range(tokens):
+                _exponentiate(block + index * stride, count, call.max_logits[index])
+        _grad_logits(call, block, stride, tokens, start, first, count)
+        rows, strides = call.table + (start + first) * width, (TILE_ROWS * stride, stride, 1)
+        shape = (tokens, width, count)
+        multiply(call.class_grad_states, padded, block, strides, rows, width, shape, first < last)
+        strides, shape = (TILE_ROWS, 1, stride), (count, width, tokens)
+        multiply(call.block_grad_rows, padded, block, strides, call.class_states, padded, shape, False)
+        _apply_block(call, start + first, count)
+    for index in range(tokens):
+        copy(
+            call.grad_states + call.class_tokens[index] * width,
+            call.class_grad_states + index * padded,
+            width,
+        )
+
+
+def words_kernel(call: Call) -> None:
+    width = call.width
+    _list_tokens_by_class(call)
+    clear(call.grad_extra, len(call.grad_extra))
+    if call.mode == Mode.DIFFERENTIATE.value:
+        clear(call.out_table, len(call.out_table))
+        clear(call.out_bias, len(call.out_bias))
+    if call.mode != Mode.MEASURE.value:
+        for token in range(len(call.classes)):
+            if call.next_token[token] == token:
+                clear(call.grad_states + token * width, width)
+
+    for word_class in range(len(call.first_token)):
+        tokens, token = 0, call.first_token[word_class]
+        while token >= 0:
+            following = call.next_token[token]
+            prefetch_row(call.states + max(following, token) * width, width)
+            copy(call.class_states + tokens * call.padded_width, call.states + token * width, width)
+            call.class_tokens[tokens] = token
+            tokens, token = tokens + 1, following
+        if tokens:
+            start = call.bounds[word_class]
+            words = call.bounds[word_class + 1] - start
+            _forward(call, tokens, start, words)
+            if call.mode != Mode.MEASURE.value:
+                _backward(call, tokens, start, words)
