@@ -1,12 +1,13 @@
-"""Compile the kernels into one object file that needs nothing of Numba. `loading` runs this as a subprocess."""
+"""Compile the kernels into an object file that needs nothing of Numba. `loading` runs this module."""
 
+import gc
 import os
 import sys
 import threading
 from pathlib import Path
 
 from filelock import FileLock
-from llvmlite import binding as llvm
+from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.neural.kernels import loading, signatures
 from rnnlm_jax.neural.kernels.call_frame import compile_handler
@@ -27,6 +28,7 @@ def object_code() -> bytes:
     module = llvm.parse_assembly("")
     for signature, kernel in _KERNELS:
         module.link_in(compile_handler(signature, kernel))
+    # Internal functions are dropped once they are inlined.
     exported = {signature.name for signature, _ in _KERNELS}
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name not in exported:
@@ -50,6 +52,7 @@ def _exit_with_parent() -> None:
 
 
 def main(path: Path) -> None:
+    gc.disable()  # collecting Numba's many small objects is a good part of this short process's time
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with FileLock(path.with_suffix(".lock")):
         if loading.read_object(path) is None:

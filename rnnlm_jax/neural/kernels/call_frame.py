@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding as llvm
+from llvmlite import binding as llvm  # type: ignore[import-untyped]
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -108,10 +108,10 @@ def _answer_metadata_query(builder: Builder, frame: Value) -> Value:
 def compile_handler(signature: Signature, kernel: Callable[[Call], None]) -> llvm.ModuleRef:
     """A module in which the function named as the signature is an XLA_FFI_Handler that runs `kernel`."""
     call_type = _CallType(signature)
-    dispatcher = njit(types.void(call_type), no_cpython_wrapper=True, **vectors.JIT_OPTIONS)(kernel)
+    dispatcher = njit(types.void(call_type), **vectors.JIT_OPTIONS)(kernel)
     (result,) = dispatcher.overloads.values()
 
-    # Not a Numba cfunc, whose wrapper reports exceptions through Python and Numba's runtime. No kernel raises.
+    # A cfunc's wrapper would report exceptions through Python and Numba's runtime. No kernel raises any.
     wrapper = ir.Module()
     handler = ir.Function(wrapper, ir.FunctionType(_POINTER, [_POINTER]), signature.name)
     builder, (frame,) = ir.IRBuilder(handler.append_basic_block()), handler.args

@@ -25,7 +25,7 @@ from rnnlm_jax.neural.kernels.signatures import (
 
 # A class with more (token, word) pairs than this has its logits computed again in the backward pass.
 _KEPT_LOGITS = 1 << 20
-_MAX_ROW_BLOCK, _MAX_DEPTH_BLOCK = 540, 200
+_MAX_ROW_BLOCK, _MAX_DEPTH_BLOCK = 240, 400
 
 
 class Targets(Protocol):
@@ -152,7 +152,8 @@ def _words(
     if mode != Mode.MEASURE:
         shapes |= {"grad_states": (tokens, width), "class_grad_states": (tokens, padded_width)}
         shapes |= {"out_table": (rows, width), "out_bias": (rows,)}
-        shapes |= {"block_grad_rows": (WORD_BLOCK, padded_width), "block_grad_bias": (WORD_BLOCK,)}
+        shapes |= {"block_grad_bias": (WORD_BLOCK,), "block_steps": (WORD_BLOCK,)}
+        shapes["block_grad_rows"] = (WORD_BLOCK, padded_width)
         if extra is not None:
             shapes["grad_extra"] = np.shape(extra.values)
     return _call(WORDS, operands, shapes, in_place=mode == Mode.UPDATE)
@@ -202,8 +203,8 @@ def _embeddings(mode: Mode, operands: dict[str, Any], table_rows: int, step: Row
     _check_shapes(operands, rows=(tokens,), table=(table_rows, width), accumulators=(table_rows,))
     operands = operands | step._asdict() | {"mode": int(mode), "width": width}
     sizes = {"squared_norm": 1, "first_token": table_rows, "next_token": tokens, "grad_row": width}
-    shapes = {name: (size,) for name, size in sizes.items()}
-    return _call(EMBEDDINGS, operands, dict(shapes), in_place=mode == Mode.UPDATE)
+    shapes: dict[str, tuple[int, ...]] = {name: (size,) for name, size in sizes.items()}
+    return _call(EMBEDDINGS, operands, shapes, in_place=mode == Mode.UPDATE)
 
 
 def embedding_squared_norm(rows: Array, grads: Array, table_rows: int) -> Array:
@@ -234,7 +235,7 @@ def _even_block(size: int, largest: int, multiple: int) -> int:
 
 
 def matmul(left: Array, right: Array, transpose_left: bool = False, transpose_right: bool = False) -> Array:
-    """left [rows, depth] @ right [depth, columns], on one thread. A factor to transpose has its axes swapped."""
+    """left [rows, depth] @ right [depth, columns], on one thread. Either may be given transposed."""
     rows, depth = left.shape[::-1] if transpose_left else left.shape
     columns = right.shape[0 if transpose_right else 1]
     _check_shapes({"right": right}, right=(columns, depth) if transpose_right else (depth, columns))

@@ -1,7 +1,7 @@
 """The embedding table's sparse gradient: its norm, and the update of the rows in use."""
 
 from rnnlm_jax.neural.kernels.call_frame import Call
-from rnnlm_jax.neural.kernels.rows import add, copy, descend, prefetch_row, squared_norm, step_size
+from rnnlm_jax.neural.kernels.rows import add, copy, descend, squared_norm, step_size
 from rnnlm_jax.neural.kernels.signatures import Mode
 
 _TOKENS_AHEAD = 2
@@ -23,8 +23,6 @@ def embeddings_kernel(call: Call) -> None:
 
     total = 0.0
     for token in range(tokens):
-        if updating and token + _TOKENS_AHEAD < tokens:
-            prefetch_row(call.out_table + rows[token + _TOKENS_AHEAD] * width, width)
         row = rows[token]
         if not 0 <= row < table_rows or first_token[row] != token:
             continue
@@ -38,5 +36,6 @@ def embeddings_kernel(call: Call) -> None:
         row_total = call.grad_scale * call.grad_scale * squared_norm(gradient, width)
         total += row_total
         if updating:
-            descend(call, row, gradient, call.grad_scale * step_size(call, row, row_total))
+            step = call.grad_scale * step_size(call, row, row_total)
+            descend(call, row, gradient, step, rows[min(token + _TOKENS_AHEAD, tokens - 1)])
     call.squared_norm[0] = total

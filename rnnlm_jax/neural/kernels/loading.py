@@ -15,7 +15,7 @@ import threading
 from importlib.metadata import version
 from pathlib import Path
 
-from llvmlite import binding as llvm
+from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.files import cache_folder, replacing
 from rnnlm_jax.neural.kernels.signatures import SIGNATURES

@@ -13,7 +13,7 @@ from rnnlm_jax.neural.kernels.signatures import TILE_ROWS
 from rnnlm_jax.neural.kernels.vectors import LANES, Span, compiled, load, prefetch, store
 
 # At a depth of some hundreds, these many rows of the left factor stay in L1, and of the right in L2.
-_DOT_ROW_BLOCK, _DOT_COLUMN_BLOCK = 12, 192
+_DOT_ROW_BLOCK, _DOT_COLUMN_BLOCK = 8, 192
 
 
 @compiled

@@ -1,6 +1,6 @@
 """The innermost loops of matmuls, which hold a tile of the result in vector registers.
 
-They are emitted as LLVM IR, so that Python's loops unroll them for each shape of tile. All strides are in floats.
+They are emitted as LLVM IR, so that Python's loops unroll them for each shape of tile. Strides are in floats.
 """
 
 from collections.abc import Iterator

@@ -61,10 +61,15 @@ def step_size(call: Call, row: int, squared_gradient_norm: float) -> float:
 
 
 @compiled
-def descend(call: Call, row: int, gradient: Span, step: float) -> None:
-    """Decay a row of the table, and subtract `step` times `gradient` [width]."""
+def descend(call: Call, row: int, gradient: Span, step: float, upcoming_row: int) -> None:
+    """Decay a row of the table, and subtract `step` times `gradient` [width].
+
+    Meanwhile `upcoming_row` is prefetched, which need not exist.
+    """
     width, weights = call.width, call.out_table + row * call.width
+    upcoming = call.out_table + upcoming_row * width
     kept, factor = splat(1 - call.decay), splat(-step)
     for at in range(0, width, LANES):
+        prefetch(upcoming + at)
         decayed = kept * load(weights + at, width - at)
         store(weights + at, width - at, fma(factor, load(gradient + at, width - at), decayed))

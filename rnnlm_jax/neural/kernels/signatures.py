@@ -1,4 +1,4 @@
-"""The buffers that each kernel takes and gives, by name. The JAX side and the compiled side both read this."""
+"""The buffers that each kernel takes and gives, by name. Both JAX's side and Numba's read this."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -72,6 +72,7 @@ WORDS = Signature(
         "logits": FLOATS,  # at least one token's of the largest class, and all tokens' of a WORD_BLOCK
         "block_grad_rows": MATRIX,  # [WORD_BLOCK, padded_width]
         "block_grad_bias": FLOATS,  # [WORD_BLOCK]
+        "block_steps": FLOATS,  # [WORD_BLOCK]
     },
 )
 

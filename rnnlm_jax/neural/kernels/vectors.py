@@ -1,23 +1,25 @@
 """Two types for Numba code: spans of memory, and SIMD vectors of floats.
 
-A span is a pointer with a length: `span[i]` is an element, and `span + i` the span from there on. Unlike an
-array it needs nothing of Numba's runtime. With NUMBA_BOUNDSCHECK=1 an access outside a span stops the process.
+A span is a pointer with a length: `span[i]` is an element, and `span + i` the span from there on.
+Unlike an array it needs nothing of Numba's runtime. With NUMBA_BOUNDSCHECK=1 an access outside a span stops
+the process.
 """
 
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils, config
 from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin, models, register_jitable, register_model
 
 # What these are in compiled code, which Python's type checkers cannot follow.
-Span = Vector = Any
-Builder, Value = ir.IRBuilder, Any
+Span: TypeAlias = Any
+Value: TypeAlias = Any  # an LLVM value
+Builder: TypeAlias = ir.IRBuilder
 
 LANES = 16 if "+avx512f" in (config.CPU_FEATURES or "").split(",") else 8
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -42,7 +44,12 @@ integer, real = types.int64, types.float32
 
 
 # No allocation, and no exception on division by zero.
-JIT_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+JIT_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,8 +142,8 @@ def _set_int_element(builder: Builder, span: Value, index: Value, value: Value) 
 def prefetch(builder: Builder, span: Value) -> None:
     """Ask for a span's first cache line. This is a hint and no access, so the span may be empty."""
     pointer = builder.bitcast(builder.extract_value(span, 0), cgutils.voidptr_t)
-    read, every_level, data = I32(0), I32(3), I32(1)
-    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, every_level, data)
+    read, into_l2, data = I32(0), I32(2), I32(1)
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), pointer, read, into_l2, data)
 
 
 @primitive(vector, real)

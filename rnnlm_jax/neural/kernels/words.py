@@ -25,7 +25,7 @@ from rnnlm_jax.neural.kernels.vectors import (
 )
 
 # With so few tokens the backward pass is bound by loads and stores, and takes blocks that stay in L1.
-_FEW_TOKENS = 4
+_FEW_TOKENS = 6
 
 
 @compiled
@@ -37,8 +37,7 @@ def _list_tokens_by_class(call: Call) -> None:
     for token in range(len(call.classes) - 1, -1, -1):
         word_class = call.classes[token]
         call.log_probs[token] = 0.0 if word_class < classes else math.nan
-        if call.mode != Mode.MEASURE.value:
-            call.next_token[token] = token  # marks a token that is in no list
+        call.next_token[token] = token  # marks a token that is in no list
         if not 0 <= word_class < classes:
             continue
         start, end = call.bounds[word_class], call.bounds[word_class + 1]
@@ -125,20 +124,25 @@ def _grad_logits(
 @compiled
 def _apply_block(call: Call, first_row: int, rows: int) -> None:
     """Update a block of rows by their gradients, or hand the gradients out."""
+    gradients, width, padded = call.block_grad_rows, call.width, call.padded_width
+    if call.mode != Mode.UPDATE.value:
+        for index in range(rows):
+            copy(call.out_table + (first_row + index) * width, gradients + index * padded, width)
+        copy(call.out_bias + first_row, call.block_grad_bias, rows)
+        return
+    # A loop of their own lets the rows' square roots and divisions overlap.
     for index in range(rows):
-        row, gradient = first_row + index, call.block_grad_rows + index * call.padded_width
-        if call.mode == Mode.UPDATE.value:
-            step = step_size(call, row, squared_norm(gradient, call.width))
-            descend(call, row, gradient, step)
-            call.out_bias[row] -= step * call.block_grad_bias[index]
-        else:
-            copy(call.out_table + row * call.width, gradient, call.width)
-            call.out_bias[row] = call.block_grad_bias[index]
+        norm = squared_norm(gradients + index * padded, width)
+        call.block_steps[index] = step_size(call, first_row + index, norm)
+    for index in range(rows):
+        row, step = first_row + index, call.block_steps[index]
+        descend(call, row, gradients + index * padded, step, row - max(rows, 2 * TILE_ROWS))
+        call.out_bias[row] -= step * call.block_grad_bias[index]
 
 
 @compiled
 def _backward(call: Call, tokens: int, start: int, words: int) -> None:
-    """Go through a class's rows in blocks, the most recently read first. A block is updated once it is used."""
+    """Go through a class's rows in blocks, the last read first. A block is updated right after its use."""
     width, padded = call.width, call.padded_width
     block_size = TILE_ROWS if tokens <= _FEW_TOKENS else WORD_BLOCK
     last = (words - 1) // block_size * block_size
