@@ -4,6 +4,7 @@ import logging
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,7 @@ class Words(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def kernels(private_cache):
+def kernels():
     assert loading.available()
 
 
@@ -238,9 +239,18 @@ def test_shapes_that_disagree_are_refused():
         calls.matmul(words.table, words.states)
 
 
-def python(*arguments, **environment):
+SMALL_MATMUL = """
+import sys, numpy
+from rnnlm_jax.neural.kernels import calls, loading
+assert loading.available()
+{before}
+print(calls.matmul(numpy.ones((1, 3)), numpy.ones((3, 1))), "numba" in sys.modules)
+"""
+
+
+def python(*arguments):
     root = str(Path(__file__).parents[1])
-    environment = os.environ | {"PYTHONPATH": root} | environment
+    environment = os.environ | {"PYTHONPATH": root}
     return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
@@ -255,10 +265,21 @@ def python(*arguments, **environment):
     ],
     ids=["this processor", "without AVX-512"],
 )
-def test_values_with_bounds_checks(processor):
-    """In a subprocess, as a process loads one build, and an access out of bounds kills it."""
-    tests = python("-m", "pytest", "-n0", "-q", f"{__file__}::TestValues", NUMBA_BOUNDSCHECK="1", **processor)
+def test_values_with_bounds_checks_after_rebuilding_a_damaged_cache_file(processor, monkeypatch):
+    """In subprocesses, as a process loads one build, and an access out of bounds kills it."""
+    for name, value in (processor | {"NUMBA_BOUNDSCHECK": "1"}).items():
+        monkeypatch.setenv(name, value)
+    path = loading.object_path()
+    loading.write_object(path, b"machine code")
+    path.write_bytes(path.read_bytes()[:-1])
+
+    # conftest.py would choose another cache.
+    tests = python("-m", "pytest", "-n0", "-q", "--noconftest", f"{__file__}::TestValues")
     assert tests.returncode == 0, tests.stdout + tests.stderr
+    assert loading.read_object(path)
+
+    too_little_scratch = python("-c", SMALL_MATMUL.format(before="calls.MAX_TILE_COLUMNS = 1"))
+    assert -too_little_scratch.returncode in (signal.SIGILL, signal.SIGTRAP)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -279,22 +300,7 @@ def test_the_call_frame_is_as_in_the_header_of_jaxlib(tmp_path):
 
 
 def test_a_warm_start_does_not_import_numba(kernels):
-    script = (
-        "import sys, numpy; from rnnlm_jax.neural.kernels import calls, loading; assert loading.available();"
-        "print(calls.matmul(numpy.ones((1, 3)), numpy.ones((3, 1))), 'numba' in sys.modules)"
-    )
-    assert python("-c", script).stdout == "[[3.]] False\n"
-
-
-def test_a_damaged_cache_file_is_rebuilt(kernels):
-    path = loading.object_path()
-    content = path.read_bytes()
-    path.write_bytes(content[: len(content) // 2])
-    assert (
-        python("-c", "from rnnlm_jax.neural.kernels.loading import available; print(available())").stdout
-        == "True\n"
-    )
-    assert loading.read_object(path)
+    assert python("-c", SMALL_MATMUL.format(before="")).stdout == "[[3.]] False\n"
 
 
 def test_the_build_stops_when_its_parent_is_gone(tmp_path):

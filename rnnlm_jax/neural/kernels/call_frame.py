@@ -67,8 +67,8 @@ def _read(builder: Builder, pointer: Value) -> Value:
 class _BufferTypes(AttributeTemplate):
     key = _CallType
 
-    def generic_resolve(self, call: _CallType, name: str) -> Any:
-        return _NUMBA_TYPES[call.buffers[name]]
+    def generic_resolve(self, value: Any, attr: str) -> Any:
+        return _NUMBA_TYPES[value.buffers[attr]]
 
 
 @lower_getattr_generic(_CallType)
@@ -108,7 +108,7 @@ def _answer_metadata_query(builder: Builder, frame: Value) -> Value:
 def compile_handler(signature: Signature, kernel: Callable[[Call], None]) -> llvm.ModuleRef:
     """A module in which the function named as the signature is an XLA_FFI_Handler that runs `kernel`."""
     call_type = _CallType(signature)
-    dispatcher = njit(types.void(call_type), **vectors.JIT_OPTIONS)(kernel)
+    dispatcher: Any = njit(types.void(call_type), **vectors.JIT_OPTIONS)(kernel)
     (result,) = dispatcher.overloads.values()
 
     # A cfunc's wrapper would report exceptions through Python and Numba's runtime. No kernel raises any.

@@ -7,12 +7,13 @@ the process.
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils
 from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin, models, register_jitable, register_model
 
@@ -21,7 +22,9 @@ Span: TypeAlias = Any
 Value: TypeAlias = Any  # an LLVM value
 Builder: TypeAlias = ir.IRBuilder
 
-LANES = 16 if "+avx512f" in (config.CPU_FEATURES or "").split(",") else 8
+# `loading` sets both variables for the build.
+_CHECK_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
+LANES = 16 if "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", "").split(",") else 8
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 VECTOR = ir.VectorType(F32, LANES)
 ZEROS = VECTOR(None)
@@ -112,7 +115,7 @@ def advance(builder: Builder, span: Value, offset: Value) -> Value:
 
 def _pointer(builder: Builder, span: Value, count: Value) -> Value:
     """The address of a span, of which `count` elements are about to be read or written."""
-    if config.BOUNDSCHECK:
+    if _CHECK_BOUNDS:
         with builder.if_then(builder.icmp_signed(">", count, _length(builder, span))):
             call_llvm(builder, "trap", ir.VoidType())
     return builder.extract_value(span, 0)

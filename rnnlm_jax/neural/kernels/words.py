@@ -130,10 +130,11 @@ def _apply_block(call: Call, first_row: int, rows: int) -> None:
             copy(call.out_table + (first_row + index) * width, gradients + index * padded, width)
         copy(call.out_bias + first_row, call.block_grad_bias, rows)
         return
-    # A loop of their own lets the rows' square roots and divisions overlap.
+    # In short loops of their own, the rows' sums, square roots and divisions overlap.
     for index in range(rows):
-        norm = squared_norm(gradients + index * padded, width)
-        call.block_steps[index] = step_size(call, first_row + index, norm)
+        call.block_steps[index] = squared_norm(gradients + index * padded, width) if call.adaptive else 0.0
+    for index in range(rows):
+        call.block_steps[index] = step_size(call, first_row + index, call.block_steps[index])
     for index in range(rows):
         row, step = first_row + index, call.block_steps[index]
         descend(call, row, gradients + index * padded, step, row - max(rows, 2 * TILE_ROWS))
