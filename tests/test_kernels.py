@@ -204,14 +204,18 @@ class TestValues:
             assert_close(result, left.astype(np.float64) @ right)
 
 
-def test_devices_update_their_own_tables_at_once_in_a_loop(kernels):
+def test_devices_run_every_kernel_at_once_and_update_in_a_loop(kernels):
     shards = [random_words(seed, 40, [30, 1, 90], 200) for seed in range(jax.device_count())]
 
     def train(words):
         def step(_, weights):
             return calls.update_words(*weights, *words[2:], ADAGRAD)[3:]
 
-        return lax.fori_loop(0, 20, step, (words.table, words.bias, jnp.zeros_like(words.bias)))
+        weights = lax.fori_loop(0, 20, step, (words.table, words.bias, jnp.zeros_like(words.bias)))
+        rows, grads = words.targets.rows, calls.word_gradients(*words).grad_states
+        scale = calls.embedding_squared_norm(rows, grads, len(words.table))
+        embeddings = calls.update_embeddings(words.table, weights[2], rows, grads, scale, ADAGRAD)
+        return weights, embeddings, calls.word_log_probs(*words), calls.matmul(grads, grads, True)
 
     def concatenate(trees):
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)

@@ -67,7 +67,7 @@ def _read(builder: Builder, pointer: Value) -> Value:
 class _BufferTypes(AttributeTemplate):
     key = _CallType
 
-    def generic_resolve(self, value: Any, attr: str) -> Any:
+    def generic_resolve(self, value: Any, attr: str) -> Any:  # type: ignore[override]
         return _NUMBA_TYPES[value.buffers[attr]]
 
 

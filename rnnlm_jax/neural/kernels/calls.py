@@ -98,12 +98,13 @@ _NO_STEP = RowStep(adaptive=False, rate=0.0, decay=0.0, floor=0.0)
 def _call(
     signature: Signature, operands: dict[str, Any], shapes: dict[str, tuple[int, ...]], in_place: bool = False
 ) -> dict[str, Array]:
-    """Run a kernel. Arrays that `operands` or the results' `shapes` leave out are empty.
+    """Run a kernel. Arrays that `operands` or the results' `shapes` leave out are placeholders.
 
     If `in_place`, each result out_x is the operand x, overwritten.
     """
+    # A placeholder has one element, as an empty operand inside shard_map crashes the compiler of JAX 0.11.2.
     arrays = {
-        name: jnp.asarray(operands.get(name, np.zeros((0,) * rank)), dtype)
+        name: jnp.asarray(operands.get(name, np.zeros((1,) * rank)), dtype)
         for name, (dtype, rank) in signature.operands.items()
     }
     for name, (_, rank) in signature.operands.items():
@@ -112,7 +113,7 @@ def _call(
     reused = {f"out_{name}": name for name in arrays if in_place and f"out_{name}" in signature.results}
     shapes = shapes | {result: arrays[operand].shape for result, operand in reused.items()}
     results = [
-        jax.ShapeDtypeStruct(shapes.get(name, (0,) * rank), dtype)
+        jax.ShapeDtypeStruct(shapes.get(name, (1,) * rank), dtype)
         for name, (dtype, rank) in signature.results.items()
     ]
     aliases = {list(arrays).index(old): list(signature.results).index(new) for new, old in reused.items()}
@@ -138,7 +139,12 @@ def _words(
     padded_width = _round_up(width, MAX_LANES)
     operands: dict[str, Any] = weights | step._asdict()
     operands |= {"states": states, "rows": targets.rows, "classes": targets.classes, "bounds": targets.bounds}
-    operands |= {"mode": int(mode), "width": width, "padded_width": padded_width}
+    operands |= {
+        "mode": int(mode),
+        "width": width,
+        "padded_width": padded_width,
+        "has_extra": extra is not None,
+    }
     if extra is not None:
         operands |= {"extra_values": extra.values, "extra_starts": extra.starts}
     _check_shapes(operands, bias=(rows,), accumulators=(rows,), states=(tokens, width))

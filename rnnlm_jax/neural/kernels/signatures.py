@@ -29,7 +29,7 @@ class Signature(NamedTuple):
 
 
 class Mode(IntEnum):
-    """How far a kernel goes. Buffers that a mode does not use are empty."""
+    """How far a kernel goes. Buffers that a mode does not use are placeholders."""
 
     MEASURE = 0  # log probabilities, or the gradient's norm
     DIFFERENTIATE = 1
@@ -49,7 +49,8 @@ WORDS = Signature(
         "classes": INTS,
         "bounds": INTS,
         "extra_values": FLOATS,
-        "extra_starts": INTS,  # empty without extra logits
+        "extra_starts": INTS,
+        "has_extra": INT,
         "mode": INT,
         "width": INT,
         "padded_width": INT,  # of the rows in scratch memory, so that each starts a cache line

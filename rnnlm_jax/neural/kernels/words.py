@@ -44,7 +44,7 @@ def _list_tokens_by_class(call: Call) -> None:
         if end - start < 2:
             continue
         valid = 0 <= start <= call.rows[token] < end <= len(call.bias)
-        if len(call.extra_starts):
+        if call.has_extra:
             valid &= 0 <= call.extra_starts[token] <= len(call.extra_values) - (end - start)
         if valid:
             call.next_token[token] = call.first_token[word_class]
@@ -64,7 +64,7 @@ def _compute_logits(
     for index in range(tokens):
         logits = call.logits + index * words
         add(logits, call.bias + (start + first_word), words)
-        if len(call.extra_starts):
+        if call.has_extra:
             extra_start = call.extra_starts[call.class_tokens[first_token + index]]
             add(logits, call.extra_values + (extra_start + first_word), words)
 
@@ -117,7 +117,7 @@ def _grad_logits(
         if 0 <= target < words:
             gradient[target] -= 1
         add(call.block_grad_bias, gradient, words)
-        if len(call.extra_starts):
+        if call.has_extra:
             add(call.grad_extra + (call.extra_starts[token] + first), gradient, words)
 
 
