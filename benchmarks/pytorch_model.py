@@ -1,6 +1,7 @@
 """An Elman language model as a PyTorch user who wants speed would write it. It needs PyTorch and NumPy.
 
 It reads word ids, by falling count, from train.npy, valid.npy and test.npy, and prints its figures as JSON.
+`accelerator.py` times the same model on a GPU, where cuDNN runs the recurrence.
 """
 
 import argparse
@@ -17,9 +18,9 @@ WINDOW = 16
 
 
 class Model(nn.Module):
-    def __init__(self, words: int, hidden: int) -> None:
+    def __init__(self, words: int, hidden: int, sparse: bool = True) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(words, hidden, sparse=True)
+        self.embedding = nn.Embedding(words, hidden, sparse=sparse)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         self.recurrence = nn.RNN(hidden, hidden)
         cutoffs = [cutoff for cutoff in (500, 3000, 20_000) if cutoff < words - 1]
@@ -41,11 +42,12 @@ def perplexity(model: Model, ids: Tensor) -> float:
     return math.exp(-total / int((ids >= 0).sum()))
 
 
-def train_on(model: Model, streams: Tensor, rate: float) -> None:
+def train_on(model: Model, streams: Tensor, rate: float, autocast: torch.dtype | None = None) -> None:
     optimizer, state = torch.optim.SGD(model.parameters(), lr=rate), None
     dense = [*model.recurrence.parameters(), *model.output.parameters()]
     for first in range(0, len(streams) - 1, WINDOW):
-        log_probs, state = model(streams[first : first + WINDOW + 1], state)
+        with torch.autocast(streams.device.type, autocast, enabled=autocast is not None):
+            log_probs, state = model(streams[first : first + WINDOW + 1], state)
         optimizer.zero_grad()
         (-log_probs.mean()).backward()
         nn.utils.clip_grad_norm_(dense, 0.25)

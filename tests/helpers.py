@@ -14,7 +14,7 @@ from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.training.step import Stepper
 
-# Lone words at the start and in the middle, classes that share a panel, and three panel widths.
+# Lone words at the start and in the middle, classes that share a block of rows, and one that spans two.
 UNEQUAL_CLASSES = (1, 1, 2, 3, 1, 5, 33, 123)
 
 
@@ -101,7 +101,7 @@ def random_batch(batcher, seed, steps=1):
 
 
 def first_step(batch):
-    return jax.tree.map(lambda array: jax.numpy.asarray(array[0, 0]), batch)
+    return jax.tree.map(lambda array: jax.numpy.asarray(array[0]), batch)
 
 
 def make_stepper(network, optimizer, devices=1, **train):
@@ -112,7 +112,7 @@ def make_stepper(network, optimizer, devices=1, **train):
 def take_steps(stepper, steps, rate_scale=1.0, weights=None):
     """The state, on the host, and the four losses after the first `steps` of four random steps."""
     state = stepper.start(weights or random_weights(stepper.network))
-    batches = stepper.placement.put_parts(random_batch(stepper.batcher, seed=1, steps=4))
+    batches = stepper.placement.put_whole(random_batch(stepper.batcher, seed=1, steps=4))
     state, losses = stepper.run(state, batches, steps, rate_scale)
     return stepper.placement.fetch(state), np.asarray(losses)
 

@@ -1,7 +1,6 @@
 """The accelerator's path, run on the CPU and lowered for the others. Its oracle tests lie with the loop's."""
 
 import re
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,20 +9,11 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import OptimizerConfig
-from rnnlm_jax.neural.word_layer import uses_batched_products
 from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.step import Call, Stepper
 from tests.helpers import make_network, make_stepper, random_batch, random_weights, small_config, take_steps
 
 ADAGRAD = OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15)
-
-
-@pytest.mark.parametrize(
-    ("setting", "platform", "batched"),
-    [("auto", "cpu", False), ("auto", "gpu", True), ("auto", "tpu", True), ("looped", "gpu", False)],
-)
-def test_the_platform_chooses_the_path(setting, platform, batched):
-    assert uses_batched_products(SimpleNamespace(platform=platform), setting) == batched
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -33,9 +23,9 @@ def test_the_step_lowers_with_no_host_round_trip(platform, devices, precision):
         make_network(), ADAGRAD, devices, word_layer="batched", precision=precision, dropout=0.1
     )
     state = stepper.start(random_weights(stepper.network))
-    call = Call(np.int32(0), np.int32(1), np.float32(1), np.zeros(1, np.float32))
-    batches = stepper.placement.put_parts(random_batch(stepper.batcher, 0))
-    exported = jax.export.export(stepper.program, platforms=[platform])(state, call, batches)
+    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
+    batches = stepper.placement.put_whole(random_batch(stepper.batcher, 0))
+    exported = jax.export.export(stepper.program, platforms=[platform])(state, call, stepper.index, batches)
     text = exported.mlir_module()
     assert (exported.platforms, exported.nr_devices) == ((platform,), devices)
     assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv|case|if)", text)

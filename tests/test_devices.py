@@ -50,22 +50,25 @@ def test_any_number_of_devices_gives_the_same_state(optimizer, options, counts):
         assert_trees_close(take_steps(make_stepper(network, optimizer, count, **options), 4), expected, 2e-5)
 
 
-@pytest.mark.parametrize("class_sizes", [(70,), (1, 1, 1)])
-def test_devices_may_hold_no_panel_or_no_word(class_sizes):
+@pytest.mark.parametrize("class_sizes", [(70,), (3,), (1, 69), (1, 1, 1)])
+def test_devices_may_hold_no_class_or_no_word(class_sizes):
     one, four = (take_steps(make_stepper(make_network(class_sizes), SGD, count), 4) for count in (1, 4))
     assert_trees_close(four, one, 2e-5)
 
 
 def lowered(stepper):
     state = stepper.start(stepper.network.initial_weights(0))
-    call = Call(np.int32(0), np.int32(1), np.float32(1), np.zeros(1, np.float32))
-    return stepper.program.lower(state, call, stepper.placement.put_parts(random_batch(stepper.batcher, 0)))
+    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
+    return stepper.program.lower(state, call, stepper.index, random_batch(stepper.batcher, 0))
 
 
 @pytest.mark.parametrize("word_layer", ["looped", "batched"])
-@pytest.mark.parametrize(("class_size", "optimizer"), [(500, SGD), (5000, OptimizerConfig("adam", 0.1))])
-def test_no_collective_is_the_size_of_the_vocabulary(word_layer, class_size, optimizer):
-    network = make_network((1, *[class_size] * 8), hidden=4)
+@pytest.mark.parametrize(
+    ("class_sizes", "optimizer"),
+    [((1, *[500] * 8), SGD), ((1, *[5000] * 8), OptimizerConfig("adam", 0.1)), ((4000,), SGD)],
+)
+def test_no_collective_is_the_size_of_the_vocabulary(word_layer, class_sizes, optimizer):
+    network = make_network(class_sizes, hidden=4)
     program = lowered(make_stepper(network, optimizer, 4, streams=4, word_layer=word_layer)).compile()
     sent = [
         (name, math.prod(int(size) for size in shape.split(",") if size))

@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
-from rnnlm_jax.neural.panels import lay_out_panels
-from rnnlm_jax.neural.word_layer import WordLayer
+from rnnlm_jax.neural.matmul import EXACT
+from rnnlm_jax.neural.output import tiled
+from rnnlm_jax.neural.output.choice import make_word_layer
+from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
+from rnnlm_jax.neural.sharding.row_split import even_split
 from rnnlm_jax.training.batches import Batcher
 from rnnlm_jax.training.gradients import Objective, dropout
 from tests.helpers import (
@@ -28,16 +30,16 @@ def double_precision():
         yield
 
 
-def make_objective(network, batched=False, **options):
-    layout = lay_out_panels(network.classes, network.vocabulary.counts, 48)
-    return Objective(network, WordLayer(layout, batched), SHAPE[1], **options)
+def make_objective(network, **options):
+    layer = make_word_layer(network, even_split(len(network.vocabulary), 1), 48, "cpu", "batched")
+    return Objective(network, layer, SHAPE[1], **options)
 
 
 def random_case(objective, seed):
     network = objective.network
     state = np.random.default_rng(seed).uniform(-0.5, 0.5, (SHAPE[1], network.config.hidden))
     batch = first_step(random_batch(Batcher(network, objective.layer, SHAPE), seed))
-    return random_weights(network, seed, np.float64), jnp.asarray(state), batch
+    return random_weights(network, seed, np.float64), jnp.asarray(state), objective.layer.index, batch
 
 
 @pytest.mark.parametrize(
@@ -51,26 +53,26 @@ def random_case(objective, seed):
         ((100, 3, 40, 2), "reset", {}),
     ],
 )
-@pytest.mark.parametrize("batched", [False, True])
-def test_loss_and_every_gradient_agree_with_the_oracle(class_sizes, state, options, batched):
-    objective = make_objective(make_network(class_sizes, state=state), batched, **options)
-    tiled, dense = jax.jit(objective.tiled), jax.jit(objective.dense)
+def test_loss_and_every_gradient_agree_with_the_oracle(class_sizes, state, options, monkeypatch):
+    monkeypatch.setattr(tiled, "TILE", tiled.TileShape(16, 2, 4))
+    objective = make_objective(make_network(class_sizes, state=state), **options)
+    fast, dense = jax.jit(objective.fast), jax.jit(objective.dense)
     for seed in range(10):
         case = random_case(objective, seed)
-        assert_trees_close(tiled(*case), dense(*case), 1e-10)
+        assert_trees_close(fast(*case), dense(*case), 1e-10)
 
 
 def test_whole_window_gradient_matches_finite_differences():
     objective = make_objective(make_network())
-    weights, state, batch = random_case(objective, 0)
-    tiled = jax.jit(objective.tiled)
+    weights, *inputs = random_case(objective, 0)
+    fast = jax.jit(objective.fast)
     leaves, structure = jax.tree.flatten(weights)
-    for index, gradient in enumerate(jax.tree.leaves(tiled(weights, state, batch)[2])):
+    for index, gradient in enumerate(jax.tree.leaves(fast(weights, *inputs)[2])):
         direction = np.random.default_rng(index).normal(size=gradient.shape)
         losses = []
         for step in (1e-6, -1e-6):
             moved = [leaf + step * direction if at == index else leaf for at, leaf in enumerate(leaves)]
-            losses.append(tiled(structure.unflatten(moved), state, batch)[0])
+            losses.append(fast(structure.unflatten(moved), *inputs)[0])
         assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(float((gradient * direction).sum()), rel=1e-6)
 
 
@@ -81,13 +83,6 @@ def test_probabilities_sum_to_one(class_sizes):
     weights = random_weights(network, dtype=np.float64)
     log_probs = word_log_probs(weights.body, network.classes, states, word_logits(weights, states))
     np.testing.assert_allclose(np.exp(log_probs).sum(axis=1), 1, rtol=1e-12)
-
-
-def test_the_work_of_a_step_skips_other_classes():
-    network = make_network((1, 16, *[200] * 50))
-    layout = lay_out_panels(network.classes, network.vocabulary.counts, 4)
-    plan = WordLayer(layout, False).plan(np.array([[0, 3, 9000, 9001]]))
-    assert np.dot(plan.visit_counts[0, 0], [group.width for group in layout.groups]) == 16 + 200
 
 
 def test_dropout_keeps_the_mean_and_draws_independent_masks():
@@ -101,3 +96,15 @@ def test_dropout_keeps_the_mean_and_draws_independent_masks():
         (masks[0, :, 1:], masks[0, :, :-1]),
     ):
         assert abs(np.corrcoef(one.ravel(), other.ravel())[0, 1]) < 0.015
+
+
+@pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)])
+def test_a_matmuls_own_gradients_are_jaxs(transposes):
+    generator = np.random.default_rng(0)
+    left, right, weights = (generator.normal(size=shape) for shape in ((3, 4), (4, 5), (3, 5)))
+    factors = [
+        factor.T if turned else factor for factor, turned in zip((left, right), transposes, strict=True)
+    ]
+    found = jax.grad(lambda pair: (EXACT(*pair, *transposes) * weights).sum())(factors)
+    for grad, turned, expected in zip(found, transposes, (weights @ right.T, left.T @ weights), strict=True):
+        np.testing.assert_allclose(grad.T if turned else grad, expected)

@@ -118,21 +118,25 @@ def test_training_descends_the_twins_loss(model):
 
     with jax.enable_x64():
         weights = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model.weights)
-        stepper = make_stepper(network, ADAGRAD, window=6, streams=1)
-        tiled, epoch = jax.jit(stepper.objective.tiled), Epoch(corpus, stepper.batcher, (1, 0))
+        stepper = make_stepper(network, ADAGRAD, window=6, streams=1, word_layer="batched")
+        fast, epoch = jax.jit(stepper.objective.fast), Epoch(corpus, stepper.batcher, (1, 0))
         batches, state = (
             [first_step(epoch.batch(step, 1)) for step in (0, 1)],
             np.ones((1, network.state_size)),
         )
-        first = tiled(weights, state, batches[0])
-        assert first.loss + tiled(weights, first.state, batches[1]).loss == pytest.approx(slow_loss(weights))
+        first = fast(weights, state, stepper.index, batches[0])
+        assert first.loss + fast(weights, first.state, stepper.index, batches[1]).loss == pytest.approx(
+            slow_loss(weights)
+        )
         leaves, structure = jax.tree.flatten(weights)
         for index, gradient in enumerate(jax.tree.leaves(first.gradient)):
             change = 1e-6 * np.random.default_rng(index).normal(size=gradient.shape)
             moved = (
                 [w + sign * change if n == index else w for n, w in enumerate(leaves)] for sign in (1, -1)
             )
-            up, down = (tiled(structure.unflatten(one), state, batches[0]).loss for one in moved)
+            up, down = (
+                fast(structure.unflatten(one), state, stepper.index, batches[0]).loss for one in moved
+            )
             assert (up - down) / 2e-6 == pytest.approx(float((gradient * change).sum()) / 1e-6, rel=1e-5)
 
 

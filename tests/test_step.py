@@ -22,7 +22,7 @@ TOKENS = 8 * 6
 
 def mean_gradient(stepper):
     batch = first_step(random_batch(stepper.batcher, seed=1, steps=4))
-    window = jax.jit(stepper.objective.dense)(START, np.zeros((6, 7), np.float32), batch)
+    window = jax.jit(stepper.objective.dense)(START, np.zeros((6, 7), np.float32), stepper.index, batch)
     return optax.tree.scale(1 / TOKENS, window.gradient)
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import statistics
 import sys
-import time
+import timeit
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -17,8 +17,8 @@ import numpy as np
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.machine import peak_memory
 from rnnlm_jax.neural.devices import local_devices
+from rnnlm_jax.neural.matmul import Matmul
 from rnnlm_jax.neural.placement import SPLIT
-from rnnlm_jax.neural.products import product
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.batches import Epoch
@@ -92,20 +92,21 @@ def _sample(calls: Iterator[Taken], seconds: float) -> tuple[int, float]:
 
 
 def _product_rate(stepper: Stepper) -> float:
-    """The best FLOP/s of a large product on each device at once, at the training's precision."""
+    """The best FLOP/s of a large matmul on each device at once, at the training's precision.
+
+    On a CPU that is the faster of XLA's and our kernel's.
+    """
     size, devices = 2048 if stepper.placement.platform == "cpu" else 8192, len(stepper.devices)
     matrices = stepper.placement.put_parts(
         np.random.default_rng(0).random((devices * size, size), np.float32)
     )
-    multiply = stepper.placement.jit(
-        lambda part: product(part, part, stepper.layer.rounding), (SPLIT,), SPLIT
-    )
-    times = []
-    for _ in range(6):
-        began = time.perf_counter()
-        multiply(matrices).block_until_ready()
-        times.append(time.perf_counter() - began)
-    return devices * 2 * size**3 / min(times)
+
+    def best_seconds(matmul: Matmul) -> float:
+        multiply = stepper.placement.jit(lambda part: matmul(part, part), (SPLIT,), SPLIT)
+        return min(timeit.repeat(lambda: multiply(matrices).block_until_ready(), number=1, repeat=6))
+
+    ours = stepper.layer.matmul
+    return devices * 2 * size**3 / min(map(best_seconds, {ours, Matmul(ours.dtype)}))
 
 
 def _keep_to_a_core_for_each(devices: int) -> None:

@@ -8,7 +8,7 @@ import flax.linen as nn
 from jax import Array
 
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.neural.products import Rounding
+from rnnlm_jax.neural.matmul import EXACT, Matmul
 
 
 class Cell(nn.Module):
@@ -16,7 +16,7 @@ class Cell(nn.Module):
 
     config: ModelConfig
     bptt: int | None = None
-    rounding: Rounding = None
+    matmul: Matmul = EXACT
 
     # Which of model.embedding, model.layers, model.order and train.bptt mean something to it.
     uses: ClassVar[tuple[str, ...]] = ()
@@ -45,7 +45,7 @@ class Cell(nn.Module):
         return self.param("bias", nn.initializers.zeros, (size,))
 
 
-def make_cell(config: ModelConfig, bptt: int | None = None, rounding: Rounding = None) -> Cell:
+def make_cell(config: ModelConfig, bptt: int | None = None, matmul: Matmul = EXACT) -> Cell:
     """`config.check` has made sure that the name is one of this package's files."""
     layer: type[Cell] = import_module(f"rnnlm_jax.neural.cells.{config.name}").Layer
-    return layer(config, bptt, rounding)
+    return layer(config, bptt, matmul)

@@ -26,9 +26,12 @@ class Exchange:
     def own_part_of_sum(self, whole: Array) -> Array:
         return lax.psum_scatter(whole, AXIS, tiled=True) if self.devices > 1 else whole
 
-    def own_rows(self, table: Array, slots: Array) -> Array:
-        """The rows of these slots that this device's `table` holds, and zeros for the others."""
-        rows = slots - self.index() * len(table)
-        owned = (rows >= 0) & (rows < len(table))
-        found = table.at[jnp.where(owned, rows, 0)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        return jnp.where(owned[..., None], found, 0.0)
+    def own_row_numbers(self, slots: Array, table_rows: int) -> Array:
+        """The row of each slot in this device's table, and -1 where another device holds it."""
+        rows = slots - self.index() * table_rows
+        return jnp.where((rows >= 0) & (rows < table_rows), rows, -1)
+
+
+def take_rows(table: Array, rows: Array) -> Array:
+    """Zeros for a row of -1."""
+    return jnp.asarray(table).at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)

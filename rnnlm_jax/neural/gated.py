@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.cell import Cell
-from rnnlm_jax.neural.products import Rounding, product, rounded
+from rnnlm_jax.neural.matmul import Matmul
 
 Step = Callable[[Array, Array, Array], Array]
 
@@ -30,9 +30,9 @@ class GatedCell(Cell):
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden, width = self.config.hidden, self.gates * self.config.hidden
-        from_input = _flat_product(inputs, self.kernel("input_kernel", inputs.shape[2], width), self.rounding)
+        from_input = self.matmul.flat(inputs, self.kernel("input_kernel", inputs.shape[2], width))
         states = _recur(
-            (type(self).step, self.bptt, self.rounding),
+            (type(self).step, self.bptt, self.matmul),
             self.kernel("kernel", hidden, width),
             from_input + self.bias(width),
             state,
@@ -41,19 +41,15 @@ class GatedCell(Cell):
         return states[..., :hidden], states
 
 
-def _flat_product(left: Array, right: Array, rounding: Rounding) -> Array:
-    return product(left.reshape(-1, left.shape[-1]), right, rounding).reshape(*left.shape[:-1], -1)
-
-
 def _forward_saving(
-    how: tuple[Step, int | None, Rounding], kernel: Array, from_input: Array, state: Array, keep: Array
+    how: tuple[Step, int | None, Matmul], kernel: Array, from_input: Array, state: Array, keep: Array
 ) -> tuple[Array, tuple[Array, ...]]:
-    step, _, rounding = how
-    forwards = rounded(kernel, rounding)
+    step, _, matmul = how
+    forwards = matmul.cast(kernel)
 
     def advance(previous: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         previous *= now[1]
-        from_output = product(previous[:, : len(kernel)], forwards, rounding)
+        from_output = matmul(previous[:, : len(kernel)], forwards)
         current = step(now[0], from_output, previous)
         return current, (current, from_output)
 
@@ -62,15 +58,15 @@ def _forward_saving(
 
 
 def _backward(
-    how: tuple[Step, int | None, Rounding], saved: tuple[Array, ...], errors: Array
+    how: tuple[Step, int | None, Matmul], saved: tuple[Array, ...], errors: Array
 ) -> tuple[Array | None, ...]:
     """Written by hand to truncate, and to take the kernel's gradient in one product, not one a step."""
-    (step, bptt, rounding), (kernel, *arguments, keep) = how, saved
-    hidden, backwards = len(kernel), rounded(kernel.T, rounding)
+    (step, bptt, matmul), (kernel, *arguments, keep) = how, saved
+    hidden, backwards = len(kernel), matmul.cast(kernel.T)
 
     def through_step(error: Array, arguments: list[Array], keep: Array) -> tuple[Array, tuple[Array, Array]]:
         by_input, by_output, by_state = jax.vjp(step, *arguments)[1](error)
-        by_state = by_state.at[..., :hidden].add(_flat_product(by_output, backwards, rounding))
+        by_state = by_state.at[..., :hidden].add(matmul.flat(by_output, backwards))
         return by_state * keep, (by_input, by_output)
 
     def whole_window(
@@ -86,11 +82,11 @@ def _backward(
     else:
         _, deltas = through_step(lax.fori_loop(0, bptt, one_step_further, errors), arguments, keep)
     outputs = arguments[2][..., :hidden].reshape(-1, hidden)
-    return product(outputs.T, deltas[1].reshape(len(outputs), -1), rounding), deltas[0], None, None
+    return matmul(outputs, deltas[1].reshape(len(outputs), -1), transpose_left=True), deltas[0], None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recur(how: tuple[Step, int | None, Rounding], *arrays: Array) -> Array:
+def _recur(how: tuple[Step, int | None, Matmul], *arrays: Array) -> Array:
     return _forward_saving(how, *arrays)[0]
 
 

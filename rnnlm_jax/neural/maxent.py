@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.tiles import ExtraLogits
+from rnnlm_jax.neural.output.tiled import TILE
+from rnnlm_jax.neural.output.word_layer import ExtraLogits
 from rnnlm_jax.neural.windows import add_windows, take_windows
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import OOV_ID
@@ -93,7 +94,7 @@ class Maxent:
         return take_windows(table, places, self._outputs).sum(axis=1)
 
     def planned_word_logits(self, table: Array, plan: MaxentPlan) -> ExtraLogits:
-        """For the words of each token's class. The margins let a whole panel's width be read around them."""
+        """For the words of each token's class. The margins let a whole block of rows be read around them."""
         values = take_windows(table, plan.chunk_places, CHUNK).sum(axis=1).ravel()
         return ExtraLogits(jnp.pad(values, self._margin), self._margin + CHUNK * plan.first_chunks)
 
@@ -116,8 +117,8 @@ class Maxent:
 
     @property
     def _margin(self) -> int:
-        """No panel is wider."""
-        return max(self._largest, CHUNK)
+        """No tile is wider, nor a device's share of a full softmax."""
+        return max(self._largest, TILE.rows)
 
     def _places(self, histories: np.ndarray, seed: np.ndarray | int, first: int) -> np.ndarray:
         places = (seed + (histories.astype(np.int64) + 1) @ self._factors) % self._half + first

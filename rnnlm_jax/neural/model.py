@@ -10,9 +10,9 @@ import numpy as np
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.language_model import OOV_LOG10_PROB, as_records, fields_of, fingerprint_of
 from rnnlm_jax.neural.network import Network, Weights
-from rnnlm_jax.neural.panels import lay_out_panels
 from rnnlm_jax.neural.placement import Placement
 from rnnlm_jax.neural.scorer import Context, Scorer, joined
+from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words, reversal
 
@@ -24,8 +24,9 @@ _FEATURE_NAMES = {"forward": "RNNLM", "backward": "BackLM", "both": "BiLM"}
 
 
 def scoring_placement(network: Network, devices: Sequence[Any]) -> Placement:
-    layout = lay_out_panels(network.classes, network.vocabulary.counts, _CALL_TOKENS, len(devices))
-    return Placement(devices, layout.split)
+    return Placement(
+        devices, split_rows(network.classes, network.vocabulary.counts, _CALL_TOKENS, len(devices))
+    )
 
 
 class NeuralModel:

@@ -13,8 +13,8 @@ from jax import Array
 
 from rnnlm_jax.neural.cell import make_cell
 from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.neural.matmul import EXACT, Matmul
 from rnnlm_jax.neural.maxent import Maxent
-from rnnlm_jax.neural.products import Rounding, product
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
@@ -82,7 +82,7 @@ class Network:
         """How many words must be remembered beside the state."""
         return self.config.maxent_order - 1 if self.maxent else 1
 
-    def keeps_state(self, inputs: np.ndarray) -> np.ndarray:
+    def keeps_state(self, inputs: Any) -> Any:
         """Whether each of these input words meets the state that the word before it left."""
         return (inputs != END_ID) | self.carries_state
 
@@ -99,11 +99,11 @@ class Network:
         keep: Array,
         side: int = 0,
         bptt: int | None = None,
-        rounding: Rounding = None,
+        matmul: Matmul = EXACT,
         noise: Callable[[Array, int], Array] = lambda values, layer: values,
     ) -> tuple[Array, Array]:
         """Run one side's layers, with `noise` on each one's input. See `Cell.__call__` for the shapes."""
-        cell, states = make_cell(self.config, bptt, rounding), []
+        cell, states = make_cell(self.config, bptt, matmul), []
         for layer, first in enumerate(jnp.split(state, self.config.layers, axis=1)):
             weights = body.cell[_layer_name(side, layer)] if side or layer else body.cell
             found: Any = cell.apply({"params": weights}, noise(vectors, layer), first, keep)
@@ -177,11 +177,9 @@ def _layer_name(side: int, layer: int) -> str:
     return f"{'backward' if side else 'layer'}_{layer + 1}"
 
 
-def class_log_probs(
-    body: Body, states: Array, extra: Array | None = None, rounding: Rounding = None
-) -> Array:
+def class_log_probs(body: Body, states: Array, extra: Array | None = None, matmul: Matmul = EXACT) -> Array:
     """Natural log of P(class | state), [tokens, classes], from states [tokens, features]."""
-    logits = product(states, body.class_kernel, rounding) + body.class_bias
+    logits = matmul(states, body.class_kernel) + body.class_bias
     return jax.nn.log_softmax(logits if extra is None else logits + extra)
 
 

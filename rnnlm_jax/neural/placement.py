@@ -1,18 +1,16 @@
 """Moving arrays between the host, where rows are in word order, and the devices that share them."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rnnlm_jax.neural.exchange import AXIS, Exchange
-from rnnlm_jax.neural.panels import RowSplit
-from rnnlm_jax.neural.tiles import cut
+from rnnlm_jax.neural.sharding.row_split import RowSplit, even_split
 
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
@@ -27,6 +25,7 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
 }
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": _CPU_OPTIONS}
 
 
 class Placement:
@@ -36,19 +35,19 @@ class Placement:
         self.mesh = Mesh(np.array(devices), (AXIS,))
         self.platform: str = devices[0].platform
         self.split, self.exchange = split, Exchange(len(devices))
-        self._streams = RowSplit(
-            np.arange(streams) // max(math.ceil(streams / len(devices)), 1), len(devices)
-        )
+        self._streams = even_split(streams, len(devices))
         self._gather_piece = jax.jit(
             lambda array, first, rows: self._on_each(
-                lambda part, first: self.exchange.gather(cut(part, first, rows)), (SPLIT, WHOLE), WHOLE
+                lambda part, first: self.exchange.gather(lax.dynamic_slice_in_dim(part, first, rows)),
+                (SPLIT, WHOLE),
+                WHOLE,
             )(array, first),
             static_argnums=2,
         )
 
     def jit(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, **options: Any) -> Any:
         """Run `function` on each device's part. It differentiates locally, and does its own sums."""
-        compiler_options = _CPU_OPTIONS if self.platform == "cpu" else None
+        compiler_options = COMPILER_OPTIONS.get(self.platform)
         return jax.jit(
             self._on_each(function, in_specs, out_specs), compiler_options=compiler_options, **options
         )

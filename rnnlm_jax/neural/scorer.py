@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
+from rnnlm_jax.neural.exchange import take_rows
 from rnnlm_jax.neural.network import Network, Weights, class_log_probs, pick
-from rnnlm_jax.neural.panels import lay_out_panels
-from rnnlm_jax.neural.placement import SPLIT, WHOLE, Placement
-from rnnlm_jax.neural.plans import Plan
-from rnnlm_jax.neural.tiles import Panel
-from rnnlm_jax.neural.word_layer import WordLayer, uses_batched_products
+from rnnlm_jax.neural.output.choice import make_word_layer
+from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
+from rnnlm_jax.neural.output.word_layer import OutputTable
+from rnnlm_jax.neural.placement import WHOLE, Placement
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 
@@ -35,14 +34,14 @@ class Scorer:
 
     def __init__(self, network: Network, placement: Placement, tokens: int, word_layer: str) -> None:
         self.network, self.placement, self.tokens = network, placement, tokens
-        layout = lay_out_panels(network.classes, network.vocabulary.counts, tokens, placement.split)
-        self._layer = WordLayer(layout, uses_batched_products(placement.mesh.devices[0], word_layer))
+        self._layer = make_word_layer(network, placement.split, tokens, placement.platform, word_layer)
+        self._index = placement.put_whole(self._layer.index)
         specs = placement.specs(network.weight_shapes)
         self._read = [
             placement.jit(lambda *args, side=side: self._on_device_read(side, *args), (specs, WHOLE), WHOLE)
             for side in range(network.sides)
         ]
-        self._score = placement.jit(self._on_device_score, (specs, WHOLE, SPLIT), WHOLE)
+        self._score = placement.jit(self._on_device_score, (specs, WHOLE), WHOLE)
         self._predict = placement.jit(self._on_device_predict, (specs, WHOLE), WHOLE)
 
     def read(
@@ -57,10 +56,10 @@ class Scorer:
 
     def log10_probs(self, weights: Weights, features: Context, targets: np.ndarray) -> Array:
         """Of the `targets` [tokens]. Those of -1 give any value."""
-        maxent, plan = self.network.maxent, self.placement.put_parts(self._layer.plan(targets[None]))
+        maxent, capacity = self.network.maxent, self._layer.capacity(targets[None])
         places = maxent and maxent.plan(features.histories[None], targets[None])
-        given = self.placement.put_whole((self.network.classes.of_word[targets], places))
-        return self._score(weights, (self._on_devices(features.units), *given), plan)
+        given = self.placement.put_whole((targets.astype(np.int32), places))
+        return self._score(weights, (self._on_devices(features.units), self._index, capacity, *given))
 
     def all_log10_probs(self, weights: Weights, features: Context) -> np.ndarray:
         """[rows, vocabulary]."""
@@ -76,20 +75,24 @@ class Scorer:
 
     def _on_device_read(self, side: int, weights: Weights, given: tuple[Array, ...]) -> tuple[Array, Array]:
         (state, slots, keep, last), exchange = given, self.placement.exchange
-        rows = jnp.split(exchange.own_rows(weights.input_rows, slots), self.network.sides, axis=2)[side]
-        outputs, states = self.network.read(weights.body, exchange.sum(rows), state, keep, side)
+        rows = take_rows(weights.input_rows, exchange.own_row_numbers(slots, len(weights.input_rows)))
+        rows = jnp.split(rows, self.network.sides, axis=2)[side]
+        outputs, states = self.network.read(
+            weights.body, exchange.sum(rows), state, keep, side, matmul=self._layer.matmul
+        )
         return states[last], outputs.reshape(slots.size, -1)
 
-    def _on_device_score(self, weights: Weights, given: tuple[Any, ...], plan: Plan) -> Array:
-        (features, classes, places), maxent = given, self.network.maxent
-        plan, places = jax.tree.map(lambda a: a[0, 0], plan), jax.tree.map(lambda a: a[0], places)
+    def _on_device_score(self, weights: Weights, given: tuple[Any, ...]) -> Array:
+        (features, index, capacity, words, places), maxent = given, self.network.maxent
+        targets, places = self._layer.targets(index, words, capacity), jax.tree.map(lambda a: a[0], places)
         by_class = maxent.class_logits(weights.maxent, places.class_places) if maxent else None
         by_word = maxent.planned_word_logits(weights.maxent, places) if maxent else None
-        table = Panel(weights.output_rows, weights.output_bias)
-        within_class = self.placement.exchange.sum(self._layer.log_probs(plan, table, features, by_word))
-        return (pick(class_log_probs(weights.body, features, by_class), classes) + within_class) / math.log(
-            10
+        table = OutputTable(weights.output_rows, weights.output_bias)
+        within_class = self.placement.exchange.sum(self._layer.log_probs(table, features, targets, by_word))
+        of_class = pick(
+            class_log_probs(weights.body, features, by_class, self._layer.matmul), targets.classes
         )
+        return (of_class + within_class) / math.log(10)
 
     def _on_device_predict(self, weights: Weights, given: tuple[Any, ...]) -> Array:
         (features, places), maxent, exchange = given, self.network.maxent, self.placement.exchange

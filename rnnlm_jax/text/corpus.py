@@ -61,6 +61,32 @@ class Corpus:
         lengths, left = self.lengths[sentence], self._ends[sentence] - positions
         return self.stored[self.starts[sentence] + ((left - 2) % lengths if backward else lengths - left)]
 
+    def runs(self, firsts: np.ndarray, length: int, backward: bool = False) -> np.ndarray:
+        """[runs, length]: as `take` from each of `firsts` on, with `</s>` outside the text.
+
+        It searches once for each run and not for each token, which an accelerator would have to wait for.
+        """
+        begins, ends = np.clip(firsts, 0, self.tokens), np.clip(firsts + length, 0, self.tokens)
+        first_sentences = np.searchsorted(self._ends, begins, side="right")
+        counts = np.where(begins < ends, np.searchsorted(self._ends, ends) + 1 - first_sentences, 0)
+        # A piece is the part of one sentence that lies in one run.
+        run = np.repeat(np.arange(len(firsts)), counts)
+        sentence = np.arange(len(run)) + (first_sentences + counts - counts.cumsum())[run]
+        lengths, sentence_ends = self.lengths[sentence], self._ends[sentence]
+        piece_begins = np.maximum(sentence_ends - lengths, begins[run])
+        sizes = np.minimum(sentence_ends, ends[run]) - piece_begins
+        shifts = piece_begins - (sentence_ends - lengths) - (sizes.cumsum() - sizes)
+        places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        if backward:
+            places = (-2 - places) % np.repeat(lengths, sizes)
+        places += np.repeat(self.starts[sentence], sizes)
+        times = np.arange(length)
+        tokens = np.full((len(firsts), length), END_ID, self.stored.dtype)
+        tokens[(times >= (begins - firsts)[:, None]) & (times < (ends - firsts)[:, None])] = self.stored[
+            places
+        ]
+        return tokens
+
     def blocks(self) -> Iterator[np.ndarray]:
         """The running text in pieces of whole sentences."""
         first = 0

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rnnlm_jax.training.batches import PADDING, Epoch
 from rnnlm_jax.training.step import Stepper
@@ -29,7 +30,7 @@ class Feeder:
         self.restart_clock()
         self._prepare()
 
-    def take(self, state: TrainState, steps: int, rate_scale: float) -> tuple[TrainState, Taken]:
+    def take(self, state: TrainState, steps: int, rate_scale: ArrayLike) -> tuple[TrainState, Taken]:
         """The next `steps`, at most the stepper's `steps_per_call`, timed from the end of those before."""
         tokens = int(self._tokens[:steps].sum())
         state, pending = self._stepper.run(state, self._batches, steps, rate_scale)
@@ -45,5 +46,5 @@ class Feeder:
 
     def _prepare(self) -> None:
         batches = self._epoch.batch(self._step, self._stepper.steps_per_call)
-        self._tokens = (batches.targets != PADDING).sum(axis=(0, 2))
-        self._batches = self._stepper.placement.put_parts(batches)
+        self._tokens = (batches.targets != PADDING).sum(axis=(1, 2, 3))
+        self._batches = self._stepper.placement.put_whole(batches)

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax import Array
+from jax import Array, lax
 
-from rnnlm_jax.neural.dense_output import word_log_probs, word_logits
-from rnnlm_jax.neural.exchange import Exchange
+from rnnlm_jax.neural.exchange import take_rows
 from rnnlm_jax.neural.network import Body, Network, Weights, class_log_probs, pick
-from rnnlm_jax.neural.tiles import Errors, ExtraLogits, Panel, cut
-from rnnlm_jax.neural.word_layer import WordLayer
+from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
+from rnnlm_jax.neural.output.word_layer import (
+    ExtraLogits,
+    OutputTable,
+    Targets,
+    WordIndex,
+    WordLayer,
+    WordLoss,
+)
 from rnnlm_jax.training.batches import Batch
 
 
@@ -35,11 +39,17 @@ class Window(NamedTuple):
     loss: Array
     state: Array  # [own streams, state]: after the window
     gradient: Any
-    squared_norm: Array  # of the gradient below the word layer
+
+
+class EmbeddingGradient(NamedTuple):
+    """For each of all devices' input words, so that a row may come several times."""
+
+    rows: Array  # [inputs]: in this device's table, or -1
+    values: Array  # [inputs, embedding]
 
 
 class SparseGradient(NamedTuple):
-    input_rows: Array  # [rows, hidden]: for the batch's `input_rows`
+    embeddings: EmbeddingGradient
     body: Body
     maxent: tuple[Array, Array] | None  # in all tokens' further logits for classes, and for words
 
@@ -55,15 +65,16 @@ class Objective:
     dropout: float = 0.0
     input_dropout: float = 0.0
 
-    @property
-    def _exchange(self) -> Exchange:
-        return Exchange(self.layer.layout.split.devices)
+    def targets(self, index: WordIndex, batch: Batch) -> Targets:
+        return self.layer.targets(index, batch.targets.ravel(), batch.capacity)
 
-    def _features(self, body: Body, rows: Array, state: Array, batch: Batch) -> tuple[Array, Array]:
-        """What the output layer sees, [own tokens, features], and the last state, from the input `rows`."""
-        network, window = self.network, len(batch.targets) // len(state)
-        # A word has a vector for each side.
-        rows = rows.reshape(len(rows) * network.sides, -1)
+    def _features(self, body: Body, embeddings: Array, state: Array, batch: Batch) -> tuple[Array, Array]:
+        """What the output layer sees, [own tokens, features], and the last state."""
+        network, window = self.network, batch.targets.shape[1]
+        inputs = jnp.asarray(batch.inputs)[self.layer.exchange.index()]
+        keep = network.keeps_state(inputs)
+        # A word has an embedding for each side.
+        by_side = jnp.split(embeddings.reshape(*inputs.shape, -1), network.sides, axis=2)
 
         def read(side: int, times: slice, state: Array) -> tuple[Array, Array]:
             def noise(values: Array, layer: int) -> Array:
@@ -71,91 +82,94 @@ class Objective:
                 seed = batch.noise_seeds[0] + jnp.uint32((2 * layer + side) * 0x632BE5AB % 2**32)
                 return self._dropped(values, rate, seed)
 
-            places = batch.input_places[times]
-            vectors = jnp.where(places[..., None] < 0, 0.0, rows[places * network.sides + side])
             return network.read(
-                body, vectors, state, batch.keep[times], side, self.bptt, self.layer.rounding, noise
+                body, by_side[side][times], state, keep[times], side, self.bptt, self.layer.matmul, noise
             )
 
-        outputs, states = read(0, slice(window), state)
+        outputs, states = read(0, slice(window), jnp.where(batch.fresh, 0.0, state))
         if network.sides > 1:
             from_right, _ = read(1, slice(window, None), jnp.zeros_like(state))
             outputs = jnp.concatenate([outputs, from_right[::-1][:window]], axis=2)
         features = self._dropped(outputs, self.dropout, batch.noise_seeds[1])
-        return features.reshape(len(batch.targets), -1), states[-1]
+        return features.reshape(-1, network.features), states[-1]
 
     def _dropped(self, values: Array, rate: float, seed: Array) -> Array:
         time, stream, unit = jnp.indices(values.shape, jnp.uint32, sparse=True)
-        stream += jnp.uint32(self._exchange.index() * values.shape[1])
+        stream += jnp.uint32(self.layer.exchange.index() * values.shape[1])
         return dropout(values, rate, seed, (time * self.streams + stream) * values.shape[2] + unit)
 
     def sparse(
         self,
         weights: Weights,
         state: Array,
+        index: WordIndex,
         batch: Batch,
-        word_layer: Callable[[Array, ExtraLogits | None], tuple[Errors, Any]],
+        word_layer: Callable[[Array, Targets, ExtraLogits | None], tuple[WordLoss, Any]],
     ) -> tuple[Window, Any]:
         """The window with its `SparseGradient`, and whatever `word_layer` made.
 
-        `word_layer` maps all features and extra logits to their errors, and a result of its own.
+        `word_layer` maps all features, targets and extra logits to their loss, and a result of its own.
         """
-        exchange, maxent = self._exchange, self.network.maxent
+        exchange, maxent, targets = self.layer.exchange, self.network.maxent, self.targets(index, batch)
 
-        def below_words(body: Body, rows: Array, by_class: Array | None) -> tuple[Any, Array]:
-            features, last = self._features(body, rows, state, batch)
-            log_probs = class_log_probs(body, features, by_class, self.layer.rounding)
-            return (-pick(log_probs, batch.target_classes).sum(), features), last
+        def own(of_all_tokens: Array) -> Array:
+            count = len(of_all_tokens) // exchange.devices
+            return lax.dynamic_slice_in_dim(of_all_tokens, exchange.index() * count, count)
 
-        by_class = by_word = None
+        def below_words(body: Body, embeddings: Array, class_extra: Array | None) -> tuple[Any, Array]:
+            features, last = self._features(body, embeddings, state, batch)
+            log_probs = class_log_probs(body, features, class_extra, self.layer.matmul)
+            return (-pick(log_probs, own(targets.classes)).sum(), features), last
+
+        class_extra = word_extra = None
         if maxent:
-            own = cut(batch.maxent.class_places, exchange.index() * len(batch.targets), len(batch.targets))
-            by_class = maxent.class_logits(weights.maxent, own)
-            by_word = maxent.planned_word_logits(weights.maxent, batch.maxent)
-        rows = exchange.gather(weights.input_rows.at[batch.input_rows].get(mode="clip"))
+            class_extra = maxent.class_logits(weights.maxent, own(batch.maxent.class_places))
+            word_extra = maxent.planned_word_logits(weights.maxent, batch.maxent)
+        rows = exchange.own_row_numbers(index.slots_of(batch.inputs.ravel()), len(weights.input_rows))
+        embeddings = exchange.own_part_of_sum(take_rows(weights.input_rows, rows))
         (class_loss, features), backward, last = jax.vjp(
-            below_words, weights.body, rows, by_class, has_aux=True
+            below_words, weights.body, embeddings, class_extra, has_aux=True
         )
-        errors, result = word_layer(exchange.gather(features), by_word)
-        body, by_row, by_class = backward(
-            (jnp.ones_like(class_loss), exchange.own_part_of_sum(errors.states))
+        words, result = word_layer(exchange.gather(features), targets, word_extra)
+        grad_body, grad_embeddings, grad_class_extra = backward(
+            (jnp.ones_like(class_loss), exchange.own_part_of_sum(words.grad_states))
         )
-        by_row = exchange.own_part_of_sum(by_row)
-        loss, body, squares = exchange.sum((class_loss + errors.loss, body, _squared_norm(by_row)))
-        by_logit = errors.extra and (exchange.gather(by_class), exchange.sum(errors.extra.values))
-        gradient = SparseGradient(by_row, body, by_logit)
-        return Window(loss, last, gradient, squares + _squared_norm(body)), result
+        loss, grad_body = exchange.sum((class_loss + words.loss, grad_body))
+        gradient = SparseGradient(
+            EmbeddingGradient(rows, exchange.gather(grad_embeddings)),
+            grad_body,
+            (exchange.gather(grad_class_extra), exchange.sum(words.grad_extra)) if maxent else None,
+        )
+        return Window(loss, last, gradient), result
 
-    def tiled(self, weights: Weights, state: Array, batch: Batch) -> Window:
+    def fast(self, weights: Weights, state: Array, index: WordIndex, batch: Batch) -> Window:
         """The fast path, with its gradient spread over whole `Weights`."""
-        word_layer = partial(
-            self.layer.gradients, batch.plan, Panel(weights.output_rows, weights.output_bias)
+        table = OutputTable(weights.output_rows, weights.output_bias)
+        window, grad_table = self.sparse(
+            weights, state, index, batch, lambda *inputs: self.layer.gradients(table, *inputs)
         )
-        window, outputs = self.sparse(weights, state, batch, word_layer)
-        (by_row, body, by_logit), maxent = window.gradient, self.network.maxent
-        inputs = jnp.zeros_like(weights.input_rows).at[batch.input_rows].set(by_row, mode="drop")
-        table = maxent and maxent.add(jnp.zeros_like(weights.maxent), batch.maxent, *by_logit)
-        return window._replace(gradient=Weights(inputs, body, outputs.rows, outputs.bias, table))
+        (embeddings, grad_body, grad_extra), maxent = window.gradient, self.network.maxent
+        grad_inputs = jax.ops.segment_sum(embeddings.values, embeddings.rows, len(weights.input_rows))
+        grad_maxent = maxent and maxent.add(jnp.zeros_like(weights.maxent), batch.maxent, *grad_extra)
+        return window._replace(
+            gradient=Weights(grad_inputs, grad_body, grad_table.rows, grad_table.bias, grad_maxent)
+        )
 
-    def dense(self, weights: Weights, state: Array, batch: Batch) -> Window:
+    def dense(self, weights: Weights, state: Array, index: WordIndex, batch: Batch) -> Window:
         """The oracle, for one device: every word's probability for every token, and `jax.grad`."""
         classes, maxent = self.network.classes, self.network.maxent
 
         def loss_of(weights: Weights) -> tuple[Array, Array]:
-            rows = weights.input_rows.at[batch.input_rows].get(mode="clip")
-            features, last = self._features(weights.body, rows, state, batch)
-            logits, by_class = word_logits(weights, features), None
+            embeddings = take_rows(weights.input_rows, batch.inputs.ravel())
+            features, last = self._features(weights.body, embeddings, state, batch)
+            logits, class_extra = word_logits(weights, features), None
             if maxent:
-                by_class = maxent.class_logits(weights.maxent, batch.maxent.class_places)
+                class_extra = maxent.class_logits(weights.maxent, batch.maxent.class_places)
                 # The target's class lends its places to the others, whose words do not enter the loss.
                 places = batch.maxent.chunk_places[batch.maxent.first_chunks, None].repeat(len(classes), 1)
                 logits += maxent.all_word_logits(weights.maxent, places)
-            log_probs = word_log_probs(weights.body, classes, features, logits, by_class)
-            return -pick(log_probs, batch.targets).sum(), last
+            log_probs = word_log_probs(weights.body, classes, features, logits, class_extra)
+            return -pick(log_probs, batch.targets.ravel()).sum(), last
 
         (loss, last), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights)
-        return Window(loss, last, gradient, _squared_norm((gradient.input_rows, gradient.body)))
-
-
-def _squared_norm(tree: Any) -> Array:
-    return optax.tree.norm(tree, squared=True)
+        return Window(loss, last, gradient)

@@ -67,6 +67,6 @@ class Learner:
                 np.zeros((1, 2), np.uint32),
                 fresh=False,
             )
-            state, _ = stepper.run(state, placement.put_parts(batch), 1, 1.0)
+            state, _ = stepper.run(state, placement.put_whole(batch), 1, 1.0)
         self._state = jax.block_until_ready(state)
         self._model.weights = state.weights

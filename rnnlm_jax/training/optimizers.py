@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from rnnlm_jax.errors import UserError
+from rnnlm_jax.neural.kernels.calls import RowStep
 from rnnlm_jax.training.config import OptimizerConfig
 
 # Added to a row's sum of squares. Without it a rare word's first gradients take full steps, and overfit.
@@ -50,6 +51,12 @@ class RowRule:
         if self.weight_decay:
             rows = rows * (1 - rate * self.weight_decay * used)[:, None]
         return rows - step_sizes[:, None] * gradient, squares, step_sizes
+
+    def for_kernels(self, rate_scale: Array) -> RowStep:
+        """The same rule, as the CPU's kernels take it."""
+        rate = self.rate * rate_scale
+        on_summed_loss = rate if self.adaptive else rate / self.tokens_per_step
+        return RowStep(self.adaptive, on_summed_loss, rate * self.weight_decay, _ADAGRAD_FLOOR)
 
 
 def row_rules(config: OptimizerConfig, tokens_per_step: int) -> tuple[RowRule, RowRule]:

@@ -13,6 +13,8 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RESULT_FILE, RUN_FILE, PathLike, output_folder, write_result
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity, measure_for
 from rnnlm_jax.neural.devices import offer_cpu_devices
+from rnnlm_jax.neural.kernels.loading import start_compiling
+from rnnlm_jax.neural.output.choice import wants_kernels
 from rnnlm_jax.neural.run_folder import describe_run
 from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
@@ -76,6 +78,9 @@ def train_watched(
         raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
     offer_cpu_devices(devices)
     hosts.join(distributed or DistributedConfig())
+    if wants_kernels(jax.default_backend(), config.train.word_layer):
+        # On a first run they compile while the corpus is encoded.
+        start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
         with hosts.together():
             origin = find_origin(config, Path(out).expanduser() if resume and out else None)

@@ -1,5 +1,6 @@
 """One update on one device: by rows on the fast path, or by whole arrays."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,11 +8,12 @@ import optax
 from jax import Array, lax
 
 from rnnlm_jax.neural.network import Body, Weights
-from rnnlm_jax.neural.tiles import Errors, ExtraLogits, Panel, PanelGradient, Rows, TableAccess
+from rnnlm_jax.neural.output.word_layer import OutputTable, WordIndex
 from rnnlm_jax.training.batches import Batch
 from rnnlm_jax.training.config import OptimizerConfig
-from rnnlm_jax.training.gradients import Objective, Window
+from rnnlm_jax.training.gradients import Objective
 from rnnlm_jax.training.optimizers import ArrayRule, row_rules
+from rnnlm_jax.training.tables import make_table_updater, update_outputs
 
 
 class Momentum(NamedTuple):
@@ -28,12 +30,6 @@ class TrainState(NamedTuple):
     momentum: Momentum
 
 
-class _OutputTable(NamedTuple):
-    rows: Array  # [vocabulary, hidden]
-    # As two arrays, each updated from the other, XLA would copy both for every panel.
-    bias_and_squares: Array  # [vocabulary, 2]
-
-
 class Updater:
     """`tokens` is the size of a step over all devices. Without `fast`, gradients come from the oracle."""
 
@@ -43,109 +39,92 @@ class Updater:
         self._maxent_rate = optimizer.maxent_rate or 0.0
         self._array_rule = ArrayRule(optimizer)
         self._input_rule, self._output_rule = row_rules(optimizer, tokens)
+        self._tables = make_table_updater(objective.layer, self._input_rule, self._output_rule)
 
     def initial_momentum(self, weights: Weights, streams: int) -> Momentum:
         words, size = len(weights.input_rows), self._objective.network.state_size
         optax_state = self._array_rule.init(weights.body if self._row_wise else weights)
         return Momentum(jnp.zeros((streams, size)), optax_state, jnp.zeros(words), jnp.zeros(words))
 
-    def step(self, state: TrainState, batch: Batch, rate_scale: Array) -> tuple[TrainState, Array]:
+    def step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
         """The new state, and the summed loss before it."""
         step = self._sparse_step if self._row_wise and self._fast else self._dense_step
-        return step(state, batch, rate_scale)
+        return step(state, index, batch, rate_scale)
 
-    def _sparse_step(self, state: TrainState, batch: Batch, rate_scale: Array) -> tuple[TrainState, Array]:
-        """The fast path: only the rows in use are read or written."""
+    def _sparse_step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
+        """The fast path: only the rows in use change."""
         weights, momentum = state
-
-        def read(table: _OutputTable, where: Rows) -> Panel:
-            return Panel(where.take(table.rows), where.take(table.bias_and_squares)[:, 0])
-
-        def write(table: _OutputTable, where: Rows, panel: Panel, gradient: PanelGradient) -> _OutputTable:
-            squares = where.take(table.bias_and_squares)[:, 1]
-            rows, bias, squares = self._update_outputs(panel, squares, gradient, rate_scale)
-            return _OutputTable(
-                where.put(table.rows, rows),
-                where.put(table.bias_and_squares, jnp.stack([bias, squares], axis=1)),
-            )
-
-        def word_layer(features: Array, extra: ExtraLogits | None) -> tuple[Errors, _OutputTable]:
-            table = _OutputTable(
-                weights.output_rows, jnp.stack([weights.output_bias, momentum.output_squares], 1)
-            )
-            access = TableAccess(read, write)
-            return self._objective.layer.backpropagate(batch.plan, features, extra, table, access)
-
-        window, table = self._objective.sparse(weights, momentum.streams, batch, word_layer)
-        by_row, by_body = self._clipped(window)
-        body, optax_state = self._update_arrays(weights.body, momentum.optax, by_body, rate_scale)
-
-        used = batch.input_rows
-        rows, squares, _ = self._input_rule.update(
-            weights.input_rows.at[used].get(mode="clip"),
-            momentum.input_squares.at[used].get(mode="clip"),
-            by_row,
-            jnp.ones(len(used)),
-            rate_scale,
+        table = OutputTable(weights.output_rows, weights.output_bias)
+        word_layer = partial(self._tables.update_words, table, momentum.output_squares, rate_scale)
+        window, (table, output_squares) = self._objective.sparse(
+            weights, momentum.streams, index, batch, word_layer
         )
-        input_rows = weights.input_rows.at[used].set(rows, mode="drop", unique_indices=True)
-        input_squares = momentum.input_squares.at[used].set(squares, mode="drop", unique_indices=True)
-        output_bias, output_squares = table.bias_and_squares.T
+        grad_embeddings, grad_body, grad_extra = window.gradient
+
+        squared_norm, update_embeddings = self._tables.sum_embeddings(weights.input_rows, grad_embeddings)
+        scale = self._clipping_scale(squared_norm, grad_body)
+        input_rows, input_squares = update_embeddings(momentum.input_squares, scale, rate_scale)
+        body, optax_state = self._update_arrays(
+            weights.body, momentum.optax, optax.tree.scale(scale, grad_body), rate_scale
+        )
         maxent = self._objective.network.maxent
-        changes = optax.tree.scale(-self._maxent_rate * rate_scale, window.gradient.maxent)
+        changes = optax.tree.scale(-self._maxent_rate * rate_scale, grad_extra)
         hashed = maxent and maxent.add(weights.maxent, batch.maxent, *changes)
-        weights = Weights(input_rows, body, table.rows, output_bias, hashed)
+        weights = Weights(input_rows, body, table.rows, table.bias, hashed)
         momentum = Momentum(window.state, optax_state, input_squares, output_squares)
         return TrainState(weights, momentum), window.loss
 
-    def _dense_step(self, state: TrainState, batch: Batch, rate_scale: Array) -> tuple[TrainState, Array]:
+    def _dense_step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
         """Whole gradients and whole updates: for Optax's optimisers, and as the fast path's oracle."""
         weights, momentum = state
-        differentiate = self._objective.tiled if self._fast else self._objective.dense
-        window = differentiate(weights, momentum.streams, batch)
-        gradient = Weights(*self._clipped(window), *window.gradient[2:])
+        differentiate = self._objective.fast if self._fast else self._objective.dense
+        window = differentiate(weights, momentum.streams, index, batch)
+        gradient = window.gradient
+        scale = self._clipping_scale(jnp.square(gradient.input_rows).sum(), gradient.body)
+        gradient = Weights(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
         if not self._row_wise:
             weights, optax_state = self._update_arrays(weights, momentum.optax, gradient, rate_scale)
-            return TrainState(
-                weights, momentum._replace(streams=window.state, optax=optax_state)
-            ), window.loss
+            momentum = momentum._replace(streams=window.state, optax=optax_state)
+            return TrainState(weights, momentum), window.loss
 
         body, optax_state = self._update_arrays(weights.body, momentum.optax, gradient.body, rate_scale)
         classes = self._objective.network.classes
-        is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.input_rows)
+        is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.inputs)
         input_rows, input_squares, _ = self._input_rule.update(
             weights.input_rows, momentum.input_squares, gradient.input_rows, is_input, rate_scale
         )
-        is_output = jnp.isin(classes.of_word, batch.target_classes) & ~classes.alone
-        output_rows, output_bias, output_squares = self._update_outputs(
-            Panel(weights.output_rows, weights.output_bias),
+        table, output_squares = update_outputs(
+            self._output_rule,
+            OutputTable(weights.output_rows, weights.output_bias),
             momentum.output_squares,
-            PanelGradient(gradient.output_rows, gradient.output_bias, is_output),
+            OutputTable(gradient.output_rows, gradient.output_bias),
+            jnp.isin(classes.of_word, index.classes_of(batch.targets)) & ~classes.alone,
             rate_scale,
         )
         hashed = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
-        weights = Weights(input_rows, body, output_rows, output_bias, hashed)
+        weights = Weights(input_rows, body, table.rows, table.bias, hashed)
         momentum = Momentum(window.state, optax_state, input_squares, output_squares)
         return TrainState(weights, momentum), window.loss
 
-    def _clipped(self, window: Window) -> tuple[Array, Body]:
-        """The word layer is left out: it is updated first, and its gradient is bounded anyway."""
-        gradient = (window.gradient.input_rows, window.gradient.body)
+    def _clipping_scale(self, own_squared_norm: Array, grad_body: Body) -> Array:
+        """`own_squared_norm` is that of this device's embeddings' gradient.
+
+        The word layer is left out: it is updated first, and its gradient is bounded anyway.
+        """
         if self._clip is None:
-            return gradient
-        scale = jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(window.squared_norm))
-        return optax.tree.scale(scale, gradient)
+            return jnp.ones_like(own_squared_norm)
+        squared_norm = self._objective.layer.exchange.sum(own_squared_norm)
+        squared_norm += optax.tree.norm(grad_body, squared=True)
+        return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm))
 
     def _update_arrays(
         self, weights: Weights | Body, state: Any, gradient: Weights | Body, rate_scale: Array
     ) -> tuple[Any, Any]:
         mean = optax.tree.scale(1 / self._tokens, gradient)
         return self._array_rule.update(weights, state, mean, rate_scale)
-
-    def _update_outputs(
-        self, panel: Panel, squares: Array, gradient: PanelGradient, rate_scale: Array
-    ) -> tuple[Array, Array, Array]:
-        rows, squares, step_sizes = self._output_rule.update(
-            panel.rows, squares, gradient.rows, gradient.used, rate_scale
-        )
-        return rows, panel.bias - step_sizes * gradient.bias, squares

@@ -1,6 +1,6 @@
 """The Elman recurrence and its truncated backward pass.
 
-The state is stored as sigmoid(x) - 0.5. Centred inputs make every product after it far better
+The state is stored as sigmoid(x) - 0.5. Centred inputs make every matmul after it far better
 conditioned, and the offset folds into the biases, so the model is still Elman's.
 """
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.cell import Cell
-from rnnlm_jax.neural.products import Rounding, product, rounded
+from rnnlm_jax.neural.matmul import Matmul
 
 
 class Layer(Cell):
@@ -22,44 +22,44 @@ class Layer(Cell):
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden, kept = self.config.hidden, keep[..., None].astype(inputs.dtype)
         kernel = self.kernel("kernel", hidden, hidden)
-        states = _recur(self.bptt, self.rounding, kernel, inputs + self.bias(hidden), state, kept)
+        states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden), state, kept)
         return states, states
 
 
 def _forward(
-    bptt: int | None, rounding: Rounding, kernel: Array, inputs: Array, state: Array, keep: Array
+    bptt: int | None, matmul: Matmul, kernel: Array, inputs: Array, state: Array, keep: Array
 ) -> Array:
-    kernel = rounded(kernel, rounding)
+    kernel = matmul.cast(kernel)
 
     def step(previous: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        current = 0.5 * jnp.tanh(0.5 * (now[0] + product(previous * now[1], kernel, rounding)))
+        current = 0.5 * jnp.tanh(0.5 * (now[0] + matmul(previous * now[1], kernel)))
         return current, current
 
     return lax.scan(step, state, (inputs, keep))[1]
 
 
 def _forward_saving(
-    bptt: int | None, rounding: Rounding, kernel: Array, inputs: Array, state: Array, keep: Array
+    bptt: int | None, matmul: Matmul, kernel: Array, inputs: Array, state: Array, keep: Array
 ) -> tuple[Array, tuple[Array, ...]]:
-    states = _forward(bptt, rounding, kernel, inputs, state, keep)
+    states = _forward(bptt, matmul, kernel, inputs, state, keep)
     return states, (kernel, state, keep, states)
 
 
 def _backward(
-    bptt: int | None, rounding: Rounding, saved: tuple[Array, ...], errors: Array
+    bptt: int | None, matmul: Matmul, saved: tuple[Array, ...], errors: Array
 ) -> tuple[Array | None, ...]:
     """As in `gated.py`, but a sigmoid's slope follows from its state, so nothing else need be saved."""
     kernel, state, keep, states = saved
-    backwards = rounded(kernel.T, rounding)
+    backwards = matmul.cast(kernel.T)
     slopes = 0.25 - states * states
 
     def whole_window(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         error, slope, kept = now
         delta = (error + later) * slope
-        return product(delta, backwards, rounding) * kept, delta
+        return matmul(delta, backwards) * kept, delta
 
     def one_step_further(_: int, deltas: Array) -> Array:
-        passed_back = product(deltas[1:], backwards, rounding) * keep[1:]
+        passed_back = matmul.flat(deltas[1:], backwards) * keep[1:]
         return (errors + jnp.pad(passed_back, ((0, 1), (0, 0), (0, 0)))) * slopes
 
     if bptt is None or bptt >= len(states) - 1:
@@ -68,7 +68,7 @@ def _backward(
         deltas = lax.fori_loop(0, bptt, one_step_further, errors * slopes)
     previous = jnp.concatenate([state[None], states[:-1]]) * keep
     hidden = len(kernel)
-    gradient = product(previous.reshape(-1, hidden).T, deltas.reshape(-1, hidden), rounding)
+    gradient = matmul(previous.reshape(-1, hidden), deltas.reshape(-1, hidden), transpose_left=True)
     return gradient, deltas, None, None
 
 

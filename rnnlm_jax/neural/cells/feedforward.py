@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnnlm_jax.neural.cell import Cell
-from rnnlm_jax.neural.products import product
 
 
 class Layer(Cell):
@@ -26,5 +25,4 @@ class Layer(Cell):
             lagged.append(jnp.concatenate([before[None], lagged[-1][:-1]]) * keep[..., None])
         states = jnp.concatenate(lagged, axis=2)
         kernel = self.kernel("kernel", self.state_size, self.config.hidden)
-        sums = product(states.reshape(keep.size, -1), kernel, self.rounding) + self.bias(self.config.hidden)
-        return jnp.tanh(sums).reshape(*keep.shape, -1), states
+        return jnp.tanh(self.matmul.flat(states, kernel) + self.bias(self.config.hidden)), states

@@ -1,17 +1,17 @@
-"""The output layer over the whole vocabulary: the oracle for the tiled one, and what sampling needs."""
+"""The output layer over the whole vocabulary: the oracle for the fast forms, and what sampling needs."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnnlm_jax.neural.matmul import EXACT
 from rnnlm_jax.neural.network import Body, Weights, class_log_probs
-from rnnlm_jax.neural.products import product
 from rnnlm_jax.text.classes import WordClasses
 
 
 def word_logits(weights: Weights, states: Array) -> Array:
     """[vocabulary, tokens], from states [tokens, hidden]."""
-    return product(weights.output_rows, states.T, None) + weights.output_bias[:, None]
+    return EXACT(weights.output_rows, states, transpose_right=True) + weights.output_bias[:, None]
 
 
 def word_log_probs(

@@ -1,0 +1,207 @@
+"""The word layer as batched matmuls of fixed shapes, for accelerators.
+
+With a step's tokens sorted by class, a class is a run of tokens as well as a run of rows. The table is cut
+into blocks of rows, and a *tile* is one block against some of the tokens whose classes reach into it. Most
+blocks hold rare words and need a single tile, so every block's first tile is taken from the table where it
+lies. Only the further tiles, of the common words' blocks, copy their rows.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rnnlm_jax.neural.matmul import Matmul
+from rnnlm_jax.neural.output.word_layer import (
+    Capacity,
+    ExtraLogits,
+    OutputTable,
+    Targets,
+    WordLayer,
+    WordLoss,
+)
+from rnnlm_jax.neural.sharding.row_split import RowSplit
+from rnnlm_jax.neural.windows import add_windows, take_windows
+from rnnlm_jax.text.classes import WordClasses
+
+
+class TileShape(NamedTuple):
+    rows: int = 128
+    first_tokens: int = 16
+    further_tokens: int = 64
+
+
+TILE = TileShape()
+
+
+class _Tiles(NamedTuple):
+    blocks: Array  # [tiles]
+    tokens: Array  # [tiles, height]: one past the last token where a tile is not full
+
+
+class _Logits(NamedTuple):
+    states: Array  # [tiles, height, hidden]
+    rows: Array  # [tiles, width, hidden]
+    values: Array  # [tiles, height, width]: -inf outside the token's class
+    is_target: Array  # [tiles, height, width]
+    offsets: Array  # [tiles, height]: of the block's first row from that of the token's class
+
+
+class TiledWordLayer(WordLayer):
+    def __init__(
+        self, classes: WordClasses, split: RowSplit, matmul: Matmul, counts: np.ndarray, tokens: int
+    ) -> None:
+        """For steps of `tokens` tokens that are usually drawn by the words' `counts`."""
+        super().__init__(classes, split, matmul)
+        self._shape = TILE
+        self._blocks = math.ceil(split.rows / self._shape.rows)
+        self._blocks_in_a_class = int(np.diff(classes.bounds).max()) // self._shape.rows + 2
+        expected = classes.totals(counts) * (tokens / counts.sum())
+        usual = self._further_tiles(expected[None])
+        self._usual_tiles = int(1.05 * usual + 4 * math.sqrt(usual)) + 1
+
+    def capacity(self, words: np.ndarray) -> Capacity:
+        """A list that fits any step would be mostly padding, so an unusual step doubles it instead."""
+        labels = np.append(self.classes.of_word, len(self.classes))[words]
+        counts = np.stack([np.bincount(step, minlength=len(self.classes) + 1)[:-1] for step in labels])
+        needed, tiles = self._further_tiles(counts), self._usual_tiles
+        while tiles < needed:
+            tiles *= 2
+        return Capacity(tiles)
+
+    def log_probs(
+        self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
+    ) -> Array:
+        tiles = self._list_tiles(targets)
+        logits = self._logits(tiles, table, states, targets, extra)
+        return self._softmax(tiles, logits, len(states))[0]
+
+    def gradients(
+        self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
+    ) -> tuple[WordLoss, OutputTable]:
+        tiles = self._list_tiles(targets)
+        logits = self._logits(tiles, table, states, targets, extra)
+        log_probs, log_sums = self._softmax(tiles, logits, len(states))
+
+        grad_states = jnp.zeros_like(states)
+        grad_extra = jnp.zeros_like(extra.values) if extra else None
+        grad_blocks = []
+        for (_, tokens), part in zip(tiles, logits, strict=True):
+            grad_logits = jnp.exp(part.values - _take(log_sums, tokens)[..., None]) - part.is_target
+            grad_states = grad_states.at[tokens].add(self.matmul(grad_logits, part.rows), mode="drop")
+            grad_blocks.append(OutputTable(self.matmul(grad_logits.mT, part.states), grad_logits.sum(axis=1)))
+            if extra and grad_extra is not None:
+                grad_extra = add_windows(grad_extra, _take(extra.starts, tokens) + part.offsets, grad_logits)
+
+        def summed(first: Array, further: Array) -> Array:
+            by_block = first.at[tiles[1].blocks].add(further, mode="drop")
+            return by_block.reshape(-1, *first.shape[2:])[: len(table.rows)]
+
+        return WordLoss(-log_probs.sum(), grad_states, grad_extra), jax.tree.map(summed, *grad_blocks)
+
+    def working_floats(self, tokens: int, hidden: int) -> int:
+        width, first, further = self._shape
+        places = self._blocks * first + self._usual_tiles * further
+        return (self._blocks + self._usual_tiles) * width * hidden * 3 // 2 + places * (hidden + 2 * width)
+
+    def _further_tiles(self, counts: np.ndarray) -> int:
+        """The most that a device needs in any step, from each class's `counts` [steps, classes]."""
+        width, first, further = self._shape
+        edges, most = np.arange(self._blocks + 1) * width, 0
+        for bounds in self.index.bounds:
+            before = np.pad(np.cumsum(counts * (np.diff(bounds) > 1), axis=1), ((0, 0), (1, 0)))
+            first_class = np.searchsorted(bounds[1:], edges[:-1], side="right")
+            end_class = np.searchsorted(bounds[:-1], edges[1:])
+            beyond_first = np.maximum(before[:, end_class] - before[:, first_class] - first, 0)
+            most = max(most, int(np.ceil(beyond_first / further).sum(axis=1).max()))
+        return most
+
+    def _list_tiles(self, targets: Targets) -> tuple[_Tiles, _Tiles]:
+        """Each block's first tile, and the further ones. `_further_tiles` counts the same on the host."""
+        width, first, further = self._shape
+        bounds, tokens, classes = targets.bounds, len(targets.rows), len(self.classes)
+        has_work = (targets.classes >= 0) & (_take(jnp.diff(bounds), targets.classes) > 1)
+        labels, order = jax.lax.sort_key_val(
+            jnp.where(has_work, targets.classes, classes), jnp.arange(tokens)
+        )
+        blocks = jnp.arange(self._blocks)
+        begins = _search(labels, _search(bounds[1:], blocks * width, "right"))
+        ends = _search(labels, _search(bounds[:-1], (blocks + 1) * width))
+
+        def listed(blocks: Array, starts: Array, height: int) -> _Tiles:
+            places = starts[:, None] + jnp.arange(height)
+            return _Tiles(
+                blocks, jnp.where(places < _take(ends, blocks)[:, None], _take(order, places), tokens)
+            )
+
+        counts = -(-jnp.maximum(ends - begins - first, 0) // further)
+        totals, numbers = jnp.cumsum(counts), jnp.arange(targets.capacity.tiles)
+        owners = _search(totals, numbers, "right")
+        starts = _take(begins + first - (totals - counts) * further, owners) + numbers * further
+        # Past the list's end, a tile starts after its block's last token and so is empty.
+        starts = jnp.where(owners < self._blocks, starts, tokens)
+        return listed(blocks, begins, first), listed(owners, starts, further)
+
+    def _logits(
+        self,
+        tiles: tuple[_Tiles, _Tiles],
+        table: OutputTable,
+        states: Array,
+        targets: Targets,
+        extra: ExtraLogits | None,
+    ) -> list[_Logits]:
+        width = self._shape.rows
+
+        def in_blocks(array: Array) -> Array:
+            padding = [(0, self._blocks * width - len(array))] + [(0, 0)] * (array.ndim - 1)
+            return jnp.pad(array, padding).reshape(self._blocks, width, *array.shape[1:])
+
+        whole = OutputTable(in_blocks(self.matmul.cast(table.rows)), in_blocks(table.bias))
+        copied = OutputTable(*(_take(array, tiles[1].blocks) for array in whole))
+        class_starts, class_ends = (_take(targets.bounds, targets.classes + step) for step in (0, 1))
+        logits = []
+        for (blocks, tokens), (rows, bias) in zip(tiles, (whole, copied), strict=True):
+            tile_states = _take(self.matmul.cast(states), tokens)
+            values = self.matmul(tile_states, rows.mT) + bias[:, None]
+            offsets = blocks[:, None] * width - _take(class_starts, tokens)
+            if extra:
+                values += take_windows(extra.values, _take(extra.starts, tokens) + offsets, width)
+            row = blocks[:, None, None] * width + jnp.arange(width)
+            start, end, target = (
+                _take(a, tokens)[..., None] for a in (class_starts, class_ends, targets.rows)
+            )
+            in_class = (tokens < len(states))[..., None] & (row >= start) & (row < end)
+            values = jnp.where(in_class, values, -jnp.inf)
+            logits.append(_Logits(tile_states, rows, values, in_class & (row == target), offsets))
+        return logits
+
+    def _softmax(
+        self, tiles: tuple[_Tiles, _Tiles], logits: list[_Logits], count: int
+    ) -> tuple[Array, Array]:
+        """Each of `count` tokens' log probability, and the log of its softmax's denominator."""
+        tokens, nth_blocks, sums = [], [], []
+        for listed, part in zip(tiles, logits, strict=True):
+            of_target = jnp.where(part.is_target, part.values, -jnp.inf).max(axis=2)
+            sums.append(jnp.stack([jax.nn.logsumexp(part.values, axis=2), of_target], axis=2).reshape(-1, 2))
+            tokens.append(listed.tokens.ravel())
+            nth_blocks.append(-(-part.offsets.ravel() // self._shape.rows))
+        # A place for each block of a token's class, and no atomic sums: a score is the same on every run.
+        by_block = jnp.full((count, self._blocks_in_a_class, 2), -jnp.inf, sums[0].dtype)
+        places = (jnp.concatenate(tokens), jnp.concatenate(nth_blocks))
+        by_block = by_block.at[places].set(jnp.concatenate(sums), mode="drop")
+        log_sums, of_target = jax.nn.logsumexp(by_block[..., 0], axis=1), by_block[..., 1].max(axis=1)
+        skipped = jnp.isneginf(log_sums)
+        return jnp.where(skipped, 0.0, of_target - log_sums), jnp.where(skipped, 0.0, log_sums)
+
+
+def _take(array: Array, indices: Array) -> Array:
+    return array.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+
+def _search(ordered: Array, values: Array, side: str = "left") -> Array:
+    # The default method is a loop, with a kernel launch for each round.
+    method = "compare_all" if ordered.size * values.size <= 1 << 25 else "sort"
+    return jnp.searchsorted(ordered, values, side=side, method=method)

@@ -1,0 +1,1 @@
+"""How the vocabulary tables are shared among devices."""
