@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from rnnlm_jax.neural.exchange import take_rows
-from rnnlm_jax.neural.network import Network, Weights, class_log_probs, pick
+from rnnlm_jax.neural.network import Network, Weights
 from rnnlm_jax.neural.output.choice import make_word_layer
+from rnnlm_jax.neural.output.class_layer import target_class_log_probs
 from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.output.word_layer import OutputTable
 from rnnlm_jax.neural.placement import WHOLE, Placement
@@ -89,8 +90,8 @@ class Scorer:
         by_word = maxent.planned_word_logits(weights.maxent, places) if maxent else None
         table = OutputTable(weights.output_rows, weights.output_bias)
         within_class = self.placement.exchange.sum(self._layer.log_probs(table, features, targets, by_word))
-        of_class = pick(
-            class_log_probs(weights.body, features, by_class, self._layer.matmul), targets.classes
+        of_class = target_class_log_probs(
+            weights.body, features, targets.classes, by_class, self._layer.matmul
         )
         return (of_class + within_class) / math.log(10)
 

@@ -76,15 +76,17 @@ class Corpus:
         piece_begins = np.maximum(sentence_ends - lengths, begins[run])
         sizes = np.minimum(sentence_ends, ends[run]) - piece_begins
         shifts = piece_begins - (sentence_ends - lengths) - (sizes.cumsum() - sizes)
-        places = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        places = np.repeat(shifts if backward else shifts + self.starts[sentence], sizes)
+        places += np.arange(len(places))
         if backward:
-            places = (-2 - places) % np.repeat(lengths, sizes)
-        places += np.repeat(self.starts[sentence], sizes)
-        times = np.arange(length)
+            places = (-2 - places) % np.repeat(lengths, sizes) + np.repeat(self.starts[sentence], sizes)
+        # Padding is one stretch before a run and one after it.
+        stretches = np.stack([begins - firsts, ends - firsts, np.full_like(firsts, length)], axis=1)
+        stretches = np.diff(stretches.clip(0, length), prepend=0).ravel()
         tokens = np.full((len(firsts), length), END_ID, self.stored.dtype)
-        tokens[(times >= (begins - firsts)[:, None]) & (times < (ends - firsts)[:, None])] = self.stored[
+        tokens.ravel()[np.repeat(np.tile([False, True, False], len(firsts)), stretches)] = self.stored.take(
             places
-        ]
+        )
         return tokens
 
     def blocks(self) -> Iterator[np.ndarray]:

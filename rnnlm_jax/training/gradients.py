@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.exchange import take_rows
-from rnnlm_jax.neural.network import Body, Network, Weights, class_log_probs, pick
+from rnnlm_jax.neural.network import Body, Network, Weights, pick
+from rnnlm_jax.neural.output.class_layer import class_loss
 from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.output.word_layer import (
     ExtraLogits,
@@ -30,7 +31,7 @@ def dropout(values: Array, rate: float, seed: Array, numbers: Array) -> Array:
     bits = numbers * jnp.uint32(0x9E3779B9) + seed
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), values / (1 - rate), 0.0)
+    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), values * (1 / (1 - rate)), 0.0)
 
 
 class Window(NamedTuple):
@@ -118,8 +119,8 @@ class Objective:
 
         def below_words(body: Body, embeddings: Array, class_extra: Array | None) -> tuple[Any, Array]:
             features, last = self._features(body, embeddings, state, batch)
-            log_probs = class_log_probs(body, features, class_extra, self.layer.matmul)
-            return (-pick(log_probs, own(targets.classes)).sum(), features), last
+            loss = class_loss(body, features, own(targets.classes), class_extra, self.layer.matmul)
+            return (loss, features), last
 
         class_extra = word_extra = None
         if maxent:
@@ -127,14 +128,14 @@ class Objective:
             word_extra = maxent.planned_word_logits(weights.maxent, batch.maxent)
         rows = exchange.own_row_numbers(index.slots_of(batch.inputs.ravel()), len(weights.input_rows))
         embeddings = exchange.own_part_of_sum(take_rows(weights.input_rows, rows))
-        (class_loss, features), backward, last = jax.vjp(
+        (own_loss, features), backward, last = jax.vjp(
             below_words, weights.body, embeddings, class_extra, has_aux=True
         )
         words, result = word_layer(exchange.gather(features), targets, word_extra)
         grad_body, grad_embeddings, grad_class_extra = backward(
-            (jnp.ones_like(class_loss), exchange.own_part_of_sum(words.grad_states))
+            (jnp.ones_like(own_loss), exchange.own_part_of_sum(words.grad_states))
         )
-        loss, grad_body = exchange.sum((class_loss + words.loss, grad_body))
+        loss, grad_body = exchange.sum((own_loss + words.loss, grad_body))
         gradient = SparseGradient(
             EmbeddingGradient(rows, exchange.gather(grad_embeddings)),
             grad_body,

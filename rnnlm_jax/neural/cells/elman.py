@@ -32,7 +32,7 @@ def _forward(
     kernel = matmul.cast(kernel)
 
     def step(previous: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        current = 0.5 * jnp.tanh(0.5 * (now[0] + matmul(previous * now[1], kernel)))
+        current = 0.5 * jnp.tanh(0.5 * (now[0] + now[1] * matmul(previous, kernel)))
         return current, current
 
     return lax.scan(step, state, (inputs, keep))[1]
@@ -46,30 +46,35 @@ def _forward_saving(
 
 
 def _backward(
-    bptt: int | None, matmul: Matmul, saved: tuple[Array, ...], errors: Array
+    bptt: int | None, matmul: Matmul, saved: tuple[Array, ...], grad_states: Array
 ) -> tuple[Array | None, ...]:
     """As in `gated.py`, but a sigmoid's slope follows from its state, so nothing else need be saved."""
     kernel, state, keep, states = saved
     backwards = matmul.cast(kernel.T)
-    slopes = 0.25 - states * states
+
+    def through_sigmoid(grad: Array, states: Array) -> Array:
+        return grad * (0.25 - states * states)
 
     def whole_window(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        error, slope, kept = now
-        delta = (error + later) * slope
-        return matmul(delta, backwards) * kept, delta
+        grad, current, kept = now
+        grad_sums = through_sigmoid(grad + later, current)
+        return matmul(grad_sums, backwards) * kept, grad_sums
 
-    def one_step_further(_: int, deltas: Array) -> Array:
-        passed_back = matmul.flat(deltas[1:], backwards) * keep[1:]
-        return (errors + jnp.pad(passed_back, ((0, 1), (0, 0), (0, 0)))) * slopes
+    def one_step_further(_: int, grad_sums: Array) -> Array:
+        passed_back = matmul.flat(grad_sums[1:], backwards) * keep[1:]
+        return through_sigmoid(grad_states + jnp.pad(passed_back, ((0, 1), (0, 0), (0, 0))), states)
 
     if bptt is None or bptt >= len(states) - 1:
-        deltas = lax.scan(whole_window, jnp.zeros_like(state), (errors, slopes, keep), reverse=True)[1]
+        _, grad_sums = lax.scan(
+            whole_window, jnp.zeros_like(state), (grad_states, states, keep), reverse=True
+        )
     else:
-        deltas = lax.fori_loop(0, bptt, one_step_further, errors * slopes)
-    previous = jnp.concatenate([state[None], states[:-1]]) * keep
+        grad_sums = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
+    # A CPU does not vectorise arithmetic that is fused with a concatenation.
+    previous = lax.optimization_barrier(jnp.concatenate([state[None] * keep[:1], states[:-1] * keep[1:]]))
     hidden = len(kernel)
-    gradient = matmul(previous.reshape(-1, hidden), deltas.reshape(-1, hidden), transpose_left=True)
-    return gradient, deltas, None, None
+    grad_kernel = matmul(previous.reshape(-1, hidden), grad_sums.reshape(-1, hidden), transpose_left=True)
+    return grad_kernel, grad_sums, None, None
 
 
 _recur = jax.custom_vjp(_forward, nondiff_argnums=(0, 1))

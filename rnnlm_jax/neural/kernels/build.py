@@ -13,12 +13,14 @@ from rnnlm_jax.neural.kernels import loading, signatures
 from rnnlm_jax.neural.kernels.call_frame import compile_handler
 from rnnlm_jax.neural.kernels.embeddings import embeddings_kernel
 from rnnlm_jax.neural.kernels.matmul import matmul_kernel
+from rnnlm_jax.neural.kernels.softmax import softmax_kernel
 from rnnlm_jax.neural.kernels.words import words_kernel
 
 _KERNELS = (
     (signatures.WORDS, words_kernel),
     (signatures.EMBEDDINGS, embeddings_kernel),
     (signatures.MATMUL, matmul_kernel),
+    (signatures.SOFTMAX, softmax_kernel),
 )
 
 

@@ -16,6 +16,7 @@ from rnnlm_jax.neural.kernels.signatures import (
     MATMUL,
     MAX_LANES,
     MAX_TILE_COLUMNS,
+    SOFTMAX,
     TILE_ROWS,
     WORD_BLOCK,
     WORDS,
@@ -90,6 +91,14 @@ class WordUpdate(NamedTuple):
     table: Array
     bias: Array
     accumulators: Array
+
+
+class Softmax(NamedTuple):
+    """Each target's log probability in nats, and the gradients of minus their sum."""
+
+    log_probs: Array
+    grad_logits: Array
+    grad_bias: Array
 
 
 _NO_STEP = RowStep(adaptive=False, rate=0.0, decay=0.0, floor=0.0)
@@ -232,6 +241,14 @@ def update_embeddings(
     operands = {"table": table, "accumulators": accumulators, "rows": rows, "grads": grads}
     out = _embeddings(Mode.UPDATE, operands | {"grad_scale": grad_scale}, len(table), step)
     return out["out_table"], out["out_accumulators"]
+
+
+def softmax(logits: Array, bias: Array, targets: Array) -> Softmax:
+    """Over each row of `logits` [tokens, size] plus `bias` [size]. A target of -1 gives zeros."""
+    operands = {"logits": logits, "bias": bias, "targets": targets}
+    _check_shapes(operands, logits=(len(targets), len(bias)))
+    out = _call(SOFTMAX, operands, {"log_probs": targets.shape, "grad_bias": bias.shape}, in_place=True)
+    return Softmax(out["log_probs"], out["out_logits"], out["grad_bias"])
 
 
 def _even_block(size: int, largest: int, multiple: int) -> int:

@@ -119,4 +119,10 @@ MATMUL = Signature(
     },
 )
 
-SIGNATURES = (WORDS, EMBEDDINGS, MATMUL)
+SOFTMAX = Signature(
+    "rnnlm_softmax",
+    operands={"logits": MATRIX, "bias": FLOATS, "targets": INTS},
+    results={"log_probs": FLOATS, "out_logits": MATRIX, "grad_bias": FLOATS},
+)
+
+SIGNATURES = (WORDS, EMBEDDINGS, MATMUL, SOFTMAX)

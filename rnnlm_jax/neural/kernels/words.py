@@ -10,19 +10,8 @@ from rnnlm_jax.neural.kernels.call_frame import Call
 from rnnlm_jax.neural.kernels.matmul import multiply, multiply_transposed
 from rnnlm_jax.neural.kernels.rows import add, clear, copy, descend, prefetch_row, squared_norm, step_size
 from rnnlm_jax.neural.kernels.signatures import TILE_ROWS, WORD_BLOCK, Mode
-from rnnlm_jax.neural.kernels.vectors import (
-    LANES,
-    Span,
-    compiled,
-    exp,
-    load,
-    load_or,
-    max_lane,
-    maximum,
-    splat,
-    store,
-    sum_lanes,
-)
+from rnnlm_jax.neural.kernels.softmax import exponentiate, largest, scale
+from rnnlm_jax.neural.kernels.vectors import Span, compiled
 
 # With so few tokens the backward pass is bound by loads and stores, and takes blocks that stay in L1.
 _FEW_TOKENS = 6
@@ -70,17 +59,6 @@ def _compute_logits(
 
 
 @compiled
-def _exponentiate(logits: Span, words: int, max_logit: float) -> float:
-    """Replace each logit by exp(logit - max_logit), and return their sum."""
-    total = splat(0.0)
-    for at in range(0, words, LANES):
-        values = exp(load_or(logits + at, words - at, splat(-math.inf)) - splat(max_logit))
-        store(logits + at, words - at, values)
-        total = total + values
-    return sum_lanes(total)
-
-
-@compiled
 def _forward(call: Call, tokens: int, start: int, words: int) -> None:
     """Score a class's tokens, as many at a time as fit. The last ones' exponentials stay in call.logits."""
     at_once = max(1, len(call.logits) // words)
@@ -89,12 +67,9 @@ def _forward(call: Call, tokens: int, start: int, words: int) -> None:
         _compute_logits(call, first, count, start, 0, words)
         for index in range(first, first + count):
             token, logits = call.class_tokens[index], call.logits + (index - first) * words
-            largest = splat(-math.inf)
-            for at in range(0, words, LANES):
-                largest = maximum(largest, load_or(logits + at, words - at, largest))
-            max_logit = max_lane(largest)
+            max_logit = largest(logits, words)
             target_logit = logits[call.rows[token] - start] - max_logit
-            normalizer = _exponentiate(logits, words, max_logit)
+            normalizer = exponentiate(logits, words, max_logit)
             call.max_logits[index], call.normalizers[index] = max_logit, normalizer
             call.log_probs[token] = target_logit - math.log(normalizer)
 
@@ -110,9 +85,7 @@ def _grad_logits(
     clear(call.block_grad_bias, words)
     for index in range(tokens):
         token, gradient = call.class_tokens[index], block + index * stride
-        scale = splat(1 / call.normalizers[index])
-        for at in range(0, words, LANES):
-            store(gradient + at, words - at, scale * load(gradient + at, words - at))
+        scale(gradient, words, 1 / call.normalizers[index])
         target = call.rows[token] - start - first
         if 0 <= target < words:
             gradient[target] -= 1
@@ -155,7 +128,7 @@ def _backward(call: Call, tokens: int, start: int, words: int) -> None:
             block, stride = call.logits, count
             _compute_logits(call, 0, tokens, start, first, count)
             for index in range(tokens):
-                _exponentiate(block + index * stride, count, call.max_logits[index])
+                exponentiate(block + index * stride, count, call.max_logits[index])
         _grad_logits(call, block, stride, tokens, start, first, count)
         rows, strides = call.table + (start + first) * width, (TILE_ROWS * stride, stride, 1)
         shape = (tokens, width, count)

@@ -59,14 +59,15 @@ class TiledWordLayer(WordLayer):
         self._shape = TILE
         self._blocks = math.ceil(split.rows / self._shape.rows)
         self._blocks_in_a_class = int(np.diff(classes.bounds).max()) // self._shape.rows + 2
+        self._class_or_padding = np.append(classes.of_word, len(classes))
         expected = classes.totals(counts) * (tokens / counts.sum())
         usual = self._further_tiles(expected[None])
         self._usual_tiles = int(1.05 * usual + 4 * math.sqrt(usual)) + 1
 
     def capacity(self, words: np.ndarray) -> Capacity:
         """A list that fits any step would be mostly padding, so an unusual step doubles it instead."""
-        labels = np.append(self.classes.of_word, len(self.classes))[words]
-        counts = np.stack([np.bincount(step, minlength=len(self.classes) + 1)[:-1] for step in labels])
+        classes, labels = len(self.classes), self._class_or_padding
+        counts = np.stack([np.bincount(labels.take(step), minlength=classes + 1)[:-1] for step in words])
         needed, tiles = self._further_tiles(counts), self._usual_tiles
         while tiles < needed:
             tiles *= 2
