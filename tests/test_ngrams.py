@@ -8,7 +8,7 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError, train_ngram
 from rnnlm_jax.cli import evaluate, ngram, sample
-from rnnlm_jax.ngram import storage, trie
+from rnnlm_jax.ngram import lookup, storage, trie
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from rnnlm_jax.simplex import minimize
 from tests import slow_ngrams
@@ -37,8 +37,13 @@ def next_word_probs(model, history):
     return 10 ** np.array([*log10_probs[0], *[other] * ("<unk>" not in model.vocabulary)], np.float64)
 
 
+@pytest.fixture(params=[float("inf"), -1], ids=["interpreted", "compiled"])
+def either_lookup(request, monkeypatch):
+    monkeypatch.setattr(lookup, "_interpreted_lookups_left", request.param)
+
+
 @pytest.mark.parametrize("smoothing", SMOOTHINGS)
-def test_random_models_equal_the_slow_twins(smoothing):
+def test_random_models_equal_the_slow_twins(smoothing, either_lookup):
     generator = np.random.default_rng(SMOOTHINGS.index(smoothing))
     for order in (1, 2, 2, 3, 3, 4, 5, 9):
         words = ["a", "a", "b", "<unk>", *"cdefghijklmnop"][: generator.choice([2, 3, 6, 18])]
@@ -218,7 +223,7 @@ def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(monkeypat
         ("ngram.json", lambda data: data.replace(b'"version": 1', b'"version": 2'), "Upgrade"),
     ],
 )
-def test_a_damaged_model_is_named(name, damage, message):
+def test_a_damaged_model_is_named(name, damage, message, either_lookup):
     build(zipf_text(50, 0))
     (path,) = Path("model").rglob(name)
     path.write_bytes(damage(path.read_bytes()))

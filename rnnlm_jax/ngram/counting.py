@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from rnnlm_jax.ngram.trie import require_room
+from rnnlm_jax.ngram.trie import require_room, start_id, unknown_id
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
@@ -25,15 +25,6 @@ class Counts(NamedTuple):
     counts: np.ndarray
     parents: np.ndarray  # into the order below: the n-gram without its last word
     suffixes: np.ndarray  # into the order below: the n-gram without its first word
-
-
-def unknown_id(vocabulary: Vocabulary) -> int:
-    """Without a word `<unk>`, an id past the vocabulary stands for all other words."""
-    return len(vocabulary) if vocabulary.unknown_id == OOV_ID else vocabulary.unknown_id
-
-
-def start_id(vocabulary: Vocabulary) -> int:
-    return len(vocabulary) + (vocabulary.unknown_id == OOV_ID)
 
 
 def marked_text(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:

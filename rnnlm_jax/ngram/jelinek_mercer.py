@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
-from rnnlm_jax.ngram.counting import Counts, unknown_id
-from rnnlm_jax.ngram.trie import ABSENT, Level, join_levels
+from rnnlm_jax.ngram.counting import Counts
+from rnnlm_jax.ngram.trie import ABSENT, Level, join_levels, unknown_id
 from rnnlm_jax.simplex import minimize
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary

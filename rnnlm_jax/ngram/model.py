@@ -12,8 +12,7 @@ import numpy as np
 
 from rnnlm_jax.files import reading
 from rnnlm_jax.language_model import fingerprint_of
-from rnnlm_jax.ngram.counting import unknown_id
-from rnnlm_jax.ngram.trie import ABSENT, Trie, previous_tokens
+from rnnlm_jax.ngram.trie import ABSENT, Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from rnnlm_jax.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
 from rnnlm_jax.language_model import fingerprint_of
-from rnnlm_jax.ngram.counting import start_id
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.ngram.trie import Trie
+from rnnlm_jax.ngram.trie import Trie, start_id
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 

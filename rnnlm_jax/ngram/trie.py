@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.machine import free_memory
-from rnnlm_jax.text.vocabulary import END_ID
+from rnnlm_jax.ngram import lookup
+from rnnlm_jax.ngram.lookup import ABSENT
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
-ABSENT = -1
 # ARPA's stand-in for the logarithm of 0.
 LOG10_ZERO = -99.0
 MAX_NGRAMS = 2**31 - 1
@@ -35,14 +35,16 @@ class Trie(NamedTuple):
 
     def find(self, contexts: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The node that adds each of `words` to its context's node, or `ABSENT`."""
-        return _find(self.words, self.children, contexts.astype(np.int32), words.astype(np.int32))
+        find = lookup.runner(lookup.find, len(words))
+        return find(self.words, self.children, contexts.astype(np.int32), words.astype(np.int32))
 
     def walk(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each order from 2, the nodes of each token's context and of the n-gram that it ends.
 
         `ids` are whole sentences, and both results are [order - 1, tokens].
         """
-        return _walk(
+        walk = lookup.runner(lookup.walk, len(ids) * len(self.sizes))
+        return walk(
             self.words,
             self.children,
             ids.astype(np.int32),
@@ -53,7 +55,17 @@ class Trie(NamedTuple):
 
     def score(self, ids: np.ndarray, previous: np.ndarray) -> np.ndarray:
         """Each token's log10 probability, after the token at `previous`. Other threads can run meanwhile."""
-        return _score(*self[:-1], ids.astype(np.int32), previous, len(self.sizes), self.start_id)
+        score = lookup.runner(lookup.score, len(ids) * len(self.sizes))
+        return score(*self[:-1], ids.astype(np.int32), previous, len(self.sizes), self.start_id)
+
+
+def unknown_id(vocabulary: Vocabulary) -> int:
+    """Without a word `<unk>`, an id past the vocabulary stands for all other words."""
+    return len(vocabulary) if vocabulary.unknown_id == OOV_ID else vocabulary.unknown_id
+
+
+def start_id(vocabulary: Vocabulary) -> int:
+    return len(vocabulary) + (vocabulary.unknown_id == OOV_ID)
 
 
 def previous_tokens(ids: np.ndarray) -> np.ndarray:
@@ -94,62 +106,3 @@ def require_room(ngrams: int, more_bytes: int, what: str, advice: str) -> None:
             f"{what} needs about {more_bytes / 1e9:,.1f} GB more memory, and {free / 1e9:,.1f} GB is free. "
             f"{advice}"
         )
-
-
-# The arrays may come from a damaged file, so their bounds are checked.
-_compiled = numba.njit(cache=True, boundscheck=True, nogil=True)
-
-
-@_compiled
-def _find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    nodes = np.full(len(contexts), ABSENT, np.int32)
-    for index, context in enumerate(contexts):
-        if context == ABSENT:
-            continue
-        first = np.int64(children[context])
-        size = children[context + 1] - first
-        while size > 1:
-            half = size >> 1
-            first += half * (words[first + half] <= wanted[index])
-            size -= half
-        if size == 1 and words[first] == wanted[index]:
-            nodes[index] = first
-    return nodes
-
-
-@_compiled
-def _walk(
-    words: np.ndarray, children: np.ndarray, ids: np.ndarray, previous: np.ndarray, order: int, start_id: int
-) -> tuple[np.ndarray, np.ndarray]:
-    contexts, nodes = np.empty((order - 1, len(ids)), np.int32), np.empty((order - 1, len(ids)), np.int32)
-    for level in range(order - 1):
-        shorter, at_start = (nodes[level - 1], ABSENT) if level else (ids, start_id)
-        for index, before in enumerate(previous):
-            contexts[level, index] = at_start if before == ABSENT else shorter[before]
-        for index, node in enumerate(_find(words, children, contexts[level], ids)):
-            nodes[level, index] = node
-    return contexts, nodes
-
-
-@_compiled
-def _score(
-    words: np.ndarray,
-    log10_probs: np.ndarray,
-    backoffs: np.ndarray,
-    children: np.ndarray,
-    ids: np.ndarray,
-    previous: np.ndarray,
-    order: int,
-    start_id: int,
-) -> np.ndarray:
-    contexts, nodes = _walk(words, children, ids, previous, order, start_id)
-    scores = np.zeros(len(ids), np.float32)
-    for index, longest in enumerate(ids):
-        for level in range(order - 2, -1, -1):
-            if nodes[level, index] != ABSENT and not np.isnan(log10_probs[nodes[level, index]]):
-                longest = nodes[level, index]
-                break
-            if contexts[level, index] != ABSENT:
-                scores[index] += backoffs[contexts[level, index]]
-        scores[index] += log10_probs[longest]
-    return scores

@@ -7,9 +7,8 @@ import numba
 import numpy as np
 
 from rnnlm_jax.language_model import SavedModel, direction_of
-from rnnlm_jax.ngram.counting import unknown_id
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.ngram.trie import ABSENT
+from rnnlm_jax.ngram.trie import ABSENT, unknown_id
 from rnnlm_jax.search.beam import LABEL, SOURCE, Feature, Tries
 from rnnlm_jax.search.paths import MIXER
 from rnnlm_jax.search.prefixes import LEAST_LOG10_PROB, floored, known_ids, prefix_tree

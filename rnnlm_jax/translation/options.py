@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.ngram.counting import unknown_id
 from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.ngram.trie import unknown_id
 from rnnlm_jax.rescoring.weights import Weights, column_weights
 from rnnlm_jax.search.prefixes import LEAST_LOG10_PROB
 from rnnlm_jax.text.parallel import Bitext
