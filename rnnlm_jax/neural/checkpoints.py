@@ -9,7 +9,6 @@ whole and in word order, however many devices trained them.
 import gc
 import io
 import json
-import logging
 import re
 import shutil
 import time
@@ -22,11 +21,11 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RUN_FILE, write_json
 from rnnlm_jax.neural.network import Weights
+from rnnlm_jax.neural.storage.arrays import read_tree, write_tree
 
 FOLDER = "checkpoints"
 _RECORD = "record.json"
@@ -52,25 +51,6 @@ def _file_checksum(path: Path) -> int:
 
 def _record_checksum(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record, sort_keys=True).encode())
-
-
-@contextmanager
-def _checkpointer() -> Iterator[ocp.Checkpointer]:
-    logger = logging.getLogger("absl")
-    level = logger.level
-    # Orbax logs dozens of lines for each save.
-    logger.setLevel(logging.CRITICAL)
-    try:
-        process = ocp.multihost.process_index()
-        alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-        # Its default store reads the path as a URL, and so goes astray at a ?, # or %.
-        handler = ocp.PyTreeCheckpointHandler(
-            use_ocdbt=False, use_compression=False, multiprocessing_options=alone
-        )
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            yield checkpointer
-    finally:
-        logger.setLevel(level)
 
 
 class Checkpoints:
@@ -119,17 +99,15 @@ class Checkpoints:
     def restore(self, number: int, name: str, shapes: Any) -> Any:
         """The tree saved as `name`, in the host's memory; `shapes` holds `ShapeDtypeStruct`s."""
         record, folder = self._record(number), self.folder / str(number) / name
-        structure, shapes = jax.tree.structure(shapes), _as_stored(shapes)
-        on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-        with self._reading(number), _checkpointer() as checkpointer:
-            # Orbax does not notice changed bytes inside an array.
+        with self._reading(number):
+            # TensorStore does not notice changed bytes inside an array.
             for file, checksum in record["crc32"][name].items():
                 if _file_checksum(folder / file) != checksum:
                     raise ValueError(f"the checksum of {name}/{file} has changed")
-            tree = checkpointer.restore(folder, args=ocp.args.PyTreeRestore(shapes, restore_args=on_host))
+            tree = read_tree(folder, shapes)
             if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, shapes):
                 raise ValueError(f"its arrays do not have the sizes in {RUN_FILE}")
-            return jax.tree.unflatten(structure, jax.tree.leaves(tree))
+            return tree
 
     @staticmethod
     def _write(folder: Path, trees: dict[str, Any], record: dict[str, Any]) -> str | None:
@@ -138,8 +116,7 @@ class Checkpoints:
             folder.mkdir(parents=True)
             record["crc32"] = {}
             for name, tree in trees.items():
-                with _checkpointer() as checkpointer:
-                    checkpointer.save(folder / name, args=ocp.args.PyTreeSave(_as_stored(tree)))
+                write_tree(folder / name, _as_stored(tree))
                 files = sorted(path for path in (folder / name).rglob("*") if path.is_file())
                 record["crc32"][name] = {
                     path.relative_to(folder / name).as_posix(): _file_checksum(path) for path in files
