@@ -212,6 +212,20 @@ def test_each_prefix_is_one_node():
     assert nodes.tolist() == [1, 3, 5, 1, 2, 4, 1, 3, 5, 0]
 
 
+def test_the_prefix_tree_equals_the_sorted_set_of_prefixes():
+    generator = np.random.default_rng(0)
+    sentences = [generator.integers(-1, 2, generator.integers(1, 7)).tolist() for _ in range(200)]
+    roots = generator.integers(-3, 0, len(sentences))
+    prefixes = [
+        (root, *s[: at + 1]) for root, s in zip(roots, sentences, strict=True) for at in range(len(s))
+    ]
+    ordered = sorted(set(prefixes), key=lambda prefix: (len(prefix), prefix))
+    words, parents, nodes = prefix_tree(np.concatenate(sentences), np.array([*map(len, sentences)]), roots)
+    assert words.tolist() == [prefix[-1] for prefix in ordered]
+    assert parents.tolist() == [ordered.index(p[:-1]) if len(p) > 2 else p[0] for p in ordered]
+    assert nodes.tolist() == [ordered.index(prefix) for prefix in prefixes]
+
+
 def test_an_unknown_word_never_beats_a_known_one():
     Path("lm").write_text("\\data\\\nngram 1=3\n\\1-grams:\n-1 </s>\n-0.1 <unk>\n-30 rare\n\\end\\\n")
     run("".join(f"0 ||| {word} ||| f= 1 ||| 1\n" for word in ("rare", "new", "<unk>")), lms=["lm"])

@@ -58,7 +58,7 @@ def _run(arguments: list[str]) -> None:
     keys = compose("rescore", RescoreKeys(), arguments)
     if keys.search != SearchConfig() and not keys.whole_graph:
         raise UserError("The search.* keys mean nothing without whole_graph=true. Add it, or leave them out.")
-    from rnnlm_jax.rescoring.rescore import rescore  # sacreBLEU is slow to import.
+    from rnnlm_jax.rescoring.rescore import rescore  # Not needed by rnnlm-tune, which imports this module.
 
     result = rescore(
         keys.output(),

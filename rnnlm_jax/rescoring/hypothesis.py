@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 Features = dict[str, list[float]]
 
@@ -29,11 +30,11 @@ class Hypothesis:
 
     def add(self, name: str, value: float) -> None:
         """The value is rounded as it is written, so that the written list ranks as this one does."""
-        written = f"{value:.4f}".rstrip("0").rstrip(".")
-        self.features[name] = [float(written)]
+        rounded, written = _as_written(name, value, self.style)
+        self.features[name] = [rounded]
         before = self.fields[self.features_at]
-        label = self.style and name + self.style
-        self.fields[self.features_at] = f"{before.rstrip()} {label}{written}{before[len(before.rstrip()) :]}"
+        listed = before.rstrip()
+        self.fields[self.features_at] = f"{listed}{written}{before[len(listed) :]}"
 
     def line(self, total: float | None = None) -> str:
         fields = self.fields
@@ -41,6 +42,13 @@ class Hypothesis:
             fields, old = list(fields), fields[self.features_at + 1]
             fields[self.features_at + 1] = old.replace(old.strip(), f"{total:.10g}")
         return SEPARATOR.join(fields) + "\n"
+
+
+# Lengths recur throughout a list, and scores wherever two derivations have the same words.
+@lru_cache(maxsize=1024)
+def _as_written(name: str, value: float, style: str) -> tuple[float, str]:
+    digits = f"{value:.4f}".rstrip("0").rstrip(".")
+    return float(digits), f" {style and name + style}{digits}"
 
 
 def in_moses_format(sentence: int, words: str, features: Features, total: float, subwords: str) -> Hypothesis:

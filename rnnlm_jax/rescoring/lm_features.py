@@ -1,13 +1,14 @@
 """Adding language models' scores, and the length, to hypotheses."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
 
 from rnnlm_jax.files import PathLike
+from rnnlm_jax.language_model import SavedModel
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.rescoring.hypothesis import Hypothesis
 from rnnlm_jax.rescoring.weights import LENGTH
@@ -39,11 +40,10 @@ class FeatureAdder:
         self.settle_names(chain.from_iterable(hypothesis.features for hypothesis in hypotheses))
         texts = list(dict.fromkeys(hypothesis.text for hypothesis in hypotheses))
         for index, (name, model) in enumerate(zip(self.names, self.models, strict=False)):
-            sentences = [[*words, END] for words in model.normalizer.sentences(texts, "The hypotheses")]
-            ids = known_ids(model, chain.from_iterable(sentences))
+            ids, lengths = _encoded(model, texts)
             self._tokens[index] += len(ids)
             self._unknown[index] += (ids == OOV_ID).sum()
-            scores = sentence_log10_probs(model, ids, np.fromiter(map(len, sentences), np.int64))
+            scores = sentence_log10_probs(model, ids, lengths)
             by_text = dict(zip(texts, scores.tolist(), strict=True))
             for hypothesis in hypotheses:
                 hypothesis.add(name, by_text[hypothesis.text])
@@ -58,3 +58,17 @@ class FeatureAdder:
                     f"{path} does not know {unknown / tokens:.0%} of the hypotheses' tokens. Check that it "
                     "was trained on their language, case and tokenisation, and see subwords=."
                 )
+
+
+def _encoded(model: SavedModel, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of all `texts` end to end, and each one's length, with `</s>`."""
+    lengths = []
+
+    # One sentence at a time, so that its words are looked up while the processor's cache holds them.
+    def sentences() -> Iterator[list[str]]:
+        for words in model.normalizer.sentences(texts, "The hypotheses"):
+            words.append(END)
+            lengths.append(len(words))
+            yield words
+
+    return known_ids(model, chain.from_iterable(sentences())), np.array(lengths)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RESULT_FILE, RESULT_VERSION, PathLike, read_versioned
 from rnnlm_jax.rescoring.config import DecoderOutput
+from rnnlm_jax.rescoring.feature_parser import FeatureParser
 from rnnlm_jax.rescoring.hypothesis import (
     BARE_STYLE,
     MOSES_STYLE,
@@ -17,7 +18,6 @@ from rnnlm_jax.rescoring.hypothesis import (
     Hypothesis,
     finite,
     in_moses_format,
-    parse_features,
     plain_text,
 )
 from rnnlm_jax.rescoring.lines import Lines, files_of, gathered, thot_components, thot_header, whole_number
@@ -81,7 +81,7 @@ class ListReader:
 
     def _moses(self, lines: Iterator[str], last_names: list[str]) -> Iterator[Hypothesis]:
         """Joshua's, cdec's and Marian's too."""
-        style = MOSES_STYLE
+        style, parser = MOSES_STYLE, FeatureParser()
         for line in lines:
             fields = line.split(SEPARATOR)
             if len(fields) < 4:
@@ -98,7 +98,7 @@ class ListReader:
                 and "=" not in fields[at].replace("WordScores=", "")
             ):
                 at += 1
-            features, own_style = parse_features(fields[at])
+            features, own_style = parser.parse(fields[at])
             style = style if own_style is None else own_style
             if style == BARE_STYLE:
                 if len(features.get(UNLABELLED, ())) < len(last_names):

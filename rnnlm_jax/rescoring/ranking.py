@@ -5,9 +5,27 @@ import logging
 import numpy as np
 
 from rnnlm_jax.metrics.ngrams import bleu
+from rnnlm_jax.rescoring.hypothesis import Hypothesis
 from rnnlm_jax.rescoring.weights import Weights, is_added
 
 log = logging.getLogger(__name__)
+
+
+class Choices:
+    """Each sentence's best hypothesis so far. The first listed wins a tie."""
+
+    def __init__(self) -> None:
+        self._best: dict[int, tuple[float, str, float]] = {}
+
+    def offer(self, hypothesis: Hypothesis, score: float) -> None:
+        if hypothesis.sentence not in self._best or score > self._best[hypothesis.sentence][0]:
+            self._best[hypothesis.sentence] = score, hypothesis.text, hypothesis.total
+
+    def texts(self) -> list[str]:
+        return [text for _, (_, text, _) in sorted(self._best.items())]
+
+    def totals(self) -> np.ndarray:
+        return np.array([total for _, (_, _, total) in sorted(self._best.items())])
 
 
 def best_of_each(sentences: np.ndarray, scores: np.ndarray) -> np.ndarray:

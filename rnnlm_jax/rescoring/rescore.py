@@ -3,7 +3,7 @@
 import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,22 +11,17 @@ import numpy as np
 
 from rnnlm_jax.errors import UserError, require
 from rnnlm_jax.files import PathLike, replacing, result_folder, write_result, write_text
-from rnnlm_jax.language_model import direction_of
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
-from rnnlm_jax.rescoring.config import USUAL_PATHS, DecoderOutput, SearchConfig
-from rnnlm_jax.rescoring.graph import Graph, paths_of
-from rnnlm_jax.rescoring.graph_formats import write_thot_graph
-from rnnlm_jax.rescoring.hypothesis import BARE_STYLE, Hypothesis
+from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig
+from rnnlm_jax.rescoring.hypothesis import BARE_STYLE
 from rnnlm_jax.rescoring.lines import Lines
 from rnnlm_jax.rescoring.lm_features import FeatureAdder
 from rnnlm_jax.rescoring.nbest import NBEST_FILE, list_files, unlabelled_names
-from rnnlm_jax.rescoring.ranking import oracle_bleu, warn_of_other_ranking
+from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.rescoring.sources import Source, chunks
 from rnnlm_jax.rescoring.thot_lists import write_thot_list
 from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, read_weights
-from rnnlm_jax.rescoring.whole_graphs import search_graphs
 
 log = logging.getLogger(__name__)
 
@@ -46,23 +41,6 @@ class RescoreResult:
     bleu: float | None = None
     bleu_oracle: float | None = None
     signature: str | None = None
-
-
-class _Choices:
-    """Each sentence's best hypothesis so far. The first listed wins a tie."""
-
-    def __init__(self) -> None:
-        self._best: dict[int, tuple[float, str, float]] = {}
-
-    def offer(self, hypothesis: Hypothesis, score: float) -> None:
-        if hypothesis.sentence not in self._best or score > self._best[hypothesis.sentence][0]:
-            self._best[hypothesis.sentence] = score, hypothesis.text, hypothesis.total
-
-    def texts(self) -> list[str]:
-        return [text for _, (_, text, _) in sorted(self._best.items())]
-
-    def totals(self) -> np.ndarray:
-        return np.array([total for _, (_, _, total) in sorted(self._best.items())])
 
 
 def rescore(
@@ -91,18 +69,23 @@ def rescore(
     given = None if weights is None else read_weights(weights, output.encoding)
     references = None if refs is None else read_references(refs, output.encoding)
     earlier_names = unlabelled_names(list_files(output.nbest[0])[0]) if output.nbest else []
-    adder, census, first, best = FeatureAdder(lms), FeatureCensus(), _Choices(), _Choices()
+    adder, census, first, best = FeatureAdder(lms), FeatureCensus(), Choices(), Choices()
     ids, texts = array("q"), []
     folder, ranking = result_folder(out, "rescore"), given or Weights()
     for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
     if len(output.nbest) > 1 and ranking.total:
         log.warning("Totals from different rounds may not compare. To rank by the features, give weights=.")
 
-    graphs = _graphs_folder(folder) if write_graphs else None
-    if search is not None:
-        hypotheses = _searched(source, ranking, first, graphs, adder, search)
+    if output.graphs is None:
+        hypotheses = source.lists()
     else:
-        hypotheses = source.lists() if output.nbest else _drawn(source, given, first, graphs)
+        from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
+
+        graphs = drawing.graphs_folder(folder) if write_graphs else None
+        if search is None:
+            hypotheses = drawing.drawn(source, given, first, graphs)
+        else:
+            hypotheses = drawing.searched(source, ranking, first, graphs, adder, search)
     with replacing(folder / NBEST_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as sink:
         for chunk in chunks(hypotheses):
             adder.add_to(chunk)
@@ -134,6 +117,8 @@ def rescore(
     changed = sum(map(str.__ne__, first.texts(), best.texts()))
     result = RescoreResult(folder, len(present), len(ids), adder.names, changed)
     if references is not None:
+        from rnnlm_jax.metrics.measures import Measures  # sacreBLEU is slow to import.
+
         warn_of_mismatch(best.texts(), references[0], options)
         measure = Measures(references, options).fast_bleu()
         before, after = (measure.statistics(np.arange(len(present)), each.texts()) for each in (first, best))
@@ -150,49 +135,3 @@ def rescore(
         fields["unlabelled_features"] = earlier_names + adder.names
     write_result(folder, fields)
     return result
-
-
-def _graphs_folder(folder: Path) -> Path:
-    folder /= "graphs"
-    if any(folder.glob("*.wg")):
-        raise UserError(f"{folder} already holds graphs, which would be mixed with these. Give another out=.")
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-def _offer_own_choice(source: Source, sentence: int, graph: Graph, first: _Choices) -> None:
-    """The decoder's may not be among those that other weights draw."""
-    (own,) = source.along(sentence, graph, graph.best_paths(Weights(), 1))
-    first.offer(own, own.total)
-
-
-def _drawn(
-    source: Source, weights: Weights | None, first: _Choices, folder: Path | None
-) -> Iterator[Hypothesis]:
-    """Given a `folder`, also write the graphs there."""
-    for sentence, graph in source.graphs():
-        if weights is not None:
-            _offer_own_choice(source, sentence, graph, first)
-        yield from source.draw(sentence, graph, weights or Weights())
-        if folder is not None:
-            write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")
-
-
-def _searched(
-    source: Source,
-    weights: Weights,
-    first: _Choices,
-    folder: Path | None,
-    adder: FeatureAdder,
-    config: SearchConfig,
-) -> Iterator[Hypothesis]:
-    """They come without the models' scores, which merging has made inexact on all but the best path."""
-    two_sided = any(direction_of(model) == "both" for model in adder.models)
-    size = source.config.size or (USUAL_PATHS if two_sided else 1)
-    if two_sided:
-        log.warning(f"A bidirectional model needs whole sentences, so it scores each graph's {size} best.")
-    for found in search_graphs(source.graphs(), adder, weights, config):
-        _offer_own_choice(source, found.sentence, found.graph, first)
-        yield from source.along(found.sentence, found.graph, paths_of(found.lattice, size))
-        if folder is not None:
-            write_thot_graph(found.as_graph(), weights, folder / f"{found.sentence:06d}.wg")

@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
+from typing import TYPE_CHECKING
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import PathLike
 from rnnlm_jax.metrics.references import filled_lines
 from rnnlm_jax.rescoring.config import USUAL_PATHS, DecoderOutput
-from rnnlm_jax.rescoring.graph import Graph
-from rnnlm_jax.rescoring.graph_formats import read_graphs
 from rnnlm_jax.rescoring.hypothesis import Hypothesis, in_moses_format
 from rnnlm_jax.rescoring.lines import gathered
 from rnnlm_jax.rescoring.nbest import ListReader, merged
 from rnnlm_jax.rescoring.weights import Weights, listed
+
+if TYPE_CHECKING:
+    from rnnlm_jax.rescoring.graph import Graph
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,9 @@ class Source:
         hypotheses = chain.from_iterable(map(self.reader.read, self.config.nbest))
         return merged(hypotheses) if len(self.config.nbest) > 1 else hypotheses
 
-    def graphs(self) -> Iterator[tuple[int, Graph]]:
+    def graphs(self) -> Iterator[tuple[int, "Graph"]]:
+        from rnnlm_jax.rescoring.graph_formats import read_graphs  # Numba is slow to import.
+
         assert self.config.graphs is not None
         for sentence, graph in read_graphs(self.config.graphs, self.config.encoding):
             if sentence in self.reader.ids:
@@ -43,10 +47,10 @@ class Source:
             if self.config.wants(sentence):
                 yield sentence, graph
 
-    def draw(self, sentence: int, graph: Graph, weights: Weights) -> Iterator[Hypothesis]:
+    def draw(self, sentence: int, graph: "Graph", weights: Weights) -> Iterator[Hypothesis]:
         return self.along(sentence, graph, graph.best_paths(weights, self.config.size or USUAL_PATHS))
 
-    def along(self, sentence: int, graph: Graph, paths: list[list[int]]) -> Iterator[Hypothesis]:
+    def along(self, sentence: int, graph: "Graph", paths: list[list[int]]) -> Iterator[Hypothesis]:
         for path in paths:
             words = " ".join(word for arc in path for word in graph.arcs[arc].words)
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))

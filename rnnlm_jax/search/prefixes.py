@@ -46,10 +46,15 @@ def prefix_tree(
     ends = lengths.cumsum()
     places, parents = ends - lengths, np.full(len(lengths), roots, np.int64)
     while len(places):
-        keys, own = np.unique(parents << 32 | ids[places] + 1, return_inverse=True)
-        levels.append(keys)
-        nodes[places], size = size + own, size + len(keys)
+        keys = parents << 32 | ids[places] + 1
+        # Sentences stay in their parents' order, and the stable sort is fast on nearly sorted keys.
+        order = keys.argsort(kind="stable")
+        keys, places, ends = keys[order], places[order], ends[order]
+        is_new = np.append(True, keys[1:] != keys[:-1])
+        levels.append(keys[is_new])
+        nodes[places] = parents = is_new.cumsum() + (size - 1)
+        size += len(levels[-1])
         longer = places + 1 < ends
-        parents, places, ends = nodes[places[longer]], places[longer] + 1, ends[longer]
+        parents, places, ends = parents[longer], places[longer] + 1, ends[longer]
     keys = np.concatenate(levels)
     return ((keys & 0xFFFFFFFF) - 1).astype(np.int32), (keys >> 32).astype(np.int32), nodes

@@ -129,4 +129,5 @@ class Normalizer:
 
 def split_words(line: str) -> list[str]:
     # Not str.split(): rnnlm, SRILM and KenLM keep no-break spaces and Unicode separators inside words.
-    return list(filter(None, line.replace("\t", " ").replace("\r", " ").replace("\n", " ").split(" ")))
+    spaced = line.replace("\t", " ").replace("\r", " ").replace("\n", " ").strip(" ")
+    return list(filter(None, spaced.split(" "))) if "  " in spaced or not spaced else spaced.split(" ")
