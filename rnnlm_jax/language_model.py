@@ -7,13 +7,15 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
+
+if TYPE_CHECKING:
+    from rnnlm_jax.text.corpus import Corpus
 
 OOV_LOG10_PROB = -7.0
 
@@ -172,7 +174,7 @@ def score_blocks(
         yield *waiting.popleft(), log10_probs
 
 
-def corpus_perplexity(model: LanguageModel, corpus: Corpus) -> Perplexity:
+def corpus_perplexity(model: LanguageModel, corpus: "Corpus") -> Perplexity:
     totals = Perplexity(measure=measure_for(direction_of(model)))
     for _, ids, log10_probs in score_blocks(
         model, corpus.blocks(), model.vocabulary.encode(corpus.types).take

@@ -1,5 +1,6 @@
 """What every command shares: help, logging, and the boundary where errors become exit statuses."""
 
+import atexit
 import gc
 import logging
 import os
@@ -10,8 +11,6 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar, cast
 
-import psutil
-
 from rnnlm_jax.errors import PeerLost, UserError
 from rnnlm_jax.files import cache_folder
 
@@ -20,7 +19,10 @@ Value = TypeVar("Value")
 
 def run_command(command: Callable[[list[str]], None], help_text: str, arguments: list[str] | None) -> int:
     """Run `command` on the arguments (default: the process's) and return the exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Python's last collections would walk all that JAX has built, to free memory that is about to go.
+        atexit.register(gc.freeze)
     if {"-h", "--help"} & set(arguments):
         print(help_text)
         return 0
@@ -71,6 +73,8 @@ def part_of(keys: Any, kind: type[Value]) -> Value:
 
 def process_start() -> float:
     """When this process began, on the clock of `time.monotonic()`."""
+    import psutil
+
     began = psutil.Process().create_time()
     if sys.platform == "linux":
         # Linux gives the boot time in whole seconds only, so compare times since the boot.

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -88,9 +89,17 @@ def names_text(typed: dict[str, str]) -> bool:
 def compose(command: str, base: Keys, arguments: Sequence[str]) -> Keys:
     """Apply conf/COMMAND.yaml, if there is one, and then the `arguments` to the dataclass `base`."""
     overrides = checked_overrides(command, base, arguments)
-    with composing(command, base), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        composed: DictConfig = hydra.compose(command if _groups(command) else f"{command}_keys", overrides)
-        return cast(Keys, OmegaConf.to_object(composed))
+    if (CONF / f"{command}.yaml").exists():
+        with composing(command, base), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return cast(Keys, OmegaConf.to_object(hydra.compose(command, overrides)))
+    # There are no files to compose, and `hydra.compose` would spend 0.2 s on Hydra's own settings.
+    with composing(command, base) as node:
+        for override in OverridesParser.create().parse_overrides(overrides):
+            try:
+                OmegaConf.update(node, override.key_or_group, override.value())
+            except OmegaConfBaseException as error:
+                raise HydraException(f"Error merging override {override.input_line}") from error
+        return cast(Keys, OmegaConf.to_object(node))
 
 
 def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list[str]:
@@ -106,7 +115,7 @@ def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list
 
 
 @contextmanager
-def composing(command: str, base: Any) -> Iterator[None]:
+def composing(command: str, base: Any) -> Iterator[DictConfig]:
     """Give Hydra the command's keys and their defaults, and reword its errors."""
     node, defaults = OmegaConf.structured(base), dict(_leaves(asdict(base)))
     for key in TEXT_KEYS:
@@ -114,7 +123,7 @@ def composing(command: str, base: Any) -> Iterator[None]:
             OmegaConf.update(node, key, _literal(defaults[key]))
     ConfigStore.instance().store(f"{command}_keys", node)
     try:
-        yield
+        yield node
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
         reason = ": ".join(str(part).splitlines()[0].rstrip(".") for part in (error, cause) if part)
