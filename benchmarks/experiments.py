@@ -11,7 +11,7 @@ from pathlib import Path
 from beside_peers import target
 from command_line import run_benchmarks
 from programs import Figures
-from rescoring_beside_rnnlm import from_cold, moses_file
+from rescoring import from_cold, moses_file
 
 AT_MOST_1000 = "max_sentences=1000"
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from beside_peers import target
 from command_line import run_benchmarks
 from programs import Figures, run_ours
-from rescoring_beside_rnnlm import from_cold, held_out_gain, moses_file, train_network
+from rescoring import from_cold, held_out_gain, moses_file, train_network
 
 import rnnlm_jax
 

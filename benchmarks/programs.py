@@ -21,9 +21,10 @@ from rnnlm_jax.text.dataset import load_dataset
 Figures = dict[str, Any]
 _RNNLM_OPTIONS = "-bptt-block 10 -rand-seed 1 -debug 2 -binary"
 # A program's peak memory starts at its parent's, so it gets a small parent.
-_PRINT_PEAK = """import resource, subprocess, sys
+_PRINT_COST = """import resource, subprocess, sys, time
+began = time.monotonic()
 subprocess.check_call(sys.argv[1:], stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 class Texts(NamedTuple):
@@ -39,11 +40,10 @@ def unpacked(packed: str, plain: Path) -> str:
 
 
 def run_measured(command: list[str], **environment: str) -> Figures:
-    began = time.monotonic()
-    peak_kb = subprocess.check_output(
-        [sys.executable, "-c", _PRINT_PEAK, *command], env=os.environ | environment
-    )
-    return {"seconds": time.monotonic() - began, "peak_gb": int(peak_kb) * 1024 / 1e9}
+    seconds, peak_kb = subprocess.check_output(
+        [sys.executable, "-c", _PRINT_COST, *command], env=os.environ | environment
+    ).split()
+    return {"seconds": float(seconds), "peak_gb": int(peak_kb) * 1024 / 1e9}
 
 
 def run_ours(name: str, caches: Path, *overrides: str, cores: int | None = None) -> Figures:

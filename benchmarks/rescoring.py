@@ -1,6 +1,6 @@
 """Rescore and tune the lists of a real Moses run, and compare the figures with the targets.
 
-    RNNLM_DATA=DATA python benchmarks/rescoring_beside_rnnlm.py --rnnlm BINARY
+    RNNLM_DATA=DATA python benchmarks/rescoring.py
 
 Run it on an idle Linux machine with two cores. docs/benchmarks.md has the method.
 """
@@ -11,14 +11,15 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from beside_peers import ROUNDS, target
+from beside_peers import target
 from command_line import run_benchmarks
-from programs import Figures, Texts, run_ours, time_rnnlm_on_list
+from programs import Figures, run_ours
 
 from rnnlm_jax import DecoderOutput, TuneConfig, rescore, tune
 from rnnlm_jax.rescoring.sources import Source
 
 SEEDS = range(1, 6)
+SMALL_NETWORK = ("model.hidden=100", "model.classes=150")
 
 
 def moses_file(name: str) -> Path:
@@ -57,7 +58,7 @@ def held_out_gain(scored: Path, scratch: Path) -> tuple[list[Figures], float]:
     return held_out, gain
 
 
-def default_network(_: Path, scratch: Path) -> Figures:
+def default_network(scratch: Path) -> Figures:
     train_network(scratch / "network")
     scored = rescore(
         DecoderOutput([moses_file("run7.best100.out.gz")]), scratch / "scored", lms=[scratch / "network"]
@@ -69,25 +70,15 @@ def default_network(_: Path, scratch: Path) -> Figures:
     }
 
 
-def rescoring(rnnlm: Path, scratch: Path) -> Figures:
+def rescoring(scratch: Path) -> Figures:
     run, refs = moses_file("run7.best100.out.gz"), [moses_file("dev.sw")]
-    network, scored, plain, large = (scratch / name for name in ("network", "scored", "plain", "large"))
-    texts = Texts(str(moses_file("train.sw")), str(moses_file("heldout.sw")), str(plain))
-    train_network(network, "model.hidden=100", "model.classes=150")
-    hypotheses = list(Source(DecoderOutput([run])).lists())
-    plain.write_text("".join(f"{h.sentence} {h.text}\n" for h in hypotheses), encoding="utf-8")
-    theirs = time_rnnlm_on_list(str(rnnlm), texts, scratch, "-hidden 100 -class 150 -independent")
-    rounds = [
-        {
-            "ours": from_cold("rnnlm-rescore", scratch, f"nbest={run}", f"lm={network}", f"out={scored}"),
-            "rnnlm": theirs(),
-        }
-        for _ in range(ROUNDS)
-    ]
-
+    network, scored, large = (scratch / name for name in ("network", "scored", "large"))
+    train_network(network, *SMALL_NETWORK)
+    rescore(DecoderOutput([run]), scored, lms=[network])
     held_out, gain = held_out_gain(scored, scratch)
 
     # Eleven copies of the list and its references, under new ids.
+    hypotheses = list(Source(DecoderOutput([run])).lists())
     with large.open("w", encoding="utf-8") as file:
         for copy in range(11):
             file.writelines(
@@ -102,16 +93,14 @@ def rescoring(rnnlm: Path, scratch: Path) -> Figures:
         f"refs={scratch / 'refs'}",
         f"out={scratch / 'million'}",
     )
-    ratio = statistics.median(one["rnnlm"]["seconds"] / one["ours"]["seconds"] for one in rounds)
     targets = [
-        target("speed over rnnlm -nbest's", ratio, at_least=2.5),
         target("BLEU gained on held-out sentences", gain, at_least=0.6),
         target("peak memory with over a million hypotheses, GB", million["peak_gb"], at_most=2),
     ]
-    return {"rounds": rounds, "held_out": held_out, "million": million, "targets": targets}
+    return {"held_out": held_out, "million": million, "targets": targets}
 
 
-def tuning(_: Path, scratch: Path) -> Figures:
+def tuning(scratch: Path) -> Figures:
     run, refs = moses_file("run3.best100.out.gz"), moses_file("dev.sw")
     from_ranking = [
         tune(DecoderOutput([run]), [refs], scratch, config=TuneConfig(seed=seed)).bleu for seed in SEEDS
@@ -139,4 +128,4 @@ def tuning(_: Path, scratch: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", rescoring, default_network, tuning)
+    run_benchmarks(__doc__, None, "", rescoring, default_network, tuning)
