@@ -7,7 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import jax
@@ -124,6 +126,9 @@ class Reporter:
             f"rate x{record['rate_scale']:<7.3g}"
             f"{record['words_per_second']:9,.0f} words/s {record['seconds']:6.1f} s"
         )
+        if self._leads and len(progress.validations) == 1:
+            # So that `plot` need not wait for Matplotlib. The steps leave Python idle most of the time.
+            Thread(target=import_module, args=["rnnlm_jax.plots"]).start()
         if time.monotonic() - self._plotted >= _PLOT_SECONDS:
             self.plot(progress)
 
