@@ -65,17 +65,28 @@ class Checkpoints:
 
     def best(self) -> int | None:
         """The one with the lowest validation perplexity, or the latest if none has been validated."""
+        return self.validated_best() or self.latest()
+
+    def validated_best(self) -> int | None:
         latest = self.latest()
-        return latest and (self._record(latest)["best"] or latest)
+        return latest and self._record(latest)["best"]
 
     def progress(self, number: int) -> dict[str, Any]:
         return dict(self._record(number)["progress"])
 
-    def save(self, trees: dict[str, Any], progress: dict[str, Any], is_best: bool = False) -> None:
-        """Save named trees of arrays, each of which can be restored alone, and JSON `progress`."""
-        latest = self.latest()
-        number = (latest or 0) + 1
-        best = number if is_best else latest and self._record(latest)["best"]
+    def save(
+        self,
+        trees: dict[str, Any],
+        progress: dict[str, Any],
+        is_best: bool = False,
+        number: int | None = None,
+    ) -> None:
+        """Save named trees of arrays, each of which can be restored alone, and JSON `progress`.
+
+        `number` must be above the latest, and is by default the next.
+        """
+        number = number or (self.latest() or 0) + 1
+        best = number if is_best else self.validated_best()
         self._remove_unfinished()
         scratch = self.folder / f"{number}.new-tmp"
         # After a failed write, those still in flight each print a traceback.
