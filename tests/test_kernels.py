@@ -125,6 +125,21 @@ def check_words(words, step):
 class TestValues:
     """What must hold in every build."""
 
+    @pytest.mark.parametrize(("tokens", "size"), [(1, 1), (5, 17), (40, 401)])
+    def test_a_softmax_over_each_row(self, tokens, size):
+        rng = np.random.default_rng(size)
+        logits, bias, targets = (
+            30 * normal(rng, tokens, size),
+            normal(rng, size),
+            rng.integers(-1, size, tokens),
+        )
+        log_probs = log_softmax(logits.astype(np.float64) + bias, axis=1)
+        is_target = np.arange(size) == targets[:, None]
+        grad_logits = (np.exp(log_probs) - is_target) * (targets[:, None] >= 0)
+        expected = ((log_probs * is_target).sum(axis=1), grad_logits, grad_logits.sum(axis=0))
+        for found, wanted in zip(jax.jit(calls.softmax)(logits, bias, targets), expected, strict=True):
+            assert_close(found, wanted)
+
     @pytest.mark.parametrize("hidden", [1, 2, 7, 8, 15, 16, 17, 33, 48, 63, 64, 65, 200, 401])
     def test_words_at_random_sizes(self, hidden):
         rng = np.random.default_rng(hidden)
@@ -325,15 +340,3 @@ def test_a_failure_is_one_warning_that_names_the_cause(cause, tmp_path, monkeypa
         assert not loader.finish() and not loader.finish()
     (message,) = caplog.messages
     assert cause in message and "slower batched word layer" in message
-
-
-@pytest.mark.parametrize(("tokens", "size"), [(1, 1), (5, 17), (40, 401)])
-def test_values_of_a_softmax_over_each_row(tokens, size, kernels):
-    rng = np.random.default_rng(size)
-    logits, bias, targets = 30 * normal(rng, tokens, size), normal(rng, size), rng.integers(-1, size, tokens)
-    log_probs = log_softmax(logits.astype(np.float64) + bias, axis=1)
-    is_target = np.arange(size) == targets[:, None]
-    grad_logits = (np.exp(log_probs) - is_target) * (targets[:, None] >= 0)
-    expected = ((log_probs * is_target).sum(axis=1), grad_logits, grad_logits.sum(axis=0))
-    for found, wanted in zip(jax.jit(calls.softmax)(logits, bias, targets), expected, strict=True):
-        assert_close(found, wanted)

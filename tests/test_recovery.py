@@ -120,8 +120,8 @@ def test_two_trainers_cannot_share_a_folder(run_copy, texts):
 def test_a_non_finite_loss_rolls_back_and_lowers_the_rate(trained, run_copy, texts, monkeypatch, caplog):
     step = Updater._sparse_step
 
-    def unstable(self, state, batch, rate_scale):
-        state, loss = step(self, state, batch, rate_scale)
+    def unstable(self, state, index, batch, rate_scale):
+        state, loss = step(self, state, index, batch, rate_scale)
         return state, jnp.where(rate_scale > 0.5, jnp.nan, loss)
 
     monkeypatch.setattr(Updater, "_sparse_step", unstable)

@@ -14,7 +14,6 @@ import numpy as np
 
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.language_model import Perplexity, corpus_perplexity
-from rnnlm_jax.neural.checkpoints import Checkpoints
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.batches import Epoch
@@ -22,6 +21,7 @@ from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.origin import Origin
 from rnnlm_jax.training.reporting import Reporter
+from rnnlm_jax.training.saving import BufferedCheckpoints
 from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged
 from rnnlm_jax.training.signals import Interrupted, deferred_signals
 from rnnlm_jax.training.step import Stepper
@@ -60,7 +60,7 @@ class Trainer:
         self._config, self._dataset, _, self._first_weights = origin
         self._stepper, self._folder, self._watcher = stepper, folder, watcher
         self._reporter, self._setup = reporter, describe_setup(stepper.devices)
-        self._checkpoints = Checkpoints(folder)
+        self._checkpoints = BufferedCheckpoints(folder, self._config.train.checkpoint_seconds)
         self._load_latest()
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
@@ -86,6 +86,7 @@ class Trainer:
                         )
             finally:
                 self._reporter.close()
+                self._checkpoints.flush()
         self._reporter.plot(self.progress)
         best, latest = hosts.on_leader(lambda: (self._checkpoints.best(), self._checkpoints.latest()))
         assert best is not None
