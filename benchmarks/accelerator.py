@@ -48,6 +48,7 @@ EUROPARL = Sizes(104_761, 400, 400, [128, 1024, 4096], 35_000_000, 2.0)
 SMALL = Sizes(2000, 16, 20, [16], 100_000, 0.2)
 # The largest error that is allowed in the change to any array, as a share of that change's norm.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 3e-2}
+_ROW = "{tool}, {streams} streams, {precision}: {words_per_second:,.0f} words/s"
 
 
 def against_the_oracle(sizes: Sizes) -> Figures:
@@ -136,9 +137,11 @@ def main() -> None:
             report[name] = part()
             (out / "result.json").write_text(json.dumps(report, indent=2) + "\n")
     print(f"Against the oracle: {report['oracle']}\nThe demo: {report['demo']}")
-    for name, rows in (("rnnlm-jax", report["ours"]), ("PyTorch", (report["pytorch"] or {}).get("rows", []))):
-        for row in rows:
-            print(name, "{streams} streams, {precision}: {words_per_second:,.0f} words/s".format(**row))
+    for row in report["ours"]:
+        print(_ROW.format(tool="rnnlm-jax", **row))
+    for row in (report["pytorch"] or {}).get("rows", []):
+        embeddings = "sparse" if row["sparse_embeddings"] else "dense"
+        print(_ROW.format(tool=f"PyTorch with {embeddings} embedding gradients", **row))
 
 
 if __name__ == "__main__":

@@ -201,7 +201,7 @@ class NeuralModel:
 
 
 def _rows(context: Context, rows: np.ndarray | slice) -> Context:
-    return Context(context.units[rows], context.histories[rows])
+    return Context(np.asarray(context.units)[rows], context.histories[rows])
 
 
 def _batches(count: int, size: int) -> list[slice]:

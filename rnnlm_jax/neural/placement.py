@@ -84,6 +84,10 @@ class Placement:
     def put_whole(self, tree: Any) -> Any:
         return jax.tree.map(partial(self._put_as, WHOLE), tree)
 
+    def as_arguments(self, tree: Any) -> Any:
+        """For one call on every device. Within a process the call sends NumPy's arrays itself, far faster."""
+        return self.put_whole(tree) if self.mesh.is_multi_process else tree
+
     def put_parts(self, tree: Any) -> Any:
         """Give device d the entry [d] of each array. A process sends only its own devices' entries."""
         return jax.tree.map(partial(self._put_as, SPLIT), tree)

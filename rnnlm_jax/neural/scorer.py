@@ -50,7 +50,7 @@ class Scorer:
     ) -> tuple[Context, Context]:
         """The state after row `last` of `inputs` [time, batch], and the features after each input."""
         slots = np.where(inputs == OOV_ID, OOV_ID, self.placement.split.slots[inputs])
-        given = self.placement.put_whole((slots, self.network.keeps_state(inputs), np.int32(last)))
+        given = self.placement.as_arguments((slots, self.network.keeps_state(inputs), np.int32(last)))
         units, features = self._read[side](weights, (self._on_devices(state.units), *given))
         histories = self.network.histories(np.concatenate([state.histories.T[::-1], inputs]))[1:]
         return Context(units, histories[last]), Context(features, histories.reshape(inputs.size, -1))
@@ -59,7 +59,7 @@ class Scorer:
         """Of the `targets` [tokens]. Those of -1 give any value."""
         maxent, capacity = self.network.maxent, self._layer.capacity(targets[None])
         places = maxent and maxent.plan(features.histories[None], targets[None])
-        given = self.placement.put_whole((targets.astype(np.int32), places))
+        given = self.placement.as_arguments((targets.astype(np.int32), places))
         return self._score(weights, (self._on_devices(features.units), self._index, capacity, *given))
 
     def all_log10_probs(self, weights: Weights, features: Context) -> np.ndarray:
@@ -69,10 +69,10 @@ class Scorer:
             maxent.class_places(histories),
             maxent.word_places(histories[:, None], np.arange(len(self.network.classes))),
         )
-        return np.asarray(self._predict(weights, (features.units, self.placement.put_whole(places))))
+        return np.asarray(self._predict(weights, (features.units, self.placement.as_arguments(places))))
 
     def _on_devices(self, units: Any) -> Array:
-        return self.placement.put_whole(units) if isinstance(units, np.ndarray) else units
+        return self.placement.as_arguments(units) if isinstance(units, np.ndarray) else units
 
     def _on_device_read(self, side: int, weights: Weights, given: tuple[Array, ...]) -> tuple[Array, Array]:
         (state, slots, keep, last), exchange = given, self.placement.exchange
