@@ -19,7 +19,7 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words, reversal
 _CALL_TOKENS = 2048
 # With fewer steps in a call, streams would be mostly padding.
 _LEAST_WINDOW = 32
-_TREE_BATCH = 512
+_PREFIX_BATCH = 512
 _FEATURE_NAMES = {"forward": "RNNLM", "backward": "BackLM", "both": "BiLM"}
 
 
@@ -114,48 +114,26 @@ class NeuralModel:
         return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
 
     def _prefixes(self, states: Context, words: np.ndarray) -> np.ndarray:
-        after, features = self._read_each(states, np.arange(len(words)), words)
-        return as_records(after.units, features.units, after.histories)
-
-    def _read_each(self, states: Context, rows: np.ndarray, words: np.ndarray) -> list[Context]:
-        """The states and the features after each word is read from the state in its row."""
-        size = min(_TREE_BATCH, self._scorer.tokens)
-        after = [
+        size, rows = min(_PREFIX_BATCH, self._scorer.tokens), np.arange(len(words))
+        read = [
             self._read(_rows(states, _padded(rows[own], size)), _padded(words[own], size)[None])
             for own in _batches(len(words), size)
         ]
-        return [_rows(joined(parts), slice(len(words))) for parts in zip(*after, strict=True)]
+        after, features = (_rows(joined(parts), slice(len(words))) for parts in zip(*read, strict=True))
+        return as_records(after.units, features.units, after.histories)
 
     def log10_probs_in_tree(
         self, words: np.ndarray, parents: np.ndarray, roots: Context | None = None
     ) -> np.ndarray:
         """Negative parents count from the end of the states `roots`, if there are any.
 
-        Every call has one shape, so a prefix's score does not depend on what is scored with it.
+        All arithmetic has one shape, so a prefix's score does not depend on what is scored with it.
         """
-        found, done, size = [], 0, self._scorer.tokens
-        waiting = Context(np.zeros((0, self.network.features), np.float32), self.start(0).histories)
-        for features in self._features_in_tree(words, parents, roots or self.start(1)):
-            waiting = joined([waiting, features])
-            while len(waiting.units) >= size or 0 < len(waiting.units) == len(words) - done:
-                count = min(len(waiting.units), size)
-                batch = _rows(waiting, _padded(np.arange(count), size))
-                targets = _padded(words[done : done + count], size, OOV_ID)
-                found.append(self._scorer.log10_probs(self.weights, batch, targets))
-                waiting, done = _rows(waiting, slice(count, None)), done + count
-        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
-
-    def _features_in_tree(self, words: np.ndarray, parents: np.ndarray, states: Context) -> Iterator[Context]:
-        """For the prefixes of each length in turn, what their last words are predicted from."""
-        first, end = -len(states.units), 0
-        inputs = np.append(words, np.full(-first, END_ID))
-        while end < len(words):
-            following = int(np.searchsorted(parents, np.int32(end)))
-            distinct, own = np.unique(parents[end:following], return_inverse=True)
-            after = self._read_each(states, distinct - first, inputs[distinct])
-            states, features = (_rows(context, own) for context in after)
-            first, end = end, following
-            yield features
+        if not len(words):
+            return np.zeros(0, np.float32)
+        inputs = np.where(words == OOV_ID, self.unknown_input, words)
+        found = self._scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots or self.start(1))
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, found)
 
     def _read(
         self, state: Context, inputs: np.ndarray, last: int = -1, side: int = 0

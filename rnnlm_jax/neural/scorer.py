@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from rnnlm_jax.neural.exchange import take_rows
 from rnnlm_jax.neural.network import Network, Weights
@@ -16,7 +16,10 @@ from rnnlm_jax.neural.output.class_layer import target_class_log_probs
 from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.output.word_layer import OutputTable
 from rnnlm_jax.neural.placement import WHOLE, Placement
+from rnnlm_jax.neural.tree_order import order_tree
 from rnnlm_jax.text.vocabulary import OOV_ID
+
+_TREE_BATCH = 256
 
 
 class Context(NamedTuple):
@@ -44,23 +47,42 @@ class Scorer:
         ]
         self._score = placement.jit(self._on_device_score, (specs, WHOLE), WHOLE)
         self._predict = placement.jit(self._on_device_predict, (specs, WHOLE), WHOLE)
+        self._tree_batch = math.gcd(tokens, _TREE_BATCH)
+        self._score_nodes = placement.jit(
+            self._on_device_score_nodes, (specs, WHOLE, WHOLE), WHOLE, donate_argnums=1
+        )
 
     def read(
         self, weights: Weights, state: Context, inputs: np.ndarray, last: int = -1, side: int = 0
     ) -> tuple[Context, Context]:
         """The state after row `last` of `inputs` [time, batch], and the features after each input."""
-        slots = np.where(inputs == OOV_ID, OOV_ID, self.placement.split.slots[inputs])
-        given = self.placement.as_arguments((slots, self.network.keeps_state(inputs), np.int32(last)))
+        given = self.placement.as_arguments((*self._inputs(inputs), np.int32(last)))
         units, features = self._read[side](weights, (self._on_devices(state.units), *given))
         histories = self.network.histories(np.concatenate([state.histories.T[::-1], inputs]))[1:]
         return Context(units, histories[last]), Context(features, histories.reshape(inputs.size, -1))
 
     def log10_probs(self, weights: Weights, features: Context, targets: np.ndarray) -> Array:
         """Of the `targets` [tokens]. Those of -1 give any value."""
-        maxent, capacity = self.network.maxent, self._layer.capacity(targets[None])
-        places = maxent and maxent.plan(features.histories[None], targets[None])
-        given = self.placement.as_arguments((targets.astype(np.int32), places))
-        return self._score(weights, (self._on_devices(features.units), self._index, capacity, *given))
+        given = self._targets(features.histories, targets)
+        return self._score(weights, (self._on_devices(features.units), *given))
+
+    def log10_probs_in_tree(
+        self, weights: Weights, words: np.ndarray, inputs: np.ndarray, parents: np.ndarray, roots: Context
+    ) -> np.ndarray:
+        """Of each node's word, as `order_tree` takes them. The host waits only for the last call."""
+        batch, network = self._tree_batch, self.network
+        tree = order_tree(network, words, inputs, parents, roots.histories, batch, self.tokens)
+        states = np.zeros((tree.buffer_rows, network.state_size), np.float32)
+        states[-len(roots.units) :] = roots.units
+        states, found = self.placement.put_whole(states), []
+        for first in range(0, len(tree.targets), self.tokens):
+            own = slice(first, first + self.tokens)
+            rows = (np.arange(first, own.stop, batch) % tree.buffer_rows).astype(np.int32)
+            read = (*self._inputs(tree.inputs[own].reshape(-1, 1, batch)), tree.parent_rows[own], rows)
+            given = self.placement.as_arguments(read), self._targets(tree.histories[own], tree.targets[own])
+            states, log10_probs = self._score_nodes(weights, states, given)
+            found.append(log10_probs)
+        return np.concatenate(found)[tree.positions]
 
     def all_log10_probs(self, weights: Weights, features: Context) -> np.ndarray:
         """[rows, vocabulary]."""
@@ -71,10 +93,19 @@ class Scorer:
         )
         return np.asarray(self._predict(weights, (features.units, self.placement.as_arguments(places))))
 
+    def _inputs(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slots = np.where(words == OOV_ID, OOV_ID, self.placement.split.slots[words])
+        return slots, self.network.keeps_state(words)
+
+    def _targets(self, histories: np.ndarray, targets: np.ndarray) -> tuple[Any, ...]:
+        maxent, capacity = self.network.maxent, self._layer.capacity(targets[None])
+        places = maxent and maxent.plan(histories[None], targets[None])
+        return self._index, capacity, *self.placement.as_arguments((targets.astype(np.int32), places))
+
     def _on_devices(self, units: Any) -> Array:
         return self.placement.as_arguments(units) if isinstance(units, np.ndarray) else units
 
-    def _on_device_read(self, side: int, weights: Weights, given: tuple[Array, ...]) -> tuple[Array, Array]:
+    def _on_device_read(self, side: int, weights: Weights, given: tuple[Any, ...]) -> tuple[Array, Array]:
         (state, slots, keep, last), exchange = given, self.placement.exchange
         rows = take_rows(weights.input_rows, exchange.own_row_numbers(slots, len(weights.input_rows)))
         rows = jnp.split(rows, self.network.sides, axis=2)[side]
@@ -94,6 +125,18 @@ class Scorer:
             weights.body, features, targets.classes, by_class, self._layer.matmul
         )
         return (of_class + within_class) / math.log(10)
+
+    def _on_device_score_nodes(self, weights: Weights, states: Array, given: Any) -> tuple[Array, Array]:
+        def read_batch(states: Array, batch: tuple[Array, ...]) -> tuple[Array, Array]:
+            slots, keep, parent_rows, first_row = batch
+            after, features = self._on_device_read(0, weights, (states[parent_rows], slots, keep, 0))
+            return lax.dynamic_update_slice_in_dim(states, after, first_row, 0), features
+
+        (slots, keep, parent_rows, rows), targets = given
+        states, features = lax.scan(
+            read_batch, states, (slots, keep, parent_rows.reshape(len(rows), -1), rows)
+        )
+        return states, self._on_device_score(weights, (features.reshape(self.tokens, -1), *targets))
 
     def _on_device_predict(self, weights: Weights, given: tuple[Any, ...]) -> Array:
         (features, places), maxent, exchange = given, self.network.maxent, self.placement.exchange

@@ -1,0 +1,70 @@
+"""Laying out a prefix tree in batches of one size, so that its hidden states can stay on the devices."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_jax.neural.network import Network
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
+
+
+class TreeOrder(NamedTuple):
+    """The nodes level by level, each level padded to whole batches, so no batch holds a node and its parent.
+
+    Hidden states go round a ring buffer that holds any two adjacent levels. The node at position p has
+    row p modulo `buffer_rows`, and the roots have the last rows.
+    """
+
+    inputs: np.ndarray  # [positions]: the parent's word
+    parent_rows: np.ndarray  # [positions]
+    targets: np.ndarray  # [positions]: -1 for padding
+    histories: np.ndarray  # [positions, history_length]: for maximum-entropy features
+    positions: np.ndarray  # [nodes]
+    buffer_rows: int
+
+
+def order_tree(
+    network: Network,
+    words: np.ndarray,
+    inputs: np.ndarray,
+    parents: np.ndarray,
+    root_histories: np.ndarray,
+    batch: int,
+    call_tokens: int,
+) -> TreeOrder:
+    """Nodes are scored as `words` and read as `inputs`. Negative `parents` count from the last root.
+
+    The positions fill whole calls, and `call_tokens` is a multiple of `batch`.
+    """
+    bounds = [0]
+    while bounds[-1] < len(words):
+        bounds.append(int(np.searchsorted(parents, np.int32(bounds[-1]))))
+    sizes, roots = np.diff(bounds), len(root_histories)
+    padding = -sizes % batch
+    positions = np.arange(len(words)) + np.repeat(padding.cumsum() - padding, sizes)
+    padded_sizes = np.append(roots, sizes + padding)
+    two_levels = int((padded_sizes[:-1] + padded_sizes[1:]).max())
+    # Each size is compiled once.
+    buffer_rows = call_tokens << max((two_levels - 1) // call_tokens, 1).bit_length()
+
+    def spread(values: np.ndarray, fill: int) -> np.ndarray:
+        length = positions[-1] // call_tokens * call_tokens + call_tokens
+        spread_out = np.full((length, *values.shape[1:]), fill, np.int32)
+        spread_out[positions] = values
+        return spread_out
+
+    read = np.append(inputs, np.full(roots, END_ID))[parents]
+    histories = np.concatenate([np.zeros((len(words), network.history_length), np.int32), root_histories])
+    for first, end in pairwise(bounds if network.maxent else []):
+        earlier = histories[parents[first:end]].T[::-1]
+        histories[first:end] = network.histories(np.concatenate([earlier, read[None, first:end]]))[1]
+    parent_rows = np.append(positions, np.arange(-roots, 0))[parents] % buffer_rows
+    return TreeOrder(
+        spread(read, END_ID),
+        spread(parent_rows, 0),
+        spread(words, OOV_ID),
+        spread(histories[: len(words)], END_ID),
+        positions,
+        buffer_rows,
+    )
