@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 AXIS = "devices"
 
@@ -21,7 +22,11 @@ class Exchange:
         return lax.all_gather(part, AXIS, tiled=True) if self.devices > 1 else part
 
     def sum(self, tree: Any) -> Any:
-        return lax.psum(tree, AXIS) if self.devices > 1 else tree
+        """As one flat array, since CPU devices wait for each other once for each array."""
+        if self.devices == 1:
+            return tree
+        flat, unflatten = ravel_pytree(tree)
+        return unflatten(lax.psum(flat, AXIS))
 
     def own_part_of_sum(self, whole: Array) -> Array:
         return lax.psum_scatter(whole, AXIS, tiled=True) if self.devices > 1 else whole
