@@ -27,7 +27,7 @@ def run_command(command: Callable[[list[str]], None], help_text: str, arguments:
         print(help_text)
         return 0
     # N-best lists make millions of small objects, which the default setting would scan again and again.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     logger, handler = logging.getLogger("rnnlm_jax"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.propagate = False
