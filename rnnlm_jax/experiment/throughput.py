@@ -120,7 +120,7 @@ def _columns(rows: list[dict[str, Any]]) -> list[Column]:
         column("compile_seconds", "compile s", ".1f"),
         column("peak_memory_bytes", "peak GB", ".2f", 1e-9),
         column("peak_device_bytes", "device GB", ".2f", 1e-9),
-        column("product_flops_per_second", "product GFLOP/s", ",.0f", 1e-9),
+        column("product_flops_per_second", "matmul GFLOP/s", ",.0f", 1e-9),
         column("share_of_product_rate", "share", ".0%"),
     ]
 

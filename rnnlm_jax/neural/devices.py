@@ -1,4 +1,4 @@
-"""Finding devices. A CPU gets one a core, since XLA's own threads add little to small products."""
+"""Finding devices. A CPU gets one a core, since XLA's own threads add little to small matmuls."""
 
 from contextlib import suppress
 from typing import Any

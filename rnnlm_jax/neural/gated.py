@@ -25,7 +25,7 @@ class GatedCell(Cell):
     @staticmethod
     @abstractmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:
-        """The next state, unit by unit, from the `previous` and two products [..., gates * hidden]."""
+        """The next state, unit by unit, from the `previous` and two matmuls [..., gates * hidden]."""
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def _forward_saving(
 def _backward(
     how: tuple[Step, int | None, Matmul], saved: tuple[Array, ...], errors: Array
 ) -> tuple[Array | None, ...]:
-    """Written by hand to truncate, and to take the kernel's gradient in one product, not one a step."""
+    """Written by hand to truncate, and to take the kernel's gradient in one matmul, not one a step."""
     (step, bptt, matmul), (kernel, *arguments, keep) = how, saved
     hidden, backwards = len(kernel), matmul.cast(kernel.T)
 

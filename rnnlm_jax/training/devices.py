@@ -27,7 +27,7 @@ _LEAST_FLOPS = 3e7
 
 
 def flops_per_token(network: Network) -> float:
-    """In the matrix products that training cannot do without: one forward and two backward, in each layer."""
+    """In the matmuls that training cannot do without: one forward and two backward, in each layer."""
     classes, counts = network.classes, network.vocabulary.counts
     class_size = np.diff(classes.bounds)[classes.of_word] * ~classes.alone
     return 6.0 * (network.matrix_weights() + network.features * float(np.average(class_size, weights=counts)))

@@ -116,7 +116,7 @@ class Stepper:
         state = self.placement.shapes_on_each(self.state_shapes)
         words, hidden = state.weights.output_rows.shape
         gradient = array_bytes(state.weights.body if self.row_wise and self.fast else state.weights)
-        # Each matrix's factors and products are kept for the backward pass, and have gradients.
+        # Each matrix's inputs and outputs are kept for the backward pass, and have gradients.
         matrices = [leaf.shape for leaf in jax.tree.leaves(state.weights.body) if leaf.ndim > 1]
         own_token = 3 * self.network.sides * sum(map(sum, matrices)) + (0 if self.fast else 6 * words)
         floats = self.layer.working_floats(self.tokens, hidden)

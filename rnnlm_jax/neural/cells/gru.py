@@ -1,4 +1,4 @@
-"""Gated recurrent units. The reset gate acts after the product, so that a step needs only one."""
+"""Gated recurrent units. The reset gate acts after the matmul, so that a step needs only one."""
 
 import jax.numpy as jnp
 from jax import Array
