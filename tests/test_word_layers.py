@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+import rnnlm_jax
+from rnnlm_jax.neural.kernels import calls, loading
 from rnnlm_jax.neural.matmul import EXACT
 from rnnlm_jax.neural.output import full, tiled
+from rnnlm_jax.neural.output.choice import make_word_layer
+from rnnlm_jax.neural.output.compiled import CompiledWordLayer
 from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable
 from rnnlm_jax.neural.sharding.row_split import even_split, split_rows
-from tests.helpers import assert_trees_close, make_network
+from tests.helpers import assert_trees_close, make_network, small_config
 
 
 def slow_word_layer(classes, table, states, words, extra):
@@ -86,3 +90,26 @@ def test_devices_get_whole_classes_and_like_shares_of_the_rows_and_the_tokens():
     assert split.rows < 1.11 * len(counts) / 3
     assert np.bincount(split.owner, counts).max() < 0.45 * counts.sum()
     assert (np.diff(split.class_bounds(classes)).sum(axis=0) == np.diff(classes.bounds)).all()
+
+
+@pytest.mark.parametrize(
+    ("platform", "setting", "kind"),
+    [
+        ("cpu", "auto", CompiledWordLayer),
+        ("cpu", "looped", CompiledWordLayer),
+        ("cpu", "batched", tiled.TiledWordLayer),
+        ("gpu", "auto", tiled.TiledWordLayer),
+        ("tpu", "looped", tiled.TiledWordLayer),
+    ],
+)
+def test_the_kernels_are_the_default_on_a_cpu_and_run_nowhere_else(platform, setting, kind):
+    network = make_network()
+    layer = make_word_layer(network, even_split(len(network.vocabulary), 1), 32, platform, setting)
+    assert type(layer) is kind and layer.matmul.kernel == (kind is CompiledWordLayer)
+
+
+def test_training_without_the_kernels_gives_the_same_model(trained, texts, monkeypatch):
+    monkeypatch.setattr(loading, "available", lambda: False)
+    monkeypatch.setattr(calls, "_call", lambda *_, **__: pytest.fail("A kernel was called."))
+    result = rnnlm_jax.train(small_config(texts), "run")
+    assert result.valid.perplexity == pytest.approx(trained.valid.perplexity, rel=1e-4)
