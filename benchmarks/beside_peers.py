@@ -27,7 +27,7 @@ from programs import (
     unpacked,
 )
 
-from rnnlm_jax import BenchConfig, DataConfig, bench
+from rnnlm_jax import BenchConfig, DataConfig, ModelConfig, RunConfig, bench
 from rnnlm_jax.machine import describe_machine
 from rnnlm_jax.text.tasks import locate_texts
 
@@ -77,12 +77,23 @@ def speed_ratio(one: Figures, other: Figures) -> float:
     return float(one["words_per_second"] / other["words_per_second"])
 
 
+def seconds_to_reach(ours: Figures, **peers: Figures) -> dict[str, float | None]:
+    """From our start to the first validation that is as good as each peer's final one."""
+    return {
+        name: next(
+            (e["seconds"] for e in ours["epochs"] if e["valid_perplexity"] <= peer["valid_perplexity"]), None
+        )
+        for name, peer in peers.items()
+    }
+
+
 def tourist(work: Work) -> Figures:
     texts = texts_of("tourist")
     ours = train_ours("tourist", texts, work.folder())
     rnnlm = train_rnnlm(work.rnnlm, texts, work.folder(), "-hidden 50 -class 200 -bptt 5 -independent")
     targets = [target("test perplexity", ours["test_perplexity"], at_most=2.87)]
-    return {"runs": {"ours": ours, "rnnlm": rnnlm}, "targets": targets}
+    reached = seconds_to_reach(ours, rnnlm=rnnlm)
+    return {"runs": {"ours": ours, "rnnlm": rnnlm}, "seconds_to_reach": reached, "targets": targets}
 
 
 def ptb(work: Work) -> Figures:
@@ -93,18 +104,16 @@ def ptb(work: Work) -> Figures:
     )
     rnnlm = train_rnnlm(work.rnnlm, texts, work.folder(), "-hidden 200 -class 100 -bptt 4")
     pytorch = train_pytorch(work.pytorch, texts, work.folder(), "--hidden 200 --streams 64 --epochs 10")
-    # The stricter of this run's figure and the one that the target quotes.
-    goal = min(rnnlm["valid_perplexity"], 151.5)
-    reached = [epoch["seconds"] for epoch in ours["epochs"] if epoch["valid_perplexity"] <= goal]
-    share = reached[0] / rnnlm["seconds"] if reached else None
+    reached = seconds_to_reach(ours, rnnlm=rnnlm, faster_rnnlm=faster, pytorch=pytorch)
+    share = reached["rnnlm"] and reached["rnnlm"] / rnnlm["seconds"]
     targets = [
         target("words/s over rnnlm's", speed_ratio(ours, rnnlm), at_least=6),
-        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1),
+        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1.5),
         target("share of rnnlm's time to reach its validation perplexity", share, at_most=1 / 8),
-        target("test perplexity", ours["test_perplexity"], at_most=135),
+        target("test perplexity", ours["test_perplexity"], at_most=1.01 * 130.6),
     ]
     runs = {"ours": ours, "rnnlm": rnnlm, "faster-rnnlm": faster, "pytorch": pytorch}
-    return {"runs": runs, "targets": targets}
+    return {"runs": runs, "seconds_to_reach": reached, "targets": targets}
 
 
 def europarl(work: Work) -> Figures:
@@ -119,19 +128,20 @@ def europarl(work: Work) -> Figures:
     pytorch = train_pytorch(work.pytorch, texts, work.folder(), "--hidden 400 --streams 128 --epochs 0.1")
     targets = [
         target("words/s over rnnlm's", speed_ratio(ours, rnnlm), at_least=7),
-        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1),
-        target("peak memory, GB", ours["peak_gb"], at_most=3),
+        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1.2),
+        target("peak memory, GB", ours["peak_gb"], at_most=2.16),
     ]
     runs = {"ours": ours, "rnnlm": rnnlm, "faster-rnnlm": faster, "pytorch": pytorch}
     return {"runs": runs, "targets": targets}
 
 
+def random_words(work: Work, config: BenchConfig) -> Figures:
+    return bench(config, work.folder()).rows[0]
+
+
 def scaling(work: Work) -> Figures:
     def on_cores(count: int, task: str, limit: str) -> Figures:
         return train_ours(task, texts_of(task), work.folder(), limit, f"devices={count}", cores=count)
-
-    def random_words(config: BenchConfig) -> Figures:
-        return bench(config, work.folder()).rows[0]
 
     runs: Figures = {}
     targets = []
@@ -144,7 +154,7 @@ def scaling(work: Work) -> Figures:
         BenchConfig(),
         BenchConfig(tokens=10 * BenchConfig.tokens),
     )
-    large, small, long = in_turn(*(partial(random_words, config) for config in configs))
+    large, small, long = in_turn(*(partial(random_words, work, config) for config in configs))
     runs |= {"random words": small, "ten times the vocabulary": large, "ten times the text": long}
     targets += [
         target("slowdown with ten times the vocabulary", speed_ratio(small, large), at_most=4),
@@ -155,11 +165,27 @@ def scaling(work: Work) -> Figures:
 
 def europarl_epoch(work: Work) -> Figures:
     ours = train_ours("europarl", texts_of("europarl"), work.folder(), "train.max_epochs=1")
-    return {"runs": {"ours": ours}, "targets": [target("peak memory, GB", ours["peak_gb"], at_most=3)]}
+    targets = [
+        target("validation perplexity", ours["valid_perplexity"], at_most=1.01 * 56.8),
+        target("peak memory, GB", ours["peak_gb"], at_most=2.14),
+    ]
+    return {"runs": {"ours": ours}, "targets": targets}
+
+
+def matmul_share(work: Work) -> Figures:
+    configs = {
+        "elman": BenchConfig(hidden=(400,)),
+        "lstm": BenchConfig(hidden=(400,), run=RunConfig(model=ModelConfig(name="lstm"))),
+        "full softmax": BenchConfig(classes=(1,)),
+    }
+    rows = in_turn(*(partial(random_words, work, config) for config in configs.values()))
+    runs = dict(zip(configs, rows, strict=True))
+    targets = [target(name, run["share_of_product_rate"], at_least=0.55) for name, run in runs.items()]
+    return {"runs": runs, "targets": targets}
 
 
 COMPARISONS: dict[str, Callable[[Work], Figures]] = {
-    compare.__name__: compare for compare in (tourist, ptb, europarl, scaling, europarl_epoch)
+    compare.__name__: compare for compare in (tourist, ptb, europarl, scaling, matmul_share, europarl_epoch)
 }
 
 
