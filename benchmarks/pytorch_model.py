@@ -29,6 +29,9 @@ class Model(nn.Module):
     def forward(self, words: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         """The log probabilities of the known `words` [time, streams] after the first, and the last state."""
         states, last = self.recurrence(self.embedding(words[:-1].clamp(min=0)), state)
+        if states.is_cuda:
+            # Under autocast cuDNN gives float16, and the adaptive softmax then fails on mixed dtypes.
+            states = states.float()
         return self.output(states.flatten(0, 1), words[1:].flatten().clamp(min=0)).output, last.detach()
 
 
