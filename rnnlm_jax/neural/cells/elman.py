@@ -4,6 +4,9 @@ The state is stored as sigmoid(x) - 0.5. Centred inputs make every matmul after 
 conditioned, and the offset folds into the biases, so the model is still Elman's.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -26,6 +29,30 @@ class Layer(Cell):
         return states, states
 
 
+def _scan(
+    step: Callable[..., Any],
+    state: Array,
+    sequences: tuple[Array, ...],
+    in_place: bool,
+    reverse: bool = False,
+) -> Array:
+    """The outputs of `lax.scan`. `in_place` writes them over the first sequence, which a CPU has in cache."""
+    if not in_place:
+        return lax.scan(step, state, sequences, reverse=reverse)[1]
+
+    def overwrite(carry: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        (state, values), (time, *others) = carry, now
+        value = lax.dynamic_index_in_dim(values, time, keepdims=False, allow_negative_indices=False)
+        state, output = step(state, (value, *others))
+        return (
+            state,
+            lax.dynamic_update_index_in_dim(values, output, time, 0, allow_negative_indices=False),
+        ), None
+
+    values, *others = sequences
+    return lax.scan(overwrite, (state, values), (jnp.arange(len(values)), *others), reverse=reverse)[0][1]
+
+
 def _forward(
     bptt: int | None, matmul: Matmul, kernel: Array, inputs: Array, state: Array, keep: Array
 ) -> Array:
@@ -35,7 +62,7 @@ def _forward(
         current = 0.5 * jnp.tanh(0.5 * (now[0] + now[1] * matmul(previous, kernel)))
         return current, current
 
-    return lax.scan(step, state, (inputs, keep))[1]
+    return _scan(step, state, (inputs, keep), in_place=matmul.kernel)
 
 
 def _forward_saving(
@@ -65,9 +92,8 @@ def _backward(
         return through_sigmoid(grad_states + jnp.pad(passed_back, ((0, 1), (0, 0), (0, 0))), states)
 
     if bptt is None or bptt >= len(states) - 1:
-        _, grad_sums = lax.scan(
-            whole_window, jnp.zeros_like(state), (grad_states, states, keep), reverse=True
-        )
+        sequences = (grad_states, states, keep)
+        grad_sums = _scan(whole_window, jnp.zeros_like(state), sequences, matmul.kernel, reverse=True)
     else:
         grad_sums = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
     # A CPU does not vectorise arithmetic that is fused with a concatenation.
