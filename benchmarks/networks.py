@@ -9,9 +9,11 @@ import json
 import os
 import re
 import subprocess
+import tempfile
+from functools import partial
 from pathlib import Path
 
-from beside_peers import target
+from beside_peers import in_turn, target
 from command_line import run_benchmarks
 from programs import Figures, run_ours
 from rescoring import from_cold, held_out_gain, moses_file, train_network
@@ -28,6 +30,8 @@ SPEEDS = (
     "model=lstm model.layers=2",
     "model=backward",
     "model=bidirectional",
+    "model.learn_classes=true",
+    "model.maxent_size=20000000",
 )
 
 
@@ -66,11 +70,13 @@ def recipes(_: Path, scratch: Path) -> Figures:
 
 
 def speeds(_: Path, scratch: Path) -> Figures:
-    runs = {
-        keys: trained(scratch / str(number), "task=ptb", "train.max_epochs=1", *keys.split())
-        for number, keys in enumerate(SPEEDS)
-    }
-    return runs | {"targets": []}
+    def one_epoch(keys: str) -> Figures:
+        with tempfile.TemporaryDirectory(dir=scratch) as out:
+            run_ours("rnnlm-train", scratch, "task=ptb", "train.max_epochs=1", *keys.split(), f"out={out}")
+            return {"words_per_second": json.loads(Path(out, "result.json").read_text())["words_per_second"]}
+
+    runs = in_turn(*(partial(one_epoch, keys) for keys in SPEEDS))
+    return dict(zip(SPEEDS, runs, strict=True)) | {"targets": []}
 
 
 def gains(rnnlm: Path, scratch: Path) -> Figures:
