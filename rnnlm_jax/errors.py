@@ -9,7 +9,7 @@ class UserError(Exception):
 
 
 class PeerLost(Exception):
-    """Another process of the run has gone, so this one cannot go on."""
+    """The connection to another process of the run has failed, so this one cannot go on."""
 
 
 def require(holds: bool, key: str, value: Any, expected: str) -> None:

@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import os
+import re
 import tempfile
 import time
 import uuid
@@ -46,9 +47,20 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
+def output_path(path: PathLike, key: str) -> Path:
+    """Absolute. A URL is refused, since it would pass for a local folder named `gs:`."""
+    # `Path` turns gs://bucket into gs:/bucket.
+    if re.match(r"[a-z][a-z0-9+]+:/", os.fspath(path), re.IGNORECASE):
+        raise UserError(
+            f"{key}={path} is a URL, and only files and folders can be written. Mount the bucket, as with "
+            f"`gcsfuse BUCKET FOLDER` or `mount-s3 BUCKET FOLDER`, and give {key}= a path below that folder."
+        )
+    return Path(path).expanduser().absolute()
+
+
 def output_folder(out: PathLike | None, command: str, key: str = "out") -> Path:
     """Create and return `out`, or a new folder under outputs/."""
-    folder = Path("outputs" if out is None else out).expanduser().absolute()
+    folder = output_path("outputs" if out is None else out, key)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if out is None:

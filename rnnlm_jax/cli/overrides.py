@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rnnlm_jax.errors import UserError
+from rnnlm_jax.files import output_path
 
 Keys = TypeVar("Keys")
 
@@ -77,6 +78,9 @@ def typed_values(arguments: Sequence[str]) -> dict[str, str]:
         key = key.lstrip("+")
         if key in TEXT_KEYS and len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             value = value[1:-1]
+        if key == "out":
+            # Most commands read their input before they make their folder.
+            output_path(value, key)
         values[key] = value
     return values
 

@@ -21,6 +21,7 @@ usage: rnnlm-train [key=value ...]
   recipe=              tuned settings, such as ptb_lstm; seed= is the random seed
   init=                a saved network to go on training, on new text
   devices=             how many to train on (default: all that help); distributed.*= joins hosts
+  require_accelerator=true   stop at once if there is no GPU or TPU
   out=                 the run folder (default: a new one under outputs/)
   resume=true          go on with the run, or the sweep, in out=
 
@@ -48,6 +49,7 @@ class TrainKeys(RunConfig):
     devices: int | None = None
     distributed: DistributedConfig = field(default_factory=DistributedConfig)
     profile: bool = False
+    require_accelerator: bool = False
 
 
 def read_keys(arguments: list[str]) -> TrainKeys:
@@ -106,6 +108,7 @@ def _run(arguments: list[str]) -> None:
         distributed=keys.distributed,
         profile=keys.profile,
         began=process_start(),
+        require_accelerator=keys.require_accelerator,
     )
     # Every process holds a part of the model, so all take part in sampling.
     samples = 5 * (keys.data.corpus == "demo") if keys.samples is None else keys.samples

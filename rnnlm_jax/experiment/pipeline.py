@@ -13,7 +13,7 @@ from rnnlm_jax.experiment.stages import Facts, claimed, describe
 from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.files import RESULT_FILE, PathLike, write_result
 from rnnlm_jax.machine import describe_machine
-from rnnlm_jax.neural.devices import offer_cpu_devices
+from rnnlm_jax.neural.devices import local_devices
 from rnnlm_jax.training.origin import check_layer_keys
 from rnnlm_jax.training.signals import Interrupted
 
@@ -36,7 +36,7 @@ def run_experiment(config: ExperimentConfig, out: PathLike | None = None) -> Exp
     """Run into the folder `out` (default: a new one under outputs/), reusing the stages that still hold."""
     began = time.monotonic()
     config.check()
-    offer_cpu_devices(None)
+    local_devices()
     check_layer_keys(config)
     config = config.absolute()
     texts = read_texts(config)

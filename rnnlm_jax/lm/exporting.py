@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike, output_folder, result_folder, write_result
+from rnnlm_jax.files import PathLike, output_folder, output_path, result_folder, write_result
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, write_file
@@ -23,7 +23,7 @@ def export(
         )
     stored = as_rnnlm(model, str(lm), binary=int(binary))
     folder = result_folder(out, "export")
-    path = folder / MODEL_FILE if file is None else Path(file).expanduser().absolute()
+    path = folder / MODEL_FILE if file is None else output_path(file, "file")
     if path.exists() and (path.is_dir() or path.stat().st_size) and not is_rnnlm_file(path):
         raise UserError(f"{path} is there already, and is no rnnlm model. Give another file=.")
     output_folder(path.parent, "export", "file")

@@ -21,14 +21,27 @@ def offer_cpu_devices(wanted: int | None) -> None:
             jax.config.update("jax_num_cpu_devices", min(max(usable_cores(), wanted or 1), MAX_CPU_DEVICES))
 
 
+def default_platform() -> str:
+    """`cpu`, `gpu` or `tpu`. This starts JAX."""
+    try:
+        return jax.default_backend()
+    # JAX fails an assertion if it has no plugin for any of JAX_PLATFORMS.
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"JAX cannot start its devices, with JAX_PLATFORMS={jax.config.values['jax_platforms'] or ''}: "
+            f"{str(error).rstrip('.') or 'it finds none'}. Install the extra cuda or tpu and check the "
+            "driver, or set JAX_PLATFORMS=cpu."
+        ) from error
+
+
 def local_devices(wanted: int | None = None) -> list[Any]:
     """This process's devices: exactly `wanted`, or else all."""
     offer_cpu_devices(wanted)
-    found = jax.local_devices()
+    platform, found = default_platform(), jax.local_devices()
     if wanted is not None and wanted > len(found):
         advice = (
             f" For more CPU devices, up to {MAX_CPU_DEVICES}, set JAX_NUM_CPU_DEVICES before Python starts."
-            if found[0].platform == "cpu"
+            if platform == "cpu"
             else ""
         )
         raise UserError(

@@ -19,14 +19,16 @@ def device_memory(device: Any) -> float:
     return (device.memory_stats() or {}).get("bytes_limit", math.inf)
 
 
-def require_memory(devices: Sequence[Any], on_each: int, on_host: int, job: str, advice: str) -> None:
-    """`on_each` bytes on each of the `devices`, and `on_host` more in this process."""
+def require_memory(
+    devices: Sequence[Any], on_each: int, on_host: int, job: str, advice: str, processes: int = 1
+) -> None:
+    """`on_each` bytes on each of the `devices`, and `on_host` more in each of this host's `processes`."""
     own = [device for device in devices if device.process_index == jax.process_index()]
     if own[0].platform == "cpu":
         on_host += on_each * len(own)
     for needed, available, where in (
         (on_each, device_memory(own[0]), " on each device"),
-        (on_host, free_memory(), ""),
+        (on_host * processes, free_memory(), f" for this host's {processes} processes" * (processes > 1)),
     ):
         if needed > available:
             raise UserError(

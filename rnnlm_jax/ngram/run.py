@@ -8,7 +8,15 @@ import numpy as np
 from filelock import FileLock
 
 from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import NGRAM_FILE, RESULT_FILE, PathLike, output_folder, result_folder, write_result
+from rnnlm_jax.files import (
+    NGRAM_FILE,
+    RESULT_FILE,
+    PathLike,
+    output_folder,
+    output_path,
+    result_folder,
+    write_result,
+)
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
 from rnnlm_jax.ngram.arpa_writing import write_arpa
 from rnnlm_jax.ngram.config import NgramConfig
@@ -98,7 +106,7 @@ def train_ngram(
 
 def _arpa_file(path: PathLike, data: DataConfig) -> Path:
     """Checked now, since it is written last."""
-    file = Path(path).expanduser().resolve()
+    file = output_path(path, "arpa").resolve()
     if file.exists():
         if not file.is_file():
             raise UserError(f"arpa={path} is a folder or a device. Give a file's name, such as model.arpa.")

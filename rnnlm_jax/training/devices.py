@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +38,7 @@ def make_stepper(network: Network, config: RunConfig, wanted: int | None) -> Ste
     too_large = any(hosts.share(stepper.bytes_on_each_device() > device_memory(jax.local_devices()[0])))
     if too_large and wanted is None and not _obstacle(config):
         stepper = Stepper(network, config.train, config.optimizer, _first_devices(_available_to_each()))
+    processes = hosts.processes_on_this_host()
     with hosts.together():
         require_memory(
             stepper.devices,
@@ -47,7 +47,9 @@ def make_stepper(network: Network, config: RunConfig, wanted: int | None) -> Ste
             2 * array_bytes(stepper.state_shapes),
             f"Training {network.config.hidden:,} hidden units on {len(network.vocabulary):,} words",
             "Lower model.hidden, data.max_vocabulary, train.streams or train.window, or add accelerators.",
+            processes,
         )
+    hosts.connect(stepper.devices)
     return stepper
 
 
@@ -58,21 +60,25 @@ def choose_devices(wanted: int | None, network: Network, config: RunConfig) -> l
     require(even, "devices", wanted, f"a multiple of the {processes} processes, whose devices it counts")
     with hosts.together():
         local_devices(wanted and wanted // processes)
-    obstacle = _obstacle(config)
-    if obstacle and (wanted or processes) > 1:
-        raise UserError(
-            f"{obstacle} runs on one device only. Use devices=1 and one process, or leave it out."
-        )
+    require_splittable(config, wanted or processes)
     if wanted is None:
         assert config.train.streams is not None
         flops = flops_per_token(network) * config.train.streams * config.train.window
-        helpful = 1 if obstacle else min(config.train.streams // _LEAST_STREAMS, int(flops / _LEAST_FLOPS))
+        busy = min(config.train.streams // _LEAST_STREAMS, int(flops / _LEAST_FLOPS))
+        helpful = 1 if _obstacle(config) else busy
         wanted = processes * max(min(helpful // processes, _available_to_each()), 1)
     elif jax.default_backend() == "cpu" and wanted // processes > usable_cores():
         log.warning(
             f"devices={wanted} is more than the {usable_cores()} cores can run at once, and is slower."
         )
     return _first_devices(wanted // processes)
+
+
+def require_splittable(config: RunConfig, devices: int) -> None:
+    if devices > 1 and (obstacle := _obstacle(config)):
+        raise UserError(
+            f"{obstacle} runs on one device only. Use devices=1 and one process, or leave it out."
+        )
 
 
 def _first_devices(from_each: int) -> list[Any]:
@@ -96,6 +102,6 @@ def _available_to_each() -> int:
     available = jax.local_device_count()
     if jax.default_backend() == "cpu":
         # Processes on one host share its cores, unless each was given its own.
-        neighbours = hosts.share(socket.gethostname()).count(socket.gethostname())
+        neighbours = hosts.processes_on_this_host()
         available = min(available, usable_cores(), max((os.cpu_count() or 1) // neighbours, 1))
     return min(hosts.share(available))

@@ -1,4 +1,4 @@
-"""Several processes in one run: joining them, and keeping their decisions the same.
+"""Several processes in one run: keeping their decisions the same.
 
 Every process runs the same code and must reach each of these calls in the same order. Process 0 *leads*:
 it alone writes files and logs. With one process, nothing is sent.
@@ -6,9 +6,13 @@ it alone writes files and logs. With one process, nothing is sent.
 
 import json
 import logging
-from collections.abc import Callable, Iterator
+import re
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -16,37 +20,23 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rnnlm_jax.errors import PeerLost, UserError
-from rnnlm_jax.training.config import DistributedConfig
 
 Value = TypeVar("Value")
 
 _MESSAGE_BYTES = 256
+# NFS remembers for up to a minute that it did not find a name.
+_STALE_SECONDS = 70.0
+# What Gloo and NCCL say when the other end has gone.
+_PEER_GONE = "closed by|reset by peer|broken pipe|connection refused|remote process exited"
 
 
-def join(config: DistributedConfig) -> None:
-    """Join the other processes, if there are any and the caller has not. It must precede all use of JAX."""
-    config.check()
-    if not config.wanted or jax.distributed.is_initialized():
-        return
-    # The service would take SIGTERM for itself, and the run would not be saved.
-    jax.config.update("jax_enable_preemption_service", False)
-    on_loopback = (config.coordinator or "").startswith(("127.", "localhost:", "[::1]:"))
-    try:
-        jax.distributed.initialize(
-            config.coordinator,
-            config.processes,
-            config.process_id,
-            cluster_detection_method=None if config.cluster == "auto" else config.cluster or "deactivate",
-            initialization_timeout=config.join_seconds,
-            heartbeat_timeout_seconds=config.heartbeat_seconds,
-            shutdown_timeout_seconds=config.heartbeat_seconds,
-            coordinator_bind_address=config.coordinator if on_loopback else None,
-        )
-    except (RuntimeError, ValueError, KeyError) as error:
-        raise UserError(
-            f"Cannot join the other processes ({type(error).__name__}: {str(error).splitlines()[0]}). Check "
-            "the distributed.* keys, and that the command was started on every host."
-        ) from error
+def connect(devices: Sequence[Any]) -> None:
+    """Call this while all processes are at the same point, before other collectives among these `devices`.
+
+    Gloo connects in the first collective of each set of devices, and waits only 30 seconds for the last.
+    """
+    if jax.process_count() > 1:
+        _gather_bytes(bytes(_MESSAGE_BYTES), devices)
 
 
 def leads() -> bool:
@@ -59,7 +49,7 @@ def share(value: Value) -> list[Value]:
         return [value]
     message, size = json.dumps(value).encode(), _MESSAGE_BYTES
     while True:
-        rows = _gather_bytes((len(message).to_bytes(4) + message).ljust(size)[:size])
+        rows = _gather_bytes((len(message).to_bytes(4) + message).ljust(size)[:size], jax.devices())
         longest = 4 + max(int.from_bytes(row[:4]) for row in rows)
         if longest <= size:
             return [json.loads(row[4:]) for row in rows]
@@ -88,6 +78,22 @@ def require_same(settings: dict[str, Any]) -> None:
         )
 
 
+def processes_on_this_host() -> int:
+    return share(socket.gethostname()).count(socket.gethostname())
+
+
+def require_visible(path: Path) -> None:
+    """Wait until every host sees this file of the leader's."""
+    deadline = time.monotonic() + _STALE_SECONDS
+    with together():
+        while not path.exists():
+            if time.monotonic() > deadline:
+                raise UserError(
+                    f"{socket.gethostname()} cannot see {path}. Put out= on a file system that all share."
+                )
+            time.sleep(0.5)
+
+
 def on_leader(action: Callable[[], Value]) -> Value:
     """Only the leader acts, and all get its result."""
     with together():
@@ -97,7 +103,7 @@ def on_leader(action: Callable[[], Value]) -> Value:
 
 @contextmanager
 def as_one_of_several() -> Iterator[None]:
-    """Keep all but the leader quiet, and explain a broken connection."""
+    """Keep all but the leader quiet, and explain a failed collective."""
     logger = logging.getLogger("rnnlm_jax")
     level, several = logger.level, jax.process_count() > 1
     if not leads():
@@ -105,29 +111,36 @@ def as_one_of_several() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if several and any(library in str(error).lower() for library in ("gloo", "nccl")):
-            raise PeerLost(
-                "Another process of this run has stopped or cannot be reached. The last checkpoint is "
-                "kept: start all processes again with resume=true."
-            ) from error
+        if several and re.search("gloo|nccl", str(error), re.IGNORECASE):
+            raise PeerLost(explain_failed_collective(str(error))) from error
         raise
     finally:
         logger.setLevel(level)
 
 
+def explain_failed_collective(cause: str) -> str:
+    what = (
+        "Another process of this run has stopped or cannot be reached"
+        if re.search(_PEER_GONE, cause, re.IGNORECASE)
+        else "The processes of this run failed to communicate"
+    )
+    return (
+        f"{what}. The last checkpoint is kept: start all processes again with resume=true. The cause:\n"
+        f"{cause.strip()}"
+    )
+
+
 @cache
-def _gatherer() -> tuple[NamedSharding, Any]:
+def _gatherer(devices: tuple[Any, ...]) -> tuple[NamedSharding, Any]:
     # Not process_allgather, which needs every process to have as many devices.
-    mesh = Mesh(np.array(jax.devices()), ("devices",))
+    mesh = Mesh(np.array(devices), ("devices",))
     gather = jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, PartitionSpec()))
     return NamedSharding(mesh, PartitionSpec("devices")), gather
 
 
-def _gather_bytes(message: bytes) -> list[bytes]:
-    sharding, gather = _gatherer()
+def _gather_bytes(message: bytes, devices: Sequence[Any]) -> list[bytes]:
+    sharding, gather = _gatherer(tuple(devices))
     row = np.frombuffer(message, np.uint8)[None]
-    rows = gather(jax.make_array_from_callback((jax.device_count(), len(message)), sharding, lambda _: row))
-    by_process = {
-        d.process_index: row.tobytes() for d, row in zip(jax.devices(), np.asarray(rows), strict=True)
-    }
+    rows = gather(jax.make_array_from_callback((len(devices), len(message)), sharding, lambda _: row))
+    by_process = {d.process_index: row.tobytes() for d, row in zip(devices, np.asarray(rows), strict=True)}
     return [by_process[number] for number in sorted(by_process)]

@@ -12,7 +12,6 @@ import jax
 from rnnlm_jax.errors import UserError
 from rnnlm_jax.files import RESULT_FILE, RUN_FILE, PathLike, output_folder, write_result
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity, measure_for
-from rnnlm_jax.neural.devices import offer_cpu_devices
 from rnnlm_jax.neural.kernels.loading import start_compiling
 from rnnlm_jax.neural.output.choice import wants_kernels
 from rnnlm_jax.neural.run_folder import describe_run
@@ -20,6 +19,7 @@ from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.config import DistributedConfig, RunConfig
 from rnnlm_jax.training.devices import make_stepper
+from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.loop import Trainer, Watcher
 from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.reporting import Reporter, words_per_second
@@ -51,15 +51,16 @@ def train(
     distributed: DistributedConfig | None = None,
     profile: bool = False,
     began: float | None = None,
+    require_accelerator: bool = False,
 ) -> TrainResult:
     """Train a network into the folder `out` (default: a new one under outputs/).
 
     With `resume`, go on from that folder's latest checkpoint. `devices` (default: all that help) counts
     those of all processes; with `distributed`, each process makes this same call. `profile` records a few
     steps. Seconds are counted from `began`, a `time.monotonic()`, or else from this call. Raises
-    `UserError` for bad settings or input.
+    `UserError` for bad settings or input and, with `require_accelerator`, if there is no GPU or TPU.
     """
-    return train_watched(config, out, None, resume, devices, distributed, profile, began)
+    return train_watched(config, out, None, resume, devices, distributed, profile, began, require_accelerator)
 
 
 def train_watched(
@@ -71,14 +72,14 @@ def train_watched(
     distributed: DistributedConfig | None = None,
     profile: bool = False,
     began: float | None = None,
+    require_accelerator: bool = False,
 ) -> TrainResult:
     began = time.monotonic() if began is None else began
     config.check()
     if resume and out is None:
         raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
-    offer_cpu_devices(devices)
-    hosts.join(distributed or DistributedConfig())
-    if wants_kernels(jax.default_backend(), config.train.word_layer):
+    platform = join(distributed or DistributedConfig(), devices, require_accelerator)
+    if wants_kernels(platform, config.train.word_layer):
         # On a first run they compile while the corpus is encoded.
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
@@ -107,9 +108,7 @@ def train_watched(
             return str(folder)
 
         folder = Path(hosts.on_leader(open_folder))
-        with hosts.together():
-            if not (folder / RUN_FILE).exists():
-                raise UserError(f"This host cannot see {folder}. Put out= on a file system that all share.")
+        hosts.require_visible(folder / RUN_FILE)
         reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
         trainer = Trainer(origin, stepper, folder, reporter, began, watcher)
         # An earlier result would pass for this one's if the run were stopped.
