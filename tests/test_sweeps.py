@@ -3,11 +3,18 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
+from rnnlm_jax.cli import sweep as sweeping
 from rnnlm_jax.cli import train
+from rnnlm_jax.experiment import job_devices
+from rnnlm_jax.experiment.job_devices import Accelerators
+from rnnlm_jax.experiment.jobs import is_running
 from tests.helpers import small_arguments
 
 SCRIPT = Path(sys.executable).with_name("rnnlm-train")
@@ -64,6 +71,92 @@ def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number,
     assert (first / "train.log").read_bytes() == log
     assert (second / "metrics.jsonl").read_text().splitlines()[0] == begun
     assert [len(run["epochs"]) for run in result_of("s")["runs"]] == [1, epochs]
+
+
+@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+def test_killing_a_sweep_saves_and_ends_its_job(launcher, texts):
+    endless = ["train.max_epochs=99999", "train.patience=99999", "train.min_improvement=0"]
+    command = sweep_command(texts, *endless, f"hydra/launcher={launcher}", "out=s")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        deadline = time.monotonic() + 200
+        while not any(Path("s/run").glob("checkpoints/*[0-9]")):
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.02)
+        started = psutil.Process(process.pid).children(recursive=True)
+        (job,) = (child.pid for child in started if "rnnlm_jax.cli.job" in child.cmdline())
+        process.kill()
+        while is_running(job):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+    for child in started:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    assert "Stopped and saved" in Path("s/run/train.log").read_text()
+
+
+# Fails if another job has its GPU.
+HOLD_A_GPU = """
+import os, sys, time
+gpu = os.environ["CUDA_VISIBLE_DEVICES"]
+os.mkdir(gpu), time.sleep(1), os.rmdir(gpu)
+sys.exit(f"had {gpu}")
+"""
+
+
+@pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=3", "submitit_local"])
+def test_side_by_side_jobs_have_a_gpu_each(launcher, monkeypatch, tmp_path, result_of):
+    monkeypatch.setattr(sweeping, "find_accelerators", lambda: Accelerators("gpu", ("4", "7")))
+    in_folder = f"import os; os.chdir({str(tmp_path)!r})"
+    monkeypatch.setattr(sweeping, "_JOB_COMMAND", (sys.executable, "-c", in_folder + HOLD_A_GPU))
+    assert train.main(["-m", "seed=1,2,3", *f"hydra/launcher={launcher}".split(), "out=s"]) == 2
+    errors = [run["error"] for run in result_of("s")["runs"]]
+    assert len(errors) == 3 and set(errors) <= {"had 4", "had 7"}
+
+
+@pytest.mark.parametrize("accelerators", [Accelerators("gpu", ("a", "b", "c")), Accelerators("tpu")])
+def test_no_two_jobs_hold_the_same_accelerator(accelerators, tmp_path):
+    def hold(count):
+        with accelerators.claimed(count, tmp_path) as environment:
+            names = environment.get("CUDA_VISIBLE_DEVICES", "all").split(",")
+            for name in names:
+                (tmp_path / name).mkdir()
+            time.sleep(0.05)
+            for name in names:
+                (tmp_path / name).rmdir()
+        return len(names)
+
+    with ThreadPoolExecutor(6) as pool:
+        counts = list(pool.map(hold, [2, 2, 1, 3, 9, 1]))
+    assert counts == ([2, 2, 1, 3, 3, 1] if accelerators.gpus else [1] * 6)
+
+
+@pytest.mark.parametrize(
+    ("printed", "visible", "gpus"),
+    [("gpu 2", None, ("0", "1")), ("gpu 2", "5,GPU-af", ("5", "GPU-af")), ("cpu 2", "5", ())],
+)
+def test_a_sweep_keeps_to_the_gpus_that_it_was_given(printed, visible, gpus, monkeypatch):
+    monkeypatch.setattr(job_devices, "_PRINT_DEVICES", f"print({printed!r})")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert job_devices.find_accelerators().gpus == gpus
+
+
+@pytest.mark.parametrize(
+    ("keys", "asked"),
+    [
+        ("require_accelerator=true devices=2", ["hydra.launcher.gpus_per_node=2"]),
+        ("require_accelerator=true hydra.launcher.gres=gpu:a100:1", ["hydra.launcher.gres=gpu:a100:1"]),
+        ("", []),
+    ],
+)
+def test_slurm_is_asked_for_the_gpus_that_jobs_require(keys, asked, monkeypatch):
+    def launch(base, jobs, overrides, typed):
+        assert [override for override in overrides if "gpu" in override] == asked and jobs.sweep_pid is None
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sweeping, "_launch", launch)
+    assert train.main(["-m", "seed=1,2", "hydra/launcher=submitit_slurm", *keys.split()]) == 130
 
 
 def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result_of):

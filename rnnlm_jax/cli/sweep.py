@@ -1,6 +1,7 @@
 """`rnnlm-train -m`: Hydra expands the overrides and launches the jobs."""
 
 import os
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +26,7 @@ from rnnlm_jax.cli.overrides import (
     typed_values,
 )
 from rnnlm_jax.errors import UserError
+from rnnlm_jax.experiment.job_devices import Accelerators, find_accelerators
 from rnnlm_jax.experiment.jobs import Jobs
 from rnnlm_jax.experiment.report import report
 from rnnlm_jax.files import RUN_FILE, output_folder, read_versioned, write_json
@@ -33,6 +35,7 @@ SWEEP_FILE = "sweep.json"
 VERSION = 1
 _PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
 _OWN_KEYS = ("out", "resume")
+_JOB_COMMAND = (sys.executable, "-P", "-m", "rnnlm_jax.cli.job")
 
 
 def sweep(base: Any, arguments: list[str]) -> None:
@@ -47,7 +50,10 @@ def sweep(base: Any, arguments: list[str]) -> None:
     swept = {key: override for key, value in keys.items() if (override := _sweep_override(base, key, value))}
     fixed = {key: value for key, value in keys.items() if key not in swept}
     # What all jobs share is checked once, here.
-    compose("train", base, [f"{key}={value}" for key, value in fixed.items()])
+    shared = compose("train", base, [f"{key}={value}" for key, value in fixed.items()])
+    on_cluster, side_by_side = typed.get("hydra/launcher") == "submitit_slurm", _side_by_side(typed)
+    if on_cluster and shared.require_accelerator and not any(re.search("gpus|gres", key) for key in typed):
+        launching.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
 
     folder = output_folder(own.out, "sweep")
     try:
@@ -55,7 +61,9 @@ def sweep(base: Any, arguments: list[str]) -> None:
     except Timeout as error:
         raise UserError(f"Another sweep is running in {folder}. Stop it, or give another out=.") from error
     with lock:
-        jobs = Jobs([sys.executable, "-P", "-m", "rnnlm_jax.cli.train"], folder, fixed, _side_by_side(typed))
+        accelerators = find_accelerators() if side_by_side else Accelerators()
+        pid = None if on_cluster else os.getpid()
+        jobs = Jobs(_JOB_COMMAND, folder, fixed, side_by_side, accelerators, pid)
         print(f"Sweep folder: {folder}", file=sys.stderr)
         with jobs.stopped_by_signals():
             _launch(base, jobs, [*swept.values(), *launching], typed)

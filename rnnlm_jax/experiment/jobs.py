@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import signal
 import subprocess
@@ -16,13 +17,17 @@ from typing import Any
 
 import psutil
 
+from rnnlm_jax.experiment.job_devices import Accelerators
 from rnnlm_jax.files import RESULT_FILE, read_versioned, write_json
 from rnnlm_jax.training.signals import Interrupted, deferred_signals, handling_signals
 
 JOB_FILE = "job.json"
 LOG_FILE = "train.log"
 VERSION = 1
-_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+# The environment variable that names the process with which a job ends.
+SWEEP_PID = "RNNLM_SWEEP_PID"
+# A job that has not begun to train has nothing to save, and so lets SIGTERM end it.
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Jobs:
     folder: Path
     settings: dict[str, str]  # values as typed
     side_by_side: bool  # whether jobs share this machine's cores
+    accelerators: Accelerators  # that they share out
+    sweep_pid: int | None  # unless jobs run on other machines
 
     def run(self, swept: dict[str, str]) -> float:
         """Train, resume or skip the job with these further settings. Returns its validation perplexity."""
@@ -53,12 +60,20 @@ class Jobs:
 
         folder.mkdir(parents=True, exist_ok=True)
         note("unfinished")
-        _say(f"{folder.name}: started; see {LOG_FILE} in its folder")
         keys = ({"devices": "1"} if self.side_by_side else {}) | settings | {"out": folder, "resume": "true"}
-        with (folder / LOG_FILE).open("ab") as log:
+        wanted = settings.get("devices", "")
+        with (
+            self.accelerators.claimed(max(int(wanted), 1) if wanted.isdecimal() else 1, self.folder) as own,
+            (folder / LOG_FILE).open("ab") as log,
+        ):
+            # A launcher's workers outlive a sweep that is killed, and go on through their queue.
+            if self.sweep_pid and not is_running(self.sweep_pid):
+                return False
+            where = "".join(f" on GPU {gpus}" for gpus in own.values())
+            _say(f"{folder.name}: started{where}; see {LOG_FILE} in its folder")
             start = log.tell()
             command = [*self.command, *(f"{key}={value}" for key, value in keys.items())]
-            status = _call(command, log)
+            status = _call(command, log, own | ({SWEEP_PID: str(self.sweep_pid)} if self.sweep_pid else {}))
         if status in _STOPPED:
             _say(f"{folder.name}: stopped")
         elif status:
@@ -96,8 +111,17 @@ def read_job(folder: Path) -> dict[str, Any]:
     return read_versioned(folder / JOB_FILE, VERSION, ("settings", "side_by_side", "state", "error"))
 
 
-def _call(command: list[str], log: Any) -> int:
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
+def is_running(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _call(command: list[str], log: Any, environment: dict[str, str]) -> int:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
+    ) as process:
         # A launcher's worker gets Ctrl-C too, and must outlast its job's last save.
         if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             return process.wait()
