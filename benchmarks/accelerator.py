@@ -24,7 +24,7 @@ import optax
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, ModelConfig, OptimizerConfig, RunConfig, TrainConfig
-from rnnlm_jax.experiment.trial import measure
+from rnnlm_jax.benchmarking.trial import measure
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.batches import Epoch

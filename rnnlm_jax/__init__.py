@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rnnlm_jax.benchmarking.throughput import BenchConfig, BenchResult, bench
     from rnnlm_jax.errors import UserError
     from rnnlm_jax.experiment.config import ExperimentConfig
     from rnnlm_jax.experiment.pipeline import ExperimentResult, run_experiment
     from rnnlm_jax.experiment.report import Report, report
-    from rnnlm_jax.experiment.throughput import BenchConfig, BenchResult, bench
     from rnnlm_jax.experiment.translating import TranslateResult, translate
     from rnnlm_jax.experiment.translator import Translator
     from rnnlm_jax.language_model import LanguageModel, Perplexity
@@ -101,7 +101,7 @@ _ON_DEMAND = {
     "experiment.translating": ("TranslateResult", "translate"),
     "experiment.translator": ("Translator",),
     "experiment.report": ("Report", "report"),
-    "experiment.throughput": ("BenchConfig", "BenchResult", "bench"),
+    "benchmarking.throughput": ("BenchConfig", "BenchResult", "bench"),
 }
 
 

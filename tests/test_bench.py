@@ -1,11 +1,14 @@
+import csv
 import os
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from rnnlm_jax.benchmarking.throughput import BenchConfig, _trials
+from rnnlm_jax.benchmarking.trial import _sample
 from rnnlm_jax.cli import bench
-from rnnlm_jax.experiment.trial import _sample
 from rnnlm_jax.machine import usable_cores
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.devices import flops_per_token
@@ -27,6 +30,26 @@ def test_each_device_count_is_measured(result_of, capsys):
             assert row["hardware"]["cores"] <= row["devices"] and row["peak_memory_bytes"] > 1e8
     assert Path("out/scaling.png").read_bytes().startswith(b"\x89PNG")
     assert len(Path("out/throughput.csv").read_text().splitlines()) == 3
+
+
+def test_each_row_names_its_model_precision_and_hardware(result_of):
+    keys = ["model=feedforward,backward", "train.precision=bfloat16", "train.streams=4", "model.layers=1"]
+    assert bench.main([*keys, "vocabulary_size=50", "tokens=20000", "seconds=0.1", "out=out"]) == 0
+    rows = list(csv.DictReader(Path("out/throughput.csv").read_text().splitlines()))
+    found = [(row["model"], row["hidden"], row["precision"], row["streams"]) for row in rows]
+    assert found == [("feedforward", "64", "bfloat16", "4"), ("backward elman", "200", "bfloat16", "4")]
+    assert all(result_of("out")["hardware"]["cpu"] in row["hardware"] for row in rows)
+    latex = Path("out/throughput.tex").read_text()
+    assert latex.count("bfloat16") == latex.count("JAX") == 2 and "backward elman" in latex
+
+
+def test_every_combination_is_tried():
+    config = BenchConfig(devices=(1, 2), streams=(8, 16), precision=("float32", "bfloat16"))
+    found = [
+        (t["config"]["train"]["precision"], t["config"]["train"]["streams"], t["devices"])
+        for t in _trials(config)
+    ]
+    assert found == list(product(config.precision, config.streams, config.devices))
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
@@ -66,6 +89,11 @@ def test_random_words_follow_zipfs_law():
         ("vocabulary_size=1", "vocabulary_size=1"),
         ("tokens=9999999999", "tokens=9999999999"),
         ("seconds=0", "seconds=0"),
+        ("train.precision=float32,half", "train.precision=half"),
+        ("model=elman,lsmt", "There is no model=lsmt"),
+        ("target=v100", "it must be h100"),
+        ("require_accelerator=true", "finds no GPU or TPU"),
+        ("distributed.cluster=slurm", "Add out=FOLDER"),
         ("hidden=3", "Did you mean model.hidden?"),
         ("model.hidden=900000", "GB of memory"),
     ],

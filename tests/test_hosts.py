@@ -129,6 +129,13 @@ def test_a_process_may_be_late(function, start_pair):
     finish(start_pair("train.max_steps=1", "devices=2", prelude=f"{LATE}{function} = late({function})"))
 
 
+def test_two_processes_measure_one_table(start_pair, result_of):
+    sizes = ["model.hidden=8", "vocabulary_size=50", "tokens=20000", "seconds=0.1"]
+    leader, other = finish(start_pair(*sizes, "devices=2,4", "out=out", name="bench"))
+    assert "words/s" in leader and "words/s" not in other
+    assert [(row["devices"], row["processes"]) for row in result_of("out")["rows"]] == [(2, 2), (4, 2)]
+
+
 @pytest.mark.parametrize(("victim", "number"), [(0, signal.SIGKILL), (1, signal.SIGSTOP)], ids=str)
 def test_when_one_dies_the_other_exits_and_the_run_resumes(victim, number, start_pair, alone):
     pair = start_pair("train.checkpoint_seconds=0", f"distributed.heartbeat_seconds={HEARTBEAT}")

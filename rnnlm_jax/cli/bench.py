@@ -4,30 +4,42 @@ usage: rnnlm-bench [key=value ...]
 
   rnnlm-bench model.hidden=400 model.classes=400 vocabulary_size=100000
   rnnlm-bench model.hidden=100,200,400 devices=1,2
+  rnnlm-bench model=elman,lstm train.streams=1024,4096 train.precision=float32,bfloat16
 
-These four take one value or a list, and every combination is measured:
+These take one value or a list, and every combination is measured:
+  model=              elman, feedforward, lstm, gru, backward or bidirectional
   model.hidden=       hidden units (default: 200)
   model.classes=      word classes (default: the vocabulary's square root)
   vocabulary_size=    words (default: 10000)
   devices=            default: all that help. On a CPU, N devices are kept to N cores
+  train.streams=      the batch, over all devices
+  train.precision=    float32 or bfloat16
 
-  model=              elman, feedforward, lstm, gru, backward or bidirectional
+  target=h100         only compile, for GPUs that need not be there: launches, collectives and memory
   seconds=            how long to time each (default: 10)
   tokens=             the text's length, which sets the default train.streams (default: 10000000)
-  train.streams=      and other model.*, train.* and optimizer.* keys, as in rnnlm-train
-  out=                where to write result.json, throughput.csv and scaling.png
+  out=                where to write result.json, throughput.csv, throughput.tex and scaling.png
+  require_accelerator=, distributed.*= and the other model.*, train.* and optimizer.* keys, as in rnnlm-train
 
 Keep the machine idle meanwhile."""
 
 from dataclasses import dataclass, field
 
+from rnnlm_jax.benchmarking.throughput import BenchConfig, bench
 from rnnlm_jax.cli.app import run_command
 from rnnlm_jax.cli.overrides import compose, typed_values
-from rnnlm_jax.experiment.throughput import BenchConfig, bench
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.training.config import OptimizerConfig, RunConfig, TrainConfig
+from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
-_LIST_KEYS = ("model.hidden", "model.classes", "vocabulary_size", "devices")
+_LIST_KEYS = (
+    "model",
+    "model.hidden",
+    "model.classes",
+    "vocabulary_size",
+    "devices",
+    "train.streams",
+    "train.precision",
+)
 
 
 @dataclass
@@ -41,28 +53,40 @@ class BenchKeys:
     seconds: float = BenchConfig.seconds
     seed: int = RunConfig.seed
     out: str | None = None
+    distributed: DistributedConfig = field(default_factory=DistributedConfig)
+    require_accelerator: bool = False
+    target: str | None = None
 
 
 def _run(arguments: list[str]) -> None:
     typed = typed_values([argument for argument in arguments if argument not in ("-m", "--multirun")])
     lists = {key: typed.pop(key).strip("[]").split(",") for key in _LIST_KEYS if key in typed}
-    keys = compose("bench", BenchKeys(), [f"{key}={value}" for key, value in typed.items()])
+    fixed = [f"{key}={value}" for key, value in typed.items()]
+    keys = compose("bench", BenchKeys(), fixed)
 
     def each(key: str) -> list[BenchKeys]:
-        return [compose("bench", BenchKeys(), [f"{key}={v.strip()}"]) for v in lists.get(key, [])] or [keys]
+        values = lists.get(key, [])
+        return [compose("bench", BenchKeys(), [*fixed, f"{key}={v.strip()}"]) for v in values] or [keys]
 
     config = BenchConfig(
-        hidden=[one.model.hidden for one in each("model.hidden")],
+        hidden=[one.model.hidden for one in each("model.hidden")] if "model.hidden" in lists else [None],
         classes=[one.model.classes for one in each("model.classes")],
         vocabulary_size=[one.vocabulary_size for one in each("vocabulary_size")],
         devices=[one.devices for one in each("devices")],
         tokens=keys.tokens,
         seconds=keys.seconds,
         run=RunConfig(model=keys.model, train=keys.train, optimizer=keys.optimizer, seed=keys.seed),
+        models=[one.model for one in each("model")],
+        streams=[one.train.streams for one in each("train.streams")],
+        precision=[one.train.precision for one in each("train.precision")],
+        distributed=keys.distributed,
+        require_accelerator=keys.require_accelerator,
+        target=keys.target,
     )
     result = bench(config, keys.out)
-    print(result.table)
-    print(f"Figures and plot: {result.folder}")
+    if result.table:
+        print(result.table)
+        print(f"Figures: {result.folder}")
 
 
 def main(arguments: list[str] | None = None) -> int:

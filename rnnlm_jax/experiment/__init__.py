@@ -1,1 +1,1 @@
-"""What spans many runs: sweeps, their reports, and throughput measurements."""
+"""What spans many runs: the translation experiment, sweeps and their reports."""

@@ -62,6 +62,17 @@ class Placement:
 
         return jax.tree.map_with_path(part, shapes)
 
+    def abstract(self, tree: Any) -> Any:
+        """The shapes and shardings that `put` would give, to compile for with no arrays."""
+
+        def placed(path: Any, leaf: Any) -> Any:
+            split = self._split_of(path)
+            shape = (split.devices * split.rows, *leaf.shape[1:]) if split else leaf.shape
+            sharding = NamedSharding(self.mesh, SPLIT if split else WHOLE)
+            return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype), sharding=sharding)
+
+        return jax.tree.map_with_path(placed, tree)
+
     def put(self, tree: Any) -> Any:
         """Weights or a training state, from the host's arrays."""
 

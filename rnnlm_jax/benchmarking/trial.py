@@ -1,4 +1,4 @@
-"""One throughput measurement. `bench` runs it as a process, given settings in JSON and a reply file."""
+"""One row of the table. `bench` runs it as a process, given settings in JSON and a reply file."""
 
 import json
 import math
@@ -14,17 +14,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.benchmarking.dry_run import compile_step
+from rnnlm_jax.errors import PeerLost, UserError
 from rnnlm_jax.machine import peak_memory
-from rnnlm_jax.neural.devices import local_devices
 from rnnlm_jax.neural.matmul import Matmul
-from rnnlm_jax.neural.placement import SPLIT
+from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.placement import WHOLE
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
+from rnnlm_jax.training import hosts
 from rnnlm_jax.training.batches import Epoch
-from rnnlm_jax.training.config import RunConfig, config_from, fit_to_corpus
+from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from, fit_to_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
+from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys, make_network
 from rnnlm_jax.training.step import Stepper
 
@@ -34,30 +37,22 @@ _SAMPLES = 10
 def measure(
     config: RunConfig, words: int, tokens: int, devices: int | None, seconds: float
 ) -> dict[str, Any]:
-    check_layer_keys(config)
-    config = fit_to_corpus(config, tokens, words)
-    network = make_network(config.model, zipf_vocabulary(words))
+    config, network = _completed(config, words, tokens)
     stepper = make_stepper(network, config, devices)
     calls = _calls(stepper, random_corpus(network.vocabulary, tokens, config.seed), config.seed)
     # The first sample is left out: it touches the tables' memory, and finds how many steps suit a call.
     _, *samples = (_sample(calls, seconds / _SAMPLES) for _ in range(_SAMPLES + 1))
     rates = [done / spent for done, spent in samples]
     rate = sum(done for done, _ in samples) / sum(spent for _, spent in samples)
-    on_devices = [(device.memory_stats() or {}).get("peak_bytes_in_use") for device in stepper.devices]
+    own = stepper.placement.mesh.local_devices
+    on_devices = [(device.memory_stats() or {}).get("peak_bytes_in_use") for device in own]
     memory = {
         "peak_memory_bytes": peak_memory(),
         "peak_device_bytes": max(filter(None, on_devices), default=None),
     }
     flops, peak_flops = rate * flops_per_token(network), _product_rate(stepper)
     return {
-        "model": config.model.name,
-        "hidden": config.model.hidden,
-        "classes": len(network.classes),
-        "vocabulary_size": words,
-        **describe_setup(stepper.devices),
-        "streams": config.train.streams,
-        "window": config.train.window,
-        "precision": config.train.precision,
+        **_settings(config, stepper),
         "words_per_second": rate,
         "spread": {"min": min(rates), "max": max(rates), "standard_deviation": statistics.stdev(rates)},
         "compile_seconds": stepper.compile_seconds,
@@ -65,6 +60,33 @@ def measure(
         "flops_per_second": flops,
         "product_flops_per_second": peak_flops,
         "share_of_product_rate": flops / peak_flops,
+    }
+
+
+def dry_run(config: RunConfig, words: int, tokens: int, devices: int | None, target: str) -> dict[str, Any]:
+    config, network = _completed(config, words, tokens)
+    stepper, figures = compile_step(network, config, target, devices or 1)
+    return _settings(config, stepper) | figures
+
+
+def _completed(config: RunConfig, words: int, tokens: int) -> tuple[RunConfig, Network]:
+    check_layer_keys(config)
+    config = fit_to_corpus(config, tokens, words)
+    return config, make_network(config.model, zipf_vocabulary(words))
+
+
+def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
+    return {
+        "model": config.model.name,
+        "direction": config.model.direction,
+        "layers": config.model.layers,
+        "hidden": config.model.hidden,
+        "classes": len(stepper.network.classes),
+        "vocabulary_size": len(stepper.network.vocabulary),
+        **describe_setup(stepper.devices),
+        "streams": config.train.streams,
+        "window": config.train.window,
+        "precision": config.train.precision,
     }
 
 
@@ -78,6 +100,8 @@ def _calls(stepper: Stepper, corpus: Corpus, seed: int) -> Iterator[Taken]:
             state, taken = feeder.take(state, min(steps, left), 1.0)
             if not all(map(math.isfinite, taken.losses)):
                 raise UserError("The loss is not finite, so no speed can be given. Lower optimizer.rate.")
+            # Clocks differ between processes, and the number of steps must not.
+            taken = taken._replace(seconds=max(hosts.share(taken.seconds)))
             left -= len(taken.losses)
             steps = steps_for_next_call(stepper, len(taken.losses), taken.seconds)
             yield taken
@@ -97,13 +121,11 @@ def _product_rate(stepper: Stepper) -> float:
     On a CPU that is the faster of XLA's and our kernel's.
     """
     size, devices = 2048 if stepper.placement.platform == "cpu" else 8192, len(stepper.devices)
-    matrices = stepper.placement.put_parts(
-        np.random.default_rng(0).random((devices * size, size), np.float32)
-    )
+    matrix = stepper.placement.put_whole(np.random.default_rng(0).random((size, size), np.float32))
 
     def best_seconds(matmul: Matmul) -> float:
-        multiply = stepper.placement.jit(lambda part: matmul(part, part), (SPLIT,), SPLIT)
-        return min(timeit.repeat(lambda: multiply(matrices).block_until_ready(), number=1, repeat=6))
+        multiply = stepper.placement.jit(lambda copy: matmul(copy, copy), (WHOLE,), WHOLE)
+        return min(timeit.repeat(lambda: multiply(matrix).block_until_ready(), number=1, repeat=6))
 
     ours = stepper.layer.matmul
     return devices * 2 * size**3 / min(map(best_seconds, {ours, Matmul(ours.dtype)}))
@@ -111,7 +133,7 @@ def _product_rate(stepper: Stepper) -> float:
 
 def _keep_to_a_core_for_each(devices: int) -> None:
     """Otherwise one CPU device would borrow the other cores, and the scaling would mean little."""
-    if jax.default_backend() == "cpu" and hasattr(os, "sched_setaffinity"):
+    if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         if devices < len(cores):
             os.sched_setaffinity(0, cores[:devices])
@@ -119,15 +141,28 @@ def _keep_to_a_core_for_each(devices: int) -> None:
             os.execv(sys.executable, sys.orig_argv)
 
 
+def _row(settings: dict[str, Any]) -> dict[str, Any]:
+    distributed, devices = DistributedConfig(**settings["distributed"]), settings["devices"]
+    sizes = (config_from(settings["config"]), settings["words"], settings["tokens"], devices)
+    if settings["target"]:
+        jax.config.update("jax_platforms", "cpu")
+        return dry_run(*sizes, settings["target"])
+    platform = join(distributed, devices, settings["require_accelerator"])
+    if devices and platform == "cpu" and not distributed.wanted:
+        _keep_to_a_core_for_each(devices)
+    with hosts.as_one_of_several():
+        return measure(*sizes, settings["seconds"])
+
+
 def _main(settings: dict[str, Any], reply: Path) -> None:
     try:
-        # This comes before all other use of JAX, which would leave a CPU with one device.
-        local_devices(settings["devices"])
-        if devices := settings["devices"]:
-            _keep_to_a_core_for_each(devices)
-        found = measure(config_from(settings.pop("config")), **settings)
+        found = {"row": _row(settings), "leads": hosts.leads()}
     except UserError as error:
         found = {"error": str(error)}
+    except PeerLost as error:
+        reply.write_text(json.dumps({"error": f"The processes failed to communicate: {error.__cause__}"}))
+        # At a normal exit, JAX would wait for the process that has gone.
+        os._exit(0)
     reply.write_text(json.dumps(found))
 
 

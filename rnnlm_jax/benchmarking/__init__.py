@@ -1,0 +1,1 @@
+"""`bench`: measuring the training step, or compiling it for a GPU that is not there."""

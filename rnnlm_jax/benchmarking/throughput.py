@@ -1,0 +1,206 @@
+"""`bench`: training speed on random text, for several models, sizes, batches and device counts."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from rnnlm_jax.benchmarking.targets import TARGETS
+from rnnlm_jax.errors import UserError, require, require_range
+from rnnlm_jax.experiment.tables import Column, as_csv, as_latex, as_text
+from rnnlm_jax.files import PathLike, result_folder, write_result, write_text
+from rnnlm_jax.machine import hardware_in_words
+from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.plots import plot_scaling
+from rnnlm_jax.training.config import MAX_STREAMS, DistributedConfig, RunConfig
+
+log = logging.getLogger(__name__)
+
+PLOT_FILE = "scaling.png"
+CSV_FILE = "throughput.csv"
+LATEX_FILE = "throughput.tex"
+PROGRAM_FILE = "step.hlo.txt"
+MAX_WORDS = 20_000_000
+MAX_TOKENS = 500_000_000
+_SIZES = ("devices", "hidden", "classes", "vocabulary_size")
+_NOT_FOR_PAPERS = ("slowest", "fastest", "compile s", "peak GB", "matmul GFLOP/s", "share")
+# Each figure's field, heading, format and scale.
+_SPEEDS = (
+    ("words_per_second", "words/s", ",.0f", 1),
+    ("min", "slowest", ",.0f", 1),
+    ("max", "fastest", ",.0f", 1),
+    ("compile_seconds", "compile s", ".1f", 1),
+    ("peak_memory_bytes", "peak GB", ".2f", 1e-9),
+    ("peak_device_bytes", "device GB", ".2f", 1e-9),
+    ("product_flops_per_second", "matmul GFLOP/s", ",.0f", 1e-9),
+    ("share_of_product_rate", "share", ".0%", 1),
+)
+_COUNTS = (
+    ("tokens_per_step", "tokens/step", ",d", 1),
+    ("launches_per_step", "launches/step", ",d", 1),
+    ("collectives_per_step", "collectives/step", "d", 1),
+    ("host_bytes_per_step", "host bytes/step", ",d", 1),
+    ("device_bytes", "device GB", ".2f", 1e-9),
+)
+
+
+@dataclass
+class BenchConfig:
+    """Each combination of the lists is measured. docs/configuration.md describes the keys.
+
+    If `models`, `streams` or `precision` is empty, `run` gives it. A `hidden` of None is the model's own.
+    With a `target`, each step is only compiled, for that GPU.
+    """
+
+    hidden: Sequence[int | None] = (200,)
+    classes: Sequence[int | None] = (None,)
+    vocabulary_size: Sequence[int] = (10_000,)
+    devices: Sequence[int | None] = (None,)
+    tokens: int = 10_000_000
+    seconds: float = 10.0
+    run: RunConfig = field(default_factory=RunConfig)
+    models: Sequence[ModelConfig] = ()
+    streams: Sequence[int | None] = ()
+    precision: Sequence[str] = ()
+    distributed: DistributedConfig = field(default_factory=DistributedConfig)
+    require_accelerator: bool = False
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    """Each of `rows` is as in result.json. `table` is for a terminal, and empty in all processes but 0."""
+
+    rows: list[dict[str, Any]]
+    table: str
+    folder: Path
+
+
+def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
+    """Measure into the folder `out` (default: a new one under outputs/). Keep the machine idle meanwhile.
+
+    With `config.distributed`, every process makes this same call, and process 0 writes.
+    """
+    trials = _trials(config)
+    if config.distributed.wanted and out is None:
+        raise UserError("With several processes, each would make a folder of its own. Add out=FOLDER.")
+    folder = result_folder(out, "bench")
+    rows: list[dict[str, Any]] = []
+    for number, trial in enumerate(trials, 1):
+        log.info(f"{'Compiling' if config.target else 'Measuring'} {number} of {len(trials)}")
+        reply = _measure(trial)
+        rows.append(reply["row"])
+        if config.target:
+            write_text(folder / PROGRAM_FILE, rows[-1].pop("program"))
+        # After each, so that a size that is too large loses no others.
+        if reply["leads"]:
+            _write(config, rows, folder)
+    if not reply["leads"]:
+        return BenchResult(rows, "", folder)
+    table = as_text([column for column in _columns(rows) if any(column.cells)])
+    machine = max((row["hardware"] for row in rows), key=lambda hardware: hardware["cores"])
+    note = "Compiled and not run, so these are counts and not speeds.\n" * bool(config.target)
+    return BenchResult(rows, f"{table}\n{note}Hardware: {hardware_in_words(machine)}", folder)
+
+
+def _write(config: BenchConfig, rows: list[dict[str, Any]], folder: Path) -> None:
+    hardware = Column("hardware", "hardware", [hardware_in_words(row["hardware"]) for row in rows])
+    columns = [*_columns(rows), hardware]
+    write_result(folder, {**rows[-1], "rows": rows})
+    write_text(folder / CSV_FILE, as_csv(columns))
+    write_text(
+        folder / LATEX_FILE, as_latex([c for c in columns if c.key not in _NOT_FOR_PAPERS and any(c.cells)])
+    )
+    if not config.target:
+        _plot(config, rows, folder / PLOT_FILE)
+
+
+def _trials(config: BenchConfig) -> list[dict[str, Any]]:
+    require_range("tokens", config.tokens, 10_000, MAX_TOKENS)
+    require_range("seconds", config.seconds, 0.1, 86_400)
+    for key in _SIZES:
+        require(len(getattr(config, key)) > 0, key, "[]", "one value or more")
+    config.distributed.check()
+    require(config.target in (None, *TARGETS), "target", config.target, " or ".join(TARGETS))
+    if config.target and (config.distributed.wanted or config.require_accelerator):
+        raise UserError("target= needs no hardware. Leave out distributed.* and require_accelerator.")
+    models, train = config.models or [config.run.model], config.run.train
+    if any(model.class_file is not None or model.learn_classes for model in models):
+        raise UserError(
+            "Random words have classes from counts only. Leave out model.class_file and model.learn_classes."
+        )
+    trials = []
+    for model, precision, words, hidden, classes, streams, devices in product(
+        models,
+        config.precision or [train.precision],
+        config.vocabulary_size,
+        config.hidden,
+        config.classes,
+        config.streams or [train.streams],
+        config.devices,
+    ):
+        require_range("vocabulary_size", words, 2, MAX_WORDS)
+        require_range("devices", devices, 1, MAX_STREAMS)
+        run = replace(
+            config.run,
+            model=replace(model, hidden=model.hidden if hidden is None else hidden, classes=classes),
+            train=replace(train, streams=streams, precision=precision),
+        )
+        run.check()
+        sizes = {"words": words, "tokens": config.tokens, "devices": devices, "seconds": config.seconds}
+        where = {"distributed": asdict(config.distributed), "require_accelerator": config.require_accelerator}
+        trials.append({"config": asdict(run), **sizes, **where, "target": config.target})
+    return trials
+
+
+def _measure(trial: dict[str, Any]) -> dict[str, Any]:
+    """In a new process with no compilation cache, so that its peak memory and compile time are its own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        reply = Path(scratch, "reply.json")
+        command = [sys.executable, "-P", "-m", "rnnlm_jax.benchmarking.trial", json.dumps(trial), str(reply)]
+        if status := subprocess.call(command, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}):
+            raise UserError(
+                f"The measurement ended with status {status}. If memory ran out, use smaller sizes."
+            )
+        found = dict(json.loads(reply.read_bytes()))
+    if "error" in found:
+        raise UserError(found["error"])
+    return found
+
+
+def _model_in_words(row: dict[str, Any]) -> str:
+    direction = {"backward": "backward ", "both": "bidirectional "}.get(row["direction"], "")
+    return direction + f"{row['layers']}-layer " * (row["layers"] > 1) + str(row["model"])
+
+
+def _columns(rows: list[dict[str, Any]]) -> list[Column]:
+    def column(key: str, heading: str, style: str, scale: float = 1) -> Column:
+        values = [(row | row.get("spread", {}))[key] for row in rows]
+        return Column(heading, heading, [value and value * scale for value in values], style)
+
+    return [
+        column("vocabulary_size", "vocabulary", ",d"),
+        *(column(key, key, "d") for key in ("hidden", "classes", "streams", "devices")),
+        *(column(*figure) for figure in (_COUNTS if "target" in rows[0] else _SPEEDS)),
+        Column("model", "model", list(map(_model_in_words, rows))),
+        Column("precision", "precision", [row["precision"] for row in rows]),
+    ]
+
+
+def _plot(config: BenchConfig, rows: list[dict[str, Any]], path: Path) -> None:
+    """Over the first size that has several values, with a line for each combination of the rest."""
+    across, *others = [key for key in (*_SIZES, "streams") if len(getattr(config, key)) > 1] or ["devices"]
+    lines = defaultdict(list)
+    for row in rows:
+        point = (row[across], row["words_per_second"], row["spread"]["min"], row["spread"]["max"])
+        names = [_model_in_words(row), row["precision"], *(f"{key} {row[key]:,}" for key in others)]
+        lines[", ".join(names)].append(point)
+    plot_scaling(across, lines, path)

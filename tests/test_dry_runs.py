@@ -1,0 +1,79 @@
+"""The real step, compiled for H100s that are not there."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from rnnlm_jax import ModelConfig, RunConfig, TrainConfig
+from rnnlm_jax.benchmarking.hlo import count_launches
+from rnnlm_jax.benchmarking.trial import dry_run
+from rnnlm_jax.cli import bench
+
+needs_compiler = pytest.mark.skipif(not find_spec("jax_cuda12_plugin"), reason="needs the extra dry-run")
+
+PROGRAM = """HloModule step, is_scheduled=true
+
+%fused (a: f32[4]) -> f32[4] {
+  %a = f32[4]{0} parameter(0)
+  ROOT %negate = f32[4]{0} negate(%a)
+}
+
+%scattering (a: f32[4]) -> f32[2] {
+  %a = f32[4]{0} parameter(0)
+  ROOT %part = f32[2]{0} reduce-scatter(%a), to_apply=%add
+}
+
+%body (carry: (s32[], f32[4])) -> (s32[], f32[4]) {
+  %carry = (s32[], f32[4]{0}) parameter(0)
+  %x = f32[4]{0} get-tuple-element(%carry), index=1
+  %y = f32[4]{0} fusion(%x), kind=kLoop, calls=%fused, metadata={op_name="jit(step)/while/body/ neg(x)"}
+  ROOT %next = (s32[], f32[4]{0}) tuple(%i, %y)
+}
+
+ENTRY %main (x: f32[4]) -> f32[2] {
+  %x = f32[4]{0} parameter(0)
+  %loop = (s32[], f32[4]{0}) while(%start), body=%body, backend_config={"known_trip_count":{"n":"16"}}
+  %sum = f32[4]{0} all-reduce-start(%x), to_apply=%add
+  %summed = f32[4]{0} all-reduce-done(%sum)
+  %matmul = (f32[4]{0}, s8[9]{0}) custom-call(%x, %x), custom_call_target="__cublas$gemm"
+  %begun = ((f32[4]{0}), f32[2]{0}) async-start(%x), calls=%scattering
+  ROOT %ended = f32[2]{0} async-done(%begun)
+}
+"""
+
+
+def test_launches_are_counted_through_loops_and_asynchronous_calls():
+    assert count_launches(PROGRAM) == {"fusion": 16, "all-reduce": 1, "custom-call": 1, "reduce-scatter": 1}
+
+
+@needs_compiler
+def test_the_europarl_step_keeps_its_launches_and_memory(result_of, capsys):
+    sizes = ["model.hidden=400", "model.classes=400", "vocabulary_size=104761"]
+    assert bench.main(["target=h100", *sizes, "train.streams=1024", "train.precision=bfloat16", "out=o"]) == 0
+    found, printed = result_of("o"), capsys.readouterr().out
+    assert found["tokens_per_step"] == 16_384 >= 60 * found["launches_per_step"] > 60 * 2 * 16
+    tables = 2 * 104_761 * 400 * 4
+    assert tables < found["device_bytes"] < 3 * tables
+    assert "words/s" not in printed and "words_per_second" not in found and "H100" in printed
+    assert count_launches(Path("o/step.hlo.txt").read_text()).total() == found["launches_per_step"]
+
+
+@needs_compiler
+@pytest.mark.parametrize("devices", [1, 8])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"name": "lstm", "layers": 2},
+        {"name": "gru", "direction": "both"},
+        {"name": "feedforward", "classes": 1},
+        {"maxent_size": 100_000},
+    ],
+    ids=str,
+)
+def test_every_kind_of_network_compiles(options, devices):
+    train = TrainConfig(streams=16, window=4, precision="bfloat16")
+    config = RunConfig(model=ModelConfig(hidden=16, **options), train=train)
+    found = dry_run(config, 2000, 100_000, devices, "h100")
+    assert found["devices"] == devices and found["launches_per_step"] > 20
+    assert (found["collectives_per_step"] >= 5) if devices > 1 else (found["collectives_per_step"] == 0)
