@@ -76,11 +76,10 @@ def against_the_oracle(sizes: Sizes) -> Figures:
 
 def demo(scratch: Path) -> Figures:
     """An unbroken run, one that is stopped and resumed, and the latter loaded from its folder."""
-    config = RunConfig(
-        DataConfig(corpus="demo"), ModelConfig(hidden=48, classes=12), TrainConfig(max_epochs=2)
-    )
+    settings = TrainConfig(max_epochs=2, precision="float32")
+    config = RunConfig(DataConfig(corpus="demo"), ModelConfig(hidden=48, classes=12), settings)
     unbroken = rnnlm_jax.train(config, scratch / "unbroken")
-    rnnlm_jax.train(replace(config, train=TrainConfig(max_epochs=1)), scratch / "resumed")
+    rnnlm_jax.train(replace(config, train=replace(settings, max_epochs=1)), scratch / "resumed")
     resumed = rnnlm_jax.train(config, scratch / "resumed", resume=True)
     loaded = rnnlm_jax.evaluate(rnnlm_jax.load(resumed.folder), Path(str(locate_texts(config.data)[1])))
     found = {

@@ -8,8 +8,12 @@ import optax
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax import OptimizerConfig
+from rnnlm_jax import OptimizerConfig, RunConfig, TrainConfig
+from rnnlm_jax.cli.train import read_keys
+from rnnlm_jax.training import devices as choosing
 from rnnlm_jax.training.batches import Epoch
+from rnnlm_jax.training.config import fit_to_corpus
+from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.step import Call, Stepper
 from tests.helpers import make_network, make_stepper, random_batch, random_weights, small_config, take_steps
 
@@ -74,3 +78,40 @@ def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch
     monkeypatch.setattr(Epoch, "batch", lambda *arguments: order.append("input") or batch(*arguments))
     rnnlm_jax.train(small_config(texts, max_steps=2))
     assert order == ["input", *["start", "input", "wait"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("platform", "tokens", "expected"),
+    [
+        ("cpu", 35_000_000, (128, "float32", 0.25, 0.15)),
+        ("gpu", 35_000_000, (1024, "bfloat16", 1.5, 0.075)),
+        ("tpu", 5_000_000, (512, "bfloat16", 0.825, 0.094)),
+        ("gpu", 930_000, (128, "bfloat16", 0.25, 0.15)),
+        ("gpu", 5000, (4, "bfloat16", 0.25, 0.15)),
+    ],
+)
+def test_the_defaults_follow_the_hardware_and_the_corpus(platform, tokens, expected):
+    found = fit_to_corpus(RunConfig(), tokens, 10_000, platform)
+    train, optimizer = found.train, found.optimizer
+    assert (train.streams, train.precision, optimizer.input_rate, optimizer.output_rate) == expected
+
+
+def test_the_recipe_gives_a_cpu_the_accelerators_batch_and_rates():
+    def completed(platform, *keys):
+        config = fit_to_corpus(read_keys(["task=europarl", *keys]), 35_000_000, 104_761, platform)
+        return config.train, config.optimizer
+
+    assert completed("cpu", "recipe=accelerator") == completed("gpu", "train.precision=float32")
+
+
+def test_a_run_that_moves_to_an_accelerator_keeps_its_settings(texts):
+    begun = rnnlm_jax.train(small_config(texts, streams=256, max_steps=1))
+    moved = find_origin(small_config(texts), begun.folder, "gpu").config
+    assert (moved.train.streams, moved.train.precision, moved.optimizer.input_rate) == (256, "float32", 0.25)
+
+
+@pytest.mark.parametrize(("streams", "expected"), [(128, 1), (1024, 1), (2048, 2)])
+def test_a_second_accelerator_is_taken_only_for_a_batch_that_fills_it(streams, expected, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    config = RunConfig(train=TrainConfig(streams=streams))
+    assert len(choosing.choose_devices(None, make_network(hidden=400), config)) == expected

@@ -37,7 +37,7 @@ _SAMPLES = 10
 def measure(
     config: RunConfig, words: int, tokens: int, devices: int | None, seconds: float
 ) -> dict[str, Any]:
-    config, network = _completed(config, words, tokens)
+    config, network = _completed(config, words, tokens, jax.default_backend())
     stepper = make_stepper(network, config, devices)
     calls = _calls(stepper, random_corpus(network.vocabulary, tokens, config.seed), config.seed)
     # The first sample is left out: it touches the tables' memory, and finds how many steps suit a call.
@@ -64,14 +64,14 @@ def measure(
 
 
 def dry_run(config: RunConfig, words: int, tokens: int, devices: int | None, target: str) -> dict[str, Any]:
-    config, network = _completed(config, words, tokens)
+    config, network = _completed(config, words, tokens, "gpu")
     stepper, figures = compile_step(network, config, target, devices or 1)
     return _settings(config, stepper) | figures
 
 
-def _completed(config: RunConfig, words: int, tokens: int) -> tuple[RunConfig, Network]:
+def _completed(config: RunConfig, words: int, tokens: int, platform: str) -> tuple[RunConfig, Network]:
     check_layer_keys(config)
-    config = fit_to_corpus(config, tokens, words)
+    config = fit_to_corpus(config, tokens, words, platform)
     return config, make_network(config.model, zipf_vocabulary(words))
 
 

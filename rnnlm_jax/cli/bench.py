@@ -13,7 +13,7 @@ These take one value or a list, and every combination is measured:
   vocabulary_size=    words (default: 10000)
   devices=            default: all that help. On a CPU, N devices are kept to N cores
   train.streams=      the batch, over all devices
-  train.precision=    float32 or bfloat16
+  train.precision=    float32 or bfloat16 (default: bfloat16 on an accelerator)
 
   target=h100         only compile, for GPUs that need not be there: launches, collectives and memory
   seconds=            how long to time each (default: 10)

@@ -10,10 +10,11 @@ from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.files import RUN_FILE
 from rnnlm_jax.lm.mixing import mix
 from rnnlm_jax.neural.cell import make_cell
+from rnnlm_jax.neural.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
-from rnnlm_jax.training.config import RunConfig
+from rnnlm_jax.training.config import RunConfig, with_precision
 from rnnlm_jax.training.run import train
 
 TEXT_FILE = "target.txt"
@@ -60,7 +61,7 @@ class LanguageModels:
     def network(self, order: int, min_count: int | None = None) -> Stage:
         """The thesis calls the steps of BPTT a network's order."""
         config, limits = self._config, {"min_count": min_count} if min_count else {}
-        model, settings = config.model, config.train
+        model, settings = config.model, with_precision(config.train, default_platform())
         if self.has_order:
             model = replace(model, order=order)
         else:

@@ -16,6 +16,8 @@ MAX_WINDOW = 4096
 MAX_STREAMS = 65_536
 # Of the usual rates, for a model that is trained already.
 _ADAPTING_SHARE = 0.25
+# The largest automatic batches. With fewer streams than the second, a GPU mostly waits for its launches.
+_CPU_STREAMS, ACCELERATOR_STREAMS = 128, 1024
 
 
 @dataclass
@@ -68,7 +70,7 @@ class TrainConfig:
     checkpoint_seconds: float = 300.0
     fast: bool = True
     word_layer: str = "auto"
-    precision: str = "float32"
+    precision: str = "auto"
 
     def check(self) -> None:
         require_range("train.bptt", self.bptt, 0, MAX_WINDOW - 1)
@@ -82,8 +84,8 @@ class TrainConfig:
         require(self.schedule in ("plateau", "rnnlm"), "train.schedule", self.schedule, "plateau or rnnlm")
         forms = ("auto", "looped", "batched")
         require(self.word_layer in forms, "train.word_layer", self.word_layer, "auto, looped or batched")
-        precisions = ("float32", "bfloat16")
-        require(self.precision in precisions, "train.precision", self.precision, "float32 or bfloat16")
+        precisions = ("auto", "float32", "bfloat16")
+        require(self.precision in precisions, "train.precision", self.precision, "auto, float32 or bfloat16")
         require_range("train.min_improvement", self.min_improvement, 0, 1)
         require_range("train.checkpoint_seconds", self.checkpoint_seconds, 0)
 
@@ -165,9 +167,28 @@ def flat_settings(config: dict[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def fit_to_corpus(config: RunConfig, tokens: int, words: int) -> RunConfig:
+def with_precision(train: TrainConfig, platform: str) -> TrainConfig:
+    """Decide `auto`: an accelerator's tensor cores are for all but the oracle."""
+    automatic = "bfloat16" if platform != "cpu" and train.fast else "float32"
+    return replace(train, precision=automatic if train.precision == "auto" else train.precision)
+
+
+def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
+    """Take from a run's `stored` settings the open ones that would otherwise follow the hardware."""
+    train, optimizer = replace(config.train), replace(config.optimizer)
+    train.streams = train.streams or stored.train.streams
+    if train.precision == "auto":
+        train.precision = stored.train.precision
+    if optimizer.name == stored.optimizer.name == "row_adagrad":
+        optimizer.input_rate = optimizer.input_rate or stored.optimizer.input_rate
+        optimizer.output_rate = optimizer.output_rate or stored.optimizer.output_rate
+    return replace(config, train=train, optimizer=optimizer)
+
+
+def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "cpu") -> RunConfig:
     """Fill in what was left open, for a text of `tokens` tokens and a vocabulary of `words`."""
-    model, train, optimizer = replace(config.model), replace(config.train), replace(config.optimizer)
+    model, optimizer = replace(config.model), replace(config.optimizer)
+    train = with_precision(config.train, platform)
     if model.classes is None:
         model.classes = round(math.sqrt(words))
     if train.bptt is not None and train.bptt > train.window:
@@ -176,7 +197,11 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int) -> RunConfig:
     if train.streams is None:
         # A small text needs small steps to get a few hundred updates an epoch.
         # Larger steps are faster for each word, but beyond 128 streams they cost perplexity.
-        train.streams = min(max(2 ** round(math.log2(tokens / 6400)), 4), 128)
+        train.streams = min(max(2 ** round(math.log2(tokens / 6400)), 4), _CPU_STREAMS)
+        if platform != "cpu":
+            # As large as leaves 600 updates an epoch.
+            filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
+            train.streams = max(train.streams, filling)
     if train.dropout is None:
         train.dropout = _dropout(tokens, words, model.hidden)
     if train.input_dropout is None:
@@ -187,11 +212,18 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int) -> RunConfig:
         adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)
         optimizer.rate = share * (5.0 if optimizer.name == "sgd" else adaptive)
     if optimizer.name == "row_adagrad":
-        optimizer.input_rate = optimizer.input_rate or share * 0.25
-        optimizer.output_rate = optimizer.output_rate or share * 0.15
+        input_rate, output_rate = _row_rates(_CPU_STREAMS if platform == "cpu" else train.streams)
+        optimizer.input_rate = optimizer.input_rate or share * input_rate
+        optimizer.output_rate = optimizer.output_rate or share * output_rate
     if model.maxent_size and optimizer.row_wise and optimizer.maxent_rate is None:
         optimizer.maxent_rate = share * min(128 / (train.streams * train.window), 0.1)
     return replace(config, model=model, train=train, optimizer=optimizer)
+
+
+def _row_rates(streams: int) -> tuple[float, float]:
+    """For the two tables. They were tuned at both of the largest batches, and go geometrically between."""
+    way = min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
+    return round(0.25 * 6**way, 3), round(0.15 * 0.5**way, 3)
 
 
 def _dropout(tokens: int, words: int, hidden: int) -> float:

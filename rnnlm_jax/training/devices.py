@@ -14,7 +14,7 @@ from rnnlm_jax.neural.devices import local_devices
 from rnnlm_jax.neural.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import RunConfig
+from rnnlm_jax.training.config import ACCELERATOR_STREAMS, RunConfig
 from rnnlm_jax.training.optimizers import can_be_split
 from rnnlm_jax.training.step import Stepper
 
@@ -64,7 +64,8 @@ def choose_devices(wanted: int | None, network: Network, config: RunConfig) -> l
     if wanted is None:
         assert config.train.streams is not None
         flops = flops_per_token(network) * config.train.streams * config.train.window
-        busy = min(config.train.streams // _LEAST_STREAMS, int(flops / _LEAST_FLOPS))
+        least_streams = _LEAST_STREAMS if jax.default_backend() == "cpu" else ACCELERATOR_STREAMS
+        busy = min(config.train.streams // least_streams, int(flops / _LEAST_FLOPS))
         helpful = 1 if _obstacle(config) else busy
         wanted = processes * max(min(helpful // processes, _available_to_each()), 1)
     elif jax.default_backend() == "cpu" and wanted // processes > usable_cores():

@@ -24,7 +24,8 @@ from rnnlm_jax.text.classes import frequency_classes, grouped
 from rnnlm_jax.text.dataset import Dataset, load_dataset
 from rnnlm_jax.text.reading import Normalizer, existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
-from rnnlm_jax.training.config import RunConfig, fit_to_corpus, flat_settings
+from rnnlm_jax.training.config import RunConfig, as_begun, fit_to_corpus, flat_settings
+from rnnlm_jax.training.resuming import stored_config
 
 log = logging.getLogger(__name__)
 
@@ -42,22 +43,23 @@ class _Saved(NamedTuple):
     weights: Callable[[], Weights]
 
 
-def find_origin(config: RunConfig, resumed: Path | None) -> Origin:
+def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") -> Origin:
     """A `resumed` run keeps its own words and classes, so what they came from may be gone."""
     config = config.absolute()
     has_own = resumed is not None and all((resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE))
     own = read_network(resumed) if resumed and has_own else None
+    if resumed and own:
+        config = as_begun(config, stored_config(resumed))
     if config.init is not None:
         path = Path(config.init)
-        return _adapted(
-            config, _Saved(*own, lambda: _open_saved(path).weights()) if own else _open_saved(path)
-        )
+        saved = _Saved(*own, lambda: _open_saved(path).weights()) if own else _open_saved(path)
+        return _adapted(config, saved, platform)
 
     check_layer_keys(config)
     if config.model.class_file is not None and not own:
         existing_file(config.model.class_file)
     dataset = load_dataset(config.data, running_text=config.model.state == "carry")
-    config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary))
+    config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform)
     if config.model.class_file is None and not config.model.learn_classes:
         network = make_network(config.model, dataset.vocabulary)
     else:
@@ -128,7 +130,7 @@ def _open_saved(path: Path) -> _Saved:
     return _Saved(network, Normalizer(), lambda: weights)
 
 
-def _adapted(config: RunConfig, saved: _Saved) -> Origin:
+def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
     """The saved model decides the network, the vocabulary and how text is read."""
     network = saved.network
     data = replace(config.data, **asdict(saved.normalizer), min_count=1, max_vocabulary=None)
@@ -149,5 +151,5 @@ def _adapted(config: RunConfig, saved: _Saved) -> Origin:
             f"the training tokens. They {'are left out' if vocabulary.unknown_id < 0 else 'count as <unk>'}."
         )
     return Origin(
-        fit_to_corpus(taken, dataset.train.tokens, len(vocabulary)), dataset, network, saved.weights
+        fit_to_corpus(taken, dataset.train.tokens, len(vocabulary), platform), dataset, network, saved.weights
     )

@@ -84,7 +84,7 @@ def train_watched(
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
         with hosts.together():
-            origin = find_origin(config, Path(out).expanduser() if resume and out else None)
+            origin = find_origin(config, Path(out).expanduser() if resume and out else None, platform)
         config, dataset, network, _ = origin
         texts = {"train": dataset.train.fingerprint(), "valid": dataset.valid.fingerprint()}
         hosts.require_same(
@@ -158,6 +158,7 @@ def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Pat
         f"Text: {dataset.train.tokens:,} tokens, {len(dataset.vocabulary):,} words in the vocabulary\n"
         f"Network: {', '.join(filter(None, parts))}\n"
         f"Steps: {streams} streams x {window} words, {config.optimizer.name}, "
+        f"{config.train.precision}, "
         f"{'fast path' if stepper.fast else 'dense oracle'}\n"
         f"Devices: {len(stepper.devices)} x {stepper.devices[0].device_kind}"
         f"{f', in {jax.process_count()} processes' if jax.process_count() > 1 else ''}\n"
