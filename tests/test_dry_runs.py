@@ -50,13 +50,25 @@ def test_launches_are_counted_through_loops_and_asynchronous_calls():
 @needs_compiler
 def test_the_europarl_step_keeps_its_launches_and_memory(result_of, capsys):
     sizes = ["model.hidden=400", "model.classes=400", "vocabulary_size=104761"]
-    assert bench.main(["target=h100", *sizes, "train.streams=1024", "train.precision=bfloat16", "out=o"]) == 0
+    assert bench.main(["target=h100", *sizes, "out=o"]) == 0
     found, printed = result_of("o"), capsys.readouterr().out
     assert found["tokens_per_step"] == 16_384 >= 60 * found["launches_per_step"] > 60 * 2 * 16
+    assert found["precision"] == "bfloat16"
     tables = 2 * 104_761 * 400 * 4
     assert tables < found["device_bytes"] < 3 * tables
+    assert found["estimated_device_bytes"] == pytest.approx(found["device_bytes"], rel=0.25)
     assert "words/s" not in printed and "words_per_second" not in found and "H100" in printed
     assert count_launches(Path("o/step.hlo.txt").read_text()).total() == found["launches_per_step"]
+
+
+@needs_compiler
+@pytest.mark.parametrize(("classes", "devices"), [(400, 8), (1, 1), (1, 8)])
+def test_the_memory_estimate_is_near_xlas_figure(classes, devices):
+    config = RunConfig(
+        model=ModelConfig(hidden=400, classes=classes), train=TrainConfig(streams=1024 * devices)
+    )
+    found = dry_run(config, 104_761, 35_000_000, devices, "h100")
+    assert found["estimated_device_bytes"] == pytest.approx(found["device_bytes"], rel=0.25)
 
 
 @needs_compiler

@@ -112,16 +112,19 @@ class Stepper:
         return state, call.losses
 
     def bytes_on_each_device(self) -> int:
-        """An estimate of training's peak."""
+        """An estimate of training's peak. Its factors were fitted to XLA's figures for an H100."""
         state = self.placement.shapes_on_each(self.state_shapes)
         words, hidden = state.weights.output_rows.shape
         gradient = array_bytes(state.weights.body if self.row_wise and self.fast else state.weights)
         # Each matrix's inputs and outputs are kept for the backward pass, and have gradients.
         matrices = [leaf.shape for leaf in jax.tree.leaves(state.weights.body) if leaf.ndim > 1]
-        own_token = 3 * self.network.sides * sum(map(sum, matrices)) + (0 if self.fast else 6 * words)
-        floats = self.layer.working_floats(self.tokens, hidden)
-        floats += self.tokens * (4 * hidden + own_token // len(self.devices))
-        return array_bytes(state) + 2 * gradient + 4 * floats
+        sides, copies = self.network.sides, 3 if self.placement.platform == "cpu" else 1.5
+        own_token = copies * sides * sum(map(sum, matrices)) + (0 if self.fast else 6 * words)
+        # Each device has all tokens in these two phases, of which the second reuses the first's memory.
+        word_layer = self.layer.working_floats(self.tokens, hidden) + 3 * self.tokens * hidden
+        embeddings = 3 * self.tokens * (2 * sides - 1) * state.weights.input_rows.shape[1]
+        floats = max(word_layer, embeddings) + self.tokens * own_token / len(self.devices)
+        return array_bytes(state) + 2 * gradient + int(4 * floats)
 
     def _one_step(
         self, state: TrainState, call: Call, index: WordIndex, batches: Batch

@@ -62,7 +62,8 @@ class FullSoftmax(WordLayer):
         return WordLoss(losses.sum(), grad_states, grad_extra), grad_table
 
     def working_floats(self, tokens: int, hidden: int) -> int:
-        return 2 * self.split.rows * (hidden + min(tokens, self._most_tokens))
+        chunk = math.ceil(tokens / math.ceil(tokens / self._most_tokens))
+        return self.split.rows * (hidden + 3 * chunk // 2)
 
     def _chunks(self, states: Array, targets: Targets, extra: ExtraLogits | None) -> tuple[Any, ...]:
         """The tokens' states, rows, classes and starts in `extra`, with an axis of chunks in front."""

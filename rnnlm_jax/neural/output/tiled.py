@@ -106,7 +106,8 @@ class TiledWordLayer(WordLayer):
     def working_floats(self, tokens: int, hidden: int) -> int:
         width, first, further = self._shape
         places = self._blocks * first + self._usual_tiles * further
-        return (self._blocks + self._usual_tiles) * width * hidden * 3 // 2 + places * (hidden + 2 * width)
+        # The table's gradient, and each tile's logits and copied states. XLA fuses the copying of rows.
+        return self._blocks * width * hidden + places * (width + hidden // 2)
 
     def _further_tiles(self, counts: np.ndarray) -> int:
         """The most that a device needs in any step, from each class's `counts` [steps, classes]."""
