@@ -27,8 +27,8 @@ from rnnlm_jax import DataConfig, ModelConfig, OptimizerConfig, RunConfig, Train
 from rnnlm_jax.benchmarking.trial import measure
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
-from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.devices import describe_setup
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.origin import make_network
 from rnnlm_jax.training.step import Stepper
 
@@ -61,8 +61,8 @@ def against_the_oracle(sizes: Sizes) -> Figures:
     def changes(**options: Any) -> list[np.ndarray]:
         train = TrainConfig(streams=sizes.streams[0], dropout=0.1, input_dropout=0.1, **options)
         stepper = Stepper(network, train, OptimizerConfig("sgd", 1.0), jax.devices()[:1])
-        batches = stepper.placement.put_whole(Epoch(corpus, stepper.batcher, (1, 0)).batch(0, 2))
-        state, _ = stepper.run(stepper.start(jax.tree.map(np.array, start)), batches, 2, 1.0)
+        sent = stepper.send(Epoch(corpus, stepper.batcher, (1, 0)).piece(0, 2))
+        state, _ = stepper.run(stepper.start(jax.tree.map(np.array, start)), sent, 2, 1.0)
         return jax.tree.leaves(optax.tree.sub(stepper.placement.fetch(state).weights, jax.device_get(start)))
 
     exact, errors = changes(fast=False), {}

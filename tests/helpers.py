@@ -9,10 +9,12 @@ import numpy as np
 from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig, score
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.output.choice import capacity_for
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.batches import Piece
+from rnnlm_jax.training.step import Call, Stepper
 
 # Lone words at the start and in the middle, classes that share a block of rows, and one that spans two.
 UNEQUAL_CLASSES = (1, 1, 2, 3, 1, 5, 33, 123)
@@ -88,20 +90,31 @@ def random_ids(seed, tokens, end_rate=0.1, words=169):
     return ids
 
 
-def random_batch(batcher, seed, steps=1):
+def random_piece(batcher, seed, steps=1):
     """With sentence ends, repeats, unknown words, padding, and far more rare words than is usual."""
     generator = np.random.default_rng(seed)
-    network, (window, streams) = batcher.network, batcher.shape
+    network, window, streams = batcher.network, batcher.window, batcher.streams
     words = generator.integers(-1, len(network.vocabulary), (steps * window + sum(batcher.margins), streams))
     words[generator.random(words.shape) < 0.15] = 0
-    scored = np.ones((steps, window, streams), bool)
-    scored[:, window // 2 :, -1] = False
+    lengths = np.full(streams, steps * window, np.int32)
+    lengths[-1] = window // 2
     seeds = generator.integers(2**32, size=(steps, 2), dtype=np.uint32)
-    return batcher.batch(words, scored.reshape(-1, streams), seeds, fresh=False)
+    return Piece(words.astype(np.int32), lengths, seeds, fresh=False)
 
 
-def first_step(batch):
-    return jax.tree.map(lambda array: jax.numpy.asarray(array[0]), batch)
+def batch_of(batcher, layer, piece, step=0):
+    counts = np.asarray(jax.jit(batcher.class_counts)(piece, layer.index))
+    capacity = capacity_for(batcher.network, layer, batcher.window * batcher.streams, counts)
+    return jax.jit(batcher.batch)(piece, step, layer.index, capacity)
+
+
+def program_arguments(stepper):
+    state, sent = (
+        stepper.start(random_weights(stepper.network)),
+        stepper.send(random_piece(stepper.batcher, 0)),
+    )
+    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
+    return state, call, stepper.index, sent.piece, stepper.capacity(sent.class_counts)
 
 
 def make_stepper(network, optimizer, devices=1, **train):
@@ -112,8 +125,8 @@ def make_stepper(network, optimizer, devices=1, **train):
 def take_steps(stepper, steps, rate_scale=1.0, weights=None):
     """The state, on the host, and the four losses after the first `steps` of four random steps."""
     state = stepper.start(weights or random_weights(stepper.network))
-    batches = stepper.placement.put_whole(random_batch(stepper.batcher, seed=1, steps=4))
-    state, losses = stepper.run(state, batches, steps, rate_scale)
+    sent = stepper.send(random_piece(stepper.batcher, seed=1, steps=4))
+    state, losses = stepper.run(state, sent, steps, rate_scale)
     return stepper.placement.fetch(state), np.asarray(losses)
 
 

@@ -56,16 +56,20 @@ def outputs_after(network, weights, words, side):
     return vectors
 
 
+def hashed_place(size, history, label):
+    key = PRIMES[0] * PRIMES[1] % 2**32 * (1 if label is None else label + 1)
+    for lag, word in enumerate(history, 1):
+        key += PRIMES[(len(history) * PRIMES[lag] + lag) % 2**32 % len(PRIMES)] * (word + 1)
+    return key % (size // 2) + (0 if label is None else size // 2)
+
+
 def hashed_logits(config, table, history, label, count):
     """For the classes if `label` is None, or else for that class's words. `history` is latest first."""
-    logits, half = np.zeros(count), config.maxent_size // 2
+    logits = np.zeros(count)
     for length in range(1, config.maxent_order if config.maxent_size else 1):
         if -1 in history[:length]:
             break
-        key = PRIMES[0] * PRIMES[1] % 2**32 * (1 if label is None else label + 1)
-        for lag in range(1, length + 1):
-            key += PRIMES[(length * PRIMES[lag] + lag) % 2**32 % len(PRIMES)] * (history[lag - 1] + 1)
-        first = key % half + (0 if label is None else half)
+        first = hashed_place(config.maxent_size, history[:length], label)
         logits += table[first : first + count]
     return logits
 

@@ -10,12 +10,24 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax import OptimizerConfig, RunConfig, TrainConfig
 from rnnlm_jax.cli.train import read_keys
+from rnnlm_jax.neural import model as neural_model
+from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.scorer import Scorer
+from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training import devices as choosing
-from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.config import fit_to_corpus
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.origin import find_origin
-from rnnlm_jax.training.step import Call, Stepper
-from tests.helpers import make_network, make_stepper, random_batch, random_weights, small_config, take_steps
+from rnnlm_jax.training.step import Stepper
+from tests.helpers import (
+    make_network,
+    make_stepper,
+    program_arguments,
+    random_ids,
+    random_weights,
+    small_config,
+    take_steps,
+)
 
 ADAGRAD = OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15)
 
@@ -26,10 +38,7 @@ def test_the_step_lowers_with_no_host_round_trip(platform, devices, precision):
     stepper = make_stepper(
         make_network(), ADAGRAD, devices, word_layer="batched", precision=precision, dropout=0.1
     )
-    state = stepper.start(random_weights(stepper.network))
-    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
-    batches = stepper.placement.put_whole(random_batch(stepper.batcher, 0))
-    exported = jax.export.export(stepper.program, platforms=[platform])(state, call, stepper.index, batches)
+    exported = jax.export.export(stepper.program, platforms=[platform])(*program_arguments(stepper))
     text = exported.mlir_module()
     assert (exported.platforms, exported.nr_devices) == ((platform,), devices)
     assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv|case|if)", text)
@@ -57,9 +66,35 @@ def test_a_whole_run_equals_the_loops(trained, texts):
     assert result.test.perplexity == pytest.approx(trained.test.perplexity, rel=1e-4)
 
 
+@pytest.mark.parametrize("options", [{"maxent_size": 1000}, {"direction": "both"}])
+def test_an_accelerators_large_batches_give_the_same_scores(options, monkeypatch):
+    network, ids = make_network(**options), random_ids(0, 20_000)
+    small = NeuralModel(network, Normalizer(), random_weights(network))
+    monkeypatch.setitem(neural_model._BULK_TOKENS, "cpu", 16_384)
+    large = NeuralModel(network, Normalizer(), small.weights, word_layer="batched")
+    sizes, score = [], Scorer.log10_probs
+    expected = next(small.log10_probs([ids]))
+    monkeypatch.setattr(Scorer, "log10_probs", lambda *given: sizes.append(len(given[3])) or score(*given))
+    np.testing.assert_allclose(next(large.log10_probs([ids])), expected, atol=2e-5)
+    assert set(sizes) == {16_384}
+    if network.sides == 1:
+        tree = (ids[:5000], np.arange(5000, dtype=np.int32) // 3 - 1)
+        np.testing.assert_allclose(
+            large.log10_probs_in_tree(*tree), small.log10_probs_in_tree(*tree), atol=2e-5
+        )
+
+
+def test_the_rates_rise_over_the_warm_up_and_a_resumed_run_goes_on_with_it(texts, monkeypatch):
+    scales, run = [], Stepper.run
+    monkeypatch.setattr(Stepper, "run", lambda *given: scales.extend(given[4]) or run(*given))
+    rnnlm_jax.train(small_config(texts, warmup_steps=4, max_steps=2), "run")
+    rnnlm_jax.train(small_config(texts, max_steps=6), "run", resume=True)
+    assert scales == [0.25, 0.5, 0.75, 1, 1, 1]
+
+
 def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch):
     order = []
-    run, batch = Stepper.run, Epoch.batch
+    run, piece = Stepper.run, Epoch.piece
 
     class Pending:
         def __init__(self, losses):
@@ -75,7 +110,7 @@ def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch
         return state, Pending(losses)
 
     monkeypatch.setattr(Stepper, "run", noted_run)
-    monkeypatch.setattr(Epoch, "batch", lambda *arguments: order.append("input") or batch(*arguments))
+    monkeypatch.setattr(Epoch, "piece", lambda *arguments: order.append("input") or piece(*arguments))
     rnnlm_jax.train(small_config(texts, max_steps=2))
     assert order == ["input", *["start", "input", "wait"] * 2]
 

@@ -1,42 +1,55 @@
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 
 import jax
 import numpy as np
 import pytest
 
-from rnnlm_jax import DataConfig, ModelConfig
+from rnnlm_jax import DataConfig, ModelConfig, OptimizerConfig
 from rnnlm_jax.neural.network import Network
-from rnnlm_jax.neural.output.choice import make_word_layer
-from rnnlm_jax.neural.sharding.row_split import even_split
+from rnnlm_jax.neural.output.word_layer import Capacity
 from rnnlm_jax.text.classes import frequency_classes
 from rnnlm_jax.text.dataset import load_dataset
-from rnnlm_jax.training.batches import Batcher, Epoch
-from tests.helpers import assert_trees_close
+from rnnlm_jax.training.device_corpus import put_corpus
+from rnnlm_jax.training.epochs import Epoch
+from tests.helpers import assert_trees_close, batch_of, make_stepper
+
+SGD = OptimizerConfig("sgd", 1.0)
 
 
-def make_epoch(texts, state, shape, number=0):
+def make_epoch(texts, shape, number=0, on_devices=0, **options):
     dataset = load_dataset(DataConfig(str(texts / "test"), str(texts / "valid"), min_count=3))
     vocabulary = dataset.vocabulary
-    network = Network(ModelConfig(state=state), vocabulary, frequency_classes(vocabulary.counts, 4))
-    layer = make_word_layer(network, even_split(len(vocabulary), 1), 1000, "cpu", "batched")
-    return Epoch(dataset.train, Batcher(network, layer, shape), (1, number)), vocabulary
+    network = Network(ModelConfig(**options), vocabulary, frequency_classes(vocabulary.counts, 4))
+    stepper = make_stepper(
+        network, SGD, on_devices or 1, window=shape[0], streams=shape[1], word_layer="batched"
+    )
+    device_corpus = put_corpus(dataset.train, stepper) if on_devices else None
+    return Epoch(dataset.train, stepper.batcher, (1, number), device_corpus), stepper
 
 
-def running_text(epoch, streams):
+def running_text(epoch, stepper):
     """Inputs, targets and whether their step is fresh, with the streams laid end to end."""
-    batch = epoch.batch(0, epoch.steps + 1)
+    piece, steps = jax.device_put(epoch.piece(0, epoch.steps + 1)), np.arange(epoch.steps + 1)
+    batch = jax.vmap(lambda step: stepper.batcher.batch(piece, step, stepper.index, Capacity()))(steps)
+    batch = jax.device_get(batch)
     fresh = np.zeros(batch.targets.shape, bool)
     fresh[batch.fresh, :, 0] = True
-    columns = [array.reshape(-1, streams).T.ravel() for array in (batch.inputs, batch.targets, fresh)]
+    columns = [
+        array.reshape(-1, stepper.shape[1]).T.ravel() for array in (batch.inputs, batch.targets, fresh)
+    ]
+    of_word = stepper.network.classes.of_word
+    counts = [np.bincount(of_word[targets[targets >= 0]], minlength=4) for targets in batch.targets]
+    np.testing.assert_array_equal(stepper.send(piece).class_counts, counts)
     return [column[columns[1] >= 0] for column in columns]
 
 
 @pytest.mark.parametrize("state", ["reset", "carry"])
 @pytest.mark.parametrize("shape", [(16, 4), (5, 7), (1, 1), (3, 1000)])
 def test_an_epoch_predicts_every_token_once_from_the_one_before(texts, state, shape):
-    epoch, vocabulary = make_epoch(texts, state, shape)
-    inputs, targets, fresh = running_text(epoch, shape[1])
+    epoch, stepper = make_epoch(texts, shape, state=state)
+    (inputs, targets, fresh), vocabulary = running_text(epoch, stepper), stepper.network.vocabulary
     text = (texts / "test").read_text().replace("\n", " </s> ").split()
     ids = [vocabulary.words.index(word if word in vocabulary else "<unk>") for word in text]
     assert Counter(zip(inputs, targets, strict=True)) == Counter(pairwise([0, *ids]))
@@ -49,10 +62,32 @@ def test_an_epoch_predicts_every_token_once_from_the_one_before(texts, state, sh
 
 
 def test_a_step_is_the_same_however_it_is_reached(texts):
-    epoch, _ = make_epoch(texts, "reset", (4, 3))
-    later, whole = make_epoch(texts, "reset", (4, 3))[0].batch(5, 2), epoch.batch(0, 7)
-    assert_trees_close(later, jax.tree.map(lambda array: array[5:], whole), 0)
-    assert (make_epoch(texts, "reset", (4, 3), number=1)[0].batch(0, 7).targets != whole.targets).any()
+    epoch, stepper = make_epoch(texts, (4, 3), direction="both", maxent_size=1000)
+    later = make_epoch(texts, (4, 3), direction="both", maxent_size=1000)[0].piece(5, 2)
+    cut = partial(batch_of, stepper.batcher, stepper.layer)
+    assert_trees_close(cut(later, 1), cut(epoch.piece(0, 7), 6), 0)
+    first, second = (make_epoch(texts, (4, 3), number)[0].piece(0, 7).words for number in (0, 1))
+    assert (first != second).any()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"state": "carry"}, {"direction": "backward"}, {"direction": "both", "maxent_size": 1000}]
+)
+def test_the_devices_cut_the_pieces_that_the_host_would(texts, options):
+    by_host, by_devices = (make_epoch(texts, (4, 7), 3, devices, **options)[0] for devices in (0, 2))
+    for first in (0, 3, by_host.steps - 2, by_host.steps):
+        found = by_devices.piece(first, 5)
+        assert isinstance(found.words, jax.Array)
+        assert_trees_close(found, by_host.piece(first, 5), 0)
+
+
+def test_a_corpus_that_would_crowd_the_devices_stays_on_the_host(texts, monkeypatch):
+    corpus = load_dataset(DataConfig(str(texts / "test"), str(texts / "valid"))).train
+    stepper = make_epoch(texts, (4, 7))[1]
+    assert put_corpus(corpus, stepper) is not None
+    room = stepper.bytes_on_each_device() + corpus.stored.nbytes
+    monkeypatch.setattr("rnnlm_jax.training.device_corpus.device_memory", lambda _: room)
+    assert put_corpus(corpus, stepper) is None
 
 
 @pytest.mark.parametrize("backward", [False, True])

@@ -16,12 +16,11 @@ from rnnlm_jax.neural.memory import array_bytes
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training import devices, optimizers
-from rnnlm_jax.training.step import Call
 from tests.helpers import (
     assert_trees_close,
     make_network,
     make_stepper,
-    random_batch,
+    program_arguments,
     random_weights,
     small_config,
     take_steps,
@@ -57,9 +56,7 @@ def test_devices_may_hold_no_class_or_no_word(class_sizes):
 
 
 def lowered(stepper):
-    state = stepper.start(stepper.network.initial_weights(0))
-    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
-    return stepper.program.lower(state, call, stepper.index, random_batch(stepper.batcher, 0))
+    return stepper.program.lower(*program_arguments(stepper))
 
 
 @pytest.mark.parametrize("word_layer", ["looped", "batched"])

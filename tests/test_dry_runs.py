@@ -1,5 +1,6 @@
 """The real step, compiled for H100s that are not there."""
 
+import re
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,26 +50,35 @@ def test_launches_are_counted_through_loops_and_asynchronous_calls():
 
 
 @needs_compiler
-def test_the_europarl_step_keeps_its_launches_and_memory(result_of, capsys):
-    sizes = ["model.hidden=400", "model.classes=400", "vocabulary_size=104761"]
-    assert bench.main(["target=h100", *sizes, "out=o"]) == 0
+@pytest.mark.parametrize("devices", [1, 8])
+def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_of, capsys):
+    sizes = ["model.hidden=400", "model.classes=400", "vocabulary_size=104761", "tokens=35000000"]
+    several = [f"devices={devices}", f"train.streams={1024 * devices}"] * (devices > 1)
+    assert bench.main(["target=h100", *sizes, *several, "out=o"]) == 0
     found, printed = result_of("o"), capsys.readouterr().out
-    assert found["tokens_per_step"] == 16_384 >= 60 * found["launches_per_step"] > 60 * 2 * 16
-    assert found["precision"] == "bfloat16"
+    assert found["tokens_per_step"] / devices == 16_384 >= 80 * found["launches_per_step"] > 80 * 2 * 16
+    assert 0 < found["host_bytes_per_step"] < found["tokens_per_step"]
+    program = Path("o/step.hlo.txt").read_text()
+    types = dict(re.findall(r"%(\S+) = \(?(\w+)\[", program))
+    factors = re.findall(r' (?:dot\(|custom-call\((?=.*"__cublas))%([^ ,]+), %([^ ,)]+)', program)
+    assert len(factors) > 10 and {types[name] for pair in factors for name in pair} == {"bf16"}
     tables = 2 * 104_761 * 400 * 4
     assert tables < found["device_bytes"] < 3 * tables
-    assert found["estimated_device_bytes"] == pytest.approx(found["device_bytes"], rel=0.25)
+    assert_estimate_is_near(found)
     assert "words/s" not in printed and "words_per_second" not in found and "H100" in printed
-    assert count_launches(Path("o/step.hlo.txt").read_text()).total() == found["launches_per_step"]
+    assert 1 <= found["launches_per_step"] - count_launches(program).total() <= 3
 
 
 @needs_compiler
-@pytest.mark.parametrize(("classes", "devices"), [(400, 8), (1, 1), (1, 8)])
+@pytest.mark.parametrize(("classes", "devices"), [(10, 1), (1, 1), (1, 8)])
 def test_the_memory_estimate_is_near_xlas_figure(classes, devices):
     config = RunConfig(
         model=ModelConfig(hidden=400, classes=classes), train=TrainConfig(streams=1024 * devices)
     )
-    found = dry_run(config, 104_761, 35_000_000, devices, "h100")
+    assert_estimate_is_near(dry_run(config, 104_761, 35_000_000, devices, "h100"))
+
+
+def assert_estimate_is_near(found):
     # The estimate was fitted to JAX 0.10. With 0.12, XLA needs a third less on eight GPUs.
     most = 1.25 if version("jaxlib").startswith("0.10.") else 1.5
     assert 0.75 < found["estimated_device_bytes"] / found["device_bytes"] < most
@@ -90,5 +100,6 @@ def test_every_kind_of_network_compiles(options, devices):
     train = TrainConfig(streams=16, window=4, precision="bfloat16")
     config = RunConfig(model=ModelConfig(hidden=16, **options), train=train)
     found = dry_run(config, 2000, 100_000, devices, "h100")
+    assert found["host_bytes_per_step"] < found["tokens_per_step"]
     assert found["devices"] == devices and found["launches_per_step"] > 20
     assert (found["collectives_per_step"] >= 5) if devices > 1 else (found["collectives_per_step"] == 0)

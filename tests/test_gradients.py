@@ -15,9 +15,9 @@ from rnnlm_jax.training.gradients import Objective, dropout
 from tests.helpers import (
     UNEQUAL_CLASSES,
     assert_trees_close,
-    first_step,
+    batch_of,
     make_network,
-    random_batch,
+    random_piece,
     random_weights,
 )
 
@@ -38,7 +38,8 @@ def make_objective(network, **options):
 def random_case(objective, seed):
     network = objective.network
     state = np.random.default_rng(seed).uniform(-0.5, 0.5, (SHAPE[1], network.config.hidden))
-    batch = first_step(random_batch(Batcher(network, objective.layer, SHAPE), seed))
+    batcher = Batcher(network, *SHAPE, 1)
+    batch = batch_of(batcher, objective.layer, random_piece(batcher, seed))
     return random_weights(network, seed, np.float64), jnp.asarray(state), objective.layer.index, batch
 
 

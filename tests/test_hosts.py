@@ -17,6 +17,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DistributedConfig, OptimizerConfig, UserError
+from rnnlm_jax.cli import experiment
 from rnnlm_jax.cli.train import main
 from rnnlm_jax.neural import memory
 from rnnlm_jax.training import hosts
@@ -239,6 +240,7 @@ def test_open_mpi_mistakes(environment, message):
 
 
 def test_a_missing_accelerator_is_a_message(capsys):
+    assert experiment.main(["require_accelerator=true", "out=run"]) == 2
     assert main(["require_accelerator=true", "out=run"]) == 2
     assert "finds no GPU or TPU" in capsys.readouterr().err and not Path("run").exists()
     command = [sys.executable, "-m", "rnnlm_jax.cli.train"]

@@ -19,12 +19,12 @@ from rnnlm_jax.search.prefixes import sentence_log10_probs
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import reversal
-from rnnlm_jax.training.batches import Epoch
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.learner import Learner
 from rnnlm_jax.training.step import Stepper
 from tests.helpers import (
     assert_trees_close,
-    first_step,
+    batch_of,
     make_network,
     make_stepper,
     random_ids,
@@ -121,7 +121,7 @@ def test_training_descends_the_twins_loss(model):
         stepper = make_stepper(network, ADAGRAD, window=6, streams=1, word_layer="batched")
         fast, epoch = jax.jit(stepper.objective.fast), Epoch(corpus, stepper.batcher, (1, 0))
         batches, state = (
-            [first_step(epoch.batch(step, 1)) for step in (0, 1)],
+            [batch_of(stepper.batcher, stepper.layer, epoch.piece(0, 2), step) for step in (0, 1)],
             np.ones((1, network.state_size)),
         )
         first = fast(weights, state, stepper.index, batches[0])

@@ -7,10 +7,10 @@ from rnnlm_jax import OptimizerConfig, UserError
 from rnnlm_jax.training.optimizers import ArrayRule, RowRule
 from tests.helpers import (
     assert_trees_close,
-    first_step,
+    batch_of,
     make_network,
     make_stepper,
-    random_batch,
+    random_piece,
     random_weights,
     take_steps,
 )
@@ -21,7 +21,7 @@ TOKENS = 8 * 6
 
 
 def mean_gradient(stepper):
-    batch = first_step(random_batch(stepper.batcher, seed=1, steps=4))
+    batch = batch_of(stepper.batcher, stepper.layer, random_piece(stepper.batcher, seed=1, steps=4))
     window = jax.jit(stepper.objective.dense)(START, np.zeros((6, 7), np.float32), stepper.index, batch)
     return optax.tree.scale(1 / TOKENS, window.gradient)
 

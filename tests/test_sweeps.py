@@ -150,13 +150,20 @@ def test_a_sweep_keeps_to_the_gpus_that_it_was_given(printed, visible, gpus, mon
         ("", []),
     ],
 )
-def test_slurm_is_asked_for_the_gpus_that_jobs_require(keys, asked, monkeypatch):
+def test_slurm_jobs_get_the_gpus_they_require_and_end_with_the_sweep(keys, asked, monkeypatch):
+    Path("scancel").write_text('#!/bin/sh\necho "$@" > cancelled\n')
+    Path("scancel").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    names = []
+
     def launch(base, jobs, overrides, typed):
         assert [override for override in overrides if "gpu" in override] == asked and jobs.sweep_pid is None
+        names.append(overrides[-1].removeprefix("hydra.launcher.name="))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(sweeping, "_launch", launch)
     assert train.main(["-m", "seed=1,2", "hydra/launcher=submitit_slurm", *keys.split()]) == 130
+    assert Path("cancelled").read_text() == f"--name={names[0]}\n"
 
 
 def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result_of):

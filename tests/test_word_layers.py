@@ -11,7 +11,7 @@ from rnnlm_jax.neural.matmul import EXACT
 from rnnlm_jax.neural.output import full, tiled
 from rnnlm_jax.neural.output.choice import make_word_layer
 from rnnlm_jax.neural.output.compiled import CompiledWordLayer
-from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable
+from rnnlm_jax.neural.output.word_layer import Capacity, ExtraLogits, OutputTable
 from rnnlm_jax.neural.sharding.row_split import even_split, split_rows
 from tests.helpers import assert_trees_close, make_network, small_config
 
@@ -33,6 +33,11 @@ def slow_word_layer(classes, table, states, words, extra):
     return log_probs, grad_states, grad_extra, OutputTable(grad_rows, grad_bias)
 
 
+def tiles_for(layer, words):
+    classes = layer.classes.of_word[words[words >= 0]]
+    return layer.tiles_for(np.bincount(classes, minlength=len(layer.classes))[None])
+
+
 def check_against_the_slow_layer(layer, words, generator):
     size, hidden = len(layer.classes.of_word), int(generator.integers(1, 9))
     table = OutputTable(generator.normal(size=(size, hidden)), generator.normal(size=size))
@@ -40,7 +45,7 @@ def check_against_the_slow_layer(layer, words, generator):
     extra = ExtraLogits(
         generator.normal(size=(len(words) + 2) * spacing), spacing * np.arange(1, len(words) + 1)
     )
-    capacity = layer.capacity(words[None])
+    capacity = Capacity(tiles_for(layer, words))
 
     def fast(table, states, words, extra):
         inputs = (table, states, layer.targets(layer.index, words, capacity), extra)
@@ -70,7 +75,7 @@ def test_tiles_are_exact_however_unusual_the_step(seed, targets, monkeypatch):
         "one token": np.array([size - 1]),
     }[targets]
     if targets == "the rarest word":
-        assert layer.capacity(words[None]).tiles > layer.capacity(words[None, :1]).tiles
+        assert tiles_for(layer, words) > tiles_for(layer, words[:1])
     check_against_the_slow_layer(layer, words, generator)
 
 

@@ -1,46 +1,70 @@
 """Compiling the training step for GPUs that are not there. It gives counts and sizes, and no speed."""
 
+import math
 import time
 from typing import Any
 
+import jax
 import numpy as np
 
 from rnnlm_jax.benchmarking.hlo import COLLECTIVES, count_launches
 from rnnlm_jax.benchmarking.targets import absent_devices
 from rnnlm_jax.neural.memory import array_bytes
 from rnnlm_jax.neural.network import Network
-from rnnlm_jax.text.zipf import random_corpus
-from rnnlm_jax.training.batches import Epoch
+from rnnlm_jax.text.zipf import SENTENCE_TOKENS, random_corpus
 from rnnlm_jax.training.config import RunConfig
+from rnnlm_jax.training.device_corpus import MAX_TOKENS, CorpusArrays, take_runs
 from rnnlm_jax.training.devices import require_splittable
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.step import Call, Stepper
 
 
 def compile_step(
-    network: Network, config: RunConfig, target: str, devices: int
+    network: Network, config: RunConfig, tokens: int, target: str, devices: int
 ) -> tuple[Stepper, dict[str, Any]]:
-    """The stepper and its figures, among which `program` is the optimised HLO."""
+    """The stepper and its figures for a text of `tokens`, among which `program` is the optimised HLO.
+
+    Work that is done once for each piece of the text, or each epoch, is shared out among its steps.
+    """
     require_splittable(config, devices)
     stepper = Stepper(network, config.train, config.optimizer, absent_devices(target, devices))
-    steps = stepper.steps_per_call
-    corpus = random_corpus(network.vocabulary, steps * stepper.tokens, config.seed)
-    batches = Epoch(corpus, stepper.batcher, (config.seed, 0)).batch(0, steps)
+    steps, index, abstract = stepper.steps_per_call, stepper.layer.index, stepper.placement.abstract
+    sample = random_corpus(network.vocabulary, steps * stepper.tokens, config.seed)
+    piece = jax.tree.map(np.asarray, Epoch(sample, stepper.batcher, (config.seed, 0)).piece(0, steps))
+    capacity = stepper.capacity(jax.jit(stepper.batcher.class_counts)(piece, index))
     call = Call(np.int32(0), np.int32(steps), *np.zeros((2, steps), np.float32))
-    arguments = stepper.placement.abstract((stepper.state_shapes, call, stepper.layer.index, batches))
+
     began = time.monotonic()
-    # Autotuning would time kernels on the GPU.
-    compiled = stepper.program.lower(*arguments).compile({"xla_gpu_autotune_level": 0})
-    seconds, memory, program = time.monotonic() - began, compiled.memory_analysis(), compiled.as_text()
+    step = _compiled(stepper.program, *abstract((stepper.state_shapes, call, index, piece, capacity)))
+    for_each_piece = [_compiled(stepper.count_program, *abstract((piece, index)))]
+    host_bytes, corpus_bytes = array_bytes((call, piece)) / steps, 0
+    if tokens <= MAX_TOKENS:
+        sizes = (tokens, len(network.vocabulary), *[math.ceil(tokens / SENTENCE_TOKENS)] * 2)
+        corpus = CorpusArrays(*(jax.ShapeDtypeStruct((size,), np.int32) for size in sizes))
+        firsts, backward = piece.lengths, network.config.direction == "backward"
+        for_each_piece.append(_compiled(take_runs, *abstract((corpus, firsts)), len(piece.words), backward))
+        host_bytes += (firsts.nbytes - piece.words.nbytes) / steps
+        host_bytes += array_bytes((corpus.starts, corpus.ends)) * stepper.tokens / tokens
+        corpus_bytes = array_bytes(corpus)
+    seconds, memory, program = time.monotonic() - began, step.memory_analysis(), step.as_text()
+
     launches = count_launches(program)
+    piece_launches = sum(count_launches(other.as_text()).total() for other in for_each_piece)
     new_outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
     return stepper, {
         "target": target,
         "tokens_per_step": stepper.tokens,
-        "launches_per_step": launches.total(),
+        "launches_per_step": launches.total() + math.ceil(piece_launches / steps),
         "collectives_per_step": sum(launches[kind] for kind in COLLECTIVES),
-        "host_bytes_per_step": round(array_bytes((call, batches)) / steps),
+        "host_bytes_per_step": round(host_bytes),
         "device_bytes": memory.argument_size_in_bytes + memory.temp_size_in_bytes + new_outputs,
+        "corpus_bytes": corpus_bytes,
         "estimated_device_bytes": stepper.bytes_on_each_device(),
         "compile_seconds": seconds,
         "program": program,
     }
+
+
+def _compiled(program: Any, *arguments: Any) -> Any:
+    # Autotuning would time kernels on the GPU.
+    return program.lower(*arguments).compile({"xla_gpu_autotune_level": 0})

@@ -23,9 +23,10 @@ from rnnlm_jax.neural.placement import WHOLE
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.batches import Epoch
 from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from, fit_to_corpus
+from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys, make_network
@@ -65,7 +66,7 @@ def measure(
 
 def dry_run(config: RunConfig, words: int, tokens: int, devices: int | None, target: str) -> dict[str, Any]:
     config, network = _completed(config, words, tokens, "gpu")
-    stepper, figures = compile_step(network, config, target, devices or 1)
+    stepper, figures = compile_step(network, config, tokens, target, devices or 1)
     return _settings(config, stepper) | figures
 
 
@@ -93,8 +94,9 @@ def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
 def _calls(stepper: Stepper, corpus: Corpus, seed: int) -> Iterator[Taken]:
     """Train as the loop does, without end."""
     state, steps = stepper.start(stepper.network.initial_weights(seed)), 1
+    device_corpus = put_corpus(corpus, stepper)
     for number in count():
-        epoch = Epoch(corpus, stepper.batcher, (seed, number))
+        epoch = Epoch(corpus, stepper.batcher, (seed, number), device_corpus)
         feeder, left = Feeder(stepper, epoch, 0), epoch.steps
         while left:
             state, taken = feeder.take(state, min(steps, left), 1.0)
@@ -146,6 +148,8 @@ def _row(settings: dict[str, Any]) -> dict[str, Any]:
     sizes = (config_from(settings["config"]), settings["words"], settings["tokens"], devices)
     if settings["target"]:
         jax.config.update("jax_platforms", "cpu")
+        # A cached program cannot be read back without its GPU.
+        jax.config.update("jax_enable_compilation_cache", False)
         return dry_run(*sizes, settings["target"])
     platform = join(distributed, devices, settings["require_accelerator"])
     if devices and platform == "cpu" and not distributed.wanted:

@@ -38,6 +38,7 @@ from rnnlm_jax.files import EXPERIMENT_FILE, reading
 class ExperimentKeys(ExperimentConfig):
     out: str | None = None
     resume: bool = False
+    require_accelerator: bool = False
 
 
 def read_keys(arguments: list[str]) -> ExperimentKeys:
@@ -63,7 +64,7 @@ def _run(arguments: list[str]) -> None:
     keys.check()
     from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
 
-    result = run_experiment(part_of(keys, ExperimentConfig), keys.out)
+    result = run_experiment(part_of(keys, ExperimentConfig), keys.out, keys.require_accelerator)
     print(result.table)
     print(f"Best on dev: {result.best['name']}")
     print(f"Report:      {result.page}")

@@ -2,7 +2,11 @@
 
 import os
 import re
+import subprocess
 import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -65,8 +69,8 @@ def sweep(base: Any, arguments: list[str]) -> None:
         pid = None if on_cluster else os.getpid()
         jobs = Jobs(_JOB_COMMAND, folder, fixed, side_by_side, accelerators, pid)
         print(f"Sweep folder: {folder}", file=sys.stderr)
-        with jobs.stopped_by_signals():
-            _launch(base, jobs, [*swept.values(), *launching], typed)
+        with jobs.stopped_by_signals(), _cancelling_slurm_jobs(typed) as naming:
+            _launch(base, jobs, [*swept.values(), *launching, *naming], typed)
         found = report(folder, folder)
     print(found.table)
     print(f"Report: {found.page}")
@@ -75,6 +79,22 @@ def sweep(base: Any, arguments: list[str]) -> None:
             f"{len(failed)} of {len(found.runs)} jobs did not finish; the table says why. To try those "
             f"again, run rnnlm-train -m resume=true with out= set to {folder}"
         )
+
+
+@contextmanager
+def _cancelling_slurm_jobs(typed: dict[str, str]) -> Iterator[list[str]]:
+    """Yields the override that names the jobs, and cancels them by that name if the sweep is stopped."""
+    # A name of the user's may be that of other jobs too.
+    if typed.get("hydra/launcher") != "submitit_slurm" or "hydra.launcher.name" in typed:
+        yield []
+        return
+    name = f"rnnlm-{uuid.uuid4().hex[:12]}"
+    try:
+        yield [f"hydra.launcher.name={name}"]
+    except KeyboardInterrupt:
+        if subprocess.run(f"scancel --name={name}", shell=True).returncode:
+            print(f"The jobs go on. To end them, run: scancel --name={name}", file=sys.stderr)
+        raise
 
 
 def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) -> None:

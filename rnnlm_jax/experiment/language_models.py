@@ -77,7 +77,8 @@ class LanguageModels:
         described = [
             replace(model, class_file=None),
             contents_of(model.class_file),
-            settings,
+            # An open warm-up is left out, so that stages from releases without that key stay valid.
+            {key: value for key, value in vars(settings).items() if (key, value) != ("warmup_steps", None)},
             config.optimizer,
         ]
         name = f"network-{order}{f'-k{min_count}' * bool(min_count)}{self._suffix}"

@@ -13,7 +13,8 @@ from rnnlm_jax.experiment.stages import Facts, claimed, describe
 from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.files import RESULT_FILE, PathLike, write_result
 from rnnlm_jax.machine import describe_machine
-from rnnlm_jax.neural.devices import local_devices
+from rnnlm_jax.training.config import DistributedConfig
+from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys
 from rnnlm_jax.training.signals import Interrupted
 
@@ -32,11 +33,13 @@ class ExperimentResult:
     page: Path
 
 
-def run_experiment(config: ExperimentConfig, out: PathLike | None = None) -> ExperimentResult:
+def run_experiment(
+    config: ExperimentConfig, out: PathLike | None = None, require_accelerator: bool = False
+) -> ExperimentResult:
     """Run into the folder `out` (default: a new one under outputs/), reusing the stages that still hold."""
     began = time.monotonic()
     config.check()
-    local_devices()
+    join(DistributedConfig(), None, require_accelerator)
     check_layer_keys(config)
     config = config.absolute()
     texts = read_texts(config)

@@ -53,7 +53,7 @@ def _forward_saving(
         current = step(now[0], from_output, previous)
         return current, (current, from_output)
 
-    states, from_output = lax.scan(advance, state, (from_input, keep))[1]
+    states, from_output = lax.scan(advance, state, (from_input, keep), unroll=matmul.unroll)[1]
     return states, (kernel, from_input, from_output, jnp.concatenate([state[None], states[:-1]]) * keep, keep)
 
 
@@ -78,7 +78,10 @@ def _backward(
         return errors + jnp.pad(through_step(total, arguments, keep)[0][1:], ((0, 1), (0, 0), (0, 0)))
 
     if bptt is None or bptt >= len(errors) - 1:
-        _, deltas = lax.scan(whole_window, jnp.zeros_like(errors[0]), (errors, arguments, keep), reverse=True)
+        sequences, zeros = (errors, arguments, keep), jnp.zeros_like(errors[0])
+        _, deltas = lax.scan(whole_window, zeros, sequences, reverse=True, unroll=matmul.unroll)
+        # XLA would otherwise split a sum over them into a kernel for each time step.
+        deltas = lax.optimization_barrier(deltas)
     else:
         _, deltas = through_step(lax.fori_loop(0, bptt, one_step_further, errors), arguments, keep)
     outputs = arguments[2][..., :hidden].reshape(-1, hidden)

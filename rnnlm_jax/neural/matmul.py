@@ -16,10 +16,12 @@ class Matmul:
     """Factors are cast to the compute `dtype`, if there is one. Sums and results keep the weights' type.
 
     With `kernel`, our CPU kernel takes XLA's place. It needs float32, and `kernels.loading.available()`.
+    A recurrence unrolls `unroll` time steps, which on an accelerator saves its loop's kernel launches.
     """
 
     dtype: DTypeLike | None = None
     kernel: bool = False
+    unroll: int = 1
 
     def cast(self, array: Array) -> Array:
         return array if self.dtype is None else array.astype(self.dtype)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from rnnlm_jax.neural.output.tiled import TILE
 from rnnlm_jax.neural.output.word_layer import ExtraLogits
@@ -28,10 +28,11 @@ _MULTIPLIERS = np.array([
 _SEED = int(_MULTIPLIERS[0] * _MULTIPLIERS[1] % 2**32)
 # Classes are unequal, so their words' weights are listed in chunks of one size.
 CHUNK = 16
+_DIGIT_BITS = 9
 
 
 class MaxentPlan(NamedTuple):
-    """Places in the table, for all of a step's tokens. On the host, arrays have an axis of steps in front."""
+    """Places in the table, for all of a step's tokens."""
 
     class_places: Any  # [tokens, orders]
     chunk_places: Any  # [chunks, orders]
@@ -48,21 +49,26 @@ class Maxent:
         self._largest = int(sizes.max())
         # A tail keeps the last places' weights inside the table.
         self.length = size + max(self._largest + CHUNK, outputs)
-        self._chunks = np.append((-(-sizes // CHUNK))[classes.of_word] * ~classes.alone, 0)
-        weights = counts + 1.0
-        self._mean_chunks = np.average(self._chunks[:-1], weights=weights)
-        self._mean_square_chunks = np.average(self._chunks[:-1] ** 2, weights=weights)
+        self._chunks = -(-sizes // CHUNK) * (sizes > 1)
+        weights = classes.totals(counts + 1)
+        self._mean_chunks = np.average(self._chunks, weights=weights)
+        self._mean_square_chunks = np.average(self._chunks**2, weights=weights)
         lengths, lags = np.ogrid[1:order, 1:order]
         picked = (lengths * _MULTIPLIERS[lags] + lags) % 2**32 % len(_MULTIPLIERS)
-        self._factors = np.where(lags <= lengths, _MULTIPLIERS[picked], 0).T
+        factors = np.where(lags <= lengths, _MULTIPLIERS[picked], 0).T
+        # Devices compute in 32 bits, so the hash's 64-bit products are looked up, digit by digit of the id.
+        shifts = np.arange(0, len(counts).bit_length(), _DIGIT_BITS)
+        digits = (np.arange(2**_DIGIT_BITS) << shifts[:, None]) % self._half
+        self._products = (factors[:, None, None] * digits[..., None] % self._half).astype(np.uint32)
+        self._class_seeds = (_SEED * np.arange(1, len(classes) + 1) % self._half).astype(np.uint32)
 
-    def class_places(self, histories: np.ndarray) -> np.ndarray:
+    def class_places(self, histories: Array) -> Array:
         """[..., orders]."""
-        return self._places(histories, _SEED, 0)
+        return self._places(histories, _SEED % self._half, 0)
 
-    def word_places(self, histories: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    def word_places(self, histories: Array, classes: Array) -> Array:
         """[..., orders], for `classes` [...]."""
-        return self._places(histories, _SEED * (classes[..., None].astype(np.int64) + 1), self._half)
+        return self._places(histories, jnp.asarray(self._class_seeds)[classes, None], self._half)
 
     def unigram_weights(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What rnnlm reads from the table for each class, and for each word, whatever the history."""
@@ -71,23 +77,24 @@ class Maxent:
         within_class = np.arange(len(of_word)) - self._classes.bounds[of_word]
         return table[_SEED % self._half + np.arange(self._outputs)], table[firsts + within_class]
 
-    def plan(self, histories: np.ndarray, targets: np.ndarray) -> MaxentPlan:
-        """From `histories` [steps, tokens, order - 1] and `targets` [steps, tokens], with -1 for none."""
-        steps, tokens = targets.shape
-        counts = self._chunks[targets]
-        ends = counts.cumsum(axis=1)
+    def chunks_for(self, tokens: int, class_counts: np.ndarray) -> int:
+        """Enough for each step of `tokens` tokens, from its targets in each class: [steps, classes]."""
+        chunks = int(tokens * self._mean_chunks + 5 * math.sqrt(tokens * self._mean_square_chunks)) + 1
         # An unusual step costs one more compilation.
-        length = int(tokens * self._mean_chunks + 5 * math.sqrt(tokens * self._mean_square_chunks)) + 1
-        while length < ends.max():
-            length *= 2
-        owner = np.repeat(np.arange(targets.size), counts.ravel())
-        within_class = np.arange(len(owner)) - (counts.cumsum() - counts.ravel())[owner]
-        firsts = self.word_places(histories, self._classes.of_word[targets]).reshape(targets.size, -1)
-        places = np.full((steps, length, firsts.shape[1]), self.length, np.int32)
-        places[owner // tokens, (ends - counts).ravel()[owner] + within_class] = (
-            firsts[owner] + CHUNK * within_class[:, None]
+        while chunks < (class_counts @ self._chunks).max():
+            chunks *= 2
+        return chunks
+
+    def plan(self, histories: Array, classes: Array, chunks: int) -> MaxentPlan:
+        """From `histories` [tokens, order - 1] and the targets' `classes` [tokens], with -1 for none."""
+        counts = jnp.where(classes < 0, 0, jnp.asarray(self._chunks)[classes])
+        ends, numbers = counts.cumsum(), jnp.arange(chunks)
+        owners = jnp.repeat(jnp.arange(len(classes)), counts, total_repeat_length=chunks)
+        firsts = self.word_places(histories, classes) - CHUNK * (ends - counts)[:, None]
+        places = jnp.where(
+            (numbers < ends[-1])[:, None], firsts[owners] + CHUNK * numbers[:, None], self.length
         )
-        return MaxentPlan(self.class_places(histories), places, (ends - counts).astype(np.int32))
+        return MaxentPlan(self.class_places(histories), places, ends - counts)
 
     def class_logits(self, table: Array, places: Array) -> Array:
         """[tokens, classes], from `class_places`."""
@@ -109,7 +116,7 @@ class Maxent:
         # Both parts go in together. XLA would copy the table for an update that only one of its reads led to.
         by_class = jnp.pad(by_class, ((0, 0), (0, -self._outputs % CHUNK)))
         class_places = plan.class_places[:, None] + np.arange(0, self._outputs, CHUNK)[:, None]
-        places = jnp.concatenate([class_places.reshape(-1, len(self._factors)), plan.chunk_places])
+        places = jnp.concatenate([class_places.reshape(-1, len(self._products)), plan.chunk_places])
         values = jnp.concatenate([by_class.ravel(), by_word[self._margin : -self._margin]]).reshape(-1, CHUNK)
         for of_one_order in places.T:
             table = add_windows(table, of_one_order, values)
@@ -120,7 +127,12 @@ class Maxent:
         """No tile is wider, nor a device's share of a full softmax."""
         return max(self._largest, TILE.rows)
 
-    def _places(self, histories: np.ndarray, seed: np.ndarray | int, first: int) -> np.ndarray:
-        places = (seed + (histories.astype(np.int64) + 1) @ self._factors) % self._half + first
-        known = np.logical_and.accumulate(histories != OOV_ID, axis=-1)
-        return np.where(known, places, self.length).astype(np.int32)
+    def _places(self, histories: Array, seeds: Array | int, first: int) -> Array:
+        """(seed + the sum of each word's id + 1 times its factor) modulo half the table's size."""
+        lags, digits = np.ogrid[: len(self._products), : self._products.shape[1]]
+        values = ((histories[..., None] + 1) >> (_DIGIT_BITS * digits)) & (2**_DIGIT_BITS - 1)
+        products = jnp.asarray(self._products)[lags, digits, values]
+        axes = (histories.ndim - 1, histories.ndim)
+        sums = lax.reduce(products, np.uint32(0), lambda a, b: (a + b) % np.uint32(self._half), axes)
+        places = ((sums + seeds) % np.uint32(self._half)).astype(jnp.int32) + first
+        return jnp.where(jnp.cumsum(histories == OOV_ID, axis=-1) == 0, places, self.length)

@@ -17,6 +17,8 @@ from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words, reversal
 
 _CALL_TOKENS = 2048
+# For texts and N-best lists. A search asks for few words at a time, and would only pad so large a batch.
+_BULK_TOKENS = {"gpu": 16_384, "tpu": 16_384}
 # With fewer steps in a call, streams would be mostly padding.
 _LEAST_WINDOW = 32
 _PREFIX_BATCH = 512
@@ -50,6 +52,12 @@ class NeuralModel:
         self.first_state = np.zeros(network.state_size, np.float32)
         self.unknown_input = network.vocabulary.unknown_id
         self._scorer = Scorer(network, self.placement, _CALL_TOKENS, word_layer)
+        self._bulk_scorer = self._scorer
+        # A state that is carried through the text allows only one stream.
+        if self.placement.platform in _BULK_TOKENS and not network.carries_state:
+            self._bulk_scorer = Scorer(
+                network, self.placement, _BULK_TOKENS[self.placement.platform], word_layer
+            )
 
     def with_weights(self, weights: Weights) -> "NeuralModel":
         """The same network with other weights, sharing what has been compiled."""
@@ -60,7 +68,8 @@ class NeuralModel:
     def for_short_texts(self, weights: Weights, placement: Placement, tokens: int) -> "NeuralModel":
         """The same network in another place, scoring `tokens` tokens a call."""
         model = self.with_weights(weights)
-        model.placement, model._scorer = placement, Scorer(self.network, placement, tokens, "auto")
+        model.placement = placement
+        model._scorer = model._bulk_scorer = Scorer(self.network, placement, tokens, "auto")
         return model
 
     def fingerprint(self) -> str:
@@ -93,7 +102,7 @@ class NeuralModel:
         if self.network.carries_state:
             return self._score_streams(state, ids, np.array([0, len(ids)]))
         order = reversal(ids) if self.direction == "backward" else slice(None)
-        cuts = _stream_cuts(ids, self._scorer.tokens)
+        cuts = _stream_cuts(ids, self._bulk_scorer.tokens)
         return state, self._score_streams(self.start(len(cuts) - 1), ids[order], cuts)[1][order]
 
     def first_prefix(self) -> np.ndarray:
@@ -132,7 +141,8 @@ class NeuralModel:
         if not len(words):
             return np.zeros(0, np.float32)
         inputs = np.where(words == OOV_ID, self.unknown_input, words)
-        found = self._scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots or self.start(1))
+        roots = roots or self.start(1)
+        found = self._bulk_scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots)
         return np.where(words == OOV_ID, OOV_LOG10_PROB, found)
 
     def _read(
@@ -143,7 +153,7 @@ class NeuralModel:
 
     def _score_streams(self, state: Context, ids: np.ndarray, cuts: np.ndarray) -> tuple[Context, np.ndarray]:
         """Score the pieces between `cuts` side by side. For a single piece, also give its last state."""
-        window = self._scorer.tokens // (len(cuts) - 1)
+        window = self._bulk_scorer.tokens // (len(cuts) - 1)
         longest = int(np.diff(cuts).max())
         offsets = np.arange(-(-longest // window) * window).reshape(-1, window, 1)
         real = cuts[:-1] + offsets < cuts[1:]
@@ -162,7 +172,7 @@ class NeuralModel:
             if from_right:
                 features = features._replace(units=np.hstack([features.units, from_right.pop()]))
             targets = np.where(is_real, ids[places], OOV_ID).ravel()
-            scores.append(self._scorer.log10_probs(self.weights, features, targets))
+            scores.append(self._bulk_scorer.log10_probs(self.weights, features, targets))
 
         log10_probs = np.empty(len(ids), np.float32)
         log10_probs[positions[real]] = np.concatenate(scores)[real.ravel()]

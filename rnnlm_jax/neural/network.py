@@ -86,10 +86,14 @@ class Network:
         """Whether each of these input words meets the state that the word before it left."""
         return (inputs != END_ID) | self.carries_state
 
-    def histories(self, words: np.ndarray) -> np.ndarray:
+    def histories(self, words: Any) -> Any:
         """Each run of `history_length` of the `words` [time, batch], latest first, along a last axis."""
-        runs = np.lib.stride_tricks.sliding_window_view(words, self.history_length, axis=0)[..., ::-1]
-        return np.where(np.logical_and.accumulate(self.keeps_state(runs), axis=-1), runs, END_ID)
+        xp, lagged, kept = words.__array_namespace__(), [], True
+        for lag in range(self.history_length):
+            earlier = words[self.history_length - 1 - lag : len(words) - lag]
+            kept = kept & self.keeps_state(earlier)
+            lagged.append(xp.where(kept, earlier, END_ID))
+        return xp.stack(lagged, axis=-1)
 
     def read(
         self,

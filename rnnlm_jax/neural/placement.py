@@ -132,8 +132,11 @@ class Placement:
         )
 
     def _put_as(self, spec: PartitionSpec, leaf: Any) -> Array:
+        sharding = NamedSharding(self.mesh, spec)
+        if isinstance(leaf, Array) and leaf.sharding == sharding:
+            return leaf
         leaf = np.asarray(leaf)
-        return jax.make_array_from_callback(leaf.shape, NamedSharding(self.mesh, spec), leaf.__getitem__)
+        return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__)
 
     def _split_of(self, path: Any) -> RowSplit | None:
         name = getattr(path[-1], "name", None)

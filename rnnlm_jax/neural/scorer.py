@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from rnnlm_jax.neural.exchange import take_rows
 from rnnlm_jax.neural.network import Network, Weights
-from rnnlm_jax.neural.output.choice import make_word_layer
+from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer
 from rnnlm_jax.neural.output.class_layer import target_class_log_probs
 from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.output.word_layer import OutputTable
@@ -47,7 +46,7 @@ class Scorer:
         ]
         self._score = placement.jit(self._on_device_score, (specs, WHOLE), WHOLE)
         self._predict = placement.jit(self._on_device_predict, (specs, WHOLE), WHOLE)
-        self._tree_batch = math.gcd(tokens, _TREE_BATCH)
+        self._tree_batch = math.gcd(tokens, max(tokens // 8, _TREE_BATCH))
         self._score_nodes = placement.jit(
             self._on_device_score_nodes, (specs, WHOLE, WHOLE), WHOLE, donate_argnums=1
         )
@@ -86,21 +85,19 @@ class Scorer:
 
     def all_log10_probs(self, weights: Weights, features: Context) -> np.ndarray:
         """[rows, vocabulary]."""
-        maxent, histories = self.network.maxent, features.histories
-        places = maxent and (
-            maxent.class_places(histories),
-            maxent.word_places(histories[:, None], np.arange(len(self.network.classes))),
-        )
-        return np.asarray(self._predict(weights, (features.units, self.placement.as_arguments(places))))
+        histories = self.placement.as_arguments(self.network.maxent and features.histories)
+        return np.asarray(self._predict(weights, (features.units, histories)))
 
     def _inputs(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slots = np.where(words == OOV_ID, OOV_ID, self.placement.split.slots[words])
         return slots, self.network.keeps_state(words)
 
     def _targets(self, histories: np.ndarray, targets: np.ndarray) -> tuple[Any, ...]:
-        maxent, capacity = self.network.maxent, self._layer.capacity(targets[None])
-        places = maxent and maxent.plan(histories[None], targets[None])
-        return self._index, capacity, *self.placement.as_arguments((targets.astype(np.int32), places))
+        network, classes = self.network, self.network.classes
+        class_counts = np.bincount(classes.of_word[targets[targets != OOV_ID]], minlength=len(classes))
+        capacity = capacity_for(network, self._layer, self.tokens, class_counts[None])
+        given = (targets.astype(np.int32), network.maxent and histories.astype(np.int32))
+        return self._index, capacity, *self.placement.as_arguments(given)
 
     def _on_devices(self, units: Any) -> Array:
         return self.placement.as_arguments(units) if isinstance(units, np.ndarray) else units
@@ -115,10 +112,12 @@ class Scorer:
         return states[last], outputs.reshape(slots.size, -1)
 
     def _on_device_score(self, weights: Weights, given: tuple[Any, ...]) -> Array:
-        (features, index, capacity, words, places), maxent = given, self.network.maxent
-        targets, places = self._layer.targets(index, words, capacity), jax.tree.map(lambda a: a[0], places)
-        by_class = maxent.class_logits(weights.maxent, places.class_places) if maxent else None
-        by_word = maxent.planned_word_logits(weights.maxent, places) if maxent else None
+        (features, index, capacity, words, histories), maxent = given, self.network.maxent
+        targets, by_class, by_word = self._layer.targets(index, words, capacity), None, None
+        if maxent:
+            plan = maxent.plan(histories, targets.classes, capacity.chunks)
+            by_class = maxent.class_logits(weights.maxent, plan.class_places)
+            by_word = maxent.planned_word_logits(weights.maxent, plan)
         table = OutputTable(weights.output_rows, weights.output_bias)
         within_class = self.placement.exchange.sum(self._layer.log_probs(table, features, targets, by_word))
         of_class = target_class_log_probs(
@@ -139,10 +138,12 @@ class Scorer:
         return states, self._on_device_score(weights, (features.reshape(self.tokens, -1), *targets))
 
     def _on_device_predict(self, weights: Weights, given: tuple[Any, ...]) -> Array:
-        (features, places), maxent, exchange = given, self.network.maxent, self.placement.exchange
+        (features, histories), maxent, exchange = given, self.network.maxent, self.placement.exchange
         logits = exchange.gather(word_logits(weights, features))
         logits = logits[self.placement.split.slots] if exchange.devices > 1 else logits
+        by_class = None
         if maxent:
-            logits += maxent.all_word_logits(weights.maxent, places[1])
-        by_class = maxent.class_logits(weights.maxent, places[0]) if maxent else None
+            places = maxent.word_places(histories[:, None], jnp.arange(len(self.network.classes)))
+            logits += maxent.all_word_logits(weights.maxent, places)
+            by_class = maxent.class_logits(weights.maxent, maxent.class_places(histories))
         return word_log_probs(weights.body, self.network.classes, features, logits, by_class) / math.log(10)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,7 @@ def reversal(ids: np.ndarray) -> np.ndarray:
     return order
 
 
-def following_words(ids: np.ndarray) -> np.ndarray:
+def following_words(ids: Any) -> Any:
     """The word to the right of each, along the first axis. `</s>` sees no further than its own sentence."""
-    return np.where(ids == END_ID, END_ID, np.roll(ids, -1, axis=0))
+    xp = ids.__array_namespace__()
+    return xp.where(ids == END_ID, END_ID, xp.roll(ids, -1, axis=0))

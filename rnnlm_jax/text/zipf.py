@@ -7,14 +7,14 @@ from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
 _BLOCK_TOKENS = 1 << 20
-_SENTENCE_TOKENS = 25
+SENTENCE_TOKENS = 25
 
 
 def zipf_vocabulary(size: int) -> Vocabulary:
     """The word of rank r is 1/r times as common as the first, and `</s>` is every 25th token."""
     counts = 1000 * size // np.arange(1, size)
     words = [END, *(f"w{rank}" for rank in range(1, size))]
-    return Vocabulary(words, np.concatenate([[counts.sum() // (_SENTENCE_TOKENS - 1)], counts]))
+    return Vocabulary(words, np.concatenate([[counts.sum() // (SENTENCE_TOKENS - 1)], counts]))
 
 
 def random_corpus(vocabulary: Vocabulary, tokens: int, seed: int) -> Corpus:

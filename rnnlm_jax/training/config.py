@@ -18,6 +18,7 @@ MAX_STREAMS = 65_536
 _ADAPTING_SHARE = 0.25
 # The largest automatic batches. With fewer streams than the second, a GPU mostly waits for its launches.
 _CPU_STREAMS, ACCELERATOR_STREAMS = 128, 1024
+_ACCELERATOR_WARMUP_STEPS = 100
 
 
 @dataclass
@@ -71,9 +72,11 @@ class TrainConfig:
     fast: bool = True
     word_layer: str = "auto"
     precision: str = "auto"
+    warmup_steps: int | None = None
 
     def check(self) -> None:
         require_range("train.bptt", self.bptt, 0, MAX_WINDOW - 1)
+        require_range("train.warmup_steps", self.warmup_steps, 0)
         require_range("train.window", self.window, 1, MAX_WINDOW)
         require_range("train.streams", self.streams, 1, MAX_STREAMS)
         for key in ("patience", "max_epochs", "max_steps"):
@@ -148,7 +151,8 @@ def config_from(stored: dict[str, Any]) -> RunConfig:
     return RunConfig(
         DataConfig(**stored["data"]),
         ModelConfig(**stored["model"]),
-        TrainConfig(**stored["train"]),
+        # A run that does not record a warm-up had none.
+        TrainConfig(**{"warmup_steps": 0} | stored["train"]),
         OptimizerConfig(**stored["optimizer"]),
         stored["seed"],
         stored.get("init"),
@@ -177,6 +181,8 @@ def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
     """Take from a run's `stored` settings the open ones that would otherwise follow the hardware."""
     train, optimizer = replace(config.train), replace(config.optimizer)
     train.streams = train.streams or stored.train.streams
+    if train.warmup_steps is None:
+        train.warmup_steps = stored.train.warmup_steps
     if train.precision == "auto":
         train.precision = stored.train.precision
     if optimizer.name == stored.optimizer.name == "row_adagrad":
@@ -202,6 +208,9 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
             # As large as leaves 600 updates an epoch.
             filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
             train.streams = max(train.streams, filling)
+    largeness = 0.0 if platform == "cpu" else _largeness(train.streams)
+    if train.warmup_steps is None:
+        train.warmup_steps = round(_ACCELERATOR_WARMUP_STEPS * largeness)
     if train.dropout is None:
         train.dropout = _dropout(tokens, words, model.hidden)
     if train.input_dropout is None:
@@ -212,7 +221,8 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
         adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)
         optimizer.rate = share * (5.0 if optimizer.name == "sgd" else adaptive)
     if optimizer.name == "row_adagrad":
-        input_rate, output_rate = _row_rates(_CPU_STREAMS if platform == "cpu" else train.streams)
+        # They were tuned at both of the largest batches, and go geometrically between.
+        input_rate, output_rate = round(0.25 * 6**largeness, 3), round(0.15 * 0.5**largeness, 3)
         optimizer.input_rate = optimizer.input_rate or share * input_rate
         optimizer.output_rate = optimizer.output_rate or share * output_rate
     if model.maxent_size and optimizer.row_wise and optimizer.maxent_rate is None:
@@ -220,10 +230,9 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
     return replace(config, model=model, train=train, optimizer=optimizer)
 
 
-def _row_rates(streams: int) -> tuple[float, float]:
-    """For the two tables. They were tuned at both of the largest batches, and go geometrically between."""
-    way = min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
-    return round(0.25 * 6**way, 3), round(0.15 * 0.5**way, 3)
+def _largeness(streams: int) -> float:
+    """On a log scale, from 0 at a CPU's largest automatic batch to 1 at an accelerator's."""
+    return min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
 
 
 def _dropout(tokens: int, words: int, hidden: int) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnlm_jax.training.batches import PADDING, Epoch
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.step import Stepper
 from rnnlm_jax.training.updates import TrainState
 
@@ -32,8 +32,8 @@ class Feeder:
 
     def take(self, state: TrainState, steps: int, rate_scale: ArrayLike) -> tuple[TrainState, Taken]:
         """The next `steps`, at most the stepper's `steps_per_call`, timed from the end of those before."""
-        tokens = int(self._tokens[:steps].sum())
-        state, pending = self._stepper.run(state, self._batches, steps, rate_scale)
+        tokens = int(np.asarray(self._sent.class_counts)[:steps].sum())
+        state, pending = self._stepper.run(state, self._sent, steps, rate_scale)
         self._step += steps
         self._prepare()
         losses = np.asarray(pending)[:steps].tolist()
@@ -45,6 +45,4 @@ class Feeder:
         self._clock = time.monotonic() - self._stepper.compile_seconds
 
     def _prepare(self) -> None:
-        batches = self._epoch.batch(self._step, self._stepper.steps_per_call)
-        self._tokens = (batches.targets != PADDING).sum(axis=(1, 2, 3))
-        self._batches = self._stepper.placement.put_whole(batches)
+        self._sent = self._stepper.send(self._epoch.piece(self._step, self._stepper.steps_per_call))

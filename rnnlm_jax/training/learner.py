@@ -10,6 +10,7 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, reversal
+from rnnlm_jax.training.batches import Piece
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
 from rnnlm_jax.training.step import Stepper
 
@@ -52,21 +53,20 @@ class Learner:
             yield np.concatenate(found)
 
     def _learn(self, context: Context, sentence: np.ndarray) -> None:
-        stepper, placement = self._stepper, self._stepper.placement
+        stepper = self._stepper
         ids = np.where(sentence == OOV_ID, self._model.unknown_input, sentence)
         ids = ids[reversal(ids)] if self.direction == "backward" else ids
         steps, (before, after) = math.ceil(len(ids) / _WINDOW), stepper.batcher.margins
         history = np.append(END_ID, context.histories[0, :-1])[::-1]
         words = np.concatenate([history, ids, np.full(steps * _WINDOW - len(ids) + after, END_ID)])[:, None]
-        scored = (np.arange(steps * _WINDOW) < len(ids))[:, None]
         state = stepper.with_streams(self._state, np.array(context.units))
         for first in range(0, len(ids), _WINDOW):
-            batch = stepper.batcher.batch(
-                words[first : first + before + _WINDOW + after],
-                scored[first : first + _WINDOW],
+            piece = Piece(
+                words[first : first + before + _WINDOW + after].astype(np.int32),
+                np.array([len(ids) - first], np.int32),
                 np.zeros((1, 2), np.uint32),
                 fresh=False,
             )
-            state, _ = stepper.run(state, placement.put_whole(batch), 1, 1.0)
+            state, _ = stepper.run(state, stepper.send(piece), 1, 1.0)
         self._state = jax.block_until_ready(state)
         self._model.weights = state.weights

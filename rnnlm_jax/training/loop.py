@@ -16,13 +16,14 @@ from rnnlm_jax.errors import UserError
 from rnnlm_jax.language_model import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.batches import Epoch
+from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup
+from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.origin import Origin
 from rnnlm_jax.training.reporting import Reporter
 from rnnlm_jax.training.saving import BufferedCheckpoints
-from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged
+from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.signals import Interrupted, deferred_signals
 from rnnlm_jax.training.step import Stepper
 from rnnlm_jax.training.updates import TrainState
@@ -70,6 +71,7 @@ class Trainer:
             stepper.placement,
             origin.config.train.word_layer,
         )
+        self._device_corpus = put_corpus(self._dataset.train, stepper)
         self._steps_per_call = 1
 
     def train(self) -> NeuralModel:
@@ -111,7 +113,8 @@ class Trainer:
 
     def _train_a_while(self, signals: list[int]) -> None:
         """To the end of the epoch, the step limit or a signal; then save."""
-        epoch = Epoch(self._dataset.train, self._stepper.batcher, (self._config.seed, self.progress.epoch))
+        seed = (self._config.seed, self.progress.epoch)
+        epoch = Epoch(self._dataset.train, self._stepper.batcher, seed, self._device_corpus)
         end = int(min(epoch.steps, self.progress.epoch_steps + self._steps_allowed()))
         try:
             self._take_steps(epoch, end, signals)
@@ -127,10 +130,11 @@ class Trainer:
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
         while progress.epoch_steps < end:
             steps = min(self._steps_per_call, end - progress.epoch_steps)
+            scales = rate_scales(progress, steps, self._config.train)
             # The first call mostly compiles.
             worth_profiling = self._stepper.compile_seconds or progress.epoch_steps + steps == end
             with self._reporter.profiling(feeder.restart_clock) if worth_profiling else nullcontext():
-                self._state, taken = feeder.take(self._state, steps, progress.rate_scale)
+                self._state, taken = feeder.take(self._state, steps, scales)
             self._count(taken)
             self._reporter.stepped(progress, (end - progress.epoch_steps) * self._stepper.tokens)
             # Clocks and signals differ between processes, and what they decide must not.

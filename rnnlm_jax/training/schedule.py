@@ -28,6 +28,12 @@ class Progress:
     validations: list[dict[str, Any]] = field(default_factory=list)
 
 
+def rate_scales(progress: Progress, steps: int, config: TrainConfig) -> list[float]:
+    """For the next `steps`. Over the warm-up, the rates rise linearly to their full size."""
+    warmup = config.warmup_steps or 1
+    return [progress.rate_scale * min((progress.steps + step + 1) / warmup, 1) for step in range(steps)]
+
+
 def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> bool:
     """Move on to the next epoch, given this one's validation. True means go back to the best weights."""
     reference = progress.reference_perplexity or math.inf

@@ -33,12 +33,14 @@ def _scan(
     step: Callable[..., Any],
     state: Array,
     sequences: tuple[Array, ...],
-    in_place: bool,
+    matmul: Matmul,
     reverse: bool = False,
 ) -> Array:
-    """The outputs of `lax.scan`. `in_place` writes them over the first sequence, which a CPU has in cache."""
-    if not in_place:
-        return lax.scan(step, state, sequences, reverse=reverse)[1]
+    """The outputs of `lax.scan`. On a CPU they are written over the first sequence, which is in cache."""
+    if not matmul.kernel:
+        outputs = lax.scan(step, state, sequences, reverse=reverse, unroll=matmul.unroll)[1]
+        # XLA would otherwise split a sum over them into a kernel for each time step.
+        return lax.optimization_barrier(outputs) if reverse else outputs
 
     def overwrite(carry: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
         (state, values), (time, *others) = carry, now
@@ -62,7 +64,7 @@ def _forward(
         current = 0.5 * jnp.tanh(0.5 * (now[0] + now[1] * matmul(previous, kernel)))
         return current, current
 
-    return _scan(step, state, (inputs, keep), in_place=matmul.kernel)
+    return _scan(step, state, (inputs, keep), matmul)
 
 
 def _forward_saving(
@@ -93,7 +95,7 @@ def _backward(
 
     if bptt is None or bptt >= len(states) - 1:
         sequences = (grad_states, states, keep)
-        grad_sums = _scan(whole_window, jnp.zeros_like(state), sequences, matmul.kernel, reverse=True)
+        grad_sums = _scan(whole_window, jnp.zeros_like(state), sequences, matmul, reverse=True)
     else:
         grad_sums = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
     # A CPU does not vectorise arithmetic that is fused with a concatenation.

@@ -63,7 +63,9 @@ class FullSoftmax(WordLayer):
 
     def working_floats(self, tokens: int, hidden: int) -> int:
         chunk = math.ceil(tokens / math.ceil(tokens / self._most_tokens))
-        return self.split.rows * (hidden + 3 * chunk // 2)
+        # The logits and their gradient, which is smaller in bfloat16. XLA reuses more on several devices.
+        copies = 2 if self.matmul.dtype is None and self.split.devices == 1 else 1.3
+        return int(self.split.rows * (hidden + copies * chunk))
 
     def _chunks(self, states: Array, targets: Targets, extra: ExtraLogits | None) -> tuple[Any, ...]:
         """The tokens' states, rows, classes and starts in `extra`, with an axis of chunks in front."""

@@ -15,14 +15,7 @@ import numpy as np
 from jax import Array
 
 from rnnlm_jax.neural.matmul import Matmul
-from rnnlm_jax.neural.output.word_layer import (
-    Capacity,
-    ExtraLogits,
-    OutputTable,
-    Targets,
-    WordLayer,
-    WordLoss,
-)
+from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
 from rnnlm_jax.neural.sharding.row_split import RowSplit
 from rnnlm_jax.neural.windows import add_windows, take_windows
 from rnnlm_jax.text.classes import WordClasses
@@ -59,19 +52,16 @@ class TiledWordLayer(WordLayer):
         self._shape = TILE
         self._blocks = math.ceil(split.rows / self._shape.rows)
         self._blocks_in_a_class = int(np.diff(classes.bounds).max()) // self._shape.rows + 2
-        self._class_or_padding = np.append(classes.of_word, len(classes))
         expected = classes.totals(counts) * (tokens / counts.sum())
         usual = self._further_tiles(expected[None])
         self._usual_tiles = int(1.05 * usual + 4 * math.sqrt(usual)) + 1
 
-    def capacity(self, words: np.ndarray) -> Capacity:
+    def tiles_for(self, class_counts: np.ndarray) -> int:
         """A list that fits any step would be mostly padding, so an unusual step doubles it instead."""
-        classes, labels = len(self.classes), self._class_or_padding
-        counts = np.stack([np.bincount(labels.take(step), minlength=classes + 1)[:-1] for step in words])
-        needed, tiles = self._further_tiles(counts), self._usual_tiles
+        needed, tiles = self._further_tiles(class_counts), self._usual_tiles
         while tiles < needed:
             tiles *= 2
-        return Capacity(tiles)
+        return tiles
 
     def log_probs(
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
@@ -106,8 +96,9 @@ class TiledWordLayer(WordLayer):
     def working_floats(self, tokens: int, hidden: int) -> int:
         width, first, further = self._shape
         places = self._blocks * first + self._usual_tiles * further
-        # The table's gradient, and each tile's logits and copied states. XLA fuses the copying of rows.
-        return self._blocks * width * hidden + places * (width + hidden // 2)
+        # The tiles' logits, copied states and rows, and gradients. Most are freed before the table's is made.
+        tiles = places * (width + hidden) * (3.3 if self.matmul.dtype is None else 2)
+        return int(max(tiles, self._blocks * width * hidden + tiles / 3))
 
     def _further_tiles(self, counts: np.ndarray) -> int:
         """The most that a device needs in any step, from each class's `counts` [steps, classes]."""

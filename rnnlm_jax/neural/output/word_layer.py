@@ -40,9 +40,10 @@ def _looked_up(table: Array, words: Array) -> Array:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Capacity:
-    """The length of the list of tiles that a program is compiled for."""
+    """The lengths of the padded lists that a program is compiled for."""
 
     tiles: int = 0
+    chunks: int = 0  # of maximum-entropy weights
 
 
 class Targets(NamedTuple):
@@ -82,9 +83,9 @@ class WordLayer(ABC):
         self.exchange = Exchange(split.devices)
         self.index = WordIndex(split.slots, classes.of_word, split.class_bounds(classes))
 
-    def capacity(self, words: np.ndarray) -> Capacity:
-        """Enough for each step of the target `words` [steps, tokens], with -1 for padding."""
-        return Capacity()
+    def tiles_for(self, class_counts: np.ndarray) -> int:
+        """Enough for each step, given how many targets it has in each class: [steps, classes]."""
+        return 0
 
     def targets(self, index: WordIndex, words: Array, capacity: Capacity) -> Targets:
         device = self.exchange.index()
