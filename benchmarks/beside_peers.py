@@ -28,7 +28,7 @@ from programs import (
 )
 
 from rnnlm_jax import BenchConfig, DataConfig, ModelConfig, RunConfig, bench
-from rnnlm_jax.machine import describe_machine
+from rnnlm_jax.core.machine import describe_machine
 from rnnlm_jax.text.tasks import locate_texts
 
 EUROPARL_TENTH = "train.max_steps=1700"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from programs import Figures
 
-from rnnlm_jax.machine import describe_machine
+from rnnlm_jax.core.machine import describe_machine
 
 
 def run_benchmarks(usage: str, key: str | None, key_help: str, *tasks: Callable[..., Figures]) -> None:

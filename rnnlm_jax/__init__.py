@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rnnlm_jax.benchmarking.throughput import BenchConfig, BenchResult, bench
-    from rnnlm_jax.errors import UserError
+    from rnnlm_jax.core.errors import UserError
     from rnnlm_jax.experiment.config import ExperimentConfig
     from rnnlm_jax.experiment.pipeline import ExperimentResult, run_experiment
     from rnnlm_jax.experiment.report import Report, report
@@ -78,7 +78,7 @@ __all__ = [
 
 # Every command imports this package, and should pay only for the modules that it uses.
 _ON_DEMAND = {
-    "errors": ("UserError",),
+    "core.errors": ("UserError",),
     "text.config": ("DataConfig",),
     "language_model": ("LanguageModel", "Perplexity"),
     "neural.config": ("ModelConfig",),

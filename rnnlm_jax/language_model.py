@@ -108,7 +108,11 @@ def spoken(measure: str) -> str:
 
 def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
     """Of a model's words, its way of reading text, and the `arrays` that decide its scores."""
-    checksums = [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
+    return fingerprint_from(model, [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays])
+
+
+def fingerprint_from(model: LanguageModel, checksums: list[int]) -> str:
+    """As `fingerprint_of`, from the arrays' CRC-32s."""
     described = [model.vocabulary.words, model.normalizer.lowercase, model.normalizer.tokenize, checksums]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, StrMethodFormatter
 
-from rnnlm_jax.files import replacing
+from rnnlm_jax.core.files import replacing
 from rnnlm_jax.language_model import spoken
 
 

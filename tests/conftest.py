@@ -1,7 +1,9 @@
 import gc
 import json
 import os
+import shlex
 import shutil
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -68,3 +70,17 @@ def run_copy(trained, tmp_path):
 @pytest.fixture
 def result_of():
     return lambda folder: json.loads((Path(folder) / "result.json").read_text())
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `rnnlm-NAME keys`, checks its exit status, and returns all that it printed."""
+
+    def run(line, status=0):
+        name, *arguments = shlex.split(line)
+        main = import_module(f"rnnlm_jax.cli.{'evaluate' if name == 'eval' else name}").main
+        found, printed = main(arguments), "".join(capsys.readouterr())
+        assert found == status, printed
+        return printed
+
+    return run

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -137,3 +138,21 @@ def assert_trees_close(found, expected, tolerance):
         np.testing.assert_allclose(
             leaf, wanted, rtol=tolerance, atol=tolerance, err_msg=jax.tree_util.keystr(path)
         )
+
+
+def write_files(**contents):
+    """Into the working folder. The last underscore of a name stands for a dot."""
+    for name, content in contents.items():
+        path = Path(".".join(name.rsplit("_", 1)))
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def snapshot(folder="."):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
+def bigram_arpa(first, second):
+    """A model of the two words, which likes them in that order."""
+    unigrams = f"-2\t<unk>\n-99\t<s>\t-0.5\n-0.7\t</s>\n-0.6\t{first}\t-0.4\n-0.6\t{second}\t-0.4\n"
+    bigrams = f"-0.1\t<s> {first}\n-0.2\t{first} {second}\n-0.4\t{second} </s>\n"
+    return f"\\data\\\nngram 1=5\nngram 2=3\n\n\\1-grams:\n{unigrams}\n\\2-grams:\n{bigrams}\n\\end\\\n"

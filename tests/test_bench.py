@@ -9,7 +9,7 @@ import pytest
 from rnnlm_jax.benchmarking.throughput import BenchConfig, _trials
 from rnnlm_jax.benchmarking.trial import _sample
 from rnnlm_jax.cli import bench
-from rnnlm_jax.machine import usable_cores
+from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.devices import flops_per_token
 from rnnlm_jax.training.feeding import Taken

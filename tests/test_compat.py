@@ -10,7 +10,8 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax.cli.compat import main
 from rnnlm_jax.compat import scoring
-from rnnlm_jax.neural.rnnlm_file import read_header
+from rnnlm_jax.neural.rnnlm_file import read_file, read_header
+from tests.helpers import write_files
 
 FILES = Path(__file__).parent / "rnnlm_files"
 PRINTED = json.loads((FILES / "printed.json").read_text())
@@ -91,7 +92,7 @@ def test_a_script_trains_tests_adapts_and_generates(compat, texts):
     [
         ("-test test", "Give -rnnlm"),
         ("-rnnlm carry -test test -hid 6", "-hid cannot be honoured"),
-        ("-rnnlm new -train test -valid test -alpha 0.1", "optimizer.rate"),
+        ("-rnnlm new -train test -valid test -beta 0.1", "optimizer.weight_decay"),
         ("-rnnlm new -train test -valid test -compression 9", "no compression layer"),
         ("-rnnlm new -train test -valid test -direct 1 -direct-order 1", "-direct-order 1 cannot"),
         ("-rnnlm new -train test", "needs -valid"),
@@ -99,7 +100,6 @@ def test_a_script_trains_tests_adapts_and_generates(compat, texts):
         ("-rnnlm new -test test", "new does not exist"),
         ("-rnnlm list -train test -valid test", "is no rnnlm model"),
         ("-rnnlm carry -train test -valid test -hidden 20", "made with -hidden 6"),
-        ("-rnnlm carry -test test -independent", "made without it"),
         ("-rnnlm carry -test test -lambda 0.5", "without -lm-prob"),
         ("-rnnlm carry -test list -nbest -dynamic 0.1", "no effect with -nbest"),
         ("-rnnlm carry -test test -lm-prob test.probs -lambda 2", "at most 1"),
@@ -114,3 +114,23 @@ def test_a_script_trains_tests_adapts_and_generates(compat, texts):
 def test_what_cannot_be_honoured_is_an_error(flags, message, compat):
     assert message in compat(flags, status=2)
     assert not Path("new").exists() and Path("carry").read_bytes() == (FILES / "carry").read_bytes()
+
+
+def test_the_lines_of_rnnlms_example_and_of_kaldis_scripts_run(command, texts):
+    data = (
+        f"-train {texts / 'train'} -valid {texts / 'valid'} -hidden 8 -rand-seed 1 -debug 2 -class 5 -bptt 4"
+    )
+    printed = command(
+        f"compat -threads 4 {data} -rnnlm model -direct-order 2 -alpha 0.05 -direct 1 -one-iter"
+    )
+    assert "Alpha: 0.050000" in printed
+    test = f"-test {texts / 'test'}"
+    exact = command(f"compat -rnnlm model -compress 4 -kmean 20 -write-compressed small {test}")
+    assert numbers([command(f"compat -rnnlm small {test}")]) == pytest.approx(numbers([exact]), rel=0.01)
+    assert len(set(read_file(Path("small")).direct)) <= 17 < len(set(read_file(Path("model")).direct))
+
+    write_files(ids="utt1-1\tw1 w2\nutt1-2\tw1 w3\n", bare="you w1\nwe w1\n")
+    plain = command("compat -rnnlm model -test ids -nbest -debug 0")
+    kaldi = command("compat -independent -rnnlm model -test ids -nbest -debug 0")
+    assert kaldi.startswith(plain) and "-independent is ignored" in kaldi and "an id" not in plain
+    assert "Put an id" in command("compat -rnnlm model -test bare -nbest")

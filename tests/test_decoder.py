@@ -84,7 +84,7 @@ def test_written_graphs_give_the_same_lists(table):
     np.testing.assert_allclose(
         [START_WEIGHTS.score(one) for one in drawn], [one.total for one in drawn], atol=1e-5
     )
-    assert list(lists.best(START_WEIGHTS).texts())[1:] == ["", "<b>"] and "&#124;" * 3 in drawn[0].text
+    assert list(lists.best(START_WEIGHTS).texts())[1:] == ["", "<b>"] and "|||" in drawn[0].text
 
 
 @pytest.mark.parametrize("beam", [1, 3])

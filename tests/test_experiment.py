@@ -11,10 +11,11 @@ import sacrebleu
 
 import rnnlm_jax
 from rnnlm_jax.cli import experiment, translate
-from rnnlm_jax.experiment import first_pass
+from rnnlm_jax.experiment import comparison, first_pass
+from rnnlm_jax.experiment.stages import Stages
 from rnnlm_jax.rescoring.lists import Lists
 from rnnlm_jax.rescoring.weights import read_weights
-from tests.helpers import zipf_text
+from tests.helpers import snapshot, write_files, zipf_text
 
 STORED = Path(__file__).parent / "stored_runs"
 ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
@@ -276,8 +277,9 @@ def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(first_pass.Decoder, "decode", Mock(side_effect=KeyboardInterrupt))
         assert experiment.main(fewer) == 130
-    assert translate.main(["system=run", "text=test.x"]) == 2
-    assert "has not finished" in capsys.readouterr().err and not Path("run/result.json").exists()
+        assert experiment.main([*TEXTS, *SMALL, "out=unfinished"]) == 130
+    assert translate.main(["system=unfinished", "text=test.x"]) == 2
+    assert "has not finished" in capsys.readouterr().err and not Path("unfinished/result.json").exists()
     Path("run/stages/system-rnn-2/weights.json").unlink()
     assert experiment.main(["out=run", "resume=true"]) == 0
     tested = [f"system-{name}-2-test" for name in ("ngram", "rnn", "mixture", "ngram+rnn")]
@@ -361,3 +363,69 @@ def test_mistakes(arguments, message, capsys):
             Path(f"{name}.{suffix}").write_text(text)
     assert experiment.main([*TEXTS, *arguments.split()]) == 2
     assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()
+
+
+def test_another_corpus_does_not_replace_an_experiment(copy, command):
+    before = snapshot("run")
+    for keys in ("model.hidden=9", "resume=true source=<i> target=x", "resume=true parallel.train=dev"):
+        assert "holds an experiment on" in command(f"experiment out=run {keys}", 2)
+    assert snapshot("run") == before
+
+
+def test_a_rerun_keeps_the_finished_system_until_the_new_one_is_whole(copy, command, monkeypatch, result_of):
+    before = snapshot("run")
+    Path("links").write_text("0-0\n")
+    for file in ("typo", "links"):
+        command(f"experiment out=run resume=true align.file={file}", 2)
+        assert snapshot("run") == before
+
+    with monkeypatch.context() as patch:
+        patch.setattr(comparison, "scores_on_test", Mock(side_effect=KeyboardInterrupt))
+        command("experiment out=run resume=true model.hidden=9", 130)
+    assert {path for path, content in snapshot("run").items() if before.get(path, content) != content} == {
+        Path("run/experiment.json")
+    }
+    command("translate system=run text=test.x out=old")
+    assert lines_of("old/best.txt") == lines_of(Path("run", result_of("run")["best"]["translations"]))
+
+    command("experiment out=run resume=true")
+    assert remade(result_of("run")) == ["scores"] and not Path("run/pending").exists()
+    mixture = rnnlm_jax.load(
+        Path("run").rename("moved") / "stages/mixture-network-3-ngram-3-modified_kneser_ney"
+    )
+    assert mixture.components[0].model.network.config.hidden == 9
+
+
+@pytest.mark.parametrize(
+    "pattern", ["phrases/targets.npy", "ngram-?-modified_kneser_ney/trie-*/children.npy"]
+)
+def test_a_damaged_stage_is_refused_and_made_again(pattern, copy, command):
+    for file in Path("run/stages").glob(pattern):
+        content = file.read_bytes()
+        file.write_bytes(content[:200].ljust(len(content), b"\x7f"))
+    assert f"{file.name} is damaged" in command("translate system=run text=test.x", 2)
+    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[]")
+    command("translate system=run text=test.x")
+
+
+def test_a_stage_of_another_revision_is_made_again():
+    stamps = [Stages(Path()).run("one", [], lambda _: None, revision=number).stamp for number in (1, 1, 2, 2)]
+    assert stamps[0] == stamps[1] != stamps[2] == stamps[3]
+
+
+def test_its_models_read_raw_keyed_text_as_it_did(command, result_of):
+    for seed, part in enumerate(("train", "dev", "test")):
+        lines = [
+            line.replace(" w1", ", W1") + "."
+            for line in zipf_text(100 // (1 + 4 * bool(seed)), seed).splitlines()
+        ]
+        keyed = [f"{part}-{number} {line}\n" for number, line in enumerate(lines)]
+        write_files(
+            **{f"{part}_x": "".join(keyed), f"{part}_y": "".join(keyed[::-1]), part: "\n".join(lines)}
+        )
+    keys = " ".join([*TEXTS[:-1], *SMALL, "target=y orders=[2] tune.max_rounds=1"])
+    command(f"experiment {keys} data.lowercase=true data.tokenize=13a out=run")
+    assert result_of("run")["best"]["test_bleu"] > 80
+    for row in result_of("run")["rows"]:
+        found = rnnlm_jax.evaluate(rnnlm_jax.load(Path("run", row["model"])), "test")
+        assert found.perplexity == pytest.approx(row["test_perplexity"], rel=1e-5)

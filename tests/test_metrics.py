@@ -125,7 +125,7 @@ def test_real_files_give_mtevals_scores(folder, hyp, refs, nist, bleu, real_data
         ("hyp=one refs=[]", "names no file"),
         ("hyp=one refs=blank", "blank is empty"),
         ("hyp=long refs=one", "line 1: over the limit of 10,000 words"),
-        ("hyp=one refs=one tokenize=intl", "none or 13a"),
+        ("hyp=one refs=one tokenize=moses", "none, 13a"),
     ],
 )
 def test_mistakes_get_a_message(arguments, message, capsys):

@@ -13,6 +13,7 @@ from filelock import FileLock
 import rnnlm_jax
 from rnnlm_jax import OptimizerConfig, UserError
 from rnnlm_jax.cli.train import main
+from rnnlm_jax.core.output import LOCK_FILE
 from rnnlm_jax.training.reporting import Reporter
 from rnnlm_jax.training.updates import Updater
 from tests.helpers import assert_trees_close, small_arguments, small_config
@@ -113,7 +114,7 @@ def test_refusals_name_the_difference_and_touch_nothing(arguments, message, run_
 
 
 def test_two_trainers_cannot_share_a_folder(run_copy, texts):
-    with FileLock(run_copy / ".lock"), pytest.raises(UserError, match="Another process"):
+    with FileLock(run_copy / LOCK_FILE), pytest.raises(UserError, match="Another process"):
         rnnlm_jax.train(small_config(texts), run_copy, resume=True)
 
 

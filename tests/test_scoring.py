@@ -88,7 +88,8 @@ def test_totals_and_files_by_hand(block_tokens, monkeypatch, result_of):
         "perplexity_with_oov": 10 ** (16 / 6),
     }
     assert totals.as_dict() == pytest.approx(expected)
-    assert result_of("out") == pytest.approx({"version": 1, **expected})
+    record = {"version": 1, "command": "eval", "files": ["sentences.txt", "words.jsonl"]}
+    assert result_of("out") == record | totals.as_dict()
     assert list(map(float, Path("out/sentences.txt").read_text().splitlines())) == [0, -6, 0, -10, 0]
     lines = [json.loads(line) for line in Path("out/words.jsonl").read_text().splitlines()]
     assert len(lines) == 5 and lines[0]["words"] == []

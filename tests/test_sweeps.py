@@ -44,10 +44,10 @@ def test_a_failing_job_loses_no_other(launcher, texts, trained, result_of):
 
 @pytest.mark.parametrize(
     ("launcher", "number", "epochs"),
-    [([], signal.SIGINT, 10), (["hydra/launcher=joblib"], signal.SIGTERM, 60)],
+    [([], signal.SIGINT, 10), (["hydra/launcher=joblib"], signal.SIGTERM, 150)],
 )
 def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number, epochs, texts, result_of):
-    command = sweep_command(texts, f"train.max_epochs=1,{epochs}", "train.patience=60", "out=s", *launcher)
+    command = sweep_command(texts, f"train.max_epochs=1,{epochs}", "train.patience=150", "out=s", *launcher)
     first, second = Path("s/train.max_epochs=1"), Path(f"s/train.max_epochs={epochs}")
 
     def half_done():

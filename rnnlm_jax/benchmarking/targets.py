@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 
 # XLA's GpuTargetConfigProto. The figures are those that CUDA reports for the SXM card.
 TARGETS = {

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.benchmarking.targets import TARGETS
-from rnnlm_jax.errors import UserError, require, require_range
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import PathLike, write_text
+from rnnlm_jax.core.machine import hardware_in_words
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment.tables import Column, as_csv, as_latex, as_text
-from rnnlm_jax.files import PathLike, result_folder, write_result, write_text
-from rnnlm_jax.machine import hardware_in_words
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.plots import plot_scaling
 from rnnlm_jax.training.config import MAX_STREAMS, DistributedConfig, RunConfig
@@ -92,17 +93,17 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
     trials = _trials(config)
     if config.distributed.wanted and out is None:
         raise UserError("With several processes, each would make a folder of its own. Add out=FOLDER.")
-    folder = result_folder(out, "bench")
-    rows: list[dict[str, Any]] = []
+    writes = [CSV_FILE, LATEX_FILE, PROGRAM_FILE if config.target else PLOT_FILE]
+    output = OutputFolder(out, "bench", writes)
+    folder, rows = output.path, list[dict[str, Any]]()
     for number, trial in enumerate(trials, 1):
         log.info(f"{'Compiling' if config.target else 'Measuring'} {number} of {len(trials)}")
         reply = _measure(trial)
         rows.append(reply["row"])
-        if config.target:
-            write_text(folder / PROGRAM_FILE, rows[-1].pop("program"))
         # After each, so that a size that is too large loses no others.
         if reply["leads"]:
-            _write(config, rows, folder)
+            with output:
+                _write(config, rows, output)
     if not reply["leads"]:
         return BenchResult(rows, "", folder)
     table = as_text([column for column in _columns(rows) if any(column.cells)])
@@ -111,16 +112,19 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
     return BenchResult(rows, f"{table}\n{note}Hardware: {hardware_in_words(machine)}", folder)
 
 
-def _write(config: BenchConfig, rows: list[dict[str, Any]], folder: Path) -> None:
+def _write(config: BenchConfig, rows: list[dict[str, Any]], output: OutputFolder) -> None:
+    folder = output.staged()
+    if config.target:
+        write_text(folder / PROGRAM_FILE, rows[-1].pop("program"))
     hardware = Column("hardware", "hardware", [hardware_in_words(row["hardware"]) for row in rows])
     columns = [*_columns(rows), hardware]
-    write_result(folder, {**rows[-1], "rows": rows})
     write_text(folder / CSV_FILE, as_csv(columns))
     write_text(
         folder / LATEX_FILE, as_latex([c for c in columns if c.key not in _NOT_FOR_PAPERS and any(c.cells)])
     )
     if not config.target:
         _plot(config, rows, folder / PLOT_FILE)
+    output.commit({**rows[-1], "rows": rows})
 
 
 def _trials(config: BenchConfig) -> list[dict[str, Any]]:

@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 from rnnlm_jax.benchmarking.dry_run import compile_step
-from rnnlm_jax.errors import PeerLost, UserError
-from rnnlm_jax.machine import peak_memory
+from rnnlm_jax.core.errors import PeerLost, UserError
+from rnnlm_jax.core.machine import peak_memory
 from rnnlm_jax.neural.matmul import Matmul
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.placement import WHOLE

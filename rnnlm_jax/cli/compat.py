@@ -10,7 +10,9 @@ Training; if MODEL is there already, it goes on from that:
   -direct 0  -direct-order 3               millions of maximum-entropy weights, and their order
   -independent                             reset the state at each sentence
   -one-iter  -max-iter 100  -min-improvement 1.003
-  -binary  -rand-seed 1
+  -alpha 0.1                               scales all learning rates; 0.1 gives the usual ones
+  -binary  -rand-seed 1  -threads 1        the last is ignored, as in rnnlm
+  -compress BITS -kmean 0 -write-compressed FILE   write a copy with quantised direct connections
 
 Testing:
   -nbest                                   each line is an id and a hypothesis; -test - reads standard input

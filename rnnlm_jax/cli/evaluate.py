@@ -3,11 +3,11 @@
 usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
   lm=              a run folder, an n-gram model, an ARPA file, a mixture or an rnnlm model
-  text=            one sentence a line (.gz, .xz and /dev/stdin too)
+  text=            one sentence a line (compressed, or /dev/stdin, too)
   per_word=true    also write each word's score to words.jsonl
   dynamic=true     learn from each sentence after scoring it, at dynamic_rate=; the saved model is unchanged
   devices=         split a network over this many devices (default: one, if it fits)
-  data.encoding=   the text's encoding (default: utf-8)
+  data.encoding=   the text's encoding (default: utf-8); data.lm_encoding= is an ARPA file's
   out=             where to write result.json and sentences.txt, which has one log10 probability
                    for each input line (default: a new folder under outputs/)
 
@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.files import result_folder
+from rnnlm_jax.core.output import folder_path
 from rnnlm_jax.language_model import spoken
 from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.scoring import evaluate
@@ -31,6 +31,11 @@ class TextKeys:
 
 
 @dataclass
+class TextAndModelKeys(TextKeys):
+    lm_encoding: str = DataConfig.encoding
+
+
+@dataclass
 class EvalKeys:
     lm: str | None = None
     text: str | None = None
@@ -38,15 +43,15 @@ class EvalKeys:
     dynamic: bool = False
     dynamic_rate: float | None = None
     devices: int | None = None
-    data: TextKeys = field(default_factory=TextKeys)
+    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
 
 
 def _run(arguments: list[str]) -> None:
     keys = compose("eval", EvalKeys(), arguments)
     lm, text = given(keys.lm, "lm=MODEL"), existing_file(given(keys.text, "text=FILE"))
-    model = load(lm, devices=keys.devices)
-    folder = result_folder(keys.out, "eval")
+    model = load(lm, devices=keys.devices, encoding=keys.data.lm_encoding)
+    folder = folder_path(keys.out, "eval")
     totals = evaluate(
         model,
         text,

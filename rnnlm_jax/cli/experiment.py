@@ -25,13 +25,13 @@ usage: rnnlm-experiment [key=value ...]
 docs/configuration.md lists every key."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.overrides import compose, typed_values
+from rnnlm_jax.cli.train import without_unused_presets
+from rnnlm_jax.core.files import EXPERIMENT_FILE, reading, user_path
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
 from rnnlm_jax.experiment.stages import read_description
-from rnnlm_jax.files import EXPERIMENT_FILE, reading
 
 
 @dataclass
@@ -50,17 +50,18 @@ def read_keys(arguments: list[str]) -> ExperimentKeys:
     without_demo = arguments if "task" in typed else ["task=custom", *arguments]
     names_text = any(key == "task" or key.startswith("parallel.") for key in typed)
     keys = compose("experiment", ExperimentKeys(), without_demo if names_text else arguments)
-    folder = Path(given(keys.out, "out=FOLDER")).expanduser() if keys.resume else None
+    folder = user_path(given(keys.out, "out=FOLDER")) if keys.resume else None
     if folder is None or (names_text and not (folder / EXPERIMENT_FILE).exists()):
         return keys
-    stored = read_description(folder)["config"]
+    description = read_description(folder)
     with reading(folder / EXPERIMENT_FILE):
-        earlier = from_fields(ExperimentKeys(), stored)
+        earlier = from_fields(ExperimentKeys(), description.get("pending") or description["config"])
+        earlier.out, earlier.resume = None, False
     return compose("experiment", earlier, without_demo)
 
 
 def _run(arguments: list[str]) -> None:
-    keys = read_keys(arguments)
+    keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
     keys.check()
     from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
 

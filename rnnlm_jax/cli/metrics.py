@@ -5,11 +5,13 @@ usage: rnnlm-metrics hyp=FILE refs=[FILE,...] [key=value ...]
   hyp=                      the translations, one a line
   refs=                     one or more files of references
   baseline=                 other translations, for a paired test of each difference
-  tokenize=                 none (the default) for tokenised text, or 13a
+  tokenize=                 none (the default) for tokenised text; 13a, intl, zh or char for raw text
   lowercase=true            ignore case
   ignore_punctuation=true   drop tokens that are only punctuation
+  keyed=                    whether lines have utterance ids to pair them by (default: if they look so)
+  num_refs=                 how many references each line of refs= holds, between tabs
   seed=                     for the 1,000 bootstrap resamples
-  data.encoding=            the files' encoding (default: utf-8)
+  data.encoding=            the files' encoding (default: utf-8); refs_encoding= is the references' own
   out=                      where to write result.json (default: a new folder under outputs/)"""
 
 from dataclasses import dataclass, field
@@ -19,7 +21,7 @@ from tabulate import tabulate
 from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.evaluate import TextKeys
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.files import result_folder
+from rnnlm_jax.core.output import folder_path
 from rnnlm_jax.metrics.config import MetricOptions
 
 
@@ -38,7 +40,7 @@ def _run(arguments: list[str]) -> None:
     hyp, refs = given(keys.hyp, "hyp=FILE"), given(keys.refs, "refs=[FILE]")
     from rnnlm_jax.metrics.run import score_translations  # sacreBLEU is slow to import.
 
-    folder = result_folder(keys.out, "metrics")
+    folder = folder_path(keys.out, "metrics")
     found = score_translations(
         hyp,
         refs,

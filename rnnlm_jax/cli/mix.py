@@ -16,7 +16,7 @@ The mixture refers to its models and does not copy them. For two, lambda.png plo
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
-from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 
 
@@ -25,7 +25,7 @@ class MixKeys:
     lms: list[str] | None = None
     text: str | None = None
     weights: list[float] | None = None
-    data: TextKeys = field(default_factory=TextKeys)
+    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
 
 
@@ -34,7 +34,14 @@ def _run(arguments: list[str]) -> None:
     lms = given(keys.lms, "lms=[A,B]")
     from rnnlm_jax.lm.mixing import mix  # SciPy and Matplotlib are slow to import.
 
-    result = mix(lms, keys.text, keys.out, weights=keys.weights, encoding=keys.data.encoding)
+    result = mix(
+        lms,
+        keys.text,
+        keys.out,
+        weights=keys.weights,
+        encoding=keys.data.encoding,
+        lm_encoding=keys.data.lm_encoding,
+    )
     alone = ": perplexity {perplexity:.3f} alone ({oovs:,} unknown and left out)" if result.mixed else ""
     for lm, weight, component in zip(lms, result.weights, result.components, strict=True):
         print(f"Weight {weight:.4f}: {lm}{alone.format(**component)}")

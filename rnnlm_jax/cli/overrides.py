@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,8 +17,8 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import output_path
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import output_path
 
 Keys = TypeVar("Keys")
 
@@ -50,6 +50,7 @@ TEXT_KEYS = (
     "graphs",
     "weights",
     "sentences",
+    "features",
     "hyp",
     "baseline",
     "vocabulary",
@@ -121,12 +122,10 @@ def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list
 @contextmanager
 def composing(command: str, base: Any) -> Iterator[DictConfig]:
     """Give Hydra the command's keys and their defaults, and reword its errors."""
-    node, defaults = OmegaConf.structured(base), dict(_leaves(asdict(base)))
-    for key in TEXT_KEYS:
-        if defaults.get(key):
-            OmegaConf.update(node, key, _literal(defaults[key]))
-    ConfigStore.instance().store(f"{command}_keys", node)
     try:
+        # The defaults may be a stored run's, which are data.
+        node = OmegaConf.structured(_without_interpolations(base))
+        ConfigStore.instance().store(f"{command}_keys", node)
         yield node
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
@@ -191,6 +190,16 @@ def _list_override(key: str, value: str) -> str:
     is_path = os.path.lexists(value)
     items = [value] if is_path else filter(None, map("".join, _LIST_ITEM.findall(inner)))
     return f"{key}=null" if value == "null" else f"{key}=[{','.join(map(quoted, items))}]"
+
+
+def _without_interpolations(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **_without_interpolations(vars(value)))
+    if isinstance(value, dict):
+        return {key: _without_interpolations(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_interpolations, value))
+    return _literal(value) if isinstance(value, str) else value
 
 
 def _literal(text: str) -> str:

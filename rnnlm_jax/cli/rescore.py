@@ -6,15 +6,15 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   rnnlm-tune nbest=dev/nbest.txt "refs=[dev.ref]" out=tuned
   rnnlm-rescore nbest=test.nbest lm=my-run weights=tuned "refs=[test.ref]" out=test
 
-  nbest=              a list of Moses, Joshua, cdec, Marian, fairseq or Thot; [A,B] merges several
-  graphs=             a file or folder of Thot graphs, Moses search graphs or HTK lattices
-  size=               distinct translations to draw from each graph (default: 200)
+  nbest=              a list of Moses, Joshua, cdec, Marian, Nematus, OpenNMT, fairseq or Thot, or [A,B]
+  graphs=             a file or folder of Thot graphs, Moses search graphs, or HTK or Kaldi lattices
+  size=               distinct translations to draw from each graph (default: 200); OpenNMT's list size
   lm=                 a model, or [A,B] for a feature from each
-  weights=            a folder of rnnlm-tune, a moses.ini, or a file with a Thot header
+  weights=            a folder of rnnlm-tune, a moses.ini, a joshua.config, or a file with a Thot header
   refs=               references, as [FILE,...], for BLEU before and after and the oracle's
   sentences=          only these ids, such as 500:999, without the last
-  subwords=           bpe or sentencepiece: undo those marks before scoring
-  tokenize=           for BLEU; also lowercase= and ignore_punctuation=, as in rnnlm-metrics
+  subwords=           bpe or sentencepiece: undo those marks before scoring (default: as when tuning)
+  tokenize=           for BLEU; also lowercase=, keyed= and the other keys of rnnlm-metrics
   whole_graph=true    let the models score every path of each graph, within the search.* bounds
   write_graphs=true   also write the graphs in Thot's format
   out=                for nbest.txt, best.txt, first.txt (the decoder's choices) and result.json"""
@@ -22,9 +22,9 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import part_of, run_command
-from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig, sentence_range
 
@@ -39,7 +39,7 @@ class ListKeys(MetricOptions):
     lm: list[str] = field(default_factory=list)
     weights: str | None = None
     refs: list[str] | None = None
-    data: TextKeys = field(default_factory=TextKeys)
+    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
 
     def output(self) -> DecoderOutput:
@@ -69,6 +69,7 @@ def _run(arguments: list[str]) -> None:
         options=part_of(keys, MetricOptions),
         write_graphs=keys.write_graphs,
         search=keys.search if keys.whole_graph else None,
+        lm_encoding=keys.data.lm_encoding,
     )
     print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
     print(f"Features added: {', '.join(result.features_added) or 'none'}")

@@ -11,15 +11,20 @@ usage: rnnlm-sample lm=MODEL [key=value ...]
   out=           where to write result.json (default: a new folder under outputs/)"""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.files import result_folder, write_result
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.lm.loading import load
 from rnnlm_jax.lm.sampling import sample
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class ModelKeys:
+    lm_encoding: str = "utf-8"
 
 
 @dataclass
@@ -30,20 +35,21 @@ class SampleKeys:
     temperature: float = 1.0
     prefix: str = ""
     max_words: int = 200
+    data: ModelKeys = field(default_factory=ModelKeys)
     out: str | None = None
 
 
 def _run(arguments: list[str]) -> None:
     keys = compose("sample", SampleKeys(), arguments)
-    settings = {name: value for name, value in asdict(keys).items() if name not in ("lm", "out")}
-    drawn = sample(load(given(keys.lm, "lm=MODEL")), **settings)
-    folder = result_folder(keys.out, "sample")
-    sentences = []
-    for sentence in drawn:
-        print(sentence)
-        sentences.append(sentence)
-    write_result(folder, {**settings, "sentences": sentences})
-    log.info(f"{keys.count:,} sentences, also in {folder}")
+    settings = {name: value for name, value in asdict(keys).items() if name not in ("lm", "data", "out")}
+    drawn = sample(load(given(keys.lm, "lm=MODEL"), encoding=keys.data.lm_encoding), **settings)
+    with OutputFolder(keys.out, "sample") as folder:
+        sentences = []
+        for sentence in drawn:
+            print(sentence)
+            sentences.append(sentence)
+        folder.commit({**settings, "sentences": sentences})
+    log.info(f"{keys.count:,} sentences, also in {folder.path}")
 
 
 def main(arguments: list[str] | None = None) -> int:

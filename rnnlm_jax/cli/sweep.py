@@ -8,12 +8,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import hydra
-from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -29,13 +27,20 @@ from rnnlm_jax.cli.overrides import (
     quoted,
     typed_values,
 )
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import (
+    RUN_FILE,
+    SWEEP_FILE,
+    read_versioned,
+    reading,
+    user_path,
+    write_json,
+)
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment.job_devices import Accelerators, find_accelerators
 from rnnlm_jax.experiment.jobs import Jobs
-from rnnlm_jax.experiment.report import report
-from rnnlm_jax.files import RUN_FILE, output_folder, read_versioned, write_json
+from rnnlm_jax.experiment.report import CSV_FILE, PAGE_FILE, report
 
-SWEEP_FILE = "sweep.json"
 VERSION = 1
 _PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
 _OWN_KEYS = ("out", "resume")
@@ -46,7 +51,14 @@ def sweep(base: Any, arguments: list[str]) -> None:
     """`base` is the dataclass of rnnlm-train's keys."""
     typed = typed_values(arguments)
     own = compose("train", base, [f"{key}={typed.pop(key)}" for key in _OWN_KEYS if key in typed])
-    typed = _earlier_keys(own.out, own.resume, bool(typed)) | {k: _absolute(k, v) for k, v in typed.items()}
+    earlier = _earlier_keys(own.out, own.resume, bool(typed))
+    for key, value in earlier.items():
+        # The folder may come from someone else, and must neither read the environment nor name code to run.
+        if key not in (*typed, *TEXT_KEYS) and re.search(
+            r"\$\{[^}]*:|\$\{[^}]*\$|_target_", f"{key}={value}"
+        ):
+            raise UserError(f"The sweep's {key}={value} is not taken from its folder. Give that key again.")
+    typed = earlier | {key: _absolute(key, value) for key, value in typed.items()}
     if not names_text(typed):
         typed["task"] = "demo"
     launching = _launcher_overrides(typed)
@@ -59,19 +71,15 @@ def sweep(base: Any, arguments: list[str]) -> None:
     if on_cluster and shared.require_accelerator and not any(re.search("gpus|gres", key) for key in typed):
         launching.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
 
-    folder = output_folder(own.out, "sweep")
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another sweep is running in {folder}. Stop it, or give another out=.") from error
-    with lock:
+    with OutputFolder(own.out, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION) as output:
+        folder = output.path
         accelerators = find_accelerators() if side_by_side else Accelerators()
         pid = None if on_cluster else os.getpid()
         jobs = Jobs(_JOB_COMMAND, folder, fixed, side_by_side, accelerators, pid)
         print(f"Sweep folder: {folder}", file=sys.stderr)
         with jobs.stopped_by_signals(), _cancelling_slurm_jobs(typed) as naming:
             _launch(base, jobs, [*swept.values(), *launching, *naming], typed)
-        found = report(folder, folder)
+    found = report(folder, folder)
     print(found.table)
     print(f"Report: {found.page}")
     if failed := [run for run in found.runs if run["status"] != "finished"]:
@@ -127,7 +135,7 @@ def _earlier_keys(out: str | None, resume: bool, has_keys: bool) -> dict[str, st
         if resume:
             raise UserError("resume=true needs the sweep's folder. Add out=FOLDER.")
         return {}
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder} holds a single run, not a sweep. Leave out -m, or give another out=.")
     if not (folder / SWEEP_FILE).exists():
@@ -136,20 +144,22 @@ def _earlier_keys(out: str | None, resume: bool, has_keys: bool) -> dict[str, st
         return {}
     if not resume:
         raise UserError(f"{folder} already holds a sweep. Go on with it (resume=true), or give another out=.")
-    return dict(read_versioned(folder / SWEEP_FILE, VERSION, ("keys",))["keys"])
+    stored = read_versioned(folder / SWEEP_FILE, VERSION, ("keys",))
+    with reading(folder / SWEEP_FILE):
+        return {key: str(value) for key, value in stored["keys"].items()}
 
 
 def _paths(value: str) -> list[str]:
     """Commas part paths only where each part is a file, since a name may hold commas too."""
     parts = value.split(",")
-    return parts if all(Path(part).expanduser().is_file() for part in parts) else [value]
+    return parts if all(user_path(part).is_file() for part in parts) else [value]
 
 
 def _absolute(key: str, value: str) -> str:
     """So that jobs, and a resumed sweep, may start in any folder."""
     if key not in _PATH_KEYS or value in ("null", ""):
         return value
-    return ",".join(str(Path(path).expanduser().absolute()) for path in _paths(value))
+    return ",".join(str(user_path(path).absolute()) for path in _paths(value))
 
 
 def _sweep_override(base: Any, key: str, value: str) -> str | None:

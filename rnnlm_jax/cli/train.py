@@ -29,16 +29,18 @@ docs/configuration.md lists every key."""
 
 import sys
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import TypeVar
 
 from rnnlm_jax.cli.app import part_of, process_start, run_command
 from rnnlm_jax.cli.overrides import compose, names_text, typed_values
-from rnnlm_jax.errors import UserError, require_range
-from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.core.errors import UserError, require_range
+from rnnlm_jax.core.files import RUN_FILE, user_path
 from rnnlm_jax.language_model import direction_of, spoken
 from rnnlm_jax.lm.sampling import sample
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import DistributedConfig, RunConfig
+
+Config = TypeVar("Config", bound=RunConfig)
 
 
 @dataclass
@@ -58,7 +60,7 @@ def read_keys(arguments: list[str]) -> TrainKeys:
     keys = compose("train", TrainKeys(), without_demo if "data.train" in typed else arguments)
     if not keys.resume or keys.out is None:
         return _without_task_sizes(keys, typed)
-    folder = Path(keys.out).expanduser()
+    folder = user_path(keys.out)
     if (folder / RUN_FILE).exists():
         from rnnlm_jax.training.resuming import stored_config
 
@@ -86,6 +88,18 @@ def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
     return replace(keys, model=ModelConfig())
 
 
+def without_unused_presets(keys: Config, typed: dict[str, str]) -> Config:
+    """A task or recipe may set keys that the chosen model has no use for. Only those typed are refused."""
+    if {"model", "model.name"} & set(typed):
+        from rnnlm_jax.training.origin import unused_layer_keys  # JAX takes seconds to import.
+
+        keys.model.check()
+        for key in set(unused_layer_keys(keys)) - set(typed):
+            section, name = key.split(".")
+            setattr(getattr(keys, section), name, getattr(getattr(RunConfig(), section), name))
+    return keys
+
+
 def _run(arguments: list[str]) -> None:
     if {"-m", "--multirun"} & set(arguments):
         from rnnlm_jax.cli.sweep import sweep  # Its report needs Matplotlib, which is slow to import.
@@ -93,7 +107,7 @@ def _run(arguments: list[str]) -> None:
         return sweep(
             TrainKeys(), [argument for argument in arguments if argument not in ("-m", "--multirun")]
         )
-    keys = read_keys(arguments)
+    keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
     keys.check()
     require_range("samples", keys.samples, 0)
     # JAX takes seconds to import.

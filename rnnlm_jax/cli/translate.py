@@ -3,7 +3,7 @@
 usage: rnnlm-translate system=DIR text=FILE [key=value ...]
 
   system=             the folder of rnnlm-experiment
-  text=               one sentence a line (.gz, .xz and /dev/stdin too)
+  text=               one sentence a line (compressed, or /dev/stdin, too)
   lm=                 a model to use within the search, in place of rescoring
   beam=               how many hypotheses it scores for each number of covered words
   corrections=        a corrected translation of each line, which lm= learns before the next line
@@ -18,9 +18,9 @@ The text is lower-cased and tokenised as the experiment's was."""
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
-from rnnlm_jax.cli.evaluate import TextKeys
+from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.errors import require
+from rnnlm_jax.core.errors import require
 from rnnlm_jax.lm.scoring import DYNAMIC_RATE
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 
@@ -36,7 +36,7 @@ class TranslateKeys:
     dynamic_rate: float = DYNAMIC_RATE
     tags: str | None = None
     write_graphs: bool = False
-    data: TextKeys = field(default_factory=TextKeys)
+    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
 
 
@@ -60,6 +60,7 @@ def _run(arguments: list[str]) -> None:
         corrections=keys.corrections,
         write_graphs=keys.write_graphs,
         encoding=keys.data.encoding,
+        lm_encoding=keys.data.lm_encoding,
     )
     print(f"Sentences:    {result.sentences:,}, with the weights of {result.system}")
     if result.bleu is not None:

@@ -8,7 +8,8 @@ usage: rnnlm-tune nbest=FILE | graphs=PATH refs=[FILE,...] [key=value ...]
   refs=             references, as [FILE,...]
   objective=        bleu (the default), bleu_nist (100 BLEU + 4 NIST), ter or wer
   features=         added: those that rnnlm-rescore added, against the decoder's total. all: the
-                    decoder's too. listed: all, without the total. Default: added if any, else all
+                    decoder's too. listed: all, without the total. Default: added if any, else all.
+                    Or names, such as [added,GPT0]
   weights=          where to start (default: the decoder's ranking; for features=listed, at random)
   fixed=            features whose weights stay, as [NAME,...]; nonnegative= keeps some from going below 0
   restarts=         further searches, from seeded points (default: 20)
@@ -25,6 +26,7 @@ from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.cli.rescore import ListKeys
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.rescoring.config import TuneConfig
+from rnnlm_jax.rescoring.weights import listed
 
 
 @dataclass
@@ -39,11 +41,20 @@ def _run(arguments: list[str]) -> None:
 
     config, options = part_of(keys, TuneConfig), part_of(keys, MetricOptions)
     result = tune(
-        keys.output(), refs, keys.out, config=config, lms=keys.lm, weights=keys.weights, options=options
+        keys.output(),
+        refs,
+        keys.out,
+        config=config,
+        lms=keys.lm,
+        weights=keys.weights,
+        options=options,
+        lm_encoding=keys.data.lm_encoding,
     )
     print(f"Hypotheses: {result.hypotheses:,} of {result.sentences:,} sentences")
     for name in ("total", *result.tuned):
         print(f"  {name}= {' '.join(f'{weight:.6g}' for weight in np.atleast_1d(result.weights[name]))}")
+    if result.untuned:
+        print(f"Not tuned:  {listed(result.untuned)}. To add one: features=[added,{result.untuned[-1]}]")
     if keys.objective != "bleu":
         print(f"Objective:  {result.objective_before:.2f} before, {result.objective:.2f} after")
     print(f"BLEU:       {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")

@@ -1,14 +1,16 @@
-"""rnnlm's command line. A flag that would have no effect is refused."""
+"""rnnlm's command line. A flag that would have no effect is refused, unless rnnlm ignores it too."""
 
 import argparse
 import math
 from typing import Any, NoReturn
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 
 Flags = argparse.Namespace
 
-_FILES = ("train", "valid", "test", "rnnlm", "lm-prob")
+# The learning rate that rnnlm starts with, which stands for our default rates.
+ALPHA = 0.1
+_FILES = ("train", "valid", "test", "rnnlm", "lm-prob", "write-compressed")
 _SWITCHES = ("independent", "old-classes", "binary", "nbest", "one-iter")
 # Each has its type, its least and greatest value, and rnnlm's default.
 _NUMBERS: dict[str, tuple[type, float, float, Any]] = {
@@ -25,6 +27,10 @@ _NUMBERS: dict[str, tuple[type, float, float, Any]] = {
     "dynamic": (float, 0, 1000, 0.0),
     "gen": (int, 0, math.inf, 0),
     "debug": (int, 0, math.inf, 1),
+    "alpha": (float, 1e-9, 100, ALPHA),
+    "threads": (int, 1, math.inf, 1),
+    "compress": (int, 1, 8, 0),
+    "kmean": (int, 0, 1000, 0),
 }
 _NEEDS = {
     "valid": "train",
@@ -35,10 +41,12 @@ _NEEDS = {
     "lm-prob": "test",
     "dynamic": "test",
     "lambda": "lm-prob",
+    "compress": "write-compressed",
+    "write-compressed": "compress",
+    "kmean": "compress",
 }
 _OTHER_OPTIMIZER = "training uses another optimiser, which rnnlm-train sets with"
 _REFUSED = {
-    "-alpha": f"{_OTHER_OPTIMIZER} optimizer.rate",
     "-beta": f"{_OTHER_OPTIMIZER} optimizer.weight_decay",
     "-gradient-cutoff": f"{_OTHER_OPTIMIZER} optimizer.clip",
     "-compression": "there is no compression layer",
@@ -85,7 +93,7 @@ def _check_names(arguments: list[str]) -> None:
 
 
 def _check_together(typed: dict[str, Any]) -> None:
-    if "rnnlm" not in typed or not any(map(typed.get, ("train", "test", "gen"))):
+    if "rnnlm" not in typed or not any(map(typed.get, ("train", "test", "gen", "compress"))):
         raise UserError("Give -rnnlm MODEL, and -train, -test or -gen. See rnnlm-compat --help.")
     for name, needed in _NEEDS.items():
         if name in typed and needed not in typed:

@@ -1,19 +1,23 @@
 """Doing what the flags ask, in rnnlm's order: train, test, generate."""
 
+import logging
 from pathlib import Path
 
+from rnnlm_jax.compat.compressing import write_compressed
 from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.scoring import generate, score_lists, score_text
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RUN_FILE, user_path
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_header
 from rnnlm_jax.text.reading import existing_file
 
+log = logging.getLogger(__name__)
+
 
 def run(flags: Flags) -> None:
-    path = Path(flags.rnnlm).expanduser().absolute()
+    path = user_path(flags.rnnlm).absolute()
     for text in (flags.train, flags.valid, flags.lm_prob, flags.test):
         if text is not None and not (text == "-" and flags.nbest):
             existing_file(text)
@@ -23,6 +27,8 @@ def run(flags: Flags) -> None:
         from rnnlm_jax.compat.training import train_model  # Orbax is slow to import.
 
         train_model(flags, path)
+    if flags.compress:
+        write_compressed(flags, path)
     if flags.test or flags.gen:
         model = open_model(path)
         assert isinstance(model, NeuralModel)
@@ -57,6 +63,9 @@ def _settle_flags(flags: Flags, path: Path) -> None:
         key = name.replace("-", "_")
         if name not in flags.given:
             setattr(flags, key, value)
+        elif name == "independent" and not value:
+            log.warning(f"As in rnnlm, -independent is ignored: {path} was made without it.")
+            flags.independent = False
         elif vars(flags)[key] != value and name not in of_training:
             has = f"was made with -{name} {value:g}" if value else "was made without it"
             raise UserError(f"-{name} cannot be honoured: {path} {has}. Leave it out, or train a new -rnnlm.")

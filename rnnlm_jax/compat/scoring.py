@@ -1,5 +1,6 @@
 """`-test`, `-nbest` and `-gen`, with rnnlm's rules for unknown words."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from itertools import chain, groupby, islice, tee
@@ -14,8 +15,10 @@ from rnnlm_jax.lm.scoring import scored_blocks
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context, joined
 from rnnlm_jax.search.prefixes import prefix_tree
-from rnnlm_jax.text.reading import END, empty_text_error, read_lines, split_words
+from rnnlm_jax.text.reading import END, START, empty_text_error, read_lines, split_words
 from rnnlm_jax.text.vocabulary import OOV_ID
+
+log = logging.getLogger(__name__)
 
 _MIXED_OOV_LOG10_PROB = -8.0
 _NBEST_OOV_LOG10_PROB = -5.0
@@ -105,8 +108,14 @@ def _batches(flags: Flags, model: NeuralModel) -> Iterator[list[Hypotheses]]:
     rows, texts = tee(map(split_words, read_lines("/dev/stdin" if flags.test == "-" else flags.test)))
     sentences = model.normalizer.sentences((" ".join(row[1:]) for row in texts), flags.test)
     labelled = ((row[0], words) for row, words in zip(rows, sentences, strict=True) if row)
+    opening = list(islice(labelled, 100))
+    if 2 * sum(label == START or label.replace("'", "").isalpha() for label, _ in opening) > len(opening):
+        log.warning(
+            f"The lines of {flags.test} begin with words, such as {opening[0][0]}. As in rnnlm, -nbest takes "
+            "each line's first token for its list's id, and does not score it. Put an id before each line."
+        )
     batch, size = [], 0
-    for _, members in groupby(labelled, lambda pair: pair[0]):
+    for _, members in groupby(chain(opening, labelled), lambda pair: pair[0]):
         batch.append([model.vocabulary.encode([*words, END]) for _, words in members])
         size += sum(map(len, batch[-1]))
         if size >= _BATCH_TOKENS:

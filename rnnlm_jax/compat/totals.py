@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.text.reading import existing_file, read_lines, split_words
 
 _RULE = "It needs one probability for each word and each sentence's end, and none for an empty line."

@@ -2,17 +2,18 @@
 
 import logging
 import math
-import tempfile
+import shutil
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.compat.flags import Flags
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import output_folder
+from rnnlm_jax.compat.flags import ALPHA, Flags
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import scratch_path
+from rnnlm_jax.core.output import output_file
 from rnnlm_jax.language_model import Perplexity
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.rnnlm_file import write_file
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, write_file
 from rnnlm_jax.neural.rnnlm_models import as_rnnlm
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import RunConfig, TrainConfig
@@ -21,14 +22,18 @@ from rnnlm_jax.training.signals import Interrupted
 
 log = logging.getLogger(__name__)
 
-# What rnnlm's rate starts at. Ours are shown as that times the share of their start that is left.
-_ALPHA = 0.1
-
 
 def train_model(flags: Flags, path: Path) -> None:
     """Go on from the model at `path` if there is one. Each pass that is the best so far replaces it."""
     config = _config(flags, path)
-    folder = output_folder(path.parent, "compat", "-rnnlm")
+    output_file(path, "-rnnlm", "rnnlm model", is_rnnlm_file)
+    output_file(
+        f"{path}.output.txt",
+        "-rnnlm",
+        "log",
+        lambda _: True,
+        filter(None, (flags.train, flags.valid, flags.test)),
+    )
     print(f"Starting training using file {flags.train}", flush=True)
     if config.init:
         print("Restoring network from file to continue training...", flush=True)
@@ -43,7 +48,7 @@ def train_model(flags: Flags, path: Path) -> None:
             }
             write_file(path, as_rnnlm(best, str(path), **header))
         line = (
-            f"Iter: {number:3d}\tAlpha: {_ALPHA * record['rate_scale']:f}\t   "
+            f"Iter: {number:3d}\tAlpha: {ALPHA * record['rate_scale']:f}\t   "
             f"TRAIN entropy: {math.log2(record['train_perplexity']):.4f}    "
             f"Words/sec: {record['words_per_second']:.1f}   "
         )
@@ -54,12 +59,14 @@ def train_model(flags: Flags, path: Path) -> None:
                 results.write(f"PPL net: {valid.perplexity:f}\n")
         print(line, flush=True)
 
-    with tempfile.TemporaryDirectory(prefix=".rnnlm-compat-", dir=folder) as scratch:
-        try:
-            train_watched(config, scratch, watch)
-        except Interrupted as stop:
-            message = f"Stopped. The same command goes on from the last pass that was saved in {path}."
-            raise Interrupted(message, stop.signal_number) from None
+    scratch = scratch_path(path)
+    try:
+        train_watched(config, scratch, watch, rate_scale=flags.alpha / ALPHA)
+    except Interrupted as stop:
+        message = f"Stopped. The same command goes on from the last pass that was saved in {path}."
+        raise Interrupted(message, stop.signal_number) from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _config(flags: Flags, path: Path) -> RunConfig:

@@ -1,15 +1,17 @@
 """The systems that an experiment compares: the thesis's with phrases, or the second paper's with tuples."""
 
+import json
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rnnlm_jax.core.files import RESULT_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.first_pass import FirstPass, decoded, phrase_stage, tuple_stage
 from rnnlm_jax.experiment.given_lists import given_lists
 from rnnlm_jax.experiment.language_models import LanguageModels
 from rnnlm_jax.experiment.scores import perplexity_on, scores_on_test, translations
-from rnnlm_jax.experiment.stages import Facts, Stage, Stages
+from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
 from rnnlm_jax.experiment.systems import BEST_FILE, MIXTURE, NETWORK, NGRAM, TUPLE_NETWORK, Rescorer, System
 from rnnlm_jax.experiment.texts import Texts
 
@@ -23,6 +25,7 @@ class Comparison:
         self._network_name = "feedforward" if self._lms.has_order else "rnn"
         self._systems: dict[str, System] = {}
         self._rows: dict[str, Facts] = {}
+        self._models: dict[str, Path] = {}
         self._further: set[str] = set()
         self._passes: dict[int, FirstPass] = {}
         self._sizes: Facts = dict.fromkeys(("phrase_pairs", "tuples", "patterns"))
@@ -35,7 +38,7 @@ class Comparison:
             baselines = {name: row["baseline"] for name, row in self._rows.items()}
             found = scores_on_test(systems, baselines, texts.measures("test"), self._config.seed)
             for name, row in self._rows.items():
-                model = row["perplexity"] and self._stages.folder / row["model"]
+                model = row["perplexity"] and self._models[name]
                 found["systems"][name]["test_perplexity"] = model and perplexity_on(
                     model, texts.target("test")
                 )
@@ -107,6 +110,8 @@ class Comparison:
     ) -> None:
         """A row on the `lists` of that order. `model` is the one whose perplexity it gives."""
         self._systems[name] = system = self._rescorer.system(name, self._passes[lists], models)
+        if model is not None:
+            self._models[name] = model.folder
         self._rows[name] = {
             "name": name,
             "lm": None,
@@ -149,6 +154,10 @@ class Comparison:
         row = fields["best_rescored"]
         return translations(self._systems[row["baseline"]]), translations(self._systems[row["name"]])
 
+    def mixing_curves(self) -> Facts:
+        names = (name for name, row in self._rows.items() if row["lm"] == "mixture")
+        return {name: json.loads((self._models[name] / RESULT_FILE).read_bytes())["curve"] for name in names}
+
     def translators(self) -> Facts:
         """What a `Translator` needs of the best system and of the `others`; nothing after given lists."""
 
@@ -167,4 +176,4 @@ class Comparison:
         return best | {"others": others} if self._config.decodes else {}
 
     def _relative(self, stage: Stage) -> str:
-        return stage.folder.relative_to(self._stages.folder).as_posix()
+        return f"{STAGES_FOLDER}/{stage.folder.name}"

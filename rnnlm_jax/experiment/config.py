@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
 from typing import Any
 
-from rnnlm_jax.errors import UserError, require, require_range
-from rnnlm_jax.files import absolute_path
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import absolute_path
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from rnnlm_jax.rescoring.config import MAX_PATHS, TuneConfig
@@ -119,6 +119,9 @@ class ExperimentConfig(RunConfig):
             self.model.direction == "forward", "model.direction", self.model.direction, "forward, to be mixed"
         )
         require(self.model.state == "reset", "model.state", self.model.state, "reset, as rescoring needs")
+        self._refuse_changes(
+            "more_refs.* and data.encoding serve here", "metrics.num_refs", "metrics.refs_encoding"
+        )
         self._check_first_pass()
         self._check_translator()
 

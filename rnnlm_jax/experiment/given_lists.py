@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.experiment.config import ExperimentConfig, GivenOutput
 from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
 from rnnlm_jax.experiment.stages import Facts, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
@@ -13,6 +13,7 @@ from rnnlm_jax.rescoring.config import DecoderOutput
 from rnnlm_jax.rescoring.lists import Lists, decoders_weights, explained, lists_of
 from rnnlm_jax.rescoring.sources import Source
 from rnnlm_jax.rescoring.weights import Weights, listed, read_weights
+from rnnlm_jax.text.transcripts import Transcripts
 
 # Of Moses, old Moses, Thot, Joshua, cdec and HTK.
 _LM_FEATURES = ("LM0", "lm", "lmw", "lm_0", "LanguageModel", "language")
@@ -24,7 +25,14 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
     def needs(part: str) -> list[object]:
         files = (contents_of(getattr(kind, part)) for kind in (config.nbest, config.graphs))
         reading = replace(config.data, corpus=None, min_count=1, max_vocabulary=None)
-        return [*files, reading, config.size, len(texts.target(part)), texts.lines[part]]
+        return [
+            *files,
+            reading,
+            config.size,
+            len(texts.target(part)),
+            texts.lines[part],
+            *(texts.utterances[part] or ()),
+        ]
 
     def build_dev(out: Path) -> Facts:
         lists = _read_lists(config, texts, "dev")
@@ -41,8 +49,12 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
             )
         explained(lists, weights).save(out / LISTS_FILE)
 
-    dev = stages.run("lists-dev", [*needs("dev"), config.lm_feature], build_dev)
-    return FirstPass(dev, dev, stages.run("lists-test", [dev, *needs("test")], build_test), {})
+    # Revision 1 took some graphs' marks, scores and source factors for words.
+    revision = 1 if config.graphs == GivenOutput() else 2
+    dev = stages.run("lists-dev", [*needs("dev"), config.lm_feature], build_dev, revision=revision)
+    return FirstPass(
+        dev, dev, stages.run("lists-test", [dev, *needs("test")], build_test, revision=revision), {}
+    )
 
 
 def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> Lists:
@@ -53,6 +65,15 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> Lists:
     drawn = (one for sentence, graph in source.graphs() for one in source.draw(sentence, graph, Weights()))
     hypotheses = list(source.lists() if nbest else drawn)
     ids, target = source.sentences(need_all=True), texts.target(part)
+    if (keyed := texts.utterances[part]) and (own := source.utterances()):
+        # The lists take the order of the text.
+        numbers = Transcripts(nbest or graphs, list(map(str, own.values())), list(own))
+        wanted = numbers.of(keyed[: len(target)], texts.files[part][-1])
+        places = {int(number): place for place, number in enumerate(wanted)}
+        hypotheses = [
+            replace(one, sentence=places[one.sentence]) for one in hypotheses if one.sentence in places
+        ]
+        ids = list(range(len(target)))
     if len(ids) not in (len(target), texts.lines[part]):
         raise UserError(
             f"{nbest or graphs} has {len(ids):,} sentences, and {texts.files[part][-1]} has "

@@ -17,8 +17,8 @@ from typing import Any
 
 import psutil
 
+from rnnlm_jax.core.files import RESULT_FILE, read_versioned, write_json
 from rnnlm_jax.experiment.job_devices import Accelerators
-from rnnlm_jax.files import RESULT_FILE, read_versioned, write_json
 from rnnlm_jax.training.signals import Interrupted, deferred_signals, handling_signals
 
 JOB_FILE = "job.json"

@@ -1,23 +1,29 @@
 """The stages that make an experiment's n-gram models, networks and mixtures."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from rnnlm_jax.core.files import RUN_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
-from rnnlm_jax.files import RUN_FILE
 from rnnlm_jax.lm.mixing import mix
 from rnnlm_jax.neural.cell import make_cell
 from rnnlm_jax.neural.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training.config import RunConfig, with_precision
 from rnnlm_jax.training.run import train
 
 TEXT_FILE = "target.txt"
+
+
+def text_needs(config: ExperimentConfig, texts: Texts, part: str) -> list[Any]:
+    normalizer = config.data.normalizer()
+    return [texts.target(part).fingerprint, *[normalizer] * (normalizer != Normalizer())]
 
 
 class LanguageModels:
@@ -32,8 +38,8 @@ class LanguageModels:
         self._config, self._stages, self._suffix = config, stages, "-tuples" * bool(tuples)
 
         def text(part: str) -> Stage:
-            target = texts.target(part)
-            return stages.run(f"text-{part}", [target.fingerprint], lambda out: target.write(out / TEXT_FILE))
+            needs = text_needs(config, texts, part)
+            return stages.run(f"text-{part}", needs, lambda out: texts.write_target(part, out / TEXT_FILE))
 
         self._texts = [tuples] if tuples else [text("train"), text("dev")]
         self._limits: dict[str, Any] = (
@@ -41,13 +47,14 @@ class LanguageModels:
             if tuples
             else {"min_count": config.data.min_count, "max_vocabulary": config.data.max_vocabulary}
         )
+        self._reading: dict[str, Any] = {} if tuples else asdict(config.data.normalizer())
         self.has_order = "model.order" in make_cell(config.model).uses
 
     def _data(self, **limits: Any) -> DataConfig:
         files: dict[str, Any] = dict(
             zip(("train", "valid"), (str(stage.folder / TEXT_FILE) for stage in self._texts), strict=False)
         )
-        return DataConfig(**files | self._limits | limits)
+        return DataConfig(**files | self._reading | self._limits | limits)
 
     def ngram(self, order: int, smoothing: str) -> Stage:
         def build(out: Path) -> Facts:
@@ -77,8 +84,7 @@ class LanguageModels:
         described = [
             replace(model, class_file=None),
             contents_of(model.class_file),
-            # An open warm-up is left out, so that stages from releases without that key stay valid.
-            {key: value for key, value in vars(settings).items() if (key, value) != ("warmup_steps", None)},
+            settings,
             config.optimizer,
         ]
         name = f"network-{order}{f'-k{min_count}' * bool(min_count)}{self._suffix}"

@@ -2,17 +2,34 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, write_json
+from rnnlm_jax.core.machine import describe_machine
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment import results_page
 from rnnlm_jax.experiment.comparison import Comparison
-from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.stages import Facts, claimed, describe
-from rnnlm_jax.experiment.texts import read_texts
-from rnnlm_jax.files import RESULT_FILE, PathLike, write_result
-from rnnlm_jax.machine import describe_machine
+from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.language_models import text_needs
+from rnnlm_jax.experiment.stages import (
+    PENDING_FOLDER,
+    STAGES_FOLDER,
+    VERSION,
+    Facts,
+    Stages,
+    describe,
+    read_description,
+)
+from rnnlm_jax.experiment.texts import Texts, read_texts
+from rnnlm_jax.rescoring.lines import files_of
+from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import DistributedConfig
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys
@@ -43,26 +60,94 @@ def run_experiment(
     check_layer_keys(config)
     config = config.absolute()
     texts = read_texts(config)
-    with claimed(out, [RESULT_FILE, *results_page.PRODUCTS]) as stages:
-        folder = stages.folder
+    inputs = [
+        *chain(*texts.files.values()),
+        *chain(*vars(config.more_refs).values()),
+        *_further_inputs(config),
+    ]
+    writes = [EXPERIMENT_FILE, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
+    with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:
+        folder = output.path
+        earlier = read_description(folder) if (folder / EXPERIMENT_FILE).exists() else None
+        stages = Stages(folder, keeps_old=earlier is not None and earlier["system"] is not None)
+        if earlier is not None:
+            _require_same_corpus(earlier, config, texts, stages)
         log.info(f"Experiment folder: {folder}")
-        # Earlier results would pass for these if the run were stopped.
-        describe(folder, asdict(config))
-        for name in (RESULT_FILE, results_page.PAGE_FILE):
-            (folder / name).unlink(missing_ok=True)
-        experiment = Comparison(config, texts, stages)
-        try:
+        with _recorded_as_running(folder, earlier, config):
+            experiment = Comparison(config, texts, stages)
             experiment.run()
-        except KeyboardInterrupt as stop:
-            message = f"Stopped. To go on, run rnnlm-experiment resume=true with out= set to {folder}"
-            raise Interrupted(message, getattr(stop, "signal_number", 2)) from None
         fields: Facts = experiment.results() | {
             "seconds": time.monotonic() - began,
             "hardware": describe_machine(),
         }
-        table = results_page.write_report(folder, config, fields, texts, experiment.translations_of(fields))
-        write_result(folder, fields)
-        describe(folder, asdict(config), experiment.translators())
+        changed, curves = experiment.translations_of(fields), experiment.mixing_curves()
+        table = results_page.write_report(output.staged(), config, fields, texts, changed, curves)
+        describe(output.staged(), asdict(config), experiment.translators())
+        # While stages move, neither system is whole. After a kill here, resuming finds all of them made.
+        describe(folder, asdict(config))
+        stages.adopt()
+        output.commit(fields)
     return ExperimentResult(
         folder, fields["rows"], fields["further_rows"], fields["best"], table, folder / results_page.PAGE_FILE
     )
+
+
+def _further_inputs(config: ExperimentConfig) -> list[Path]:
+    """The files that only later stages read, checked before any work."""
+    paths = [
+        config.align.file,
+        config.phrases.table,
+        config.phrases.reordering_table,
+        config.model.class_file,
+    ]
+    paths += [*vars(config.nbest).values(), *vars(config.graphs).values()]
+    files = [existing_file(file) for path in paths if path for file in files_of(path, ".wg")]
+    for file in files:
+        if not file.is_file():
+            raise UserError(f"{file} is a pipe or a device, which cannot be read twice. Save it to a file.")
+    return files
+
+
+def _require_same_corpus(earlier: Facts, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
+    """The same training files may have been edited, and the same text may have moved."""
+
+    def described(config: ExperimentConfig) -> tuple[Any, ...]:
+        named = None if config.parallel.train else CORPORA.get(config.data.corpus or "")
+        source, target = config.source or (named and named.source), config.target or (named and named.target)
+        return config.parallel.train or config.data.corpus, source, target
+
+    with reading(stages.folder / EXPERIMENT_FILE):
+        before = described(from_fields(ExperimentConfig(), earlier["config"]))
+    now = described(config)
+    same_text = before[0] == now[0] or stages.has("text-train", text_needs(config, texts, "train"))
+    same_languages = all(
+        old == new or None in (old, new) for old, new in zip(before[1:], now[1:], strict=True)
+    )
+    if (stages.folder / STAGES_FOLDER).exists() and not (same_text and same_languages):
+        old, new = (
+            f"{text} ({source or 'given lists'} to {target})" for text, source, target in (before, now)
+        )
+        raise UserError(
+            f"{stages.folder} holds an experiment on {old}, which one on {new} would replace. To change its "
+            "settings, add resume=true; for this corpus, give another out=."
+        )
+
+
+@contextmanager
+def _recorded_as_running(folder: Path, earlier: Facts | None, config: ExperimentConfig) -> Iterator[None]:
+    """Record the settings for resuming. Those that are refused give way to the earlier again."""
+    if earlier is not None and earlier["system"] is not None:
+        describe(folder, earlier["config"], earlier["system"], pending=asdict(config))
+    else:
+        describe(folder, asdict(config))
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        message = f"Stopped. To go on, run rnnlm-experiment resume=true with out= set to {folder}"
+        raise Interrupted(message, getattr(stop, "signal_number", 2)) from None
+    except UserError:
+        if earlier is not None:
+            write_json(folder / EXPERIMENT_FILE, earlier)
+        elif not (folder / STAGES_FOLDER).exists():
+            (folder / EXPERIMENT_FILE).unlink()
+        raise

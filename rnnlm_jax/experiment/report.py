@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rnnlm_jax.core.files import PathLike, user_path, write_text
+from rnnlm_jax.core.machine import hardware_in_words
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment import page, run_plots
 from rnnlm_jax.experiment.runs import Run, cautions, find_runs, is_number, leading_keys, shown
 from rnnlm_jax.experiment.tables import Column, as_csv, as_html, as_text
-from rnnlm_jax.files import PathLike, result_folder, write_result, write_text
 from rnnlm_jax.language_model import spoken
-from rnnlm_jax.machine import hardware_in_words
 
 PAGE_FILE = "report.html"
 CSV_FILE = "runs.csv"
@@ -33,22 +34,24 @@ class Report:
 
 def report(runs: PathLike, out: PathLike | None = None) -> Report:
     """Compare the runs under the folder `runs`, writing into `out` (default: a new folder under outputs/)."""
-    source = Path(runs).expanduser()
+    source = user_path(runs)
     found = find_runs(source)
-    folder = result_folder(out, "report")
+    folder = OutputFolder(out, "report", [CSV_FILE, PAGE_FILE])
     columns, notes = _columns(found), cautions(found)
     entries = [_entry(run) for run in found]
-    write_text(folder / CSV_FILE, as_csv(columns))
+    csv = as_csv(columns)
     # Names are long, and say nothing more where the settings tell all runs apart.
     if len({str(run.settings) for run in found}) == len(found) and all(run.job for run in found):
         columns = [column for column in columns if column.key != "name"]
     columns = [column for column in columns if column.style is None or any(column.cells)]
     title = f"Runs in {shown(source.resolve().name)}"
-    write_text(folder / PAGE_FILE, page.page(title, _sections(found, columns, notes)))
-    write_result(folder, {"runs": entries, "cautions": notes})
+    with folder:
+        write_text(folder.staged(CSV_FILE), csv)
+        write_text(folder.staged(PAGE_FILE), page.page(title, _sections(found, columns, notes)))
+        folder.commit({"runs": entries, "cautions": notes})
     errors = [f"Run {number}: {shown(run.error)}" for number, run in enumerate(found, 1) if run.error]
     table = as_text([column for column in columns if column.key != "error"])
-    return Report(entries, "\n".join([table, *errors, *notes]), folder / PAGE_FILE)
+    return Report(entries, "\n".join([table, *errors, *notes]), folder.path / PAGE_FILE)
 
 
 def _entry(run: Run) -> dict[str, Any]:

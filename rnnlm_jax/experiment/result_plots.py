@@ -1,16 +1,13 @@
 """An experiment's pictures, from the rows of its result."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.files import RESULT_FILE
 from rnnlm_jax.plots import log_perplexity_axis
 
 SIGNIFICANT = 0.05
@@ -48,7 +45,7 @@ def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[s
     return figure
 
 
-def perplexities(rows: Sequence[Facts], folder: Path) -> Figure:
+def perplexities(rows: Sequence[Facts], curves: Facts) -> Figure:
     """By order, and each mixture's by λ."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     by_order, by_weight = figure.subplots(1, 2)
@@ -57,7 +54,7 @@ def perplexities(rows: Sequence[Facts], folder: Path) -> Figure:
         # A mixture may lie on one of its models.
         by_order.plot(*zip(*own, strict=True), "x--" if label == "mixture" else "o-", label=label)
     for index, row in enumerate(row for row in rows if row["lm"] == "mixture"):
-        curve = json.loads((folder / row["model"] / RESULT_FILE).read_bytes())["curve"]
+        curve = curves[row["name"]]
         by_weight.plot(
             *zip(*curve, strict=True),
             color=f"C{index + 4}",

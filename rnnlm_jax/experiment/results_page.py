@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rnnlm_jax.core.files import write_text
+from rnnlm_jax.core.machine import hardware_in_words
 from rnnlm_jax.experiment import page, result_plots
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
@@ -17,12 +19,10 @@ from rnnlm_jax.experiment.scores import WITH_INTERVALS
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.tables import Column, as_csv, as_html, as_latex, as_text
 from rnnlm_jax.experiment.texts import Texts
-from rnnlm_jax.files import write_text
-from rnnlm_jax.machine import hardware_in_words
 from rnnlm_jax.metrics.ngrams import bleu
 
 PAGE_FILE, TABLES_FOLDER = "report.html", "tables"
-PRODUCTS = (PAGE_FILE, TABLES_FOLDER)
+PRODUCTS = (PAGE_FILE, f"{TABLES_FOLDER}/*.csv", f"{TABLES_FOLDER}/*.tex")
 _EXAMPLES = 8
 _STAGES = {
     "alignment": "aligning words",
@@ -41,17 +41,24 @@ _STAGES = {
 
 
 def write_report(
-    folder: Path, config: ExperimentConfig, result: Facts, texts: Texts, changed: Sequence[list[str]]
+    folder: Path,
+    config: ExperimentConfig,
+    result: Facts,
+    texts: Texts,
+    changed: Sequence[list[str]],
+    curves: Facts,
 ) -> str:
-    """`changed` has the best rescored system's translations, before and after. Returns a plain table."""
+    """`changed` has the best rescored system's translations, before and after. Returns a plain table.
+
+    `curves` has each mixture's perplexity by λ, under its row's name.
+    """
     tables = _tables(result)
-    (folder / TABLES_FOLDER).mkdir(exist_ok=True)
     for name, columns in tables.items():
         write_text(folder / TABLES_FOLDER / f"{name}.csv", as_csv(columns))
         write_text(folder / TABLES_FOLDER / f"{name}.tex", as_latex(columns))
     subject = Path(config.parallel.train).name if config.parallel.train else config.data.corpus
     title = f"Rescoring {' to '.join(map(shown, texts.languages))} ({shown(subject)})"
-    parts = [*_sections(folder, config, result, texts, tables), *_examples(result, texts, *changed)]
+    parts = [*_sections(curves, config, result, texts, tables), *_examples(result, texts, *changed)]
     write_text(folder / PAGE_FILE, page.page(title, parts))
     rows = _all_rows(result)
     return as_text(
@@ -140,7 +147,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
 
 
 def _sections(
-    folder: Path, config: ExperimentConfig, result: Facts, texts: Texts, tables: dict[str, list[Column]]
+    curves: Facts, config: ExperimentConfig, result: Facts, texts: Texts, tables: dict[str, list[Column]]
 ) -> Iterator[str]:
     def table(name: str, marked: int | None = None) -> str:
         return page.scrolling(as_html(tables[name], marked))
@@ -191,7 +198,7 @@ def _sections(
     yield page.heading("Perplexity")
     if mixtures:
         yield page.picture(
-            partial(result_plots.perplexities, result["rows"], folder), "Perplexity by order and by λ"
+            partial(result_plots.perplexities, result["rows"], curves), "Perplexity by order and by λ"
         )
     remark = "λ is fitted on dev." if mixtures else "They compare only at one k, which sets the vocabulary."
     yield page.paragraph(f"Perplexities count </s> and leave out unknown words. {remark}")

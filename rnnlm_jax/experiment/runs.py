@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, RUN_FILE, read_versioned, reading
 from rnnlm_jax.experiment.jobs import JOB_FILE, read_job
-from rnnlm_jax.files import RESULT_FILE, RESULT_VERSION, RUN_FILE, read_versioned, reading
 from rnnlm_jax.language_model import measure_for
 from rnnlm_jax.neural.description import read_description
 from rnnlm_jax.training.config import config_from, flat_settings

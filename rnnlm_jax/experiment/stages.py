@@ -6,15 +6,20 @@ import logging
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import EXPERIMENT_FILE, PathLike, read_versioned, result_folder, write_json
+from rnnlm_jax.core.checksums import crc32
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import (
+    EXPERIMENT_FILE,
+    naming,
+    read_versioned,
+    reading,
+    write_json,
+)
 from rnnlm_jax.rescoring.lines import files_of
 from rnnlm_jax.text.reading import existing_file
 
@@ -22,8 +27,10 @@ log = logging.getLogger(__name__)
 
 FORMAT = "rnnlm-jax experiment"
 VERSION = 1
-STAGES_FOLDER = "stages"
+STAGES_FOLDER, PENDING_FOLDER = "stages", "pending"
 STAGE_FILE = "stage.json"
+# Settings that came after the first stages were stored. At these defaults they are left out of a stage's key.
+_LATER_SETTINGS = {"warmup_steps": None, "keyed": None, "num_refs": 1, "refs_encoding": None}
 Facts = dict[str, Any]
 
 
@@ -34,63 +41,99 @@ class Stage(NamedTuple):
 
 
 class Stages:
-    def __init__(self, folder: Path) -> None:
+    """With `keeps_old`, new stages wait in a folder of their own, and the old stay usable until `adopt`."""
+
+    def __init__(self, folder: Path, keeps_old: bool = False) -> None:
         self.folder = folder
         self.timings: list[Facts] = []
         self._done: dict[str, Stage] = {}
+        # A rerun that was stopped while it moved its stages has left some in both.
+        self._new = folder / (
+            PENDING_FOLDER if keeps_old or (folder / PENDING_FOLDER).exists() else STAGES_FOLDER
+        )
 
     def run(
-        self, name: str, needs: list[Any], build: Callable[[Path], Facts | None], resumes: bool = False
+        self,
+        name: str,
+        needs: list[Any],
+        build: Callable[[Path], Facts | None],
+        resumes: bool = False,
+        revision: int = 1,
     ) -> Stage:
-        """`needs` are stages and settings. `build` gets an empty folder, or what it left if it `resumes`."""
+        """`needs` are stages and settings. `build` gets an empty folder, or what it left if it `resumes`.
+
+        Raise the `revision` with any change of code that changes the stage's result.
+        """
         if name in self._done:
             return self._done[name]
-        folder = self.folder / STAGES_FOLDER / name
-        described = [need.stamp if isinstance(need, Stage) else need for need in needs]
-        key = hashlib.sha256(json.dumps(described, default=vars, sort_keys=True).encode()).hexdigest()
-        record = _record(folder)
-        is_kept = record.get("key") == key and record.get("sizes") == _sizes(folder)
-        if not is_kept:
+        key = _key(needs)
+        for folder in (self.folder / STAGES_FOLDER / name, self._new / name):
+            record = _record(folder)
+            is_same = (record.get("key"), record.get("revision", 1)) == (key, revision)
+            if is_kept := is_same and "sizes" in record and not changed_files(folder):
+                break
+        else:
             log.info(f"== {name}")
-            if folder.exists() and not (resumes and record.get("key") == key and "sizes" not in record):
-                (folder / STAGE_FILE).unlink(missing_ok=True)
-                shutil.rmtree(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            record = {"version": VERSION, "key": key}
+            if folder.exists() and not (resumes and is_same and "sizes" not in record):
+                _remove(folder)
+            record = {"version": VERSION, "key": key, "revision": revision}
             write_json(folder / STAGE_FILE, record)
-            began = time.monotonic()
-            facts = build(folder) or {}
-            record |= {"stamp": uuid.uuid4().hex, "seconds": time.monotonic() - began, "facts": facts}
-            write_json(folder / STAGE_FILE, record | {"sizes": _sizes(folder)})
+            record |= _built(build, folder)
+        if "crc32" not in record:
+            files = _files(folder)
+            record["sizes"] = {file: path.stat().st_size for file, path in files.items()}
+            record["crc32"] = {file: crc32(path) for file, path in files.items()}
+            write_json(folder / STAGE_FILE, record)
         self.timings.append({"stage": name, "seconds": record["seconds"], "reused": is_kept})
         self._done[name] = Stage(folder, record["stamp"], json.loads(json.dumps(record["facts"])))
         return self._done[name]
 
+    def has(self, name: str, needs: list[Any]) -> bool:
+        """Whether the stage was last made from these `needs`."""
+        return bool(_record(self.folder / STAGES_FOLDER / name).get("key") == _key(needs))
 
-@contextmanager
-def claimed(out: PathLike | None, products: list[str]) -> Iterator[Stages]:
-    """Keep other processes out. A folder that is no experiment's must not hold any of the `products`."""
-    folder = result_folder(out, "experiment", replaces=EXPERIMENT_FILE)
-    if (folder / EXPERIMENT_FILE).exists():
-        read_description(folder)
-    elif taken := [name for name in (STAGES_FOLDER, *products) if (folder / name).exists()]:
-        raise UserError(
-            f"{folder} is no experiment, but holds {taken[0]}, which would be replaced. Give another out=."
-        )
+    def adopt(self) -> None:
+        """Move this run's new stages into the place of the old."""
+        new = [stage.folder for stage in self._done.values() if stage.folder.parent.name == PENDING_FOLDER]
+        for folder in new:
+            if (old := self.folder / STAGES_FOLDER / folder.name).exists():
+                _remove(old)
+            shutil.move(folder, old)
+        if new:
+            shutil.rmtree(self.folder / PENDING_FOLDER)
+
+
+def _built(build: Callable[[Path], Facts | None], folder: Path) -> Facts:
+    began = time.monotonic()
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(
-            f"Another experiment is running in {folder}. Stop it, or give another out=."
-        ) from error
-    with lock:
-        yield Stages(folder)
+        with naming(folder):
+            facts = build(folder) or {}
+    except UserError:
+        if [path.name for path in folder.iterdir()] == [STAGE_FILE]:
+            _remove(folder)
+            with suppress(OSError):
+                folder.parent.rmdir()
+        raise
+    return {"stamp": uuid.uuid4().hex, "seconds": time.monotonic() - began, "facts": facts}
 
 
-def describe(folder: Path, config: Facts, system: Facts | None = None) -> None:
-    write_json(
-        folder / EXPERIMENT_FILE, {"format": FORMAT, "version": VERSION, "config": config, "system": system}
-    )
+def _key(needs: list[Any]) -> str:
+    def settings(value: Any) -> Facts:
+        return {name: v for name, v in vars(value).items() if (name, v) not in list(_LATER_SETTINGS.items())}
+
+    described = [need.stamp if isinstance(need, Stage) else need for need in needs]
+    return hashlib.sha256(json.dumps(described, default=settings, sort_keys=True).encode()).hexdigest()
+
+
+def _remove(folder: Path) -> None:
+    (folder / STAGE_FILE).unlink(missing_ok=True)
+    shutil.rmtree(folder)
+
+
+def describe(folder: Path, config: Facts, system: Facts | None = None, pending: Facts | None = None) -> None:
+    """`pending` has the settings of a rerun that has not finished."""
+    description = {"format": FORMAT, "version": VERSION, "config": config, "system": system}
+    write_json(folder / EXPERIMENT_FILE, description | ({"pending": pending} if pending else {}))
 
 
 def read_description(folder: Path) -> Facts:
@@ -114,11 +157,35 @@ def _record(folder: Path) -> Facts:
     return {}
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    """Of what later stages read. Word graphs, logs and pictures may be deleted to make room."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in (STAGE_FILE, ".lock"))
+def changed_files(folder: Path) -> list[Path]:
+    """Those of a finished stage that are missing, or not as they were written."""
+    record, files = _record(folder), _files(folder)
+    with reading(folder / STAGE_FILE):
+        checksums = dict(record.get("crc32", {}))
+        return [
+            folder / name
+            for name, size in record.get("sizes", {}).items()
+            if name not in files
+            or files[name].stat().st_size != size
+            or (name in checksums and crc32(files[name]) != checksums[name])
+        ]
+
+
+def stage_folder(root: Path, path: str) -> Path:
+    """A stage that experiment.json names. The experiment may be someone else's, so it must lie within."""
+    folder = root / path
+    if folder.resolve().parent != (root / STAGES_FOLDER).resolve():
+        raise UserError(
+            f"{root / EXPERIMENT_FILE} names {path}, which is none of its stages. Restore it from a copy."
+        )
+    return folder
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    """Those that later stages read. Word graphs, logs and pictures may be deleted to make room."""
     return {
-        path.relative_to(folder).as_posix(): path.stat().st_size
-        for path in files
+        path.relative_to(folder).as_posix(): path
+        for path in folder.rglob("*")
         if path.suffix not in (".wg", ".png") and path.parent.name != "tensorboard"
+        if path.is_file() and path.name != STAGE_FILE and not path.name.startswith((".lock", ".rnnlm-jax"))
     }

@@ -1,6 +1,7 @@
 """A rescored system: other models in the place of the language-model feature, tuned on dev."""
 
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,13 +9,13 @@ import numpy as np
 
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass, dev_objective
-from rnnlm_jax.experiment.stages import Facts, Stage, Stages
+from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.rescoring.list_tuning import tuned_weights
 from rnnlm_jax.rescoring.lists import UNLISTED, Lists
 from rnnlm_jax.rescoring.ranking import best_of_each
-from rnnlm_jax.rescoring.weights import Weights, read_weights
+from rnnlm_jax.rescoring.weights import FeatureModel, Weights, read_weights
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 from rnnlm_jax.translation.tuple_model import TUPLE_LM
 
@@ -38,6 +39,7 @@ class Rescorer:
         self._log10_probs = lru_cache(8)(
             lambda lists, model, of_tuples: self._lists(lists).log10_probs(open_model(model), of_tuples)
         )
+        self._fingerprint = cache(lambda folder: open_model(folder).fingerprint())
         self._statistics = lru_cache(1)(self._dev_statistics)
 
     def system(self, name: str, first_pass: FirstPass, models: dict[str, Stage]) -> System:
@@ -58,7 +60,14 @@ class Rescorer:
             )
             pool = (lists.sentences, lists.names, lists.features, statistics)
             weights = tuned_weights(*pool, self._objective, start, [UNKNOWN_PENALTY, UNLISTED], config)
-            weights.save(out)
+            # Their paths are those within the experiment, which may move.
+            tuned_with = {
+                feature: FeatureModel(
+                    f"{STAGES_FOLDER}/{model.folder.name}", self._fingerprint(model.folder), "none"
+                )
+                for feature, model in models.items()
+            }
+            replace(weights, models=tuned_with).save(out)
             lists.best(weights).write(out / BEST_FILE)
             sums = statistics[best_of_each(lists.sentences, lists.scores(weights))].sum(axis=0)
             return {"bleu": self._objective.bleu(sums)}

@@ -2,16 +2,28 @@
 
 import logging
 from dataclasses import dataclass
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
-from rnnlm_jax.text.parallel import Bitext, read_sides, read_tags, require_short, side_file, usable_pairs
+from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.parallel import (
+    Bitext,
+    paired_lines,
+    read_tags,
+    require_short,
+    side_file,
+    sides_of,
+    usable_pairs,
+)
+from rnnlm_jax.text.reading import Normalizer, split_words
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.tasks import CORPORA, parallel_prefixes
 
@@ -33,6 +45,8 @@ class Texts:
     references: dict[str, list[Sentences]]  # of dev and test: the target side, and any others
     tags: dict[str, Sentences | None]  # of the source words, if the user gives any
     metrics: MetricOptions
+    utterances: dict[str, list[str] | None]  # the ids of a part's lines, if it is keyed
+    data: DataConfig
 
     def measures(self, part: str) -> Measures:
         return Measures([list(text.texts()) for text in self.references[part]], self.metrics)
@@ -47,6 +61,17 @@ class Texts:
 
     def target(self, part: str) -> Sentences:
         return self.sides[part][-1]
+
+    def write_target(self, part: str, path: Path) -> None:
+        """Before any lower-casing and tokenising, which a model made from it does itself, and so records."""
+        if self.data.normalizer() == Normalizer():
+            return self.target(part).write(path)
+        (lines,), _ = paired_lines(
+            self.files[part][-1:], self.data.encoding, self.metrics.keyed, self.utterances[part]
+        )
+        used = compress(lines, self.kept) if part == "train" else islice(lines, len(self.target(part)))
+        with open_output(path) as file:
+            file.writelines(" ".join(split_words(line)) + "\n" for line in used)
 
     def bitext(self, part: str) -> Bitext:
         return Bitext(*self.sides[part])
@@ -85,11 +110,12 @@ def read_texts(config: ExperimentConfig) -> Texts:
     names = [str(language) for language in (languages if config.decodes else languages[1:])]
     files = {part: [side_file(prefixes[part], language) for language in names] for part in PARTS}
     # The small texts go first, so that their faults show at once.
-    sides, lines, references = {}, {}, {}
+    sides, lines, references, utterances = {}, {}, {}, {}
     tags: dict[str, Sentences | None] = dict.fromkeys(PARTS)
     for part in PARTS[::-1]:
         paths = [*files[part], *map(Path, getattr(config.more_refs, part, []))]
-        read = read_sides(paths, config.data.normalizer(), config.data.encoding)
+        raw, utterances[part] = paired_lines(paths, config.data.encoding, config.metrics.keyed)
+        read = sides_of(paths, raw, config.data.normalizer())
         lines[part] = len(read[0])
         used = slice(None if part == "train" else config.max_sentences)
         if config.tuples.tags:
@@ -115,4 +141,6 @@ def read_texts(config: ExperimentConfig) -> Texts:
         log.warning(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
     sides["train"] = [side.select(kept) for side in sides["train"]]
     tags["train"] = tags["train"] and tags["train"].select(kept)
-    return Texts(names, sides, files, kept, dropped, lines, references, tags, config.metrics)
+    return Texts(
+        names, sides, files, kept, dropped, lines, references, tags, config.metrics, utterances, config.data
+    )

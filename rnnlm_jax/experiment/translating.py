@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.files import (
+    PathLike,
+    open_output,
+    write_text,
+)
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.translator import LoadedSystem
-from rnnlm_jax.files import PathLike, replacing, result_folder, write_result, write_text
 from rnnlm_jax.lm.scoring import DYNAMIC_RATE
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import same_length
@@ -49,12 +54,13 @@ def translate(
     tags: PathLike | None = None,
     write_graphs: bool = False,
     encoding: str = "utf-8",
+    lm_encoding: str = "utf-8",
 ) -> TranslateResult:
     """Translate each line of the file `text`, into the folder `out` (default: a new one under outputs/).
 
     See `Translator` for `lm`, which learns each line of any `corrections` once it has translated the text's.
     """
-    translator = LoadedSystem(system, lm, beam, history, dynamic_rate)
+    translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
     config, weights = translator.config, translator.weights
 
     def read(path: PathLike) -> Sentences:
@@ -71,48 +77,37 @@ def translate(
         corrected = same_length([text, corrections], files)[1]
         corrected += [""] * (len(source) - len(corrected))
         translator.start_learning()
-    folder = _prepared_folder(out, [path for path in (text, tags, corrections) if path], write_graphs)
+    writes = [
+        BEST_FILE,
+        NBEST_FILE,
+        *[STATIC_FILE] * bool(corrected),
+        *[f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs,
+    ]
 
     def blocks(size: int) -> Iterator[tuple[int, Sentences, Sentences | None]]:
         for first in range(0, len(source), size):
             own = slice(first, first + size)
             yield first, source.select(own).compacted(), tagged and tagged.select(own)
 
-    static: list[str] = []
-    for _, block, own_tags in blocks(_BLOCK_SENTENCES) if corrected else ():
-        static += translator.lists(block, own_tags).best(weights).texts()
-    best: list[str] = []
-    with (
-        replacing(folder / NBEST_FILE) as scratch,
-        scratch.open("w", encoding="utf-8", newline="\n") as nbest,
-    ):
-        for first, block, own_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
-            lists = translator.lists(block, own_tags, folder / GRAPHS_FOLDER if write_graphs else None, first)
-            best += lists.best(weights).texts()
-            nbest.writelines(lists.lines(weights, first))
-            if corrected:
-                translator.learn(corrected[first])
-    write_text(folder / BEST_FILE, "".join(f"{line}\n" for line in best))
-    figures: Facts = {}
-    if corrected:
-        write_text(folder / STATIC_FILE, "".join(f"{line}\n" for line in static))
-        figures = _gain(Measures([corrected], config.metrics), best, static, config.seed)
-    write_result(folder, {"sentences": len(source), "system": translator.name} | figures)
-    return TranslateResult(folder, len(source), translator.name, folder / BEST_FILE, **figures)
-
-
-def _prepared_folder(out: PathLike | None, inputs: list[PathLike], write_graphs: bool) -> Path:
-    folder = result_folder(out, "translate")
-    for given in inputs:
-        written = (folder / name for name in (BEST_FILE, NBEST_FILE, STATIC_FILE))
-        if any(path.exists() and path.samefile(Path(given).expanduser()) for path in written):
-            raise UserError(f"{given} would be replaced by a translation. Give another out=.")
-    (folder / STATIC_FILE).unlink(missing_ok=True)
-    if write_graphs:
-        (folder / GRAPHS_FOLDER).mkdir(exist_ok=True)
-        for earlier in (folder / GRAPHS_FOLDER).glob("[0-9]*.wg"):
-            earlier.unlink()
-    return folder
+    with OutputFolder(out, "translate", writes, [text, tags, corrections, lm]) as folder:
+        static, best, figures = list[str](), list[str](), dict[str, Any]()
+        for _, block, own_tags in blocks(_BLOCK_SENTENCES) if corrected else ():
+            static += translator.lists(block, own_tags).best(weights).texts()
+        if graphs := folder.staged(GRAPHS_FOLDER) if write_graphs else None:
+            graphs.mkdir()
+        with open_output(folder.staged(NBEST_FILE)) as nbest:
+            for first, block, own_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
+                lists = translator.lists(block, own_tags, graphs, first)
+                best += lists.best(weights).texts()
+                nbest.writelines(lists.lines(weights, first))
+                if corrected:
+                    translator.learn(corrected[first])
+        write_text(folder.staged(BEST_FILE), "".join(f"{line}\n" for line in best))
+        if corrected:
+            write_text(folder.staged(STATIC_FILE), "".join(f"{line}\n" for line in static))
+            figures = _gain(Measures([corrected], config.metrics), best, static, config.seed)
+        folder.commit({"sentences": len(source), "system": translator.name} | figures)
+    return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
 
 
 def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> Facts:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError, require, require_range
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
 from rnnlm_jax.experiment.first_pass import open_translator
-from rnnlm_jax.experiment.stages import Facts, read_description
+from rnnlm_jax.experiment.stages import Facts, changed_files, read_description, stage_folder
 from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK
-from rnnlm_jax.files import EXPERIMENT_FILE, PathLike, reading
 from rnnlm_jax.language_model import SavedModel, direction_of
 from rnnlm_jax.lm.dynamic import learning_copy
 from rnnlm_jax.lm.loading import open_model
@@ -66,12 +66,18 @@ class LoadedSystem:
     """What a `Translator` is made of. Its `weights` rank its `lists`."""
 
     def __init__(
-        self, system: PathLike, lm: PathLike | None, beam: int, history: int | None, dynamic_rate: float
+        self,
+        system: PathLike,
+        lm: PathLike | None,
+        beam: int,
+        history: int | None,
+        dynamic_rate: float,
+        lm_encoding: str = "utf-8",
     ) -> None:
         require_range("beam", beam, 1, 100_000)
         require_range("history", history, 1, MAX_HISTORY)
         require(0 < dynamic_rate < math.inf, "dynamic_rate", dynamic_rate, "a number above 0")
-        root = Path(system).expanduser()
+        root = user_path(system)
         description = _finished(root)
         with reading(root / EXPERIMENT_FILE):
             self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
@@ -79,18 +85,26 @@ class LoadedSystem:
             parts = (
                 description["system"]
                 if lm is None
-                else _weighted_for(Path(lm).expanduser(), root, description["system"])
+                else _weighted_for(user_path(lm), root, description["system"])
             )
-            folders = {key: root / parts[key] for key in _PARTS if key in parts}
-            models = {feature: root / path for feature, path in parts["models"].items()}
-            weights = root / parts["first_weights"], root / parts["weights"]
+            folders = {key: stage_folder(root, parts[key]) for key in _PARTS if key in parts}
+            models = {feature: stage_folder(root, path) for feature, path in parts["models"].items()}
+            weights = [stage_folder(root, parts[key]) for key in ("first_weights", "weights")]
             self.name: str = parts["name"]
+        # Language models check their own arrays.
+        for folder in (folders[key] for key in ("phrases", "tuples") if key in folders):
+            for file in changed_files(folder):
+                if file.suffix == ".npy":
+                    raise UserError(
+                        f"{file} is damaged or missing. Restore it from a copy, or make it again: "
+                        "rnnlm-experiment out=FOLDER resume=true"
+                    )
         self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
         self._options_for = open_translator(folders, self.config.decoder)
         self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
         self._added, self._rate, self._has_learned = None, dynamic_rate, False
         if lm is not None:
-            model = open_model(Path(lm).expanduser())
+            model = open_model(user_path(lm), encoding=lm_encoding)
             if direction_of(model) != "forward":
                 raise UserError(
                     f"{lm} does not read from left to right, as the search does. Translate with "

@@ -4,7 +4,7 @@ import math
 from copy import copy
 from typing import Any, TypeVar
 
-from rnnlm_jax.errors import UserError, require
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.language_model import LanguageModel
 from rnnlm_jax.lm.mixture import Mixture
 from rnnlm_jax.neural.model import NeuralModel

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.files import MIXTURE_FILE, RESULT_FILE, PathLike, result_folder, write_result
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import MIXTURE_FILE, PathLike, user_path
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.lm.mixture import Component, Mixture, interpolate
-from rnnlm_jax.lm.mixture_folder import save_mixture
+from rnnlm_jax.lm.mixture_folder import VERSION, save_mixture
 from rnnlm_jax.plots import plot_mixing
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.reading import existing_file
@@ -46,10 +47,12 @@ def mix(
     *,
     weights: Sequence[float] | None = None,
     encoding: str = "utf-8",
+    lm_encoding: str = "utf-8",
 ) -> MixResult:
     """Mix the models at the paths `lms`, into the folder `out` (default: a new one under outputs/).
 
-    Without `weights`, take those that give the file `text` the lowest perplexity.
+    Without `weights`, take those that give the file `text` the lowest perplexity. `encoding` is the text's,
+    and `lm_encoding` that of any ARPA files.
     """
     if isinstance(lms, str):
         raise TypeError("mix() takes a list of models' paths.")
@@ -58,13 +61,13 @@ def mix(
     weights = None if weights is None else _checked(weights, len(lms))
     if text is not None:
         existing_file(text)
-    paths = [Path(lm).expanduser() for lm in lms]
-    within = () if out is None else (Path(out).expanduser().resolve(),)
-    models = [open_model(path, within=within) for path in paths]
+    paths = [user_path(lm) for lm in lms]
+    within = () if out is None else (user_path(out).resolve(),)
+    models = [open_model(path, within=within, encoding=lm_encoding) for path in paths]
     evenly = Mixture(models, [1 / len(models)] * len(models))
     _warn_of_differences(paths, evenly)
     corpus = None if text is None else load_corpus(text, evenly.normalizer, encoding)
-    folder = result_folder(out, "mix", replaces=MIXTURE_FILE)
+    folder = OutputFolder(out, "mix", [MIXTURE_FILE, CURVE_FILE], [text, *paths], VERSION)
 
     mixed, curve = None, []
     alone: list[dict[str, float]] = [{} for _ in models]
@@ -82,11 +85,6 @@ def mix(
         # A model of weight 0 takes its words, and its way of reading text, with it.
         mixed = corpus_perplexity(mixture, load_corpus(text, mixture.normalizer, encoding))
 
-    for earlier in (RESULT_FILE, CURVE_FILE):
-        (folder / earlier).unlink(missing_ok=True)
-    save_mixture(folder, paths, models, weights)
-    if mixed and curve:
-        plot_mixing(curve, (weights[0], mixed.perplexity), [str(lm) for lm in lms], folder / CURVE_FILE)
     components = [
         {"path": str(path.resolve()), "vocabulary_size": len(model.vocabulary)} | figures
         for path, model, figures in zip(paths, models, alone, strict=True)
@@ -96,8 +94,13 @@ def mix(
         **(mixed.as_dict() if mixed else {}),
         "vocabulary_size": len(mixture.vocabulary),
     }
-    write_result(folder, fields | {"components": components} | ({"curve": curve} if curve else {}))
-    return MixResult(mixture, folder, weights, mixed, components)
+    with folder:
+        save_mixture(folder.path, folder.staged(MIXTURE_FILE), paths, models, weights, lm_encoding)
+        if mixed and curve:
+            names = [str(lm) for lm in lms]
+            plot_mixing(curve, (weights[0], mixed.perplexity), names, folder.staged(CURVE_FILE))
+        folder.commit(fields | {"components": components} | ({"curve": curve} if curve else {}))
+    return MixResult(mixture, folder.path, weights, mixed, components)
 
 
 def fit_weights(log10_probs: np.ndarray) -> np.ndarray:

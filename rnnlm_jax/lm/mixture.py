@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.language_model import SavedModel, as_records, direction_of, fields_of, fingerprint_of
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.language_model import LanguageModel, direction_of
 from rnnlm_jax.text.vocabulary import END_ID
 

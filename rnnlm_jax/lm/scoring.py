@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
-from typing import IO
 
 import numpy as np
 
-from rnnlm_jax.errors import require
-from rnnlm_jax.files import PathLike, replacing, result_folder, write_result
+from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.files import PathLike, open_output
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.language_model import LanguageModel, Perplexity, direction_of, measure_for, score_blocks
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file
 from rnnlm_jax.text.vocabulary import OOV_ID
@@ -66,30 +65,24 @@ def evaluate(
         from rnnlm_jax.lm.dynamic import learning_copy  # JAX takes seconds to import.
 
         model = learning_copy(model, rate)
-    folder = None if out is None else result_folder(out, "eval")
+    writes = [SENTENCES_FILE, *[WORDS_FILE] * per_word]
     tokens = ([*words, END] if words else [] for words in model.normalizer.read(text, encoding))
     totals = Perplexity(measure=measure_for(direction_of(model)))
-    with ExitStack() as stack:
-
-        def create(path: Path) -> IO[str]:
-            return stack.enter_context(stack.enter_context(replacing(path)).open("w", encoding="utf-8"))
-
-        sentences_file = create(folder / SENTENCES_FILE) if folder else None
-        words_file = create(folder / WORDS_FILE) if folder and per_word else None
-        for block, ids, log10_probs in scored_blocks(model, tokens):
-            totals = totals.plus(ids, log10_probs)
-            if sentences_file:
-                sentences_file.writelines(f"{total:.6f}\n" for total in _line_totals(block, log10_probs))
-            if words_file:
-                entries = _by_sentence(block, ids, log10_probs.astype(np.float64).round(6))
-                words_file.writelines(json.dumps(vars(entry)) + "\n" for entry in entries)
+    with ExitStack() as claim:
+        folder = None if out is None else claim.enter_context(OutputFolder(out, "eval", writes, [text]))
+        with ExitStack() as opened:
+            files = {n: opened.enter_context(open_output(folder.staged(n))) for n in writes} if folder else {}
+            for block, ids, log10_probs in scored_blocks(model, tokens):
+                totals = totals.plus(ids, log10_probs)
+                if file := files.get(SENTENCES_FILE):
+                    file.writelines(f"{total:.6f}\n" for total in _line_totals(block, log10_probs))
+                if file := files.get(WORDS_FILE):
+                    entries = _by_sentence(block, ids, log10_probs.astype(np.float64).round(6))
+                    file.writelines(json.dumps(vars(entry)) + "\n" for entry in entries)
         if not totals.tokens:
             raise empty_text_error(text)
-    if folder:
-        if not per_word:
-            # One left by an earlier evaluation would not match the new files.
-            (folder / WORDS_FILE).unlink(missing_ok=True)
-        write_result(folder, totals.as_dict() | ({"dynamic_rate": rate} if dynamic else {}))
+        if folder:
+            folder.commit(totals.as_dict() | ({"dynamic_rate": rate} if dynamic else {}))
     return totals
 
 

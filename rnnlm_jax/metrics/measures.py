@@ -31,6 +31,24 @@ class Measure(NamedTuple):
         return np.concatenate([np.array(self.of_block(sentences[b], hypotheses[b]), float) for b in blocks])
 
 
+class _Ter(TER):
+    """sacreBLEU's own search takes a job's first sentences, and the compiled one the rest."""
+
+    # It searches so many cells of edit-distance tables in a fraction of the second that Numba takes to start.
+    _interpreted_cells_left = 3000
+
+    def _compute_segment_statistics(self, hypothesis: str, ref_kwargs: dict[str, Any]) -> list[float]:
+        words, references = hypothesis.split(), ref_kwargs["ref_words"]
+        self._interpreted_cells_left -= len(words) * sum(map(len, references))
+        if self._interpreted_cells_left >= 0:
+            return super()._compute_segment_statistics(hypothesis, ref_kwargs)
+        from rnnlm_jax.metrics.ter import count_edits
+
+        ids = {word: number for number, word in enumerate(words)}
+        own, *others = (np.array([ids.get(w, -1) for w in side], np.int32) for side in (words, *references))
+        return [min(count_edits(own, other) for other in others), _mean_length(references)]
+
+
 class Measures:
     """All metrics against the lines of some reference files."""
 
@@ -50,7 +68,7 @@ class Measures:
         if name == "bleu":
             return self._of_sacrebleu(BLEU, lowercase=options.lowercase, tokenize=options.tokenize)
         if name == "ter":
-            return self._of_sacrebleu(TER)
+            return self._of_sacrebleu(_Ter)
         if name == "chrf":
             return self._of_sacrebleu(CHRF, lowercase=options.lowercase)
         if name == "nist":

@@ -1,13 +1,15 @@
 """`score_translations`: every metric of a file of translations."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import require_range
-from rnnlm_jax.files import PathLike, result_folder, write_result
+from rnnlm_jax.core.errors import require_range
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.references import (
@@ -18,6 +20,9 @@ from rnnlm_jax.metrics.references import (
     warn_of_mismatch,
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
+from rnnlm_jax.text.transcripts import side_by_side, split_ids
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,15 @@ def score_translations(
     options.check()
     require_range("seed", seed, 0)
     paths = [hyp] if baseline is None else [hyp, baseline]
-    systems = [read_sentences(path, encoding) for path in paths]
-    files = same_length([*paths, *refs], systems + read_references(refs, encoding))
+    folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *refs])
+    read = [split_ids(path, read_sentences(path, encoding), options.keyed) for path in paths]
+    read += read_references(refs, encoding, options).transcripts()
+    files = same_length([file.path for file in read], side_by_side(read))
+    if options.keyed is None and read[0].ids is None:
+        _warn_of_ids(files)
     # An empty line that ends every file is no sentence.
-    files = [lines[: max(map(filled_lines, files))] for lines in files]
+    files = [lines if read[0].ids else lines[: max(map(filled_lines, files))] for lines in files]
     systems, references = files[: len(paths)], files[len(paths) :]
-    folder = None if out is None else result_folder(out, "metrics")
     for lines in systems:
         warn_of_mismatch(lines, references[0], options)
 
@@ -71,5 +79,18 @@ def score_translations(
         details: dict[str, Any] = {
             key: value for key, value in vars(found).items() if value and key != "scores"
         }
-        write_result(folder, {**found.scores, "sentences": len(sentences), **details})
+        with folder:
+            folder.commit({**found.scores, "sentences": len(sentences), **details})
     return found
+
+
+def _warn_of_ids(files: list[list[str]]) -> None:
+    """Ids that are plain numbers or words, or a single id, cannot be told from text."""
+    labels, *others = ([line.split()[0] for line in lines if line.strip()] for lines in files)
+    numbered = 2 * sum(any(map(str.isdigit, label)) for label in labels) > len(labels)
+    reordered = len(labels) > 2 and any(other != labels for other in others)
+    shared = len(set(labels)) == len(labels) and all(sorted(other) == sorted(labels) for other in others)
+    if shared and (numbered or reordered):
+        log.warning(
+            f"Lines begin with tokens such as {labels[0]}. If those are utterance ids, add keyed=true"
+        )

@@ -22,8 +22,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RUN_FILE, write_json
+from rnnlm_jax.core.checksums import crc32
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RUN_FILE, write_json
 from rnnlm_jax.neural.network import Weights
 from rnnlm_jax.neural.storage.arrays import read_tree, write_tree
 
@@ -39,14 +40,6 @@ def _as_stored(tree: Any) -> Any:
         return isinstance(node, Weights) and node.maxent is None
 
     return jax.tree.map(lambda n: _PlainWeights(*n[:-1]) if lacks_table(n) else n, tree, is_leaf=lacks_table)
-
-
-def _file_checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as stream:
-        while piece := stream.read(1 << 20):
-            checksum = zlib.crc32(piece, checksum)
-    return checksum
 
 
 def _record_checksum(record: dict[str, Any]) -> int:
@@ -113,7 +106,7 @@ class Checkpoints:
         with self._reading(number):
             # TensorStore does not notice changed bytes inside an array.
             for file, checksum in record["crc32"][name].items():
-                if _file_checksum(folder / file) != checksum:
+                if crc32(folder / file) != checksum:
                     raise ValueError(f"the checksum of {name}/{file} has changed")
             tree = read_tree(folder, shapes)
             if jax.tree.map(np.shape, tree) != jax.tree.map(np.shape, shapes):
@@ -130,7 +123,7 @@ class Checkpoints:
                 write_tree(folder / name, _as_stored(tree))
                 files = sorted(path for path in (folder / name).rglob("*") if path.is_file())
                 record["crc32"][name] = {
-                    path.relative_to(folder / name).as_posix(): _file_checksum(path) for path in files
+                    path.relative_to(folder / name).as_posix(): crc32(path) for path in files
                 }
             write_json(folder / _RECORD, {**record, "own_crc32": _record_checksum(record)})
         except (OSError, ValueError) as error:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pkgutil import iter_modules
 
-from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.neural import cells
 
 MAX_HIDDEN = 1_000_000

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.files import RUN_FILE, read_versioned, reading
+from rnnlm_jax.core.files import RUN_FILE, read_versioned, reading
 
 FORMAT = "rnnlm-jax run"
 VERSION = 2

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
-from rnnlm_jax.errors import UserError, require_range
-from rnnlm_jax.machine import usable_cores
+from rnnlm_jax.core.errors import UserError, require_range
+from rnnlm_jax.core.machine import usable_cores
 
 MAX_DEVICES = 65_536
 MAX_CPU_DEVICES = 256

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.machine import free_memory
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.machine import free_memory
 
 
 def array_bytes(tree: Any) -> int:

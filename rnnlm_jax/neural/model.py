@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.language_model import OOV_LOG10_PROB, as_records, fields_of, fingerprint_of
 from rnnlm_jax.neural.network import Network, Weights
 from rnnlm_jax.neural.placement import Placement

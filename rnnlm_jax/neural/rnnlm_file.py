@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import open_by_suffix, replacing, unpacking
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_input, open_output
 from rnnlm_jax.text.reading import END, split_words
 from rnnlm_jax.text.vocabulary import Vocabulary
 
@@ -65,7 +65,7 @@ class RnnlmFile:
 def is_rnnlm_file(path: Path) -> bool:
     if not path.is_file():
         return False
-    with unpacking(path), open_by_suffix(path, "rb") as stream:
+    with open_input(path) as stream:
         return re.match(rb"(\xef\xbb\xbf)?\s*version:", stream.read(200)) is not None
 
 
@@ -109,7 +109,7 @@ def write_file(path: Path, model: RnnlmFile) -> None:
     rows = enumerate(zip(vocabulary.counts, vocabulary.words, model.of_word, strict=True))
     lines += [f"{index:6d}\t{count:10d}\t{word}\t{label}" for index, (count, word, label) in rows]
     arrays = (model.activation, model.into_hidden, model.out_of_hidden, model.direct)
-    with replacing(path) as scratch, open_by_suffix(scratch, "wb") as stream:
+    with open_output(path, "wb") as stream:
         stream.write("".join(f"{line}\n" for line in lines).encode())
         for heading, array in zip(_HEADINGS, arrays, strict=True):
             if header["binary"]:
@@ -123,7 +123,7 @@ def write_file(path: Path, model: RnnlmFile) -> None:
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with unpacking(path), open_by_suffix(path, "rb") as stream:
+        with open_input(path) as stream:
             yield stream
     except (ValueError, OverflowError, StopIteration) as error:
         raise UserError(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.language_model import fingerprint_of
 from rnnlm_jax.neural.config import MAX_MAXENT_SIZE, MAX_ORDER, ModelConfig
 from rnnlm_jax.neural.devices import local_devices

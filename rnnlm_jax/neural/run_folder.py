@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RUN_FILE, reading, write_json, write_text
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RUN_FILE, reading, write_json, write_text
 from rnnlm_jax.neural.checkpoints import Checkpoints
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.description import FORMAT, VERSION, VOCABULARY_FILE, read_description

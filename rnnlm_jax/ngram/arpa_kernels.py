@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from rnnlm_jax.core.jit import njit
 
 _SPACE, _TAB, _CR, _LF, _MINUS, _PLUS, _POINT, _ZERO, _SMALL_E, _LARGE_E = b" \t\r\n-+.0eE"
 _DECIMALS = 7
@@ -35,13 +36,13 @@ def spell(words: Sequence[bytes]) -> Spellings:
     return spellings
 
 
-@numba.njit(cache=True, inline="always")
+@njit(inline="always")
 def _hashed(code: int, letter: int) -> int:
     """FNV-1a."""
     return ((code ^ letter) * 0x01000193) & 0xFFFFFFFF
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _fill_table(letters: np.ndarray, starts: np.ndarray, table: np.ndarray) -> None:
     for word in range(len(starts) - 1):
         slot = 0x811C9DC5
@@ -52,12 +53,12 @@ def _fill_table(letters: np.ndarray, starts: np.ndarray, table: np.ndarray) -> N
         table[slot & (len(table) - 1)] = word
 
 
-@numba.njit(cache=True, inline="always")
+@njit(inline="always")
 def _is_gap(letter: int) -> bool:
     return letter in (_SPACE, _TAB, _CR)
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     """The decimal number at `at`, or NaN if there is no ordinary one, and the place after it."""
     negative = text[at] == _MINUS
@@ -80,7 +81,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     return (-value if negative else value) * _POWERS_OF_TEN[exponent + 300], at
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def parse_entries(
     text: np.ndarray, start: int, line: int, spellings: Spellings, entries: Entries, filled: int
 ) -> tuple[int, int, int]:
@@ -127,7 +128,7 @@ def parse_entries(
     return start, line, filled
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def sorting_order(rows: np.ndarray, ids: int) -> np.ndarray:
     """A stable counting sort by each column, from the last."""
     order, resorted = np.arange(len(rows), dtype=np.int32), np.empty(len(rows), np.int32)
@@ -146,7 +147,7 @@ def sorting_order(rows: np.ndarray, ids: int) -> np.ndarray:
     return order
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def locate(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each of the sorted `rows` first stands `among` others, whose columns alone count; or -1."""
     places = np.full(len(rows), -1, np.int32)
@@ -165,7 +166,7 @@ def locate(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
     return places
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _write_number(text: np.ndarray, at: int, value: float) -> int:
     scaled = int(abs(np.float64(value)) * 10**_DECIMALS + 0.5)
     text[at] = _MINUS
@@ -180,7 +181,7 @@ def _write_number(text: np.ndarray, at: int, value: float) -> int:
     return at - (text[at - 1] == _POINT)
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def format_entries(
     rows: np.ndarray, log10_probs: np.ndarray, backoffs: np.ndarray, spellings: Spellings
 ) -> np.ndarray:

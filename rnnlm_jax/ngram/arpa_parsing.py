@@ -9,7 +9,8 @@ from typing import IO
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_input
 from rnnlm_jax.ngram.arpa_kernels import Entries, Spellings, parse_entries
 from rnnlm_jax.ngram.config import MAX_ORDER
 from rnnlm_jax.ngram.trie import LOG10_ZERO, require_room
@@ -30,15 +31,19 @@ _OTHER_FORMATS = {
     b"qARPA": "in IRSTLM's quantised format. Give the ARPA file that quantize-lm read.",
     b"Qblmt": "a quantised IRSTLM binary. Give the ARPA file that quantize-lm read.",
     b"blmt": f"an IRSTLM binary. {_CONVERT}",
-    b"\x1f\x8b": "gzipped. Add .gz to its name, or unpack it.",
 }
+
+
+def is_arpa_file(path: Path) -> bool:
+    with open_input(path) as stream:
+        return _DATA_LINE.search(stream.read(_CHUNK_BYTES)) is not None
 
 
 class ArpaParser:
     """Reads the header at once. Then take `unigrams`, and `entries` for each higher order in turn."""
 
-    def __init__(self, stream: IO[bytes], path: Path) -> None:
-        self._stream, self.path = stream, path
+    def __init__(self, stream: IO[bytes], path: Path, encoding: str = "utf-8") -> None:
+        self._stream, self.path, self._encoding = stream, path, encoding
         self._text, self._start, self._line = b"", 0, 0
         self._warned = False
         self._skip_to_data()
@@ -65,10 +70,11 @@ class ArpaParser:
         for filled in range(self.sizes[0]):
             (word,), log10_prob, backoff = self._entry(1, filled)
             try:
-                yield word.decode(), log10_prob, backoff
+                yield word.decode(self._encoding), log10_prob, backoff
             except UnicodeDecodeError as error:
-                advice = "Convert the file, as with: iconv -f latin1 -t utf-8"
-                raise self.error(f"the word {_shown([word])} is not valid UTF-8.", advice) from error
+                advice = "Add data.lm_encoding=latin-1 or the like, or convert it: iconv -f latin1 -t utf-8"
+                problem = f"the word {_shown([word])} is not valid {self._encoding.upper()}."
+                raise self.error(problem, advice) from error
         self._end_section(1)
 
     def entries(self, order: int, ids: dict[bytes, int], spellings: Spellings) -> Entries:

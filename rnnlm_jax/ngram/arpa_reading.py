@@ -6,36 +6,44 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.files import open_by_suffix, unpacking
+from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.files import open_input
 from rnnlm_jax.language_model import OOV_LOG10_PROB
 from rnnlm_jax.ngram.arpa_kernels import Entries, locate, sorting_order, spell
 from rnnlm_jax.ngram.arpa_parsing import ArpaParser
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, join_levels
-from rnnlm_jax.text.reading import END, START, UNKNOWN, Normalizer
+from rnnlm_jax.text.reading import COMPOSING_UTF8, END, START, UNKNOWN, Normalizer, check_encoding
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
 
-def read_arpa(path: Path) -> NgramModel:
-    with unpacking(path), open_by_suffix(path, "rb") as stream, ThreadPoolExecutor(1) as pool:
-        parser = ArpaParser(stream, path)
+def read_arpa(path: Path, encoding: str = "utf-8") -> NgramModel:
+    check_encoding(encoding, "data.lm_encoding")
+    is_bytewise = encoding.lower() != COMPOSING_UTF8 and " ".encode(encoding) == b" "
+    require(is_bytewise, "data.lm_encoding", encoding, "one that extends ASCII, such as utf-8 or latin-1")
+    with open_input(path) as stream, ThreadPoolExecutor(1) as pool:
+        parser = ArpaParser(stream, path, encoding)
         words, unigrams = _read_unigrams(parser)
-        ids = {word.encode(): index for index, word in enumerate(words)}
+        ids = {word.encode(encoding): index for index, word in enumerate(words)}
         spellings = spell(list(ids))
         # Each order is sorted while the next is parsed.
         parsed = (parser.entries(order, ids, spellings) for order in range(2, len(parser.sizes) + 1))
         sections = [unigrams, *pool.map(lambda entries: _checked(entries, words, parser), parsed)]
     known = [*words[:-2], UNKNOWN] if _has_seen_unknown(sections) else words[:-2]
     trie = join_levels(_levels(sections))
-    return NgramModel(trie, Vocabulary(known, np.zeros(len(known))), Normalizer())
+    return NgramModel(trie, Vocabulary(known, np.zeros(len(known))), Normalizer(), path=path)
 
 
 def _read_unigrams(parser: ArpaParser) -> tuple[list[str], Entries]:
     """The words run from `</s>` to the unknown word and `<s>`, which are added if need be."""
     listed: dict[str, tuple[float, float]] = {}
     for word, log10_prob, backoff in parser.unigrams():
+        if word == END and word in listed:
+            # A much-copied recipe for wav2vec2 adds this line to files that have one.
+            log.warning(f"{parser.path} lists the 1-gram {END} twice. As in KenLM, the first counts.")
+            continue
         if word in listed:
             raise parser.error(f"the 1-gram {word!r} is listed twice.")
         listed[word] = log10_prob, backoff

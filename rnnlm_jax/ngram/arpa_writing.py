@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.files import open_by_suffix, replacing
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.ngram.arpa_kernels import format_entries, spell
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.text.reading import START, UNKNOWN
@@ -21,7 +21,7 @@ def write_arpa(model: NgramModel, path: Path) -> None:
     sizes = trie.sizes if len(trie.sizes) > 1 else (*trie.sizes, 0)
     bounds = np.cumsum([0, *sizes])
     parents = np.repeat(np.arange(len(trie.backoffs), dtype=np.int32), np.diff(trie.children))
-    with replacing(path) as scratch, open_by_suffix(scratch, "wb") as stream:
+    with open_output(path, "wb") as stream:
         counts = "".join(f"ngram {order}={size}\n" for order, size in enumerate(sizes, 1))
         stream.write(f"\\data\\\n{counts}".encode())
         for order in range(1, len(sizes) + 1):

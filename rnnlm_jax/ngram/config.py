@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.core.errors import require, require_range
 
 MAX_ORDER = 64
 SMOOTHINGS = (

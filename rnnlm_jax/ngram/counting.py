@@ -6,9 +6,9 @@ start there, a stable sort by the word before each sorts the n-grams.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.ngram.trie import require_room, start_id, unknown_id
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
@@ -65,7 +65,7 @@ def count_ngrams(text: np.ndarray, order: int) -> list[Counts]:
     return levels
 
 
-@numba.njit(cache=True)
+@njit()
 def _prepend_word(
     before: np.ndarray, positions: np.ndarray, counts: np.ndarray, ids: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -21,13 +21,14 @@ def runner(loop: Callable[..., Any], lookups: int) -> Callable[..., Any]:
 
 @cache
 def _compiled_loops() -> dict[Callable[..., Any], Callable[..., Any]]:
-    import numba
     from numba.extending import register_jitable
+
+    from rnnlm_jax.core.jit import njit
 
     # The arrays may come from a damaged file, so their bounds are checked.
     for called in (find, walk):
         register_jitable(boundscheck=True)(called)
-    return {loop: numba.njit(loop, cache=True, boundscheck=True, nogil=True) for loop in (find, walk, score)}
+    return {loop: njit(boundscheck=True, nogil=True)(loop) for loop in (find, walk, score)}
 
 
 def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:

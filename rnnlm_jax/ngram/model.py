@@ -10,14 +10,14 @@ from typing import cast
 
 import numpy as np
 
-from rnnlm_jax.files import reading
+from rnnlm_jax.core.files import reading
 from rnnlm_jax.language_model import fingerprint_of
 from rnnlm_jax.ngram.trie import ABSENT, Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class NgramModel:
     """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that."""
 
@@ -27,9 +27,11 @@ class NgramModel:
     vocabulary: Vocabulary
     normalizer: Normalizer
     mapped_from: Path | None = None
+    stored_fingerprint: str | None = None
+    path: Path | None = None
 
     def fingerprint(self) -> str:
-        return fingerprint_of(self, self.trie[:-1])
+        return self.stored_fingerprint or fingerprint_of(self, self.trie[:-1])
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         # Each block is scored while the next is read.

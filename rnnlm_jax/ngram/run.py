@@ -5,26 +5,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import (
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import (
     NGRAM_FILE,
-    RESULT_FILE,
     PathLike,
-    output_folder,
-    output_path,
-    result_folder,
-    write_result,
 )
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
+from rnnlm_jax.ngram.arpa_parsing import is_arpa_file
 from rnnlm_jax.ngram.arpa_writing import write_arpa
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.counting import count_ngrams, marked_text
 from rnnlm_jax.ngram.estimation import estimate
 from rnnlm_jax.ngram.jelinek_mercer import fit_weights
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.ngram.storage import load_ngram, save_ngram
+from rnnlm_jax.ngram.storage import ARRAY_FILES, VERSION, load_ngram, save_ngram
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts
@@ -65,9 +61,11 @@ def train_ngram(
     ngram.check()
     if vocabulary is not None and (data.min_count > 1 or data.max_vocabulary is not None):
         raise UserError("vocabulary= fixes the words. Leave out data.min_count and data.max_vocabulary.")
+    lender = getattr(vocabulary, "path", None)
+    inputs = [*locate_texts(data), lender, lender and lender / NGRAM_FILE]
+    folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES], inputs, VERSION)
+    arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
     train, valid, test = load_texts(data)
-    folder = result_folder(out, "ngram", replaces=NGRAM_FILE)
-    arpa_file = None if arpa is None else _arpa_file(arpa, data)
     fits_weights = ngram.smoothing == "jelinek_mercer"
     held_out = fits_weights and valid is None
     if held_out:
@@ -83,37 +81,23 @@ def train_ngram(
     weights = fit_weights(counted, words, valid) if fits_weights and valid else []
     model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, data.normalizer())
     del text, counted
-    with FileLock(folder / ".lock"):
-        # An earlier result would pass for this one's if the run were stopped.
-        (folder / RESULT_FILE).unlink(missing_ok=True)
-        save_ngram(model, folder, {"data": asdict(data.absolute()), "ngram": asdict(ngram)})
-        model = load_ngram(folder)
+    with folder:
+        save_ngram(model, folder.staged(), {"data": asdict(data.absolute()), "ngram": asdict(ngram)})
         on_valid, on_test = (corpus_perplexity(model, part) if part else None for part in (valid, test))
         fields = {
             **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
             **({"test": on_test.as_dict()} if on_test else {}),
             **({"weights": weights} if weights else {}),
         }
-        write_result(folder, fields | {"vocabulary_size": len(words), "ngrams": model.trie.sizes})
+        folder.commit(fields | {"vocabulary_size": len(words), "ngrams": model.trie.sizes})
+        model = load_ngram(folder.path)
     if arpa_file is not None:
         write_arpa(model, arpa_file)
         if model.normalizer != Normalizer():
             log.warning(
                 f"{arpa_file} cannot record data.lowercase or data.tokenize: prepare text for it first."
             )
-    return NgramResult(model, folder, on_valid, on_test, list(model.trie.sizes), weights)
-
-
-def _arpa_file(path: PathLike, data: DataConfig) -> Path:
-    """Checked now, since it is written last."""
-    file = output_path(path, "arpa").resolve()
-    if file.exists():
-        if not file.is_file():
-            raise UserError(f"arpa={path} is a folder or a device. Give a file's name, such as model.arpa.")
-        if any(text and file.samefile(text) for text in locate_texts(data.absolute())):
-            raise UserError(f"arpa={path} is one of the texts, which would be lost. Give another name.")
-    output_folder(file.parent, "ngram", key="arpa")
-    return file
+    return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
 
 
 def _borrowed_words(lender: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:

@@ -1,15 +1,15 @@
 """Saving an n-gram model, and opening it memory-mapped. docs/formats.md gives the layout."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
-from rnnlm_jax.language_model import fingerprint_of
+from rnnlm_jax.core.checksums import crc32
+from rnnlm_jax.core.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
+from rnnlm_jax.language_model import fingerprint_from, fingerprint_of
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import Trie, start_id
 from rnnlm_jax.text.reading import Normalizer
@@ -17,13 +17,13 @@ from rnnlm_jax.text.vocabulary import Vocabulary
 
 FORMAT = "rnnlm-jax n-gram model"
 VERSION = 1
+ARRAY_FILES = "trie-*/*.npy"
 _ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": "<i4"}
 
 
 def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
-    """A model that is already in the folder stays whole until the description is replaced."""
+    """Into a `folder` that holds no other."""
     arrays = _arrays_folder(folder, fingerprint := model.fingerprint())
-    arrays.mkdir(exist_ok=True)
     for name, dtype in _ARRAYS.items():
         with replacing(arrays / f"{name}.npy") as scratch:
             np.save(scratch, getattr(model.trie, name).astype(dtype, copy=False))
@@ -33,18 +33,17 @@ def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
         "config": config,
         "ngrams": model.trie.sizes,
         "fingerprint": fingerprint,
+        "crc32": _checksums(arrays, model.trie),
         "vocabulary_fingerprint": fingerprint_of(model, []),
         "words": model.vocabulary.words,
         "counts": model.vocabulary.counts.tolist(),
         "normalizer": asdict(model.normalizer),
     }
     write_text(folder / NGRAM_FILE, json.dumps(description, ensure_ascii=False) + "\n")
-    for older in set(folder.glob("trie-" + "[0-9a-f]" * 16)) - {arrays}:
-        shutil.rmtree(older, ignore_errors=True)
 
 
 def load_ngram(folder: Path) -> NgramModel:
-    """Only the description is read now, and each page of the arrays when it is first needed."""
+    """The arrays are memory-mapped. They are read whole only if they have changed since their last check."""
     stored = read_versioned(folder / NGRAM_FILE, VERSION, ())
     with reading(folder / NGRAM_FILE):
         vocabulary, sizes = Vocabulary(stored["words"], stored["counts"]), tuple(stored["ngrams"])
@@ -53,12 +52,24 @@ def load_ngram(folder: Path) -> NgramModel:
         arrays = _arrays_folder(folder, stored["fingerprint"])
         lengths = (sum(sizes), sum(sizes), sum(sizes[:-1]), sum(sizes[:-1]) + 1)
         mapped = {name: _mapped(arrays, name, length) for name, length in zip(_ARRAYS, lengths, strict=True)}
-        model = NgramModel(
-            Trie(**mapped, sizes=sizes), vocabulary, Normalizer(**stored["normalizer"]), arrays
-        )
+        trie, normalizer = Trie(**mapped, sizes=sizes), Normalizer(**stored["normalizer"])
+        model = NgramModel(trie, vocabulary, normalizer, arrays, stored["fingerprint"], folder)
         if fingerprint_of(model, []) != stored["vocabulary_fingerprint"]:
             raise ValueError("its words do not match their fingerprint")
+        checksums, recorded = _checksums(arrays, trie), dict(stored.get("crc32", {}))
+    if fingerprint_from(model, list(checksums.values())) != stored["fingerprint"]:
+        changed = (f"{name}.npy" for name, found in checksums.items() if recorded.get(name, found) != found)
+        with reading(arrays / next(changed, "")):
+            raise ValueError(f"its checksum is not the one in {NGRAM_FILE}")
     return model
+
+
+def _checksums(arrays: Path, trie: Trie) -> dict[str, int]:
+    """Of each file's values, without its header, as the model's fingerprint takes them."""
+    paths = {name: arrays / f"{name}.npy" for name in _ARRAYS}
+    return {
+        name: crc32(path, path.stat().st_size - 4 * len(getattr(trie, name))) for name, path in paths.items()
+    }
 
 
 def _arrays_folder(folder: Path, fingerprint: str) -> Path:

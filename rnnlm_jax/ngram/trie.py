@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.machine import free_memory
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.machine import free_memory
 from rnnlm_jax.ngram import lookup
 from rnnlm_jax.ngram.lookup import ABSENT
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary

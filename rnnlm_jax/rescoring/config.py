@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rnnlm_jax.errors import UserError, require, require_range
-from rnnlm_jax.files import PathLike
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import PathLike
 
 USUAL_PATHS, MAX_PATHS = 200, 100_000
 MAX_HISTORY = 100
@@ -20,7 +20,7 @@ class DecoderOutput:
     graphs: PathLike | None = None
     sentences: range | None = None
     size: int | None = None
-    subwords: str = "none"
+    subwords: str = "auto"
     encoding: str = "utf-8"
 
     def check(self) -> None:
@@ -29,8 +29,8 @@ class DecoderOutput:
         if bool(self.nbest) == (self.graphs is not None):
             raise UserError("Give either nbest=FILE or graphs=PATH; see --help.")
         require_range("size", self.size, 1, MAX_PATHS)
-        kinds = ("none", "bpe", "sentencepiece")
-        require(self.subwords in kinds, "subwords", self.subwords, "none, bpe or sentencepiece")
+        kinds = ("auto", "none", "bpe", "sentencepiece")
+        require(self.subwords in kinds, "subwords", self.subwords, "auto, none, bpe or sentencepiece")
         if (ids := self.sentences) is not None:
             usable = 0 <= ids.start < ids.stop and ids.step == 1
             require(usable, "sentences", f"{ids.start}:{ids.stop}", "FIRST:END, with END above FIRST")
@@ -72,10 +72,14 @@ class TuneConfig:
     max_rounds: int = 20
     seed: int = 1
 
+    @property
+    def feature_names(self) -> list[str]:
+        """`features` is a keyword or a name, or several as `A,B` or `[A,B]`."""
+        return re.findall(r"""[^\s,\[\]'"]+""", str(self.features))
+
     def check(self) -> None:
         require(self.objective in OBJECTIVES, "objective", self.objective, "one of " + ", ".join(OBJECTIVES))
-        choices = ("auto", "added", "all", "listed")
-        require(self.features in choices, "features", self.features, "auto, added, all or listed")
+        require(bool(self.feature_names), "features", self.features, "auto, added, all, listed or [NAME,...]")
         require_range("restarts", self.restarts, 0)
         require_range("max_rounds", self.max_rounds, 1)
         require_range("seed", self.seed, 0)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from rnnlm_jax.errors import UserError
 from rnnlm_jax.language_model import direction_of
 from rnnlm_jax.rescoring.config import USUAL_PATHS, SearchConfig
 from rnnlm_jax.rescoring.graph import Graph, paths_of
@@ -17,15 +16,6 @@ from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.rescoring.whole_graphs import search_graphs
 
 log = logging.getLogger(__name__)
-
-
-def graphs_folder(folder: Path) -> Path:
-    """Create the folder for written graphs inside a result's `folder`."""
-    folder /= "graphs"
-    if any(folder.glob("*.wg")):
-        raise UserError(f"{folder} already holds graphs, which would be mixed with these. Give another out=.")
-    folder.mkdir(exist_ok=True)
-    return folder
 
 
 def _offer_own_choice(source: Source, sentence: int, graph: Graph, first: Choices) -> None:
@@ -66,4 +56,4 @@ def searched(
         _offer_own_choice(source, found.sentence, found.graph, first)
         yield from source.along(found.sentence, found.graph, paths_of(found.lattice, size))
         if folder is not None:
-            write_thot_graph(found.as_graph(), weights, folder / f"{found.sentence:06d}.wg")
+            write_thot_graph(found.as_graph(), adder.matched(weights), folder / f"{found.sentence:06d}.wg")

@@ -1,6 +1,7 @@
 """A word graph, and its best distinct strings."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -9,10 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.rescoring.weights import LENGTH, Weights, column_weights, listed
 from rnnlm_jax.search.paths import Lattice, best_from_start, best_strings
 from rnnlm_jax.text.sentences import Sentences
+
+_MARKS = ("<s>", "</s>", "!NULL", "!SENT_START", "!SENT_END", "!ENTER", "!EXIT")
+
+
+def spoken_words(tokens: Iterable[str]) -> tuple[str, ...]:
+    """Without sentence marks and empty words."""
+    return tuple(token for token in tokens if token and token not in _MARKS)
 
 
 class Arc(NamedTuple):
@@ -33,6 +41,7 @@ class Graph:
     names: list[str]  # of each column; a feature with several values has as many columns
     features: np.ndarray  # [arcs, columns]
     own_weights: list[float] | None = None
+    utterance: str | None = None
 
     def arc_scores(self, weights: Weights) -> np.ndarray:
         by_length = weights.features.get(LENGTH, [0.0])[0] * np.array([len(arc.words) for arc in self.arcs])

@@ -8,10 +8,13 @@ from functools import lru_cache
 Features = dict[str, list[float]]
 
 SEPARATOR = "|||"
+_ESCAPED_SEPARATOR = "&#124;" * len(SEPARATOR)
 # The name of values that stand before any label.
 UNLABELLED = "F"
 # What stands between a label and its value.
 MOSES_STYLE, BARE_STYLE = "= ", ""
+# For a setting that comes from the weights, and not from the user: this list may hold plain words.
+SENTENCEPIECE_IF_MARKED = "sentencepiece, if marked"
 _PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
 _UNKNOWN_FACTORS = re.compile(r"(?:\|UNK)+(?!\S)")
 
@@ -54,7 +57,7 @@ def _as_written(name: str, value: float, style: str) -> tuple[float, str]:
 def in_moses_format(sentence: int, words: str, features: Features, total: float, subwords: str) -> Hypothesis:
     """For sources that have no line of that shape."""
     if SEPARATOR in words:
-        words = words.replace(SEPARATOR, "&#124;" * len(SEPARATOR))
+        words = words.replace(SEPARATOR, _ESCAPED_SEPARATOR)
     listed = "".join(f" {name}= {' '.join(f'{v:.10g}' for v in values)}" for name, values in features.items())
     fields = [f"{sentence} ", f" {words} ", f"{listed} ", f" {total:.10g}"]
     return Hypothesis(sentence, plain_text(words, subwords), features, total, fields)
@@ -68,12 +71,14 @@ def plain_text(words: str, subwords: str) -> str:
             words = " ".join(token[: token.index("|", 1)] for token in tokens)
         else:
             words = _UNKNOWN_FACTORS.sub("", _PHRASE_MARK.sub("", words))
-    words = words.strip(" \t")
+    words = words.replace(_ESCAPED_SEPARATOR, SEPARATOR).strip(" \t")
     if "  " in words or "\t" in words:
         words = re.sub("[ \t]+", " ", words)
     if subwords == "bpe":
         return words.replace("@@ ", "").removesuffix("@@")
-    return words.replace(" ", "").replace("▁", " ").strip() if subwords == "sentencepiece" else words
+    if subwords == "sentencepiece" or (subwords == SENTENCEPIECE_IF_MARKED and "▁" in words):
+        return words.replace(" ", "").replace("▁", " ").strip()
+    return words
 
 
 def finite(text: str, what: str = "score") -> float:

@@ -3,25 +3,44 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.rescoring.hypothesis import UNLABELLED, Features, finite
 from rnnlm_jax.text.reading import read_lines
 
 
 class Lines:
-    """A file's lines that are not empty. A ValueError in `located` gets the file and the latest number."""
+    """One pass over a file's lines that are not empty, so that it may be a pipe.
+
+    A ValueError in `located` gets the file and the latest line's number.
+    """
 
     def __init__(self, path: Path, encoding: str) -> None:
-        self.path, self.number, self._encoding = path, 0, encoding
+        self.path, self.number = path, 0
+        numbered = enumerate(read_lines(path, encoding), 1)
+        self._rest: Iterator[tuple[int, str]] = (
+            pair for pair in numbered if pair[1] and not pair[1].isspace()
+        )
 
     def __iter__(self) -> Iterator[str]:
-        for number, line in enumerate(read_lines(self.path, self._encoding), 1):
+        for number, line in self._rest:
             self.number = number
-            if line and not line.isspace():
-                yield line
+            yield line
+
+    def peek(self, count: int) -> list[str]:
+        """Up to `count` of the next lines, which will be read again."""
+        ahead = list(islice(self._rest, count))
+        self._rest = chain(ahead, self._rest)
+        return [line for _, line in ahead]
+
+    def unknown_format(self, what: str, formats: str) -> UserError:
+        return UserError(
+            f"{self.path} is no {what} in a format that can be read here. Those are: {formats}. "
+            "docs/rescoring.md shows each."
+        )
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -41,7 +60,7 @@ def whole_number(text: str, what: str) -> int:
 
 def files_of(path: PathLike, preferred: str) -> list[Path]:
     """The file, or a folder's in the order of their numbers: those with the `preferred` suffix, if any."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if not path.is_dir():
         return [path]
     files = [

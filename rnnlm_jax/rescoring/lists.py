@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import reading, replacing
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import reading, replacing
 from rnnlm_jax.language_model import SavedModel
 from rnnlm_jax.rescoring.hypothesis import Hypothesis, in_moses_format
 from rnnlm_jax.rescoring.lines import gathered

@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
-from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.files import PathLike
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.language_model import SavedModel
 from rnnlm_jax.lm.loading import open_model
 from rnnlm_jax.rescoring.hypothesis import Hypothesis
-from rnnlm_jax.rescoring.weights import LENGTH
+from rnnlm_jax.rescoring.weights import LENGTH, FeatureModel, Weights
 from rnnlm_jax.search.prefixes import known_ids, sentence_log10_probs
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.vocabulary import OOV_ID
@@ -20,11 +19,20 @@ log = logging.getLogger(__name__)
 
 
 class FeatureAdder:
-    def __init__(self, lms: Sequence[PathLike]) -> None:
+    def __init__(
+        self,
+        lms: Sequence[PathLike],
+        encoding: str = "utf-8",
+        subwords: str = "none",
+        earlier: dict[str, FeatureModel] | None = None,
+    ) -> None:
+        """`encoding` is that of any ARPA files. `earlier` has the models of features that the lists have."""
         if isinstance(lms, str):
             raise TypeError("lms takes a list of paths: pass [path] for just one.")
-        self._paths, self.models = lms, [open_model(Path(lm).expanduser()) for lm in lms]
+        self._paths, self.models = lms, [open_model(user_path(lm), encoding=encoding) for lm in lms]
         self.names: list[str] = []
+        self._subwords, self.feature_models = subwords, dict(earlier or {})
+        self._matched: tuple[Weights, Weights] | None = None
         self._tokens, self._unknown = np.zeros((2, len(lms)), int)
 
     def settle_names(self, present: Iterable[str]) -> None:
@@ -35,6 +43,16 @@ class FeatureAdder:
                 free = (f"{model.feature_name}{number}" for number in count())
                 self.names.append(next(name for name in free if name not in taken and name not in self.names))
             self.names += [LENGTH] * (LENGTH not in taken)
+            for name, path, model in zip(self.names, self._paths, self.models, strict=False):
+                self.feature_models[name] = FeatureModel(
+                    str(user_path(path).absolute()), model.fingerprint(), self._subwords
+                )
+
+    def matched(self, weights: Weights) -> Weights:
+        """Once the names are settled: the `weights`, each under the name of its own model's feature."""
+        if self._matched is None or self._matched[0] is not weights:
+            self._matched = weights, weights.matched_to(self.feature_models)
+        return self._matched[1]
 
     def add_to(self, hypotheses: Sequence[Hypothesis]) -> None:
         self.settle_names(chain.from_iterable(hypothesis.features for hypothesis in hypotheses))

@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RESULT_FILE, RESULT_VERSION, PathLike, read_versioned
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, PathLike, read_versioned, user_path
 from rnnlm_jax.rescoring.config import DecoderOutput
 from rnnlm_jax.rescoring.feature_parser import FeatureParser
 from rnnlm_jax.rescoring.hypothesis import (
@@ -21,53 +21,52 @@ from rnnlm_jax.rescoring.hypothesis import (
     plain_text,
 )
 from rnnlm_jax.rescoring.lines import Lines, files_of, gathered, thot_components, thot_header, whole_number
+from rnnlm_jax.text.transcripts import looks_like_id
 
 NBEST_FILE = "nbest.txt"
 _FAIRSEQ_LINE = re.compile(r"([HP])-(\d+)(?:\s+(.*))?")
+_NUMBERS = re.compile(r"\s*(?:-?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?(?:\s+|$))+")
+_FORMATS = (
+    "`id ||| words ||| features ||| total` from Moses, Joshua, cdec or Marian, and the lists of Nematus, "
+    "OpenNMT, fairseq and Thot. Give a word graph as graphs="
+)
 # fairseq's log comes first.
 _OPENING_LINES = 200
 
 
 def list_files(path: PathLike) -> list[Path]:
     """A list's one file, or Thot's file for each sentence."""
-    written = Path(path).expanduser() / NBEST_FILE
+    written = user_path(path) / NBEST_FILE
     return [written] if written.is_file() else files_of(path, ".nbl")
 
 
-def unlabelled_names(file: Path) -> list[str]:
-    """A list without labels has nowhere to name what was added to it, so the result beside it does."""
+def earlier_result(file: Path) -> dict[str, Any]:
+    """The result beside a list that rescoring wrote, which records what the list has no place for."""
     if file.name != NBEST_FILE or not (result := file.with_name(RESULT_FILE)).is_file():
-        return []
-    return list(read_versioned(result, RESULT_VERSION, ()).get("unlabelled_features", []))
+        return {}
+    return read_versioned(result, RESULT_VERSION, ())
 
 
 class ListReader:
-    """Yields the wanted hypotheses. Afterwards `ids` has those of all sentences, wanted or not."""
+    """Yields the wanted hypotheses. Afterwards `ids` has those of all sentences, wanted or not.
 
-    def __init__(self, source: DecoderOutput) -> None:
-        self._source = source
+    Where sentences are named by utterance, `utterances` numbers them.
+    """
+
+    def __init__(self, source: DecoderOutput, subwords: str) -> None:
+        self._source, self._subwords = source, subwords
         self._widths: dict[str, int] = {}
         self.ids: set[int] = set()
+        self.utterances: dict[str, int] = {}
         self.met_fairseq = False
         self.thot_files: dict[int, Path] = {}
 
     def read(self, path: PathLike) -> Iterator[Hypothesis]:
         files = list_files(path)
         for index, file in enumerate(files):
-            lines = Lines(file, self._source.encoding)
-            rest = iter(lines)
-            opening = [(line, lines.number) for line in islice(rest, _OPENING_LINES)]
-            if len(files) > 1 or ".nbl" in file.suffixes or (opening and _looks_like_thot(opening[0][0])):
-                self.thot_files[index] = file
-                parsed = self._thot(chain(_again(opening, lines), rest), index)
-            elif any(re.match(r"[SH]-\d+\s", line) for line, _ in opening):
-                self.met_fairseq = True
-                parsed = self._fairseq(chain(_again(opening, lines), rest))
-            else:
-                parsed = self._moses(chain(_again(opening, lines), rest), unlabelled_names(file))
-            hypothesis = None
+            lines, hypothesis = Lines(file, self._source.encoding), None
             with lines.located():
-                for hypothesis in parsed:
+                for hypothesis in self._parsed(lines, index, len(files) > 1):
                     for name, values in hypothesis.features.items():
                         if (width := self._widths.setdefault(name, len(values))) != len(values):
                             raise ValueError(f"{name} has {len(values)} values, and had {width} before")
@@ -75,12 +74,75 @@ class ListReader:
             if hypothesis is None and self.thot_files.get(index) == file and self._source.wants(index):
                 raise UserError(f"{file}, the list of sentence {index}, has no hypotheses. Decode it again.")
 
+    def _parsed(self, lines: Lines, index: int, is_one_of_several: bool) -> Iterator[Hypothesis]:
+        opening = lines.peek(_OPENING_LINES)
+        first = opening[0] if opening else ""
+        fields = first.split(SEPARATOR)
+        is_thots = is_one_of_several or ".nbl" in lines.path.suffixes
+        if not is_thots and len(fields) == 2 and _NUMBERS.fullmatch(fields[0]):
+            return self._opennmt(lines)
+        if is_thots or _looks_like_thot(first):
+            self.thot_files[index] = lines.path
+            return self._thot(iter(lines), index)
+        if any(re.match(r"[SH]-\d+\s", line) for line in opening):
+            self.met_fairseq = True
+            return self._fairseq(iter(lines))
+        if len(fields) == 3 and fields[0].strip().isdecimal() and _NUMBERS.fullmatch(fields[2]):
+            return self._nematus(iter(lines))
+        if opening and not any(line.count(SEPARATOR) >= 3 for line in opening[:1] + opening[-1:]):
+            raise lines.unknown_format("N-best list", _FORMATS)
+        earlier = earlier_result(lines.path)
+        named = {number: utterance for utterance, number in earlier.get("utterances", {}).items()}
+        return self._moses(
+            iter(lines), earlier.get("unlabelled_features", []), looks_like_id(fields[0].strip()), named
+        )
+
     def _wants(self, sentence: int) -> bool:
         self.ids.add(sentence)
         return self._source.wants(sentence)
 
-    def _moses(self, lines: Iterator[str], last_names: list[str]) -> Iterator[Hypothesis]:
-        """Joshua's, cdec's and Marian's too."""
+    def _nematus(self, lines: Iterator[str]) -> Iterator[Hypothesis]:
+        """There is a cost from each model, or in some releases a log probability."""
+        signs = set()
+        for line in lines:
+            if len(fields := line.split(SEPARATOR)) != 3 or not fields[2].strip():
+                raise ValueError("expected id ||| words ||| costs, as in the first line")
+            if self._wants(sentence := whole_number(fields[0], "sentence id")):
+                values = [finite(cost, "cost") for cost in fields[2].split()]
+                signs |= {value > 0 for value in values if value}
+                if len(signs) > 1:
+                    raise ValueError("the scores have both signs, so are neither costs nor log probabilities")
+                scores = [-abs(value) for value in values]
+                features = {UNLABELLED: scores}
+                yield in_moses_format(sentence, fields[1].strip(), features, sum(scores), self._subwords)
+
+    def _opennmt(self, lines: Lines) -> Iterator[Hypothesis]:
+        """No line names its sentence. Without a `size` it is one sentence's list, as Thot writes them."""
+        size, previous, number = self._source.size, math.inf, -1
+        if size is None:
+            self.thot_files[0] = lines.path
+        for number, line in enumerate(lines):
+            score, separator, words = line.partition(SEPARATOR)
+            if not separator:
+                raise ValueError("expected score ||| words")
+            total = finite(score)
+            if total > previous and (size is None or number % size):
+                raise UserError(
+                    f"{lines.path}, line {lines.number}: the score rises, so another sentence begins, as in "
+                    "OpenNMT's output. Give the number of hypotheses that each sentence has as size=N."
+                )
+            previous = total
+            if self._wants(sentence := number // size if size else 0):
+                yield in_moses_format(sentence, words.strip(), {}, total, self._subwords)
+        if size and (number + 1) % size:
+            raise UserError(
+                f"{lines.path} has {number + 1:,} hypotheses, no multiple of size={size}. Correct it."
+            )
+
+    def _moses(
+        self, lines: Iterator[str], last_names: list[str], is_keyed: bool, named: dict[int, str]
+    ) -> Iterator[Hypothesis]:
+        """The ids are utterances' if `is_keyed`, or stand for those that are `named`."""
         style, parser = MOSES_STYLE, FeatureParser()
         for line in lines:
             fields = line.split(SEPARATOR)
@@ -88,7 +150,16 @@ class ListReader:
                 raise ValueError(
                     f"expected id ||| words ||| features ||| total, and found {len(fields)} field(s)"
                 )
-            if not self._wants(sentence := whole_number(fields[0], "sentence id")):
+            if is_keyed:
+                sentence = self.utterances.setdefault(fields[0].strip(), len(self.utterances))
+            else:
+                sentence = whole_number(fields[0], "sentence id")
+                if sentence in named:
+                    # Lists that are merged may have numbered their utterances differently.
+                    number = sentence if len(self._source.nbest) == 1 else len(self.utterances)
+                    sentence = self.utterances.setdefault(named[sentence], number)
+                    fields[0] = f"{sentence} "
+            if not self._wants(sentence):
                 continue
             # Marian puts alignments and word scores before the features.
             at = 2
@@ -106,7 +177,7 @@ class ListReader:
                 features |= reversed([(name, [features[UNLABELLED].pop()]) for name in reversed(last_names)])
             total = finite(fields[at + 1], "total")
             yield Hypothesis(
-                sentence, plain_text(fields[1], self._source.subwords), features, total, fields, at, style
+                sentence, plain_text(fields[1], self._subwords), features, total, fields, at, style
             )
 
     def _fairseq(self, lines: Iterator[str]) -> Iterator[Hypothesis]:
@@ -118,7 +189,7 @@ class ListReader:
                 if waiting:
                     yield waiting
                 score, words = [*rest.split(maxsplit=1), "", ""][:2]
-                waiting = in_moses_format(sentence, words, {}, finite(score), self._source.subwords)
+                waiting = in_moses_format(sentence, words, {}, finite(score), self._subwords)
                 waiting = waiting if self._wants(sentence) else None
             elif waiting and waiting.sentence == sentence:
                 waiting.add("P", math.fsum(map(finite, rest.split())))
@@ -136,18 +207,11 @@ class ListReader:
             total, *middle, words = line.split(SEPARATOR)
             values = thot_components(middle[0], names) if middle and "->" not in middle[0] else []
             features = gathered(zip(names or [UNLABELLED] * len(values), values, strict=False))
-            yield in_moses_format(
-                sentence, words.strip(), features, finite(total, "total"), self._source.subwords
-            )
+            yield in_moses_format(sentence, words.strip(), features, finite(total, "total"), self._subwords)
 
 
 def _looks_like_thot(line: str) -> bool:
     return bool(re.match(r"\s*(#|(-\d+|-?\d*\.\d+)(e[-+]\d+)?\s*\|\|\|)", line)) and line.count(SEPARATOR) < 4
-
-
-def _again(opening: list[tuple[str, int]], lines: Lines) -> Iterator[str]:
-    for line, lines.number in opening:
-        yield line
 
 
 def merged(lists: Iterator[Hypothesis]) -> Iterator[Hypothesis]:

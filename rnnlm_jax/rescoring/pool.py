@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.rescoring.config import TuneConfig
 from rnnlm_jax.rescoring.hypothesis import Hypothesis
 from rnnlm_jax.rescoring.lines import gathered
@@ -50,7 +50,14 @@ class Pool:
                     f"{key}= names {listed(others)}, and the features are {listed(widths)}. Correct it."
                 )
         added = list(filter(is_added, widths))
-        names = added if config.features == "added" or (config.features == "auto" and added) else list(widths)
+        keywords = {"auto": added or widths, "added": added, "all": widths, "listed": widths}
+        if unknown := [name for name in config.feature_names if name not in widths and name not in keywords]:
+            raise UserError(
+                f"features={config.features} names {listed(unknown)}, and the features are {listed(widths)}. "
+                "Give some of those, or auto, added, all or listed."
+            )
+        chosen = {name for entry in config.feature_names for name in keywords.get(entry, [entry])}
+        names = [name for name in widths if name in chosen]
         names = [name for name in names if name not in config.fixed]
         if not 0 < (count := sum(widths[name] for name in names)) <= MAX_WEIGHTS:
             raise UserError(

@@ -3,29 +3,33 @@
 import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.files import PathLike, replacing, result_folder, write_result, write_text
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike, open_output, write_text
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
 from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig
-from rnnlm_jax.rescoring.hypothesis import BARE_STYLE
+from rnnlm_jax.rescoring.hypothesis import BARE_STYLE, Hypothesis
 from rnnlm_jax.rescoring.lines import Lines
 from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.nbest import NBEST_FILE, list_files, unlabelled_names
+from rnnlm_jax.rescoring.nbest import NBEST_FILE, earlier_result
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.rescoring.sources import Source, chunks
 from rnnlm_jax.rescoring.thot_lists import write_thot_list
-from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, read_weights
+from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, listed, read_weights
 
 log = logging.getLogger(__name__)
 
 BEST_FILE, FIRST_FILE = "best.txt", "first.txt"
+KEYED_FILES = {BEST_FILE: "best.text", FIRST_FILE: "first.text"}
+GRAPHS_FOLDER, THOT_FOLDER = "graphs", "thot"
 
 
 @dataclass(frozen=True)
@@ -53,85 +57,137 @@ def rescore(
     options: MetricOptions | None = None,
     write_graphs: bool = False,
     search: SearchConfig | None = None,
+    lm_encoding: str = "utf-8",
 ) -> RescoreResult:
     """Add a feature for each model in `lms`, and the length, and rank by `weights` or else as before.
 
     With `search`, the models score whole graphs, and the lists are drawn afterwards.
     Writes nbest.txt, best.txt, first.txt and result.json into `out` (default: a new folder under outputs/).
     """
-    source, options = Source(output), options or MetricOptions()
+    output.check()
+    options = options or MetricOptions()
     options.check()
     require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
+    given = None if weights is None else read_weights(weights, output.encoding)
+    source = Source(output, given)
     if search is not None:
         search.check()
-        if not (output.graphs and lms and weights) or output.subwords != "none":
+        if not (output.graphs and lms and weights) or source.subwords != "none":
             raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
-    given = None if weights is None else read_weights(weights, output.encoding)
-    references = None if refs is None else read_references(refs, output.encoding)
-    earlier_names = unlabelled_names(list_files(output.nbest[0])[0]) if output.nbest else []
-    adder, census, first, best = FeatureAdder(lms), FeatureCensus(), Choices(), Choices()
-    ids, texts = array("q"), []
-    folder, ranking = result_folder(out, "rescore"), given or Weights()
-    for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
-    if len(output.nbest) > 1 and ranking.total:
-        log.warning("Totals from different rounds may not compare. To rank by the features, give weights=.")
+    references = None if refs is None else read_references(refs, output.encoding, options)
+    writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
+    writes += [f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs
+    inputs = [*source.files(), *lms, *(refs or ()), weights]
+    with OutputFolder(out, "rescore", writes, inputs) as folder:
+        adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
+        run = _Rescoring(source, adder, given, keeps_texts=references is not None)
+        run.write_list(run.hypotheses(folder, write_graphs, search), folder.staged(NBEST_FILE))
+        present = source.sentences(need_all=references is not None)
+        run.check()
+        changed = sum(map(str.__ne__, run.first.texts(), run.best.texts()))
+        result = RescoreResult(folder.path, len(present), len(run.ids), adder.names, changed)
+        if references is not None:
+            result = run.with_bleu(result, source.own_references(references), options)
+        run.write_choices(folder)
+        fields = {
+            name: value for name, value in vars(result).items() if name != "folder" and value is not None
+        }
+        folder.commit(fields | run.record())
+    return result
 
-    if output.graphs is None:
-        hypotheses = source.lists()
-    else:
+
+class _Rescoring:
+    """One pass over the hypotheses, and what is kept of them."""
+
+    def __init__(self, source: Source, adder: FeatureAdder, given: Weights | None, keeps_texts: bool) -> None:
+        self._source, self._adder, self._given, self._keeps_texts = source, adder, given, keeps_texts
+        self._weights, self._census, self._is_unlabelled = given or Weights(), FeatureCensus(), False
+        self.first, self.best, self.ids, self._texts = Choices(), Choices(), array("q"), list[str]()
+        self._for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
+
+    def hypotheses(
+        self, folder: OutputFolder, write_graphs: bool, search: SearchConfig | None
+    ) -> Iterator[Hypothesis]:
+        source = self._source
+        if source.config.graphs is None:
+            if len(source.config.nbest) > 1 and self._weights.total:
+                log.warning(
+                    "Totals from different rounds may not compare. To rank by the features, give weights=."
+                )
+            return source.lists()
         from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
 
-        graphs = drawing.graphs_folder(folder) if write_graphs else None
+        if graphs := folder.staged(GRAPHS_FOLDER) if write_graphs else None:
+            graphs.mkdir()
         if search is None:
-            hypotheses = drawing.drawn(source, given, first, graphs)
-        else:
-            hypotheses = drawing.searched(source, ranking, first, graphs, adder, search)
-    with replacing(folder / NBEST_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as sink:
-        for chunk in chunks(hypotheses):
-            adder.add_to(chunk)
-            census.count(chunk)
-            census.check_widths(ranking)
-            for hypothesis in chunk:
-                first.offer(hypothesis, hypothesis.total)
-                best.offer(hypothesis, score := ranking.score(hypothesis))
-                ids.append(hypothesis.sentence)
-                if references is not None:
-                    texts.append(hypothesis.text)
-                sink.write(hypothesis.line(None if given is None else score))
-                if source.reader.thot_files and len(output.nbest) == 1:
-                    for_thot[hypothesis.sentence].append(
-                        [score, *(hypothesis.features[n][0] for n in adder.names)]
-                    )
-        present = source.sentences(need_all=references is not None)
-        census.check(ranking)
-        if refs is not None and references is not None:
-            references = source.own_references(refs, references)
-    adder.warn_of_unknown_words()
-    for sentence, rows in for_thot.items():
-        file = source.reader.thot_files[sentence]
-        write_thot_list(Lines(file, output.encoding), folder / "thot" / file.name, adder.names, rows, given)
-    for name, choices in ((FIRST_FILE, first), (BEST_FILE, best)):
-        write_text(folder / name, "".join(text + "\n" for text in choices.texts()))
-    if len(output.nbest) <= 1:
-        warn_of_other_ranking(ranking, first.totals(), best.totals())
-    changed = sum(map(str.__ne__, first.texts(), best.texts()))
-    result = RescoreResult(folder, len(present), len(ids), adder.names, changed)
-    if references is not None:
+            return drawing.drawn(source, self._given, self.first, graphs)
+        return drawing.searched(source, self._weights, self.first, graphs, self._adder, search)
+
+    def write_list(self, hypotheses: Iterator[Hypothesis], path: Path) -> None:
+        adder, source, first, best = self._adder, self._source, self.first, self.best
+        with open_output(path) as sink:
+            for chunk in chunks(hypotheses):
+                adder.add_to(chunk)
+                weights = adder.matched(self._weights)
+                self._census.count(chunk)
+                self._census.check_widths(weights)
+                self._is_unlabelled = chunk[-1].style == BARE_STYLE
+                for hypothesis in chunk:
+                    first.offer(hypothesis, hypothesis.total)
+                    best.offer(hypothesis, score := weights.score(hypothesis))
+                    self.ids.append(hypothesis.sentence)
+                    if self._keeps_texts:
+                        self._texts.append(hypothesis.text)
+                    sink.write(hypothesis.line(None if self._given is None else score))
+                    if source.reader.thot_files and len(source.config.nbest) == 1:
+                        added = (hypothesis.features[name][0] for name in adder.names)
+                        self._for_thot[hypothesis.sentence].append([score, *added])
+
+    def check(self) -> None:
+        weights = self._adder.matched(self._weights)
+        self._census.check(weights)
+        self._adder.warn_of_unknown_words()
+        unweighted = [name for name in self._adder.feature_models if name not in weights.features]
+        if self._given is not None and unweighted and not weights.of_decoder:
+            log.warning(f"weights= has none for {listed(unweighted)}, which gets 0. Tune with that model.")
+        if len(self._source.config.nbest) <= 1:
+            warn_of_other_ranking(weights, self.first.totals(), self.best.totals())
+
+    def with_bleu(
+        self, result: RescoreResult, references: list[list[str]], options: MetricOptions
+    ) -> RescoreResult:
         from rnnlm_jax.metrics.measures import Measures  # sacreBLEU is slow to import.
 
-        warn_of_mismatch(best.texts(), references[0], options)
-        measure = Measures(references, options).fast_bleu()
-        before, after = (measure.statistics(np.arange(len(present)), each.texts()) for each in (first, best))
+        warn_of_mismatch(self.best.texts(), references[0], options)
+        measure, numbers = Measures(references, options).fast_bleu(), np.arange(result.sentences)
+        before, after = (measure.statistics(numbers, each.texts()) for each in (self.first, self.best))
         scores = [float(measure.score(rows.sum(axis=0))) for rows in (before, after)]
-        sentences = np.array(ids) - present[0]
+        sentences = np.array(self.ids) - min(self.ids)
         oracle = oracle_bleu(
-            sentences, measure.statistics(sentences, texts), before if scores[0] > scores[1] else after
+            sentences, measure.statistics(sentences, self._texts), before if scores[0] > scores[1] else after
         )
-        result = replace(
+        return replace(
             result, bleu_before=scores[0], bleu=scores[1], bleu_oracle=oracle, signature=measure.signature
         )
-    fields = {name: value for name, value in vars(result).items() if name != "folder" and value is not None}
-    if hypothesis.style == BARE_STYLE:
-        fields["unlabelled_features"] = earlier_names + adder.names
-    write_result(folder, fields)
-    return result
+
+    def write_choices(self, folder: OutputFolder) -> None:
+        source, weights = self._source, self._given and self._adder.matched(self._weights)
+        for sentence, rows in self._for_thot.items():
+            # A pipe cannot be read again.
+            if (file := source.reader.thot_files[sentence]).is_file():
+                lines, target = Lines(file, source.config.encoding), folder.staged(THOT_FOLDER) / file.name
+                write_thot_list(lines, target, self._adder.names, rows, weights)
+        for name, choices in ((FIRST_FILE, self.first), (BEST_FILE, self.best)):
+            write_text(folder.staged(name), "".join(text + "\n" for text in choices.texts()))
+            if utterances := source.utterances():
+                keyed = zip(utterances, choices.texts(), strict=True)
+                write_text(folder.staged(KEYED_FILES[name]), "".join(f"{u} {text}\n" for u, text in keyed))
+
+    def record(self) -> dict[str, Any]:
+        """What the written list has no place for, and a command that reads it needs."""
+        models = {name: model._asdict() for name, model in self._adder.feature_models.items()}
+        fields: dict[str, Any] = {"models": models, "utterances": self._source.utterances()}
+        if self._is_unlabelled:
+            earlier = earlier_result(self._source.files()[0]).get("unlabelled_features", [])
+            fields["unlabelled_features"] = earlier + self._adder.names
+        return {name: value for name, value in fields.items() if value}

@@ -1,18 +1,21 @@
 """Hypotheses from lists or graphs alike, and the references that belong to them."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike
-from rnnlm_jax.metrics.references import filled_lines
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, reading
+from rnnlm_jax.metrics.references import References, filled_lines
 from rnnlm_jax.rescoring.config import USUAL_PATHS, DecoderOutput
-from rnnlm_jax.rescoring.hypothesis import Hypothesis, in_moses_format
-from rnnlm_jax.rescoring.lines import gathered
-from rnnlm_jax.rescoring.nbest import ListReader, merged
-from rnnlm_jax.rescoring.weights import Weights, listed
+from rnnlm_jax.rescoring.hypothesis import SENTENCEPIECE_IF_MARKED, Hypothesis, in_moses_format
+from rnnlm_jax.rescoring.lines import files_of, gathered
+from rnnlm_jax.rescoring.nbest import ListReader, earlier_result, list_files, merged
+from rnnlm_jax.rescoring.weights import FeatureModel, Weights, feature_models, listed
+from rnnlm_jax.text.transcripts import split_ids
 
 if TYPE_CHECKING:
     from rnnlm_jax.rescoring.graph import Graph
@@ -25,10 +28,41 @@ _CHUNK_CHARACTERS = 1 << 23
 class Source:
     """Read it to its end, and then ask for the `sentences`."""
 
-    def __init__(self, config: DecoderOutput) -> None:
+    def __init__(self, config: DecoderOutput, weights: Weights | None = None) -> None:
+        """The `weights` may say how to join subwords, and what the values of Moses's `core` are."""
         config.check()
-        self.config, self.reader = config, ListReader(config)
+        self.config, self._weights, self.subwords = config, weights or Weights(), config.subwords
         self._name = listed(config.nbest) or str(config.graphs)
+        self._joining = self.subwords
+        if self.subwords == "auto":
+            self.subwords = next((model.subwords for model in self._weights.models.values()), "none")
+            self._joining = self.subwords.replace("sentencepiece", SENTENCEPIECE_IF_MARKED)
+            if self.subwords != "none":
+                log.warning(f"Taking subwords={self.subwords}, with which the weights were tuned.")
+        self.reader = ListReader(config, self._joining)
+
+    def files(self) -> list[Path]:
+        graphs = [] if self.config.graphs is None else files_of(self.config.graphs, ".wg")
+        return [*graphs, *chain.from_iterable(map(list_files, self.config.nbest))]
+
+    def earlier_models(self) -> dict[str, FeatureModel]:
+        """Those whose scores the lists hold already, as far as rescoring recorded them."""
+        found: dict[str, FeatureModel] = {}
+        for file in self.files() if self.config.nbest else ():
+            with reading(file.with_name(RESULT_FILE)):
+                models = feature_models(earlier_result(file))
+            for name, model in models.items():
+                if found.setdefault(name, model)[1:] != model[1:]:
+                    log.warning(
+                        f"In these lists, {name} comes from both {found[name].path} and {model.path}."
+                    )
+        return found
+
+    def utterances(self) -> dict[str, int]:
+        """The wanted sentences' numbers by their utterance ids, in order. Empty unless each has one."""
+        ids = {sentence: utterance for utterance, sentence in self.reader.utterances.items()}
+        wanted = sorted(filter(self.config.wants, self.reader.ids))
+        return {ids[sentence]: sentence for sentence in wanted} if ids.keys() >= set(wanted) else {}
 
     def lists(self) -> Iterator[Hypothesis]:
         hypotheses = chain.from_iterable(map(self.reader.read, self.config.nbest))
@@ -44,8 +78,17 @@ class Source:
                     f"{graph.origin} is the second graph of sentence {sentence}. Give each one graph."
                 )
             self.reader.ids.add(sentence)
+            if graph.utterance is not None:
+                self.reader.utterances[graph.utterance] = sentence
             if self.config.wants(sentence):
-                yield sentence, graph
+                yield sentence, self._with_named_core(graph)
+
+    def _with_named_core(self, graph: "Graph") -> "Graph":
+        dense = self._weights.dense_names()
+        if "core" in dense or graph.names.count("core") != len(dense):
+            return graph
+        unused = iter(dense)
+        return replace(graph, names=[next(unused) if name == "core" else name for name in graph.names])
 
     def draw(self, sentence: int, graph: "Graph", weights: Weights) -> Iterator[Hypothesis]:
         return self.along(sentence, graph, graph.best_paths(weights, self.config.size or USUAL_PATHS))
@@ -54,9 +97,7 @@ class Source:
         for path in paths:
             words = " ".join(word for arc in path for word in graph.arcs[arc].words)
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
-            yield in_moses_format(
-                sentence, words, features, float(graph.totals[path].sum()), self.config.subwords
-            )
+            yield in_moses_format(sentence, words, features, float(graph.totals[path].sum()), self._joining)
 
     def sentences(self, need_all: bool) -> list[int]:
         """The wanted ids, in order. Only a part of fairseq's output, such as a shard, may have gaps."""
@@ -79,9 +120,22 @@ class Source:
             log.warning(f"{problem} best.txt has no lines for them.")
         return present
 
-    def own_references(self, paths: Sequence[PathLike], files: list[list[str]]) -> list[list[str]]:
-        """Each file's lines for the `sentences`. It holds just those, the source's, or all from id 0."""
+    def own_references(self, references: References) -> list[list[str]]:
+        """Each file's lines for the `sentences`. One without ids holds those, the source's, or all."""
+        paths, files, ids, may_be_keyed = references
+        if ids is None and may_be_keyed and (own := list(self.utterances())):
+            # Ids of any shape can be told from words here.
+            labels = {line.split()[0] for line in files[0] if line.strip()}
+            if labels >= set(own):
+                return [split_ids(paths[0], lines, True).of(own, self._name) for lines in files]
         present, first, last = self.sentences(need_all=True), min(self.reader.ids), max(self.reader.ids)
+        if ids is not None:
+            own = list(self.utterances() or map(str, present))
+            if self.utterances() or set(own) <= set(ids):
+                return [file.of(own, self._name) for file in references.transcripts()]
+            log.warning(
+                f"{self._name} has no utterance ids, so it is paired with {listed(paths)} by position."
+            )
         least, most = max(map(filled_lines, files)), len(files[0])
         layouts = [(len(present), present[0]), (last + 1 - first, first), (last + 1, 0)]
         fitting = [start for length, start in layouts if least <= length <= most]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.metrics.measures import Measure, Measures
 from rnnlm_jax.metrics.ngrams import bleu, nist
 from rnnlm_jax.simplex import minimize
@@ -106,7 +106,7 @@ class Surface:
 
 
 # It is given its arrays, because allocating them is slow to compile.
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _add_best(
     table: np.ndarray,
     bounds: np.ndarray,

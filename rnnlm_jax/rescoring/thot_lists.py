@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rnnlm_jax.files import write_text
+from rnnlm_jax.core.files import write_text
 from rnnlm_jax.rescoring.hypothesis import SEPARATOR, UNLABELLED
 from rnnlm_jax.rescoring.lines import Lines, thot_header
 from rnnlm_jax.rescoring.weights import Weights
@@ -31,5 +31,4 @@ def write_thot_list(
         fields[0] = fields[0] if weights is None else f"{total:.10g} "
         fields[1] = " ".join([fields[1].rstrip(), *(f"{value:.10g}" for value in values), ""])
         lines.append(SEPARATOR.join(fields))
-    target.parent.mkdir(exist_ok=True)
     write_text(target, "".join(line + "\n" for line in lines))

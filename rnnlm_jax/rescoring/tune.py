@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike, result_folder, write_result
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
@@ -16,12 +16,12 @@ from rnnlm_jax.plots import plot_tuning
 from rnnlm_jax.rescoring.config import DecoderOutput, TuneConfig
 from rnnlm_jax.rescoring.hypothesis import Hypothesis
 from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.nbest import NBEST_FILE, identity
+from rnnlm_jax.rescoring.nbest import identity
 from rnnlm_jax.rescoring.pool import Pool
 from rnnlm_jax.rescoring.ranking import best_of_each, warn_of_other_ranking
 from rnnlm_jax.rescoring.sources import Source, chunks
 from rnnlm_jax.rescoring.surface import Objective
-from rnnlm_jax.rescoring.weights import Weights, is_added, read_weights
+from rnnlm_jax.rescoring.weights import WEIGHTS_FILE, Weights, is_added, read_weights, weights_file
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class TuneResult:
     hypotheses: int
     rounds: int
     signature: str
+    untuned: list[str] = field(default_factory=list)
 
 
 def tune(
@@ -55,19 +56,21 @@ def tune(
     lms: Sequence[PathLike] = (),
     weights: PathLike | None = None,
     options: MetricOptions | None = None,
+    lm_encoding: str = "utf-8",
 ) -> TuneResult:
     """Tune log-linear weights from `weights`, or else from the decoder's ranking, adding any `lms` first.
 
     Writes them into `out` (default: a new folder under outputs/), which `rescore` takes as its `weights`.
     """
-    source, config, options = Source(output), config or TuneConfig(), options or MetricOptions()
-    config.check()
-    options.check()
+    config, options = config or TuneConfig(), options or MetricOptions()
+    for settings in (output, config, options):
+        settings.check()
     start = Weights() if weights is None else read_weights(weights, output.encoding)
-    references, adder = read_references(refs, output.encoding), FeatureAdder(lms)
-    folder = result_folder(out, "tune")
-    if (folder / NBEST_FILE).exists():
-        raise UserError(f"{folder} holds a rescored list, whose result would be replaced. Give another out=.")
+    source = Source(output, start)
+    inputs = [*source.files(), *lms, *refs, weights and weights_file(weights)]
+    folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
+    given_references = read_references(refs, output.encoding, options)
+    adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
     graphs = [] if output.nbest else list(source.graphs())
     seen: set[tuple[int, str, str]] = set()
 
@@ -83,10 +86,11 @@ def tune(
         return completed(new)
 
     hypotheses = completed(list(source.lists())) if output.nbest else draw_new(start)
-    references = source.own_references(refs, references)
+    references = source.own_references(given_references)
     objective = Objective(config.objective, Measures(references, options))
     pool = Pool(objective, min(hypothesis.sentence for hypothesis in hypotheses))
     pool.extend(hypotheses)
+    start = adder.matched(start)
     pool.census.check(start)
     adder.warn_of_unknown_words()
     totals = np.array([hypothesis.total for hypothesis in hypotheses])
@@ -103,13 +107,8 @@ def tune(
         tuned, after, ends = _in_rounds(pool, objective, start, config, draw_new, costs)
     else:
         (tuned, after), ends = pool.search(start, config, costs), []
-    tuned.save(folder)
-    values = objective.value_at(np.array([objective.cost(before), *costs]))
-    plot_tuning(
-        values, ends, _OBJECTIVE_LABELS[config.objective], config.objective[0] == "b", folder / PROGRESS_FILE
-    )
     result = TuneResult(
-        folder,
+        folder.path,
         tuned.as_dict(),
         pool.tuned_names(config),
         objective.bleu(before),
@@ -120,10 +119,15 @@ def tune(
         len(pool.hypotheses),
         len(ends) or 1,
         objective.bleu_measure.signature,
+        [name for name in pool.census.widths if name not in pool.tuned_names(config)],
     )
-    write_result(
-        folder, {k: v for k, v in vars(result).items() if k != "folder"} | {"config": asdict(config)}
-    )
+    values = objective.value_at(np.array([objective.cost(before), *costs]))
+    label, is_maximised = _OBJECTIVE_LABELS[config.objective], config.objective.startswith("bleu")
+    models = {name: model for name, model in adder.feature_models.items() if name in tuned.features}
+    with folder:
+        replace(tuned, models=models).save(folder.staged())
+        plot_tuning(values, ends, label, is_maximised, folder.staged(PROGRESS_FILE))
+        folder.commit({k: v for k, v in vars(result).items() if k != "folder"} | {"config": asdict(config)})
     return result
 
 

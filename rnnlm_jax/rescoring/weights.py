@@ -4,13 +4,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from operator import mul
 from pathlib import Path
+from string import digits
+from typing import Any, NamedTuple
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike, read_versioned, reading, write_json
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike, read_versioned, reading, user_path, write_json
 from rnnlm_jax.rescoring.hypothesis import Features, Hypothesis, finite, parse_features
 from rnnlm_jax.rescoring.lines import Lines, gathered, thot_header
 
@@ -20,6 +21,7 @@ WEIGHTS_FILE = "weights.json"
 FORMAT = "rnnlm-jax weights"
 VERSION = 1
 TOTAL, LENGTH = "total", "Length0"
+_JOSHUA_SETTING = re.compile(r"(tm|lm)\s*=\s*[A-Za-z]|(feature.?function|top.?n|mark.?oovs)\s*=")
 _OLD_MOSES_SECTIONS = {"[weight-d]": "d", "[weight-l]": "lm", "[weight-t]": "tm", "[weight-w]": "w"}
 
 
@@ -28,13 +30,34 @@ def is_added(name: str) -> bool:
     return bool(re.fullmatch(r"(RNNLM|BackLM|BiLM|NgramLM|MixLM|Length)\d+", name))
 
 
+class FeatureModel(NamedTuple):
+    """What gave an added feature its values."""
+
+    path: str
+    fingerprint: str
+    subwords: str
+
+
+def feature_models(stored: dict[str, Any]) -> dict[str, FeatureModel]:
+    """From weights.json or a result.json, which record them by feature."""
+    models = stored.get("models", {}).items()
+    return {
+        name: FeatureModel(*(str(fields[key]) for key in FeatureModel._fields)) for name, fields in models
+    }
+
+
 @dataclass(frozen=True)
 class Weights:
-    """A feature that they do not name has the weight 0. `of_decoder` if they are another toolkit's."""
+    """A feature that they do not name has the weight 0. `of_decoder` if they are another toolkit's.
+
+    `models` are those that they were tuned with. The decoder does not list the `unlisted` features.
+    """
 
     total: float = 1.0
     features: Features = field(default_factory=dict)
     of_decoder: bool = False
+    models: dict[str, FeatureModel] = field(default_factory=dict)
+    unlisted: frozenset[str] = frozenset()
 
     def score(self, hypothesis: Hypothesis) -> float:
         score = self.total * hypothesis.total
@@ -48,7 +71,51 @@ class Weights:
 
     def save(self, folder: Path) -> None:
         stored = {"format": FORMAT, "version": VERSION, TOTAL: self.total, "features": self.features}
-        write_json(folder / WEIGHTS_FILE, stored)
+        models = {name: model._asdict() for name, model in self.models.items()}
+        write_json(folder / WEIGHTS_FILE, stored | ({"models": models} if models else {}))
+
+    def matched_to(self, present: dict[str, FeatureModel]) -> "Weights":
+        """Each weight under the name that its model's feature has here, with a warning where one differs."""
+        names, free = {}, dict(present)
+        # A model that is given twice keeps its place.
+        for same_name in (True, False):
+            for name, tuned in self.models.items():
+                same = [other for other, model in free.items() if model.fingerprint == tuned.fingerprint]
+                if name not in names and (
+                    found := [other for other in same if other == name or not same_name]
+                ):
+                    names[name] = found[0]
+                    del free[found[0]]
+        # A weight whose name another model has taken gets the name that this one left.
+        left = [name for name in names if name not in names.values()]
+        for name in [name for name in self.features if name not in names and name in names.values()]:
+            names[name] = next((n for n in left if n.rstrip(digits) == name.rstrip(digits)), left[0])
+            left.remove(names[name])
+        models = {names.get(name, name): model for name, model in self.models.items()}
+        features = {names.get(name, name): values for name, values in self.features.items()}
+        if unchecked := [name for name in models if name not in present]:
+            log.warning(
+                f"The lists do not record which models gave {listed(unchecked)}. The weights were tuned with "
+                f"{listed(models[name].path for name in unchecked)}, in that order."
+            )
+        for name, model in present.items():
+            if (tuned := models.get(name, model)).fingerprint != model.fingerprint:
+                log.warning(
+                    f"The weight of {name} was tuned with the model {tuned.path}, as it was then, and is now "
+                    f"given to a different model, {model.path}. Unless that is meant, give that "
+                    "lm=, or tune again."
+                )
+            if tuned.subwords != model.subwords:
+                log.warning(
+                    f"The weight of {name} was tuned with subwords={tuned.subwords}, and these scores are "
+                    f"with subwords={model.subwords}. Unless that is meant, use the same, or tune again."
+                )
+        return replace(self, features=features, models=models)
+
+    def dense_names(self) -> list[str]:
+        """A name for each value of the decoder's dense features, in the order of Moses's `core` vector."""
+        dense = (name for name in self.features if not is_added(name) and "_" not in name)
+        return [name for name in dense for _ in self.features[name]]
 
 
 def column_weights(weights: Weights, names: list[str]) -> list[float]:
@@ -85,6 +152,8 @@ class FeatureCensus:
         absent = [
             n for n in weights.features if n not in self.widths and not n.startswith("UnknownWordPenalty")
         ]
+        if weights.features.keys() & self.widths.keys():
+            absent = [name for name in absent if name not in weights.unlisted]
         sparse = any(count < self._hypotheses for count in self._sets.values())
         may_be_absent = weights.features.keys() & self.widths.keys() and not any(map(is_added, absent))
         if absent:
@@ -107,43 +176,55 @@ def listed(names: Iterable[object]) -> str:
     return ", ".join(map(str, names[:12])) + ", ..." * (len(names) > 12)
 
 
+def weights_file(path: PathLike) -> Path:
+    return user_path(path) / WEIGHTS_FILE if user_path(path).is_dir() else user_path(path)
+
+
 def read_weights(path: PathLike, encoding: str) -> Weights:
-    """From a tuning run's folder, a moses.ini, a file with a Thot header, or lines of `name value`."""
-    path = Path(path).expanduser()
+    """From a tuning folder, a moses.ini, a joshua.config, a Thot header, or lines of `name value`."""
+    path = user_path(path)
     if path.is_dir() or path.name == WEIGHTS_FILE:
-        file = path / WEIGHTS_FILE if path.is_dir() else path
+        file = weights_file(path)
         if not file.is_file():
             raise UserError(f"There is no {file}. Give a folder that rnnlm-tune wrote, or a moses.ini.")
         stored = read_versioned(file, VERSION, ("format", TOTAL, "features"))
         with reading(file):
             features = {name: [finite(str(w)) for w in values] for name, values in stored["features"].items()}
-            return Weights(finite(str(stored[TOTAL])), features)
+            return Weights(finite(str(stored[TOTAL])), features, models=feature_models(stored))
     lines = Lines(path, encoding)
     with lines.located():
-        features = _decoders_weights(lines)
+        features, unlisted = _decoders_weights(lines)
     if not features:
         raise UserError(f"{path} holds no weights. Give a folder that rnnlm-tune wrote, or a moses.ini.")
     total = features.pop(TOTAL, [0.0])[0]
-    return Weights(total, features, of_decoder=not total)
+    return Weights(total, features, of_decoder=not total, unlisted=frozenset(unlisted))
 
 
-def _decoders_weights(lines: Lines) -> Features:
+def _decoders_weights(lines: Lines) -> tuple[Features, set[str]]:
+    """Also the features that the decoder's lists may lack."""
     pairs: list[tuple[str, float]] = []
-    section = None
-    opening = [line.strip() for line in islice(lines, 2)]
-    if opening and opening[0][0] == "#" and re.match(r"[-\d.]|$", "".join(opening[1:])):
-        return gathered(thot_header(next(iter(lines))))
+    section, declared, untuneable = None, list[str](), set[str]()
+    opening = [line.strip() for line in lines.peek(1000)]
+    if opening and opening[0][0] == "#" and re.match(r"[-\d.]|$", "".join(opening[1:2])):
+        return gathered(thot_header(next(iter(lines)))), set()
+    is_joshuas = any(map(_JOSHUA_SETTING.match, opening))
     for line in lines:
-        if not (line := line.partition(" #")[0].strip()) or line[0] == "#":
+        if not (line := line.partition(" #")[0].strip()) or line[0] == "#" or (is_joshuas and "=" in line):
             continue
+        name, *values = line.split()
         if line[0] == "[":
             section = line
         elif section in _OLD_MOSES_SECTIONS:
             pairs += [(_OLD_MOSES_SECTIONS[section], finite(value, "weight")) for value in line.split()]
+        elif section == "[feature]":
+            numbered = f"{name}{sum(other.rstrip(digits) == name for other in declared)}"
+            declared.append(next((value[5:] for value in values if value.startswith("name=")), numbered))
+            untuneable.update(declared[-1:] if {"tuneable=false", "tuneable=0"} & set(values) else ())
         elif section in (None, "[weight]"):
-            name, *values = line.split()
-            features = parse_features(
-                line if "=" in name or name[-1] == ":" else f"{name}= {' '.join(values)}"
-            )[0]
-            pairs += [(name, value) for name, values in features.items() for value in values]
-    return gathered(pairs)
+            labelled = line if "=" in name or name[-1] == ":" else f"{name}= {' '.join(values)}"
+            pairs += [(name, value) for name, own in parse_features(labelled)[0].items() for value in own]
+    features = gathered(pairs)
+    # Moses's vector of scores follows [feature], and Joshua leaves out a feature whose value is 0.
+    if features.keys() <= set(declared):
+        features = {name: features[name] for name in declared if name in features}
+    return features, set(features) if is_joshuas else untuneable

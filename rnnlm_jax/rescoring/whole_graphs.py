@@ -64,13 +64,14 @@ def search_graphs(
     """Forward models score in one pass, and backward ones in another from the end."""
 
     def searched(block: list[Expanded]) -> list[Expanded]:
+        matched = adder.matched(weights)
         # A model that scores later may yet favour a history that is behind, so all set the width.
-        sway = sum(map(abs, column_weights(weights, adder.names[: len(adder.models)])))
+        sway = sum(map(abs, column_weights(matched, adder.names[: len(adder.models)])))
         for direction in ("forward", "backward"):
             named = zip(adder.names, adder.models, strict=False)
             if models := {name: model for name, model in named if direction_of(model) == direction}:
                 turn = Expanded.turned if direction == "backward" else lambda one: one
-                block = list(map(turn, _expand(list(map(turn, block)), models, weights, sway, config)))
+                block = list(map(turn, _expand(list(map(turn, block)), models, matched, sway, config)))
         return block
 
     # Each block is searched while the next is read.

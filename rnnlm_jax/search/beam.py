@@ -11,9 +11,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.search.paths import MIXER
 from rnnlm_jax.text.sentences import bounds_of, ranges
@@ -169,7 +169,7 @@ def _best_nodes(
     return links[: bounds[-1], _CHOSEN].copy(), bounds, links
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _recombine(
     bounds: np.ndarray,
     states: np.ndarray,
@@ -221,7 +221,7 @@ def _recombine(
         kept_bounds[stack + 1] = kept
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _add_nodes(
     best: np.ndarray,
     links: np.ndarray,

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from itertools import chain
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.language_model import SavedModel, direction_of
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import ABSENT, unknown_id
@@ -108,7 +108,7 @@ class ModelFeature(Feature):
         self._end += len(new)
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _remember(
     arcs: np.ndarray,
     nodes: np.ndarray,
@@ -134,7 +134,7 @@ def _remember(
             states[own, first] = mixed ^ (mixed >> 32) & 0xFFFFFFFF
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _score_ngrams(
     arcs: np.ndarray,
     ends: np.ndarray,

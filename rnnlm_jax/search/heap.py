@@ -1,13 +1,14 @@
 """A max-heap in two arrays, for compiled loops. Numba's `heapq` takes seconds longer to compile."""
 
-import numba
 import numpy as np
+
+from rnnlm_jax.core.jit import njit
 
 # A counter that starts as a literal 0 would have its callees compiled twice, so callers start from np.int64.
 Index = int | np.int64
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def push(keys: np.ndarray, items: np.ndarray, size: Index, key: float, item: Index) -> None:
     """Add to a heap of `size` entries. The greatest key is at index 0."""
     place = size
@@ -18,7 +19,7 @@ def push(keys: np.ndarray, items: np.ndarray, size: Index, key: float, item: Ind
     keys[place], items[place] = key, item
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def replace_top(keys: np.ndarray, items: np.ndarray, size: Index, key: float, item: Index) -> None:
     """To pop, lower the size by one and give the entry at that index."""
     place, child = 0, 1

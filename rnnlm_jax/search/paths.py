@@ -6,9 +6,9 @@ once with each string that follows it, so no string comes twice.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 
@@ -74,7 +74,7 @@ def best_strings(lattice: Lattice, count: int) -> tuple[np.ndarray, np.ndarray]:
         room *= 4
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _forward(sources: np.ndarray, scores: np.ndarray, entering: np.ndarray, best: np.ndarray) -> None:
     best[0] = 0
     for state in range(1, len(best)):
@@ -82,7 +82,7 @@ def _forward(sources: np.ndarray, scores: np.ndarray, entering: np.ndarray, best
             best[state] = max(best[state], best[sources[arc]] + scores[arc])
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _backward(sources: np.ndarray, scores: np.ndarray, entering: np.ndarray, best: np.ndarray) -> None:
     best[-1] = 0
     for state in range(len(best) - 1, 0, -1):
@@ -90,7 +90,7 @@ def _backward(sources: np.ndarray, scores: np.ndarray, entering: np.ndarray, bes
             best[sources[arc]] = max(best[sources[arc]], best[state] + scores[arc])
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _search(
     sources: np.ndarray,
     scores: np.ndarray,

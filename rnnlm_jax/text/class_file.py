@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.text.reading import read_lines, split_words
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
@@ -35,8 +35,11 @@ def read_class_labels(path: Path, vocabulary: Vocabulary, encoding: str) -> np.n
 
 
 def _listed(path: Path, encoding: str) -> dict[str, str]:
-    rows = [(n, split_words(line)) for n, line in enumerate(read_lines(path, encoding), 1)]
-    rows = [(number, fields) for number, fields in rows if fields]
+    lines = list(read_lines(path, encoding, keep_marks=True))
+    # mkcls takes a byte-order mark for a word, or for part of one. Such a line yields to any other.
+    marked = {number for number, line in enumerate(lines, 1) if line.startswith("\ufeff")}
+    rows = [(number, split_words(line.removeprefix("\ufeff"))) for number, line in enumerate(lines, 1)]
+    rows = sorted((row for row in rows if len(row[1]) > (row[0] in marked)), key=lambda row: row[0] in marked)
     if not rows:
         raise UserError(f"{path} is empty. {_FORMS}")
     first = rows[0][1]
@@ -46,7 +49,7 @@ def _listed(path: Path, encoding: str) -> dict[str, str]:
     for number, fields in rows:
         if len(fields) != len(first) or len(fields) not in (2, 3):
             raise UserError(f"{path}, line {number}: the number of fields is {len(fields)}. {_FORMS}")
-        if listed.setdefault(fields[word], fields[label]) != fields[label]:
+        if listed.setdefault(fields[word], fields[label]) != fields[label] and number not in marked:
             raise UserError(
                 f"{path}, line {number}: {fields[word]!r} is given a second class. A word has one. {_FORMS}"
             )

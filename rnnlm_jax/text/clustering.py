@@ -4,10 +4,10 @@ Each word in turn moves to the class that makes the text likeliest under a class
 f(n) = n log n, that is the largest sum of f(pairs of classes) less twice the sum of f(classes).
 """
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
@@ -41,12 +41,12 @@ def learn_class_labels(bigrams: sparse.csr_array, classes: int) -> np.ndarray:
     return labels
 
 
-@numba.njit(cache=True, inline="always")
+@njit(inline="always")
 def _n_log_n(count: int, table: np.ndarray) -> float:
     return table[count] if count < len(table) else count * np.log(count)
 
 
-@numba.njit(cache=True)
+@njit()
 def _neighbours(word: int, rows: tuple[np.ndarray, ...], labels: np.ndarray, found: np.ndarray) -> int:
     """Count the other words beside `word` into `found`, by class. Returns how often it is beside itself."""
     starts, others, counts = rows
@@ -59,7 +59,7 @@ def _neighbours(word: int, rows: tuple[np.ndarray, ...], labels: np.ndarray, fou
     return itself
 
 
-@numba.njit(cache=True)
+@njit()
 def _exchange(
     labels: np.ndarray,
     pairs: np.ndarray,

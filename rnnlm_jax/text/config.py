@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from rnnlm_jax.errors import require, require_range
-from rnnlm_jax.files import absolute_path
+from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.files import absolute_path
 from rnnlm_jax.text.reading import Normalizer, check_encoding
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,19 +11,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike, cache_folder, replacing, write_text
+from rnnlm_jax.core.cache import cache_folder
+from rnnlm_jax.core.checksums import crc32
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import SCRATCH, PathLike, replacing, write_text
 from rnnlm_jax.text.reading import END, Normalizer, empty_text_error, existing_file
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
 
 # Part of the cache key: raise it when the layout, or the way that lines become words, changes.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 _BLOCK_TOKENS = 1 << 18
 _BLOCK_LINES = 4096
 
@@ -129,7 +133,7 @@ def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8")
         corpus = _open_encoded(tokens_file, index_file)
         if corpus is None:
             log.info(f"Encoding {file}")
-            for left_by_a_crash in stem.parent.glob(f".*.{tokens_file.name}"):
+            for left_by_a_crash in stem.parent.glob(f"{SCRATCH}*.{stem.name}.*"):
                 left_by_a_crash.unlink()
             _encode(file, normalizer, encoding, tokens_file, index_file)
             corpus = _open_encoded(tokens_file, index_file)
@@ -153,15 +157,22 @@ def _encode(file: Path, normalizer: Normalizer, encoding: str, tokens_file: Path
             tokens += len(block)
         if not tokens:
             raise empty_text_error(file)
-    write_text(index_file, json.dumps({"version": CACHE_VERSION, "tokens": tokens, "types": list(ids)}))
+    index = {"version": CACHE_VERSION, "tokens": tokens, "types": list(ids)}
+    write_text(index_file, json.dumps(index | {"crc32": _checksum(tokens_file, index)}))
+
+
+def _checksum(tokens_file: Path, index: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps([index["tokens"], index["types"]]).encode(), crc32(tokens_file))
 
 
 def _open_encoded(tokens_file: Path, index_file: Path) -> Corpus | None:
-    """None if the entry is absent or cut short."""
+    """None if the entry is absent or damaged."""
     try:
         index = json.loads(index_file.read_bytes())
+        if index["crc32"] != _checksum(tokens_file, index):
+            return None
         stored = np.asarray(np.memmap(tokens_file, np.int32, "r", shape=index["tokens"]))
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
     ends = np.concatenate(
         [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus, load_corpus
 from rnnlm_jax.text.reading import existing_file

@@ -4,7 +4,7 @@ import random
 import re
 from pathlib import Path
 
-from rnnlm_jax.files import write_text
+from rnnlm_jax.core.files import write_text
 
 SENTENCES = {"train": 8000, "valid": 400, "test": 800}
 

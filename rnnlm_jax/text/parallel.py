@@ -1,14 +1,17 @@
 """Reading parallel text, and choosing the pairs to train on."""
 
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import PathLike
-from rnnlm_jax.text.reading import Normalizer, empty_text_error
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.text.reading import Normalizer, empty_text_error, read_lines
 from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
 # Edit distances take time by the square of the length.
 MAX_SENTENCE_WORDS = 10_000
@@ -24,8 +27,8 @@ class Bitext(NamedTuple):
 
 def side_file(prefix: str, language: str) -> Path:
     """PREFIX.LANGUAGE, which may be packed."""
-    plain = Path(f"{prefix.removesuffix('.')}.{language.removeprefix('.')}").expanduser()
-    for suffix in ("", ".gz", ".xz"):
+    plain = user_path(f"{prefix.removesuffix('.')}.{language.removeprefix('.')}")
+    for suffix in ("", ".gz", ".xz", ".bz2", ".zst"):
         if Path(f"{plain}{suffix}").is_file():
             return Path(f"{plain}{suffix}")
     raise UserError(
@@ -34,9 +37,28 @@ def side_file(prefix: str, language: str) -> Path:
     )
 
 
-def read_sides(paths: list[Path], normalizer: Normalizer, encoding: str) -> list[Sentences]:
+def paired_lines(
+    paths: list[Path], encoding: str, keyed: bool | None, order: list[str] | None = None
+) -> tuple[Sequence[Iterable[str]], list[str] | None]:
+    """Each file's lines. If they are keyed, also the utterances, in that `order` or else the first file's."""
+    streams = [read_lines(path, encoding) for path in paths]
+    openings = [list(islice(stream, 1000)) for stream in streams]
+    lines = list(map(chain, openings, streams))
+    if order is None and all(
+        split_ids(*pair, keyed).ids is None for pair in zip(paths, openings, strict=True)
+    ):
+        return lines, None
+    files = [split_ids(path, list(own), keyed) for path, own in zip(paths, lines, strict=True)]
+    return ([file.of(order, paths[0]) for file in files] if order else side_by_side(files)), order or files[
+        0
+    ].ids
+
+
+def sides_of(paths: list[Path], lines: Sequence[Iterable[str]], normalizer: Normalizer) -> list[Sentences]:
     """Of one length. Empty lines keep their places, but for those that end every file."""
-    sides = [Sentences.of(normalizer.read(path, encoding)) for path in paths]
+    sides = [
+        Sentences.of(normalizer.sentences(own, str(path))) for path, own in zip(paths, lines, strict=True)
+    ]
     for path, side in zip(paths, sides, strict=True):
         if not len(side.ids):
             raise empty_text_error(path)

@@ -1,29 +1,35 @@
 """From a text file to the words of each line. Every reader of sentences goes through here."""
 
 import logging
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 
-from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.files import PathLike, open_by_suffix, unpacking
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike, open_input, user_path
 
 log = logging.getLogger(__name__)
 
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 MAX_LINE_CHARACTERS = 10_000_000
+# iconv's name for UTF-8 in which accents are decomposed, as macOS writes them.
+COMPOSING_UTF8 = "utf-8-mac"
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-def check_encoding(encoding: str) -> None:
+def check_encoding(encoding: str, key: str = "data.encoding") -> None:
     try:
-        "a".encode(encoding)
+        "a".encode("utf-8" if encoding.lower() == COMPOSING_UTF8 else encoding)
     except LookupError:
-        require(False, "data.encoding", encoding, "a text encoding such as utf-8, latin-1 or utf-16")
+        require(False, key, encoding, "a text encoding such as utf-8, latin-1 or utf-16")
 
 
 def existing_file(path: PathLike) -> Path:
-    file = Path(path).expanduser()
+    file = user_path(path)
     if file.is_dir():
         raise UserError(f"{file} is a folder. Give a text file with one sentence a line.")
     if not file.exists():
@@ -35,33 +41,50 @@ def empty_text_error(path: PathLike) -> UserError:
     return UserError(f"{path} is empty: it holds no words. Give a text file with one sentence a line.")
 
 
-def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
-    """Yield each line without its ending. Only LF and CRLF end a line, so numbering matches `wc -l`."""
-    check_encoding(encoding)
-    file = existing_file(path)
-    number = 0
+def read_lines(
+    path: PathLike, encoding: str = "utf-8", key: str = "data.encoding", keep_marks: bool = False
+) -> Iterator[str]:
+    """Yield each line without its ending. Only LF and CRLF end a line, so numbering matches `wc -l`.
+
+    `key` is the setting that gave the `encoding`. With `keep_marks`, byte-order marks stay.
+    """
+    check_encoding(encoding, key)
+    file, composes = existing_file(path), encoding.lower() == COMPOSING_UTF8
+    number, looks_at_accents = 0, True
     try:
-        with unpacking(file), open_by_suffix(file, "rt", encoding=encoding, newline="\n") as stream:
-            for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
-                if not line.endswith("\n"):
-                    _check_unterminated(line, number, file)
+        with open_input(file, "rt", encoding="utf-8" if composes else encoding, newline="\n") as stream:
+            lines = iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), "")
+            for number, line in enumerate(_not_ended_by_cr(lines, file), 1):
+                if len(line) > MAX_LINE_CHARACTERS and not line.endswith("\n"):
+                    raise UserError(
+                        f"{file}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                        "Put one sentence on each line, ended by LF or CRLF."
+                    )
+                if composes:
+                    line = unicodedata.normalize("NFC", line)
+                elif looks_at_accents and not unicodedata.is_normalized("NFC", line):
+                    looks_at_accents = False
+                    log.warning(
+                        f"{file}, line {number}: accents are decomposed (NFD), so these words differ from "
+                        f"the usual, composed ones. To compose them, add {key}={COMPOSING_UTF8}"
+                    )
                 # Files joined with `cat` keep their byte-order marks, so any line may start with one.
-                yield line.removeprefix("\ufeff").rstrip("\r\n")
+                yield (line if keep_marks else line.removeprefix("\ufeff")).rstrip("\r\n")
     except UnicodeError as error:
-        raise _decoding_error(error, file, number + 1, encoding) from error
+        raise _decoding_error(error, file, number + 1, encoding, key) from error
 
 
-def _check_unterminated(line: str, number: int, file: Path) -> None:
-    if number == 1 and "\r" in line.strip("\r"):
-        raise UserError(f"{file} ends its lines with CR alone. Convert it: tr '\\r' '\\n' < OLD > NEW")
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise UserError(
-            f"{file}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
-            "Put one sentence on each line, ended by LF or CRLF."
-        )
+def _not_ended_by_cr(lines: Iterator[str], file: Path) -> Iterator[str]:
+    """A CR is a gap between words, unless the file would then be one line."""
+    opening = list(islice(lines, 1))
+    if opening and "\r" in opening[0].strip("\r\n"):
+        opening += islice(lines, 100 * opening[0].endswith("\n"))
+        if not any(map(str.strip, opening[1:])):
+            raise UserError(f"{file} ends its lines with CR alone. Convert it: tr '\\r' '\\n' < OLD > NEW")
+    return chain(opening, lines)
 
 
-def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str) -> UserError:
+def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str, key: str) -> UserError:
     found = "the text"
     if isinstance(error, UnicodeDecodeError):
         # The stream decodes ahead of the line that it is asked for.
@@ -69,7 +92,7 @@ def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str)
         found = f"the byte 0x{error.object[error.start]:02x}"
     return UserError(
         f"{file}, line {number}: {found} is not valid {encoding}. Name the file's encoding, such as "
-        "data.encoding=latin-1 or data.encoding=utf-16, or save it as UTF-8."
+        f"{key}=latin-1 or {key}=utf-16, or save it as UTF-8."
     )
 
 
@@ -92,7 +115,7 @@ class Normalizer:
 
     def sentences(self, lines: Iterable[str], source: str = "The text") -> Iterator[list[str]]:
         """Yield the words of each line, without sentence marks. An empty line gives an empty list."""
-        warned = False
+        warned, look_for_controls = False, True
         look_for_spaces = self.tokenize == "none"
         for number, line in enumerate(lines, 1):
             words = split_words(line.lower() if self.lowercase else line)
@@ -102,6 +125,12 @@ class Normalizer:
                     "as in rnnlm and KenLM. If it parts words, replace it with a plain space."
                 )
                 look_for_spaces = False
+            if look_for_controls and not line.isprintable() and (found := _CONTROL_CHARACTER.search(line)):
+                log.warning(
+                    f"{source}, line {number}: the control character {found[0]!r} counts as part of a word, "
+                    "here and below, and other tools may refuse such a word. Remove it."
+                )
+                look_for_controls = False
             if "<" in line:
                 words, stray_mark = self._without_marks(words)
                 if stray_mark and not warned:

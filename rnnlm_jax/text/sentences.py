@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.files import replacing
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.vocabulary import END_ID
 
@@ -88,7 +88,7 @@ class Sentences:
             yield from (" ".join(words[start:end]) for start, end in pairwise((bounds - bounds[0]).tolist()))
 
     def write(self, path: Path) -> None:
-        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        with open_output(path) as file:
             file.writelines(f"{text}\n" for text in self.texts())
 
     @cached_property

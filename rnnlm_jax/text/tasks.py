@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.files import cache_folder, replacing
+from rnnlm_jax.core.cache import cache_folder
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import replacing, user_path
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.demo import write_demo_corpus
 
@@ -111,7 +112,7 @@ def _corpus_folder(name: str, files: Sequence[str], own_keys: str) -> Path:
         return cache_folder(corpus.folder)
     root = os.environ.get("RNNLM_DATA")
     if root:
-        folder = Path(root).expanduser() / corpus.folder
+        folder = user_path(root) / corpus.folder
         if all((folder / file).is_file() for file in files):
             return folder
     if corpus.url is None or (root and folder.exists()):

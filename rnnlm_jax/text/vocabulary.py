@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.text.reading import END, UNKNOWN
 
 END_ID = 0

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rnnlm_jax.errors import require, require_range
-from rnnlm_jax.files import absolute_path
+from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.files import absolute_path
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.text.config import DataConfig
 

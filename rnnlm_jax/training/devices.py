@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError, require
-from rnnlm_jax.machine import describe_machine, usable_cores
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.machine import describe_machine, usable_cores
 from rnnlm_jax.neural.devices import local_devices
 from rnnlm_jax.neural.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.neural.network import Network

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rnnlm_jax.errors import PeerLost, UserError
+from rnnlm_jax.core.errors import PeerLost, UserError
 
 Value = TypeVar("Value")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, reversal

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rnnlm_jax.errors import UserError
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.language_model import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.training import hosts
@@ -56,12 +56,14 @@ class Trainer:
         reporter: Reporter,
         began: float,
         watcher: Watcher | None = None,
+        rate_scale: float = 1.0,
     ) -> None:
         """`began` is the `time.monotonic()` from which seconds are counted."""
         self._config, self._dataset, _, self._first_weights = origin
         self._stepper, self._folder, self._watcher = stepper, folder, watcher
         self._reporter, self._setup = reporter, describe_setup(stepper.devices)
         self._checkpoints = BufferedCheckpoints(folder, self._config.train.checkpoint_seconds)
+        self._first_rate_scale = rate_scale
         self._load_latest()
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
@@ -215,7 +217,9 @@ class Trainer:
     def _load_latest(self) -> None:
         latest = hosts.on_leader(self._checkpoints.latest)
         with hosts.together():
-            self.progress = Progress() if latest is None else Progress(**self._checkpoints.progress(latest))
+            first: dict[str, Any] = {"rate_scale": self._first_rate_scale}
+            saved = first if latest is None else self._checkpoints.progress(latest)
+            self.progress = Progress(**saved)
         self._load_state(latest)
         self._reporter.rewind(self.progress)
         self._saved = time.monotonic()

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError, require, require_range
-from rnnlm_jax.files import RUN_FILE
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import RUN_FILE
 from rnnlm_jax.neural.cell import make_cell
 from rnnlm_jax.neural.checkpoints import Checkpoints
 from rnnlm_jax.neural.config import ModelConfig
@@ -71,11 +71,18 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     return Origin(config, dataset, network, partial(network.initial_weights, config.seed))
 
 
-def check_layer_keys(config: RunConfig) -> None:
+def unused_layer_keys(config: RunConfig) -> dict[str, Any]:
+    """The settings that are not at their defaults, and that the network's kind of layer has no use for."""
     settings, defaults = flat_settings(asdict(config)), flat_settings(asdict(RunConfig()))
-    for key in ("model.embedding", "model.layers", "model.order", "train.bptt"):
-        usable = key in make_cell(config.model).uses or settings[key] == defaults[key]
-        require(usable, key, settings[key], f"left out: model={config.model.name} has no use for it")
+    unused = {"model.embedding", "model.layers", "model.order", "train.bptt"} - {
+        *make_cell(config.model).uses
+    }
+    return {key: settings[key] for key in sorted(unused) if settings[key] != defaults[key]}
+
+
+def check_layer_keys(config: RunConfig) -> None:
+    for key, value in unused_layer_keys(config).items():
+        require(False, key, value, f"left out: model={config.model.name} has no use for it")
 
 
 def make_network(config: ModelConfig, vocabulary: Vocabulary) -> Network:

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from rnnlm_jax.files import write_text
+from rnnlm_jax.core.files import naming, write_text
 from rnnlm_jax.language_model import spoken
 from rnnlm_jax.training import events, hosts
 from rnnlm_jax.training.metrics import METRICS_FILE, read_metrics
@@ -154,5 +154,5 @@ class Reporter:
         if self._events is None:
             return
         self._events.add(record)
-        with (self._folder / METRICS_FILE).open("a") as metrics:
+        with naming(self._folder / METRICS_FILE), (self._folder / METRICS_FILE).open("a") as metrics:
             metrics.write(json.dumps({"event": event, **record}) + "\n")

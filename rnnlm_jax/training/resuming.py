@@ -1,18 +1,15 @@
 """Deciding whether a folder may be trained into, and whether settings fit the run that it holds."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import MODEL_FILES, RESULT_FILE, RUN_FILE, reading
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RUN_FILE, PathLike, reading
+from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.neural import checkpoints
-from rnnlm_jax.neural.description import VOCABULARY_FILE, read_description
+from rnnlm_jax.neural.description import VERSION, VOCABULARY_FILE, read_description
 from rnnlm_jax.training import events
 from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
 from rnnlm_jax.training.metrics import METRICS_FILE
@@ -20,15 +17,7 @@ from rnnlm_jax.training.reporting import CURVE_FILE
 
 log = logging.getLogger(__name__)
 
-_RUN_FILES = (
-    *MODEL_FILES,
-    VOCABULARY_FILE,
-    checkpoints.FOLDER,
-    events.FOLDER,
-    METRICS_FILE,
-    CURVE_FILE,
-    RESULT_FILE,
-)
+_RUN_FILES = (RUN_FILE, VOCABULARY_FILE, checkpoints.FOLDER, events.FOLDER, METRICS_FILE, CURVE_FILE)
 # Texts are compared by content, so they may move or be saved another way.
 _TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding")
 # These decide what the saved arrays and the position in the text mean.
@@ -44,31 +33,15 @@ _FIXED = (
 )
 
 
-@contextmanager
-def claim_folder(folder: Path, resume: bool) -> Iterator[dict[str, Any] | None]:
-    """Keep other trainers out of `folder`. Yields the description of the run to resume, if any."""
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
+def run_folder(out: PathLike | None, config: RunConfig, resume: bool) -> OutputFolder:
+    """Checked, and not yet claimed."""
+    inputs = [config.data.train, config.data.valid, config.data.test, config.model.class_file, config.init]
+    folder = OutputFolder(out, "train", _RUN_FILES, inputs, VERSION)
+    if (folder.path / RUN_FILE).exists() and not resume:
         raise UserError(
-            f"Another process is training in {folder}. Stop it, or give another out=. To train one model "
-            "in several processes, set the distributed.* keys."
-        ) from error
-    with lock:
-        if (folder / RUN_FILE).exists():
-            if not resume:
-                raise UserError(
-                    f"{folder} already holds a run. Go on with it (resume=true), or give another out=."
-                )
-            yield read_description(folder)
-            return
-        if taken := [name for name in _RUN_FILES if (folder / name).exists()]:
-            raise UserError(
-                f"{folder} is no run, but holds {taken[0]}, which would be replaced. Give another out=."
-            )
-        if resume:
-            log.warning(f"{folder} holds no run to resume: starting from the beginning.")
-        yield None
+            f"{folder.path} already holds a run. Go on with it (resume=true), or give another out=."
+        )
+    return folder
 
 
 def stored_config(folder: Path) -> RunConfig:

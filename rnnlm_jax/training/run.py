@@ -9,9 +9,10 @@ from typing import Any
 
 import jax
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import RESULT_FILE, RUN_FILE, PathLike, output_folder, write_result
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, RUN_FILE, PathLike, user_path
 from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity, measure_for
+from rnnlm_jax.neural.description import read_description
 from rnnlm_jax.neural.kernels.loading import start_compiling
 from rnnlm_jax.neural.output.choice import wants_kernels
 from rnnlm_jax.neural.run_folder import describe_run
@@ -23,7 +24,7 @@ from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.loop import Trainer, Watcher
 from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.reporting import Reporter, words_per_second
-from rnnlm_jax.training.resuming import check_resumable, claim_folder, comparable_settings
+from rnnlm_jax.training.resuming import check_resumable, comparable_settings, run_folder
 from rnnlm_jax.training.schedule import Progress
 from rnnlm_jax.training.step import Stepper
 
@@ -73,7 +74,9 @@ def train_watched(
     profile: bool = False,
     began: float | None = None,
     require_accelerator: bool = False,
+    rate_scale: float = 1.0,
 ) -> TrainResult:
+    """`rate_scale` is the factor on all learning rates with which a new run begins."""
     began = time.monotonic() if began is None else began
     config.check()
     if resume and out is None:
@@ -84,7 +87,7 @@ def train_watched(
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
         with hosts.together():
-            origin = find_origin(config, Path(out).expanduser() if resume and out else None, platform)
+            origin = find_origin(config, user_path(out) if resume and out else None, platform)
         config, dataset, network, _ = origin
         texts = {"train": dataset.train.fingerprint(), "valid": dataset.valid.fingerprint()}
         hosts.require_same(
@@ -97,11 +100,15 @@ def train_watched(
         )
         stepper = make_stepper(network, config, devices)
 
+        outputs = []
+
         def open_folder() -> str:
-            folder = output_folder(out, "train")
-            stored = claims.enter_context(claim_folder(folder, resume))
-            if stored is not None:
-                check_resumable(stored, config, texts)
+            outputs.append(claims.enter_context(run_folder(out, config, resume)))
+            folder = outputs[0].path
+            if (folder / RUN_FILE).exists():
+                check_resumable(read_description(folder), config, texts)
+            elif resume:
+                log.warning(f"{folder} holds no run to resume: starting from the beginning.")
             _announce(config, dataset, stepper, folder)
             # This comes first: a folder with other files of a run but no description cannot be resumed.
             describe_run(folder, stepper.network, asdict(config), texts)
@@ -110,7 +117,7 @@ def train_watched(
         folder = Path(hosts.on_leader(open_folder))
         hosts.require_visible(folder / RUN_FILE)
         reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
-        trainer = Trainer(origin, stepper, folder, reporter, began, watcher)
+        trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale)
         # An earlier result would pass for this one's if the run were stopped.
         hosts.on_leader(lambda: (folder / RESULT_FILE).unlink(missing_ok=True))
         model = trainer.train()
@@ -122,7 +129,7 @@ def train_watched(
             words_per_second=words_per_second(trainer.progress),
             epochs=trainer.progress.validations,
         )
-        hosts.on_leader(lambda: write_result(folder, _fields(result, dataset, stepper, trainer.progress)))
+        hosts.on_leader(lambda: outputs[0].commit(_fields(result, dataset, stepper, trainer.progress)))
         if result.valid.perplexity > 2 * len(dataset.vocabulary):
             log.warning("The model is worse than guessing: training diverged. Try a lower optimizer.rate.")
     return result

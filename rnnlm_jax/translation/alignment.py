@@ -7,11 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import replacing
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import replacing
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import read_lines
 from rnnlm_jax.text.sentences import Sentences
@@ -95,7 +95,7 @@ def read_links(path: Path, bitext: Bitext, kept: np.ndarray, encoding: str = "ut
     return Links(*np.unique(np.array(found, np.int64).reshape(-1, 2), axis=0).T.copy())
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _grow(
     source_bounds: np.ndarray,
     target_bounds: np.ndarray,

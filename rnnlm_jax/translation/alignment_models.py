@@ -7,11 +7,11 @@ In one direction, each *observed* word comes from one *hidden* word of the other
 import itertools
 from typing import NamedTuple, cast
 
-import numba
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.machine import free_memory
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.jit import njit
+from rnnlm_jax.core.machine import free_memory
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import bounds_of, ranges
 
@@ -93,7 +93,7 @@ class Aligner:
             self.jumps = jumps + _LEAST
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _expect(
     hidden_bounds: np.ndarray,
     observed_bounds: np.ndarray,
@@ -144,7 +144,7 @@ def _expect(
                 pair_counts[pairs[cells + i * by_hidden + j * by_observed]] += odds[j, i + 1] / total
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@njit(nogil=True, fastmath=True)
 def _forward_backward(
     rows: int, places: int, jumps: np.ndarray, counts: np.ndarray, work: np.ndarray
 ) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rnnlm_jax.errors import require, require_range
+from rnnlm_jax.core.errors import require, require_range
 
 # A hypothesis's coverage past its first gap is held in 64 bits.
 MAX_DISTORTION = 30

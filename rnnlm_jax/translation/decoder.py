@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.language_model import SavedModel
-from rnnlm_jax.machine import usable_cores
 from rnnlm_jax.rescoring.graph import Arc, Graph
 from rnnlm_jax.rescoring.graph_formats import write_thot_graph
 from rnnlm_jax.rescoring.lists import Lists

@@ -1,10 +1,10 @@
 """From aligned sentence pairs to a phrase table (Koehn et al., 2003), with Moses's reordering model."""
 
-import numba
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.machine import free_memory
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.jit import njit
+from rnnlm_jax.core.machine import free_memory
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.alignment import Links, reach_of
@@ -119,7 +119,7 @@ def _occurrences(bitext: Bitext, links: Links, max_length: int) -> np.ndarray:
     return spans
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _extract(
     bounds: np.ndarray,
     lowest: np.ndarray,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.errors import UserError
-from rnnlm_jax.files import open_by_suffix, replacing
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.rescoring.hypothesis import SEPARATOR, finite
 from rnnlm_jax.rescoring.lines import Lines
 from rnnlm_jax.text.reading import END, START, split_words
@@ -33,10 +33,7 @@ def write_tables(table: PhraseTable, phrase_path: Path, reordering_path: Path) -
     )
     for path, scores in ((phrase_path, table.scores), (reordering_path, table.reordering)):
         line = f"%s {SEPARATOR} %s {SEPARATOR}{' %.6g' * scores.shape[1]}\n"
-        with (
-            replacing(path) as scratch,
-            open_by_suffix(scratch, "wt", encoding="utf-8", newline="\n") as file,
-        ):
+        with open_output(path) as file:
             for block in (slice(first, first + _BLOCK) for first in range(0, len(scores), _BLOCK)):
                 texts = (
                     source.spelled(table.sources[block]).texts(),

@@ -6,9 +6,9 @@ each span that takes it there. Those pairs' options are tried from the best esti
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.search.beam import LABEL, NOTES, SOURCE, SearchGraph, Tries
 from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.text.sentences import bounds_of
@@ -70,7 +70,7 @@ class DecoderMoves:
         return tries.cut(tries.bounds, slice(tries.bounds[-1]))
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _estimate_future(spans: np.ndarray, estimates: np.ndarray, future: np.ndarray) -> None:
     """`future[i, n]` gets the best estimate for n words from word i, and `future[i, -1]` for all of them."""
     words, last = len(spans), future.shape[1] - 1
@@ -85,7 +85,7 @@ def _estimate_future(spans: np.ndarray, estimates: np.ndarray, future: np.ndarra
                     future[start, column] = max(future[start, column], best)
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _propose(
     size: int,
     firsts: np.ndarray,
@@ -127,7 +127,7 @@ def _propose(
         bounds[sentence + 1] = own
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _pair(
     size: int,
     base: int,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from rnnlm_jax.files import reading
+from rnnlm_jax.core.files import reading
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.text.clustering import learn_class_labels

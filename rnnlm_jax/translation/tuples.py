@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from rnnlm_jax.core.jit import njit
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
@@ -121,7 +121,7 @@ def _lexicon_scores(bitext: Bitext, pairs: Bitext, rounds: int) -> list[np.ndarr
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@njit(nogil=True)
 def _cut(
     source_bounds: np.ndarray,
     target_bounds: np.ndarray,

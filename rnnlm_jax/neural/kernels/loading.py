@@ -17,7 +17,8 @@ from pathlib import Path
 
 from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
-from rnnlm_jax.files import cache_folder, replacing
+from rnnlm_jax.core.cache import cache_folder
+from rnnlm_jax.core.files import replacing
 from rnnlm_jax.neural.kernels.signatures import SIGNATURES
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,28 @@
+"""`-compress`: a copy of a model whose direct connections take only a few distinct values."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.compat.flags import Flags
+from rnnlm_jax.core.output import output_file
+from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_file, write_file
+
+
+def write_compressed(flags: Flags, path: Path) -> None:
+    target = output_file(flags.write_compressed, "-write-compressed", "rnnlm model", is_rnnlm_file, [path])
+    model = read_file(path)
+    write_file(target, replace(model, direct=quantised(model.direct, 2**flags.compress, flags.kmean)))
+
+
+def quantised(weights: np.ndarray, levels: int, rounds: int) -> np.ndarray:
+    """From evenly spaced levels, by `rounds` of k-means. A weight of 0 is unused, and stays 0."""
+    used = weights != 0
+    values, result = weights[used], weights.copy()
+    centres = np.linspace(values.min(initial=0), values.max(initial=0), 2 * levels - 1)[1::2]
+    for _ in range(rounds + 1):
+        nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, values)
+        result[used], sizes = centres[nearest], np.bincount(nearest, minlength=len(centres))
+        centres = np.where(sizes, np.bincount(nearest, values, len(centres)) / np.maximum(sizes, 1), centres)
+    return result

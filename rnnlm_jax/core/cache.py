@@ -1,0 +1,34 @@
+"""The folder for things that can be made again: downloads, encoded corpora, compiled programs."""
+
+import atexit
+import logging
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import user_path
+
+log = logging.getLogger(__name__)
+
+
+def cache_folder(name: str) -> Path:
+    """The subfolder `name`, created if need be. Without a writable home, it lasts only for this process."""
+    chosen = os.environ.get("RNNLM_CACHE")
+    folder = user_path(chosen or platformdirs.user_cache_dir("rnnlm-jax")).absolute() / name
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    # A cache that the user chose may be a full one that is shared and read-only.
+    if folder.is_dir() and (chosen or os.access(folder, os.W_OK)):
+        return folder
+    if chosen:
+        raise UserError(f"Cannot create the cache {folder}. Set RNNLM_CACHE to a writable folder.")
+    # Subprocesses share it through the variable.
+    os.environ["RNNLM_CACHE"] = temporary = tempfile.mkdtemp(prefix="rnnlm-jax-")
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    log.warning(f"Cannot write to {folder.parent}, so nothing is cached. Set RNNLM_CACHE to start faster.")
+    return cache_folder(name)

@@ -1,0 +1,143 @@
+"""Paths, reading files, and writing them so that a crash leaves the old one whole."""
+
+import json
+import lzma
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+from xopen import xopen
+
+from rnnlm_jax.core.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+RUN_FILE = "run.json"
+NGRAM_FILE = "ngram.json"
+MIXTURE_FILE = "mixture.json"
+EXPERIMENT_FILE = "experiment.json"
+SWEEP_FILE = "sweep.json"
+# The file by which each kind of model's folder is known.
+MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
+RESULT_FILE = "result.json"
+RESULT_VERSION = 1
+SCRATCH = ".rnnlm-jax-tmp-"
+
+
+def user_path(path: PathLike) -> Path:
+    """With `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute_path(path: PathLike | None) -> str | None:
+    return None if path is None else str(user_path(path).absolute())
+
+
+def output_path(path: PathLike, key: str) -> Path:
+    """Absolute. A URL is refused, since it would pass for a local folder named `gs:`."""
+    # `Path` turns gs://bucket into gs:/bucket.
+    if re.match(r"[a-z][a-z0-9+]+:/", os.fspath(path), re.IGNORECASE):
+        raise UserError(
+            f"{key}={path} is a URL, and only files and folders can be written. Mount the bucket, as with "
+            f"`gcsfuse BUCKET FOLDER` or `mount-s3 BUCKET FOLDER`, and give {key}= a path below that folder."
+        )
+    return user_path(path).absolute()
+
+
+@contextmanager
+def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
+    """A file to read, decompressed if need be. What goes wrong in reading it becomes a `UserError`."""
+    if {".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
+        raise UserError(f"{path} is a tar or zip archive. Unpack it, and give the file that it holds.")
+    try:
+        with xopen(path, cast(Any, mode), threads=0, **options) as stream:
+            yield stream
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        # Which library decompresses gzip and zstd, and so which error it raises, depends on the machine.
+        of_library = type(error).__module__.startswith(("isal", "igzip", "zlib", "backports.zstd"))
+        if of_library or isinstance(error, (OSError, EOFError, lzma.LZMAError, zlib.error)):
+            raise UserError(
+                f"{path} is not a whole {path.suffix or 'compressed'} file ({error}). Copy it again, or "
+                "rename it if it is plain."
+            ) from error
+        raise
+
+
+@contextmanager
+def open_output(path: Path, mode: str = "wt") -> Iterator[IO[Any]]:
+    """A file that is written as by `replacing`, and compressed if its suffix says so. Text is UTF-8."""
+    options: dict[str, Any] = {"newline": "\n"} if "t" in mode else {}
+    # gzip's default level is many times slower, for a file a sixth smaller.
+    options |= {"format": "gz", "compresslevel": 1} if path.suffix.lower() == ".gz" else {}
+    with replacing(path) as scratch, xopen(scratch, cast(Any, mode), threads=0, **options) as stream:
+        yield stream
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends well."""
+    scratch = scratch_path(path)
+    try:
+        with naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def scratch_path(path: Path) -> Path:
+    """A new name beside `path`. What a killed process leaves under such a name, the next run removes."""
+    return path.with_name(f"{SCRATCH}{uuid.uuid4().hex[:8]}.{path.name}")
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Make a failed write name its file, which the error for a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None or Path(error.filename).name.startswith(SCRATCH):
+            raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        raise
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} is damaged or missing ({type(error).__name__}: {error}). Restore it from a copy."
+        ) from error
+
+
+def read_versioned(path: Path, newest: int, required: Iterable[str]) -> dict[str, Any]:
+    """A JSON object with the `required` fields, and a `version` that this release knows."""
+    with reading(path):
+        fields = dict(json.loads(path.read_bytes()))
+        if fields["version"] > newest:
+            raise UserError(
+                f"{path} has format version {fields['version']}, and this release reads up to {newest}. "
+                "Upgrade rnnlm-jax."
+            )
+        return fields | {name: fields[name] for name in required}

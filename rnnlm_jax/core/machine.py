@@ -1,0 +1,80 @@
+"""What this machine offers, and its description for figures that depend on it."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# In versions 2 and 1 of cgroups: the file with the limit, and the one that counts kills at it.
+_MEMORY_LIMITS = {"memory.max": "memory.events", "memory.limit_in_bytes": "memory.oom_control"}
+
+
+def usable_cores() -> int:
+    """Within any affinity mask or container quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *(math.ceil(quota / period) for _, (quota, period) in _cgroup_limits("cpu.max"))])
+
+
+def free_memory() -> int:
+    """In bytes, within any container or Slurm limit, and `ulimit -v`."""
+    limits = [limit for name in _MEMORY_LIMITS for _, (limit,) in _cgroup_limits(name)]
+    if (address_space := address_space_limit()) is not None:
+        limits.append(max(address_space - psutil.Process().memory_info().vms, 0))
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def address_space_limit() -> int | None:
+    """That of `ulimit -v`, in bytes."""
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
+    return limit if limit >= 0 else None
+
+
+def oom_kill_counter() -> Path | None:
+    """The file that counts the kills at the nearest cgroup's memory limit, if there is such a limit."""
+    for name, counter in _MEMORY_LIMITS.items():
+        for file, (limit,) in _cgroup_limits(name):
+            if limit < psutil.virtual_memory().total:
+                return file.with_name(counter)
+    return None
+
+
+def describe_machine() -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    return {
+        "cpu": names[0] if names else platform.machine(),
+        "cores": usable_cores(),
+        "python": platform.python_version(),
+        "jax": version("jax"),
+    }
+
+
+def hardware_in_words(hardware: dict[str, Any]) -> str:
+    accelerator = "" if hardware["platform"] == "cpu" else f"{hardware['device']} on "
+    cores = f"{hardware['cores']} core{'s' * (hardware['cores'] > 1)}"
+    return f"{accelerator}{hardware['cpu']}, {cores}, Python {hardware['python']}, JAX {hardware['jax']}"
+
+
+def peak_memory() -> int | None:
+    """This process's, in bytes, on Linux. getrusage would count that of the process that started it."""
+    status = Path("/proc/self/status")
+    found = re.findall(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else []
+    return 1024 * int(found[0]) if found else None
+
+
+def _cgroup_limits(name: str) -> Iterator[tuple[Path, list[int]]]:
+    """Each file of that name that sets a limit, from this process's cgroup up, and its numbers."""
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents) if controller in ("", "memory") else ():
+            limit = Path("/sys/fs/cgroup", controller, level, name)
+            if os.access(limit, os.R_OK) and "max" not in (values := limit.read_text().split()):
+                yield limit, [int(value) for value in values]

@@ -1,0 +1,278 @@
+"""The rules for writing into `out=`, which every command shares. docs/formats.md states them."""
+
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import (
+    EXPERIMENT_FILE,
+    MIXTURE_FILE,
+    NGRAM_FILE,
+    RESULT_FILE,
+    RESULT_VERSION,
+    RUN_FILE,
+    SCRATCH,
+    SWEEP_FILE,
+    PathLike,
+    output_path,
+    read_versioned,
+    user_path,
+    write_json,
+)
+
+LOCK_FILE = ".rnnlm-jax.lock"
+# New files wait in the first folder. It takes the second name once all are whole.
+_STAGING, _COMMITTED = f"{SCRATCH}staging", ".rnnlm-jax-committed"
+# Folders that are known by a file of their own: its name, a field that it has, and what they hold.
+_MARKED = {
+    "train": (RUN_FILE, "format", "a training run"),
+    "ngram": (NGRAM_FILE, "format", "an n-gram model"),
+    "mix": (MIXTURE_FILE, "format", "a mixture"),
+    "experiment": (EXPERIMENT_FILE, "format", "an experiment"),
+    "sweep": (SWEEP_FILE, "keys", "a sweep"),
+}
+# These are of use without their result, so they stay until they are written again.
+_KEPT = ("graphs/[0-9]*.wg", "model.rnnlm")
+# For results that do not name their command: a field that tells it, and the files that it may have written.
+_UNNAMED_RESULTS = {
+    "ngram": ("ngrams", ["trie-*/*.npy"]),
+    "mix": ("components", ["lambda.png"]),
+    "eval": ("log10_prob", ["sentences.txt", "words.jsonl"]),
+    "rescore": ("features_added", ["nbest.txt", "best.txt", "first.txt", "graphs/[0-9]*.wg", "thot/*"]),
+    "tune": ("tuned", ["weights.json", "progress.png"]),
+    "metrics": ("intervals", []),
+    "sample": ("temperature", []),
+    "export": ("binary", ["model.rnnlm"]),
+    "translate": ("system", ["nbest.txt", "best.txt", "static.txt", "graphs/[0-9]*.wg"]),
+    "report": ("cautions", ["report.html", "runs.csv"]),
+    "bench": ("vocabulary_size rows", ["throughput.csv", "throughput.tex", "scaling.png", "step.hlo.txt"]),
+}
+
+
+def folder_path(out: PathLike | None, command: str) -> Path:
+    """`out`, or a new name under outputs/. Nothing is created."""
+    if out is not None:
+        return output_path(out, "out")
+    return Path("outputs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute()
+
+
+class OutputFolder:
+    """A command's folder. Making one only checks that the command may write there; `with` claims it.
+
+    `writes` are glob patterns for the files beside result.json. They may replace only what the same command
+    wrote earlier, and none of the `inputs`. New files go to `staged` paths, and `commit` moves them all into
+    place. A command that ends without that leaves the folder as it was, or leaves no folder.
+    """
+
+    def __init__(
+        self,
+        out: PathLike | None,
+        command: str,
+        writes: Sequence[str] = (),
+        inputs: Iterable[PathLike | None] = (),
+        newest_version: int = 1,
+    ) -> None:
+        """`newest_version` is that of the command's own description, such as ngram.json."""
+        self.path, self._command, self._newest = folder_path(out, command), command, newest_version
+        self._writes, self._earlier_files = list(writes), list[str]()
+        self._inputs = [path for path in inputs if path is not None]
+        self._input_ids = _file_ids(self._inputs)
+        _require_writable(self.path, "out")
+        # An interrupted commit leaves new files beside the old result, until `with` completes it.
+        if not (self.path / _COMMITTED).exists():
+            self._check()
+
+    def __enter__(self) -> Self:
+        self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.path / LOCK_FILE)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            several = " To train one model in several processes, set the distributed.* keys."
+            raise UserError(
+                f"Another process is writing to {self.path}. Stop it, or give another out=."
+                + several * (self._command == "train")
+            ) from error
+        try:
+            self._move_committed()
+            self._check()
+            for leftover in self.path.glob(f"{SCRATCH}*"):
+                _remove(leftover)
+        except BaseException:
+            self._release()
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        shutil.rmtree(self.path / _STAGING, ignore_errors=True)
+        self._release()
+        if isinstance(error, OSError) and error.filename:
+            error.filename = str(error.filename).replace(f"{os.sep}{_STAGING}", "")
+
+    def staged(self, name: str = "") -> Path:
+        """Where to write the file `name` until `commit`. Without a name, the folder of such files."""
+        path = self.path / _STAGING / name
+        (path.parent if name else path).mkdir(parents=True, exist_ok=True)
+        return path
+
+    def commit(self, fields: dict[str, Any]) -> None:
+        """Write result.json with these `fields`, and put the staged files in the place of the earlier."""
+        staging = self.staged()
+        written = sorted(
+            path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()
+        )
+        # An experiment has written its description since the folder was claimed.
+        self._check()
+        self._require_replaceable(self.path / name for name in written)
+        kept = [pattern for pattern in _KEPT if not any(staging.glob(pattern))]
+        earlier = sorted(set(self._earlier_files) - set(written))
+        staying = [name for name in earlier if any(map(Path(name).match, kept))]
+        record = {"version": RESULT_VERSION, **fields, "command": self._command, "files": written + staying}
+        write_json(staging / RESULT_FILE, record)
+        outdated = [self.path / name for name in set(earlier) - set(staying)]
+        for path in outdated:
+            if not _file_ids([path]) & self._input_ids:
+                path.unlink(missing_ok=True)
+        staging.rename(self.path / _COMMITTED)
+        self._move_committed()
+        for subfolder in {path.parent for path in outdated} - {self.path}:
+            with suppress(OSError):
+                subfolder.rmdir()
+
+    def named_file(self, path: PathLike, key: str, kind: str, is_of_kind: Callable[[Path], bool]) -> Path:
+        """As `output_file`, for a file that may lie in this folder too."""
+        file = output_file(path, key, kind, is_of_kind, self._inputs)
+        own = [RESULT_FILE, *self._writes, *(marker for marker, *_ in _MARKED.values())]
+        if file == self.path.resolve() or (file.parent == self.path.resolve() and file.name in own):
+            raise UserError(f"{key}={path} is needed for the results in out=. Give another name.")
+        return file
+
+    def _check(self) -> None:
+        command, self._earlier_files, self._owned = self._command, [], set[Path]()
+        for other, (marker, field, what) in _MARKED.items():
+            # A sweep's folder holds its report.
+            if (self.path / marker).exists() and other != command and (other, command) != ("sweep", "report"):
+                raise UserError(f"{self.path} holds {what}, whose results would be lost. Give another out=.")
+            if other == command and field in _json_object(self.path / marker):
+                read_versioned(self.path / marker, self._newest, ())
+                self._owned = {self.path / RESULT_FILE, *self._matches(self._writes)}
+        writer, files = _writer_of(self.path / RESULT_FILE)
+        if writer == command or (writer, command) == ("report", "sweep"):
+            read_versioned(self.path / RESULT_FILE, RESULT_VERSION, ())
+            # The list comes from a file, so it may name nothing outside the folder.
+            inside = self.path.resolve()
+            earlier = [
+                path for path in files if path.is_file() and path.parent.resolve().is_relative_to(inside)
+            ]
+            self._earlier_files = [path.relative_to(self.path).as_posix() for path in earlier]
+            self._owned |= {self.path / RESULT_FILE, *earlier}
+        elif writer:
+            raise UserError(
+                f"{self.path} holds the results of rnnlm-{writer}, which would be lost. Give another out=."
+            )
+        self._require_replaceable(self._matches([*self._writes, RESULT_FILE]))
+
+    def _require_replaceable(self, paths: Iterable[Path]) -> None:
+        for path in filter(Path.exists, paths):
+            if _file_ids([path]) & self._input_ids:
+                raise UserError(f"{path} is an input, which would be lost. Give another out=.")
+            if path not in self._owned:
+                raise UserError(
+                    f"{self.path} holds {path.relative_to(self.path)}, which would be replaced, and is no "
+                    f"result of rnnlm-{self._command}. Move it, or give another out=."
+                )
+
+    def _matches(self, patterns: Iterable[str]) -> list[Path]:
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
+
+    def _move_committed(self) -> None:
+        """Subfolders' files go first, so that a description never comes before its arrays."""
+        committed = self.path / _COMMITTED
+        if committed.is_symlink() or not committed.exists():
+            return
+        names = [path.relative_to(committed) for path in committed.rglob("*") if path.is_file()]
+        for name in sorted(names, key=lambda name: (-len(name.parts), str(name) == RESULT_FILE)):
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(committed / name, self.path / name)
+        shutil.rmtree(committed)
+
+    def _release(self) -> None:
+        with suppress(OSError):
+            (self.path / LOCK_FILE).unlink()
+        self._lock.release()
+        with suppress(OSError):
+            for folder in self._created:
+                folder.rmdir()
+
+
+def output_file(
+    path: PathLike, key: str, kind: str, is_of_kind: Callable[[Path], bool], inputs: Iterable[PathLike] = ()
+) -> Path:
+    """A file that the user named with `key`. It may replace only another of its `kind`, and no input."""
+    file = output_path(path, key)
+    if file.exists():
+        if _file_ids([file]) & _file_ids(inputs):
+            raise UserError(f"{key}={path} is an input, which would be lost. Give another name.")
+        if not file.is_file():
+            raise UserError(f"{key}={path} is a folder or a device. Give a file's name.")
+        if file.stat().st_size and not is_of_kind(file):
+            raise UserError(f"{key}={path} is there already, and is no {kind}. Give another name.")
+    file = file.resolve()
+    _require_writable(file.parent, key)
+    for leftover in file.parent.glob(f"{SCRATCH}*"):
+        if leftover.name.split(".", 2)[2:] == [file.name]:
+            _remove(leftover)
+    return file
+
+
+def _require_writable(folder: Path, key: str) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        reason = "is read-only" if nearest.is_dir() else "is no folder"
+        raise UserError(f"Cannot write to the folder {folder}: {nearest} {reason}. Give another {key}=.")
+
+
+def _file_ids(paths: Iterable[PathLike]) -> set[tuple[int, int]]:
+    """Of those that exist. A file has the same under any name or link."""
+    found = (path.stat() for path in map(user_path, paths) if path.exists())
+    return {(status.st_dev, status.st_ino) for status in found}
+
+
+def _is_relative(name: Any) -> bool:
+    return isinstance(name, str) and not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+def _writer_of(result: Path) -> tuple[str | None, list[Path]]:
+    """The command that wrote a result.json, if one did, and its other files."""
+    fields = _json_object(result)
+    if "version" not in fields:
+        return None, []
+    if isinstance(fields.get("command"), str) and isinstance(fields.get("files"), list):
+        return fields["command"], [result.parent / name for name in fields["files"] if _is_relative(name)]
+    for command, (telling, files) in _UNNAMED_RESULTS.items():
+        if fields.keys() >= set(telling.split()):
+            return command, [path for pattern in files for path in result.parent.glob(pattern)]
+    return None, []
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
