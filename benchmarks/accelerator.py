@@ -30,7 +30,7 @@ from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.origin import make_network
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.stepper import Stepper
 
 Figures = dict[str, Any]
 

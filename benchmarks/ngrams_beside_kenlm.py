@@ -18,7 +18,7 @@ from command_line import run_benchmarks
 from programs import Figures, run_measured, run_ours, unpacked
 
 import rnnlm_jax
-from rnnlm_jax.ngram.arpa_writing import write_arpa
+from rnnlm_jax.ngram.arpa.writing import write_arpa
 from rnnlm_jax.ngram.storage import load_ngram
 
 

@@ -16,7 +16,7 @@ from command_line import run_benchmarks
 from programs import Figures, run_ours
 
 from rnnlm_jax import DecoderOutput, TuneConfig, rescore, tune
-from rnnlm_jax.rescoring.sources import Source
+from rnnlm_jax.hypotheses.source import Source
 
 SEEDS = range(1, 6)
 SMALL_NETWORK = ("model.hidden=100", "model.classes=150")

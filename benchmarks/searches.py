@@ -19,10 +19,10 @@ from programs import Figures, run_ours
 
 import rnnlm_jax
 from rnnlm_jax.experiment.first_pass import open_translator
-from rnnlm_jax.experiment.translator import LoadedSystem
-from rnnlm_jax.lm.scoring import DYNAMIC_RATE
-from rnnlm_jax.rescoring.sources import Source
-from rnnlm_jax.rescoring.weights import read_weights
+from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.weights import read_weights
+from rnnlm_jax.models.scoring import DYNAMIC_RATE
+from rnnlm_jax.serving.translator import LoadedSystem
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY, DecoderConfig

@@ -18,7 +18,7 @@ from programs import Figures, Texts, run_ours, time_rnnlm_on_list, train_rnnlm
 from rescoring import SMALL_NETWORK, moses_file, train_network
 
 import rnnlm_jax
-from rnnlm_jax.rescoring.sources import Source
+from rnnlm_jax.hypotheses.source import Source
 
 
 def make_network(folder: Path) -> None:

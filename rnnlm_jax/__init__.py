@@ -8,41 +8,54 @@ if TYPE_CHECKING:
     from rnnlm_jax.core.errors import UserError
     from rnnlm_jax.experiment.config import ExperimentConfig
     from rnnlm_jax.experiment.pipeline import ExperimentResult, run_experiment
-    from rnnlm_jax.experiment.report import Report, report
-    from rnnlm_jax.experiment.translating import TranslateResult, translate
-    from rnnlm_jax.experiment.translator import Translator
-    from rnnlm_jax.language_model import LanguageModel, Perplexity
-    from rnnlm_jax.lm.exporting import export
-    from rnnlm_jax.lm.loading import load
-    from rnnlm_jax.lm.mixing import MixResult, mix
-    from rnnlm_jax.lm.sampling import sample
-    from rnnlm_jax.lm.scoring import SentenceScore, evaluate, score
+    from rnnlm_jax.hypotheses.config import DecoderOutput
+    from rnnlm_jax.lm.incremental import IncrementalModel
+    from rnnlm_jax.lm.perplexity import Perplexity
+    from rnnlm_jax.lm.protocols import LanguageModel, SentenceScorer
     from rnnlm_jax.metrics.config import MetricOptions
     from rnnlm_jax.metrics.run import TranslationScores, score_translations
+    from rnnlm_jax.models.exporting import export
+    from rnnlm_jax.models.loading import load
+    from rnnlm_jax.models.mixing import MixResult, mix
+    from rnnlm_jax.models.sampling import sample
+    from rnnlm_jax.models.scoring import SentenceScore, evaluate, score
+    from rnnlm_jax.neural.cells.base import Cell
+    from rnnlm_jax.neural.cells.gated import GatedCell
+    from rnnlm_jax.neural.cells.registry import register_cell
     from rnnlm_jax.neural.config import ModelConfig
     from rnnlm_jax.ngram.config import NgramConfig
     from rnnlm_jax.ngram.run import NgramResult, train_ngram
-    from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig, TuneConfig
+    from rnnlm_jax.reports.runs_page import Report, report
+    from rnnlm_jax.rescoring.config import SearchConfig
     from rnnlm_jax.rescoring.rescore import RescoreResult, rescore
     from rnnlm_jax.rescoring.tune import TuneResult, tune
+    from rnnlm_jax.serving.translate_file import TranslateResult, translate
+    from rnnlm_jax.serving.translator import Translator
     from rnnlm_jax.text.config import DataConfig
+    from rnnlm_jax.text.reading import Normalizer
+    from rnnlm_jax.text.vocabulary import Vocabulary
     from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
     from rnnlm_jax.training.run import TrainResult, train
+    from rnnlm_jax.tuning.config import TuneConfig
 
 __all__ = [
     "BenchConfig",
     "BenchResult",
+    "Cell",
     "DataConfig",
     "DecoderOutput",
     "DistributedConfig",
     "ExperimentConfig",
     "ExperimentResult",
+    "GatedCell",
+    "IncrementalModel",
     "LanguageModel",
     "MetricOptions",
     "MixResult",
     "ModelConfig",
     "NgramConfig",
     "NgramResult",
+    "Normalizer",
     "OptimizerConfig",
     "Perplexity",
     "Report",
@@ -50,6 +63,7 @@ __all__ = [
     "RunConfig",
     "SearchConfig",
     "SentenceScore",
+    "SentenceScorer",
     "TrainConfig",
     "TrainResult",
     "TranslateResult",
@@ -58,11 +72,13 @@ __all__ = [
     "TuneConfig",
     "TuneResult",
     "UserError",
+    "Vocabulary",
     "bench",
     "evaluate",
     "export",
     "load",
     "mix",
+    "register_cell",
     "report",
     "rescore",
     "run_experiment",
@@ -80,36 +96,47 @@ __all__ = [
 _ON_DEMAND = {
     "core.errors": ("UserError",),
     "text.config": ("DataConfig",),
-    "language_model": ("LanguageModel", "Perplexity"),
+    "lm.protocols": ("LanguageModel", "SentenceScorer"),
+    "lm.incremental": ("IncrementalModel",),
+    "lm.perplexity": ("Perplexity",),
+    "text.vocabulary": ("Vocabulary",),
+    "text.reading": ("Normalizer",),
+    "neural.cells.base": ("Cell",),
+    "neural.cells.gated": ("GatedCell",),
+    "neural.cells.registry": ("register_cell",),
     "neural.config": ("ModelConfig",),
     "ngram.config": ("NgramConfig",),
     "training.config": ("DistributedConfig", "OptimizerConfig", "RunConfig", "TrainConfig"),
-    "lm.loading": ("load",),
-    "lm.sampling": ("sample",),
-    "lm.scoring": ("SentenceScore", "evaluate", "score"),
+    "models.loading": ("load",),
+    "models.sampling": ("sample",),
+    "models.scoring": ("SentenceScore", "evaluate", "score"),
     "metrics.config": ("MetricOptions",),
-    "rescoring.config": ("DecoderOutput", "SearchConfig", "TuneConfig"),
+    "hypotheses.config": ("DecoderOutput",),
+    "tuning.config": ("TuneConfig",),
+    "rescoring.config": ("SearchConfig",),
     "experiment.config": ("ExperimentConfig",),
     "training.run": ("TrainResult", "train"),
     "ngram.run": ("NgramResult", "train_ngram"),
-    "lm.exporting": ("export",),
-    "lm.mixing": ("MixResult", "mix"),
+    "models.exporting": ("export",),
+    "models.mixing": ("MixResult", "mix"),
     "metrics.run": ("TranslationScores", "score_translations"),
     "rescoring.rescore": ("RescoreResult", "rescore"),
     "rescoring.tune": ("TuneResult", "tune"),
     "experiment.pipeline": ("ExperimentResult", "run_experiment"),
-    "experiment.translating": ("TranslateResult", "translate"),
-    "experiment.translator": ("Translator",),
-    "experiment.report": ("Report", "report"),
+    "serving.translate_file": ("TranslateResult", "translate"),
+    "serving.translator": ("Translator",),
+    "reports.runs_page": ("Report", "report"),
     "benchmarking.throughput": ("BenchConfig", "BenchResult", "bench"),
 }
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "__version__"})
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rnnlm-jax")
     for module, names in _ON_DEMAND.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -14,8 +14,8 @@ from rnnlm_jax.neural.output.choice import capacity_for
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
-from rnnlm_jax.training.batches import Piece
-from rnnlm_jax.training.step import Call, Stepper
+from rnnlm_jax.training.step.batches import Piece
+from rnnlm_jax.training.step.stepper import Call, Stepper
 
 # Lone words at the start and in the middle, classes that share a block of rows, and one that spans two.
 UNEQUAL_CLASSES = (1, 1, 2, 3, 1, 5, 33, 123)

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from rnnlm_jax.neural.maxent import _MULTIPLIERS
+from rnnlm_jax.neural.output.maxent import _MULTIPLIERS
 
 PRIMES = _MULTIPLIERS.tolist()
 

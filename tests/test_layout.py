@@ -1,6 +1,9 @@
 import ast
+import inspect
 import re
 from pathlib import Path
+
+import pytest
 
 import rnnlm_jax
 
@@ -25,6 +28,7 @@ def test_packages_import_only_from_those_above_them_in_the_documented_layout():
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for top, *rest in imports_of(file):
             assert top != "rnnlm_jax" or rest[0] in layers[: layers.index(own) + 1], (file, rest)
+            assert top != "unittest", file
             assert top not in ("hydra", "omegaconf") or own == "cli", file
 
 
@@ -33,4 +37,15 @@ def test_the_reference_lists_the_public_api():
     assert [name for name in rnnlm_jax.__all__ if f"`{name}" not in reference] == []
     listed = re.findall(r"^\| `(\w+)", reference, re.MULTILINE)
     assert len(listed) > 20 and set(listed) <= set(rnnlm_jax.__all__)
-    assert all(getattr(rnnlm_jax, name).__doc__ for name in rnnlm_jax.__all__)
+
+
+@pytest.mark.parametrize("name", rnnlm_jax.__all__)
+def test_every_public_name_has_a_docstring_in_its_source(name):
+    """`__doc__` would not do, since a dataclass is given one."""
+    (definition,) = ast.parse(inspect.getsource(getattr(rnnlm_jax, name))).body
+    assert ast.get_docstring(definition)
+
+
+def test_the_package_has_a_version_and_lists_its_names():
+    assert re.match(r"\d+\.\d+", rnnlm_jax.__version__)
+    assert {"__version__", *rnnlm_jax.__all__} <= set(dir(rnnlm_jax))

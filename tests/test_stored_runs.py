@@ -3,17 +3,16 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import pytest
 
 import rnnlm_jax
 from rnnlm_jax.cli.train import main
-from rnnlm_jax.rescoring.lists import Lists
-from rnnlm_jax.rescoring.weights import read_weights
+from rnnlm_jax.experiment.systems import in_place_of, model_scores
+from rnnlm_jax.hypotheses.formats.arrays import load_lists
+from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.text.tasks import locate_texts
-
-STORED = Path(__file__).parent / "stored_runs"
+from tests.stored import STORED
 
 
 @pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward"])
@@ -56,10 +55,10 @@ def test_a_stored_experiment_translates_as_it_did(name, result_of):
     found = rnnlm_jax.translate(folder, folder / "source.txt", "out").best
     assert found.read_text() == (folder / recorded["best"]["translations"]).read_text()
     (file,) = folder.glob("stages/lists-*-test/lists.npz")
-    lists, row = Lists.load(file), (recorded["further_rows"] if recorded["tuples"] else recorded["rows"])[-1]
+    lists, row = load_lists(file), (recorded["further_rows"] if recorded["tuples"] else recorded["rows"])[-1]
     feature = "TupleNetwork0" if row["units"] == "tuples" else "MixLM0"
-    scores = lists.log10_probs(rnnlm_jax.load(folder / row["model"]), row["units"] == "tuples")
+    scores = model_scores(lists, rnnlm_jax.load(folder / row["model"]), row["units"] == "tuples")
     weights = read_weights(folder / f"stages/system-{row['name']}", "utf-8")
-    added = {"NgramLM0": lists.features[:, -1] / math.log(10), feature: scores}
-    best = lists.with_features("LM0", added).best(weights)
-    assert list(best.texts()) == (folder / row["translations"]).read_text().splitlines()
+    added = {"NgramLM0": lists.matrix()[:, -1] / math.log(10), feature: scores}
+    best = in_place_of(lists, "LM0", added).best(weights)
+    assert best == (folder / row["translations"]).read_text().splitlines()

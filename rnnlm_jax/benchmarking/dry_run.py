@@ -9,14 +9,14 @@ import numpy as np
 
 from rnnlm_jax.benchmarking.hlo import COLLECTIVES, count_launches
 from rnnlm_jax.benchmarking.targets import absent_devices
-from rnnlm_jax.neural.memory import array_bytes
 from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.sharding.memory import array_bytes
 from rnnlm_jax.text.zipf import SENTENCE_TOKENS, random_corpus
 from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.device_corpus import MAX_TOKENS, CorpusArrays, take_runs
 from rnnlm_jax.training.devices import require_splittable
 from rnnlm_jax.training.epochs import Epoch
-from rnnlm_jax.training.step import Call, Stepper
+from rnnlm_jax.training.step.stepper import Call, Stepper
 
 
 def compile_step(

@@ -18,9 +18,9 @@ from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import PathLike, write_text
 from rnnlm_jax.core.machine import hardware_in_words
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.experiment.tables import Column, as_csv, as_latex, as_text
+from rnnlm_jax.core.plots import plot_scaling
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.plots import plot_scaling
+from rnnlm_jax.reports.tables import Column, as_csv, as_latex, as_text
 from rnnlm_jax.training.config import MAX_STREAMS, DistributedConfig, RunConfig
 
 log = logging.getLogger(__name__)

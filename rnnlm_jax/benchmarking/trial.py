@@ -17,9 +17,10 @@ import numpy as np
 from rnnlm_jax.benchmarking.dry_run import compile_step
 from rnnlm_jax.core.errors import PeerLost, UserError
 from rnnlm_jax.core.machine import peak_memory
+from rnnlm_jax.neural.cells.registry import is_import_path, register_cell
 from rnnlm_jax.neural.matmul import Matmul
 from rnnlm_jax.neural.network import Network
-from rnnlm_jax.neural.placement import WHOLE
+from rnnlm_jax.neural.sharding.placement import REPLICATED
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training import hosts
@@ -30,7 +31,7 @@ from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys, make_network
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.stepper import Stepper
 
 _SAMPLES = 10
 
@@ -123,10 +124,10 @@ def _product_rate(stepper: Stepper) -> float:
     On a CPU that is the faster of XLA's and our kernel's.
     """
     size, devices = 2048 if stepper.placement.platform == "cpu" else 8192, len(stepper.devices)
-    matrix = stepper.placement.put_whole(np.random.default_rng(0).random((size, size), np.float32))
+    matrix = stepper.placement.replicate(np.random.default_rng(0).random((size, size), np.float32))
 
     def best_seconds(matmul: Matmul) -> float:
-        multiply = stepper.placement.jit(lambda copy: matmul(copy, copy), (WHOLE,), WHOLE)
+        multiply = stepper.placement.jit(lambda copy: matmul(copy, copy), (REPLICATED,), REPLICATED)
         return min(timeit.repeat(lambda: multiply(matrix).block_until_ready(), number=1, repeat=6))
 
     ours = stepper.layer.matmul
@@ -146,6 +147,9 @@ def _keep_to_a_core_for_each(devices: int) -> None:
 def _row(settings: dict[str, Any]) -> dict[str, Any]:
     distributed, devices = DistributedConfig(**settings["distributed"]), settings["devices"]
     sizes = (config_from(settings["config"]), settings["words"], settings["tokens"], devices)
+    if is_import_path(sizes[0].model.name):
+        # The process that started this one has checked that the user asked for it.
+        register_cell(sizes[0].model.name)
     if settings["target"]:
         jax.config.update("jax_platforms", "cpu")
         # A cached program cannot be read back without its GPU.

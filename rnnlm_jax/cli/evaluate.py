@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.output import folder_path
-from rnnlm_jax.language_model import spoken
-from rnnlm_jax.lm.loading import load
-from rnnlm_jax.lm.scoring import evaluate
+from rnnlm_jax.lm.perplexity import spoken
+from rnnlm_jax.models.loading import load
+from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.reading import existing_file
 

@@ -24,7 +24,7 @@ class ExportKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("export", ExportKeys(), arguments)
     lm = given(keys.lm, "lm=RUN")
-    from rnnlm_jax.lm.exporting import export  # JAX takes seconds to import.
+    from rnnlm_jax.models.exporting import export  # JAX takes seconds to import.
 
     print(f"rnnlm model: {export(lm, keys.out, file=keys.file, binary=keys.binary)}")
 

@@ -7,7 +7,7 @@ import threading
 import time
 
 from rnnlm_jax.cli import train
-from rnnlm_jax.experiment.jobs import SWEEP_PID, is_running
+from rnnlm_jax.sweeps.jobs import SWEEP_PID, is_running
 
 
 def _stop_after(pid: int) -> None:

@@ -32,7 +32,7 @@ class MixKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("mix", MixKeys(), arguments)
     lms = given(keys.lms, "lms=[A,B]")
-    from rnnlm_jax.lm.mixing import mix  # SciPy and Matplotlib are slow to import.
+    from rnnlm_jax.models.mixing import mix  # SciPy and Matplotlib are slow to import.
 
     result = mix(
         lms,

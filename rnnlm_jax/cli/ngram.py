@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import run_command
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.cli.train import read_keys
-from rnnlm_jax.lm.loading import load
+from rnnlm_jax.models.loading import load
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.text.config import DataConfig
 

@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import output_path
+from rnnlm_jax.neural.cells.registry import BUILT_IN, is_import_path, register_cell
 
 Keys = TypeVar("Keys")
 
@@ -154,6 +155,12 @@ def _leaves(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, list[str]]) -> str:
     """Keys are checked here because Hydra accepts any key after a +, and then does nothing with it."""
+    if key in ("model", "model.name") and "model.name" in known and value not in groups.get("model", ()):
+        # Typing an import path is what allows its import.
+        if is_import_path(value):
+            return f"model.name={register_cell(value)}"
+        if value in BUILT_IN:
+            return f"model.name={value}"
     if key in groups:
         if value not in groups[key]:
             raise UserError(f"There is no {key}={value}. Choose from: {', '.join(groups[key])}.")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.experiment.report import report
+from rnnlm_jax.reports.runs_page import report
 
 
 @dataclass

@@ -25,8 +25,9 @@ from rnnlm_jax.cli.app import part_of, run_command
 from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.hypotheses.config import DecoderOutput, sentence_range
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig, sentence_range
+from rnnlm_jax.rescoring.config import SearchConfig
 
 
 @dataclass

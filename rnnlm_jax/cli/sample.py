@@ -16,8 +16,8 @@ from dataclasses import asdict, dataclass, field
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.lm.loading import load
-from rnnlm_jax.lm.sampling import sample
+from rnnlm_jax.models.loading import load
+from rnnlm_jax.models.sampling import sample
 
 log = logging.getLogger(__name__)
 

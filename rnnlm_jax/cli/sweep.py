@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -37,9 +36,9 @@ from rnnlm_jax.core.files import (
     write_json,
 )
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.experiment.job_devices import Accelerators, find_accelerators
-from rnnlm_jax.experiment.jobs import Jobs
-from rnnlm_jax.experiment.report import CSV_FILE, PAGE_FILE, report
+from rnnlm_jax.reports.runs_page import CSV_FILE, PAGE_FILE, report
+from rnnlm_jax.sweeps.job_devices import Accelerators, find_accelerators
+from rnnlm_jax.sweeps.jobs import Jobs
 
 VERSION = 1
 _PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
@@ -55,7 +54,7 @@ def sweep(base: Any, arguments: list[str]) -> None:
     for key, value in earlier.items():
         # The folder may come from someone else, and must neither read the environment nor name code to run.
         if key not in (*typed, *TEXT_KEYS) and re.search(
-            r"\$\{[^}]*:|\$\{[^}]*\$|_target_", f"{key}={value}"
+            r"\$\{[^}]*:|\$\{[^}]*\$|_target_|^model(\.name)?=.*\.", f"{key}={value}"
         ):
             raise UserError(f"The sweep's {key}={value} is not taken from its folder. Give that key again.")
     typed = earlier | {key: _absolute(key, value) for key, value in typed.items()}
@@ -121,13 +120,22 @@ def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) 
         "hydra/hydra_logging=none",
         "hydra/job_logging=none",
     ]
-    # Hydra's only public way into a sweep reads the process's arguments, and exits on errors unless told.
-    with (
-        composing("train", base),
-        patch.object(sys, "argv", ["rnnlm-train", *arguments]),
-        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-    ):
+    with composing("train", base), _as_command_line(arguments):
         hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+
+
+@contextmanager
+def _as_command_line(arguments: list[str]) -> Iterator[None]:
+    """Hydra's only public way into a sweep reads the process's arguments, and exits on errors unless told."""
+    argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["rnnlm-train", *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        del os.environ["HYDRA_FULL_ERROR"]
+        if full_error is not None:
+            os.environ["HYDRA_FULL_ERROR"] = full_error
 
 
 def _earlier_keys(out: str | None, resume: bool, has_keys: bool) -> dict[str, str]:

@@ -35,8 +35,9 @@ from rnnlm_jax.cli.app import part_of, process_start, run_command
 from rnnlm_jax.cli.overrides import compose, names_text, typed_values
 from rnnlm_jax.core.errors import UserError, require_range
 from rnnlm_jax.core.files import RUN_FILE, user_path
-from rnnlm_jax.language_model import direction_of, spoken
-from rnnlm_jax.lm.sampling import sample
+from rnnlm_jax.lm.perplexity import spoken
+from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.models.sampling import sample
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import DistributedConfig, RunConfig
 

@@ -21,7 +21,7 @@ from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.errors import require
-from rnnlm_jax.lm.scoring import DYNAMIC_RATE
+from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 
 
@@ -46,7 +46,7 @@ def _run(arguments: list[str]) -> None:
     for key, needed in (("beam", "lm"), ("history", "lm"), ("dynamic_rate", "corrections")):
         is_used = getattr(keys, needed) or getattr(keys, key) == getattr(TranslateKeys, key)
         require(is_used, key, getattr(keys, key), f"left out without {needed}=")
-    from rnnlm_jax.experiment.translating import translate  # Numba is slow to import.
+    from rnnlm_jax.serving.translate_file import translate  # Numba is slow to import.
 
     result = translate(
         system,

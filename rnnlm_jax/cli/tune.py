@@ -24,9 +24,9 @@ import numpy as np
 from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.cli.rescore import ListKeys
+from rnnlm_jax.hypotheses.weights import listed
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.rescoring.config import TuneConfig
-from rnnlm_jax.rescoring.weights import listed
+from rnnlm_jax.tuning.config import TuneConfig
 
 
 @dataclass

@@ -8,9 +8,9 @@ from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.scoring import generate, score_lists, score_text
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RUN_FILE, user_path
-from rnnlm_jax.lm.loading import open_model
+from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_header
+from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_header
 from rnnlm_jax.text.reading import existing_file
 
 log = logging.getLogger(__name__)

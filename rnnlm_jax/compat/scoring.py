@@ -9,12 +9,12 @@ import numpy as np
 
 from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.totals import OtherModel, Totals, log10
-from rnnlm_jax.lm.dynamic import learning_copy
-from rnnlm_jax.lm.sampling import sample
-from rnnlm_jax.lm.scoring import scored_blocks
+from rnnlm_jax.lm.prefix_trees import prefix_tree
+from rnnlm_jax.models.dynamic import learning_copy
+from rnnlm_jax.models.sampling import sample
+from rnnlm_jax.models.scoring import scored_blocks
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context, joined
-from rnnlm_jax.search.prefixes import prefix_tree
 from rnnlm_jax.text.reading import END, START, empty_text_error, read_lines, split_words
 from rnnlm_jax.text.vocabulary import OOV_ID
 
@@ -50,7 +50,7 @@ def score_text(flags: Flags, model: NeuralModel) -> None:
 def score_lists(flags: Flags, model: NeuralModel) -> None:
     other_model, totals = OtherModel(flags.lm_prob), _totals(flags)
     follower = model.for_short_texts(model.weights, model.placement, _SENTENCE_TOKENS)
-    state = model.start(1)
+    state = model.initial_context(1)
     for lists in _batches(flags, model):
         hypotheses = list(chain.from_iterable(lists))
         ids, lengths = np.concatenate(hypotheses), np.array([len(hypothesis) for hypothesis in hypotheses])

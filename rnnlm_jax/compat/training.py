@@ -10,11 +10,11 @@ from rnnlm_jax.compat.flags import ALPHA, Flags
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import scratch_path
 from rnnlm_jax.core.output import output_file
-from rnnlm_jax.language_model import Perplexity
+from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, write_file
-from rnnlm_jax.neural.rnnlm_models import as_rnnlm
+from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm
+from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, write_file
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import RunConfig, TrainConfig
 from rnnlm_jax.training.run import train_watched

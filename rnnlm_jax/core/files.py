@@ -117,6 +117,11 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode())
 
 
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with open_output(path) as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 

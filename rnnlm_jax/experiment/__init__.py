@@ -1,1 +1,1 @@
-"""What spans many runs: the translation experiment, sweeps and their reports."""
+"""The pipeline from parallel text to a report."""

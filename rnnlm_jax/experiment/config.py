@@ -6,12 +6,13 @@ from typing import Any
 
 from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.hypotheses.config import MAX_PATHS
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.ngram.config import SMOOTHINGS
-from rnnlm_jax.rescoring.config import MAX_PATHS, TuneConfig
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import MAX_WINDOW, RunConfig
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
+from rnnlm_jax.tuning.config import TuneConfig
 
 MAX_ORDER = 20
 

@@ -8,9 +8,9 @@ from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.language_models import TEXT_FILE
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.hypotheses.formats.arrays import save_lists
+from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.ngram.storage import load_ngram
-from rnnlm_jax.rescoring.surface import Objective
-from rnnlm_jax.rescoring.weights import read_weights
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.alignment import Links, align, read_links, write_links
 from rnnlm_jax.translation.config import DecoderConfig
@@ -21,6 +21,7 @@ from rnnlm_jax.translation.options import LM, Options, phrase_options
 from rnnlm_jax.translation.phrase_table import PhraseTable
 from rnnlm_jax.translation.tuning import tune_decoder
 from rnnlm_jax.translation.tuple_model import TupleModel, learn_tuple_model
+from rnnlm_jax.tuning.objective import Objective
 
 LISTS_FILE, LINKS_FILE, GRAPHS_FOLDER = "lists.npz", "alignment.txt", "graphs"
 
@@ -118,7 +119,7 @@ def decoded(
         def build(out: Path) -> None:
             (out / GRAPHS_FOLDER).mkdir()
             weights = read_weights(tuned.folder, "utf-8")
-            decoder(part).decode(weights, config.size, out / GRAPHS_FOLDER).save(out / LISTS_FILE)
+            save_lists(decoder(part).decode(weights, config.size, out / GRAPHS_FOLDER), out / LISTS_FILE)
 
         return stages.run(f"lists-{order}-{part}", [tuned, *texts.translating(part), config.size], build)
 

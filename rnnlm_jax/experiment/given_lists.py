@@ -3,18 +3,28 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.experiment.config import ExperimentConfig, GivenOutput
 from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
 from rnnlm_jax.experiment.stages import Facts, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.hypotheses.config import DecoderOutput
+from rnnlm_jax.hypotheses.formats.arrays import save_lists
+from rnnlm_jax.hypotheses.formats.entries import Entry
+from rnnlm_jax.hypotheses.formats.lines import gathered
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
 from rnnlm_jax.metrics.references import warn_of_mismatch
-from rnnlm_jax.rescoring.config import DecoderOutput
-from rnnlm_jax.rescoring.lists import Lists, decoders_weights, explained, lists_of
-from rnnlm_jax.rescoring.sources import Source
-from rnnlm_jax.rescoring.weights import Weights, listed, read_weights
+from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.transcripts import Transcripts
 
+# What the totals hold besides the listed features.
+UNLISTED = "Unlisted0"
+_MAX_COLUMNS = 100
 # Of Moses, old Moses, Thot, Joshua, cdec and HTK.
 _LM_FEATURES = ("LM0", "lm", "lmw", "lm_0", "LanguageModel", "language")
 
@@ -36,18 +46,18 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
 
     def build_dev(out: Path) -> Facts:
         lists = _read_lists(config, texts, "dev")
-        weights, name = decoders_weights(lists), _lm_feature(config.lm_feature, lists.names)
+        weights, name = _decoders_weights(lists), _lm_feature(config.lm_feature, list(lists.features))
         weights.save(out)
-        explained(lists, weights).save(out / LISTS_FILE)
+        save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
         return {"lm_feature": name}
 
     def build_test(out: Path) -> None:
         lists, weights = _read_lists(config, texts, "test"), read_weights(dev.folder, "utf-8")
-        if dev.facts["lm_feature"] not in [*lists.names, "none"]:
+        if dev.facts["lm_feature"] not in [*lists.features, "none"]:
             raise UserError(
                 f"The test lists lack {dev.facts['lm_feature']}. Give the same system's for dev and test."
             )
-        explained(lists, weights).save(out / LISTS_FILE)
+        save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
 
     # Revision 1 took some graphs' marks, scores and source factors for words.
     revision = 1 if config.graphs == GivenOutput() else 2
@@ -57,12 +67,14 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
     )
 
 
-def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> Lists:
+def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
     nbest, graphs = getattr(config.nbest, part), getattr(config.graphs, part)
     source = Source(
         DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding)
     )
-    drawn = (one for sentence, graph in source.graphs() for one in source.draw(sentence, graph, Weights()))
+    drawn = (
+        one for sentence, graph in source.graphs() for one in source.draw(sentence, graph, FeatureWeights())
+    )
     hypotheses = list(source.lists() if nbest else drawn)
     ids, target = source.sentences(need_all=True), texts.target(part)
     if (keyed := texts.utterances[part]) and (own := source.utterances()):
@@ -81,9 +93,40 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> Lists:
             "lines. Give one reference line for each."
         )
     hypotheses = [one for one in hypotheses if one.sentence < ids[0] + len(target)]
-    lists = lists_of(hypotheses, config.data.normalizer(), nbest or graphs)
-    warn_of_mismatch(list(lists.best(Weights()).texts()), list(target.texts()), config.metrics)
+    lists = _as_arrays(hypotheses, config.data.normalizer(), nbest or graphs)
+    warn_of_mismatch(lists.best(FeatureWeights()), list(target.texts()), config.metrics)
     return lists
+
+
+def _as_arrays(entries: list[Entry], normalizer: Normalizer, origin: str) -> NBest:
+    """With sentences that count from 0, and words as the experiment's texts have them."""
+    lists = NBest.of_entries(entries)
+    if len(lists.column_names()) > _MAX_COLUMNS:
+        raise UserError(
+            f"{origin} has over {_MAX_COLUMNS} features, too many to tune. Leave out the sparse ones."
+        )
+    hypotheses = Sentences.of(normalizer.sentences(lists.hypotheses, origin))
+    features = dict(sorted(lists.features.items()))
+    return NBest(lists.sentences - lists.sentences.min(), hypotheses, features, lists.totals)
+
+
+def _decoders_weights(lists: NBest) -> FeatureWeights:
+    """Those that best explain how the totals differ within each sentence, by robust least squares."""
+    table = np.column_stack([lists.matrix(), lists.totals])
+    differences = table - table[lists.best_rows(FeatureWeights())][lists.sentences]
+    # A penalty that is not listed moves a few totals far. They must not bias the fit.
+    trust = np.ones((len(differences), 1))
+    for _ in range(10):
+        weights = np.linalg.lstsq(trust * differences[:, :-1], trust[:, 0] * differences[:, -1])[0]
+        trust = (np.abs(differences @ np.append(weights, -1))[:, None] + 1e-3) ** -0.5
+    return FeatureWeights(
+        0.0, gathered(zip(lists.column_names(), weights.tolist(), strict=True)) | {UNLISTED: [1.0]}
+    )
+
+
+def _with_unlisted(lists: NBest, weights: FeatureWeights) -> NBest:
+    """With one more feature, such that the decoder's `weights` give its totals exactly."""
+    return lists.with_feature(UNLISTED, lists.totals - lists.scores(weights))
 
 
 def _lm_feature(typed: str | None, names: list[str]) -> str:
@@ -91,7 +134,7 @@ def _lm_feature(typed: str | None, names: list[str]) -> str:
     if not found:
         raise UserError(
             "Which feature is the language model's? The lists have "
-            f"{listed(dict.fromkeys(names[:-1])) or 'none'}. "
+            f"{listed(names) or 'none'}. "
             "Name it with lm_feature=, or keep them all with lm_feature=none."
         )
     return found[0]

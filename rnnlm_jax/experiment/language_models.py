@@ -8,9 +8,9 @@ from rnnlm_jax.core.files import RUN_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
-from rnnlm_jax.lm.mixing import mix
-from rnnlm_jax.neural.cell import make_cell
-from rnnlm_jax.neural.devices import default_platform
+from rnnlm_jax.models.mixing import mix
+from rnnlm_jax.neural.cells.base import make_cell
+from rnnlm_jax.neural.sharding.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
@@ -71,8 +71,10 @@ class LanguageModels:
         model, settings = config.model, with_precision(config.train, default_platform())
         if self.has_order:
             model = replace(model, order=order)
-        else:
+        elif "train.bptt" in make_cell(model).uses:
             settings = replace(settings, bptt=order)
+        else:
+            order = min(config.all_orders)
         if self._suffix:
             model = replace(model, class_file=None)
 

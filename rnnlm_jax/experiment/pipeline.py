@@ -27,7 +27,7 @@ from rnnlm_jax.experiment.stages import (
     read_description,
 )
 from rnnlm_jax.experiment.texts import Texts, read_texts
-from rnnlm_jax.rescoring.lines import files_of
+from rnnlm_jax.hypotheses.formats.lines import files_of
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import DistributedConfig

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from rnnlm_jax.core.plots import log_perplexity_axis
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.plots import log_perplexity_axis
 
 SIGNIFICANT = 0.05
 

@@ -11,15 +11,16 @@ import numpy as np
 
 from rnnlm_jax.core.files import write_text
 from rnnlm_jax.core.machine import hardware_in_words
-from rnnlm_jax.experiment import page, result_plots
+from rnnlm_jax.experiment import result_plots
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
-from rnnlm_jax.experiment.runs import shown
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.experiment.tables import Column, as_csv, as_html, as_latex, as_text
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.metrics.ngrams import bleu
+from rnnlm_jax.reports import page
+from rnnlm_jax.reports.runs import shown
+from rnnlm_jax.reports.tables import Column, as_csv, as_html, as_latex, as_text
 
 PAGE_FILE, TABLES_FOLDER = "report.html", "tables"
 PRODUCTS = (PAGE_FILE, f"{TABLES_FOLDER}/*.csv", f"{TABLES_FOLDER}/*.tex")

@@ -6,10 +6,10 @@ import numpy as np
 
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.systems import BEST_FILE, System
-from rnnlm_jax.language_model import Perplexity
-from rnnlm_jax.lm.loading import open_model
+from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
+from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.text.reading import read_lines
 from rnnlm_jax.text.sentences import Sentences
 

@@ -20,7 +20,7 @@ from rnnlm_jax.core.files import (
     reading,
     write_json,
 )
-from rnnlm_jax.rescoring.lines import files_of
+from rnnlm_jax.hypotheses.formats.lines import files_of
 from rnnlm_jax.text.reading import existing_file
 
 log = logging.getLogger(__name__)

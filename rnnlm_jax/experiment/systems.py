@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.core.files import write_lines
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass, dev_objective
+from rnnlm_jax.experiment.given_lists import UNLISTED
 from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
 from rnnlm_jax.experiment.texts import Texts
-from rnnlm_jax.lm.loading import open_model
-from rnnlm_jax.rescoring.list_tuning import tuned_weights
-from rnnlm_jax.rescoring.lists import UNLISTED, Lists
-from rnnlm_jax.rescoring.ranking import best_of_each
-from rnnlm_jax.rescoring.weights import FeatureModel, Weights, read_weights
+from rnnlm_jax.hypotheses.formats.arrays import load_lists
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, read_weights
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.sentence_scores import ModelScorer
+from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 from rnnlm_jax.translation.tuple_model import TUPLE_LM
+from rnnlm_jax.tuning.pool import Pool
 
 BEST_FILE = "best.txt"
 NGRAM, NETWORK, MIXTURE, TUPLE_NETWORK = "NgramLM0", "RNNLM0", "MixLM0", "TupleNetwork0"
@@ -30,14 +34,29 @@ class System(NamedTuple):
     tested: Stage
 
 
+def model_scores(lists: NBest, model: IncrementalModel, of_tuples: bool) -> np.ndarray:
+    """Each hypothesis's log10 probability, as `rescore` gives it, so that weights serve there too."""
+    text = lists.tuples if of_tuples else lists.hypotheses
+    assert text is not None
+    return ModelScorer(model).score(text)
+
+
+def in_place_of(lists: NBest, replaced: str, added: dict[str, np.ndarray]) -> NBest:
+    """With the `added` features, and without the one that they replace."""
+    lists = lists.without_feature(replaced)
+    for name, values in added.items():
+        lists = lists.with_feature(name, values)
+    return lists.in_float32()
+
+
 class Rescorer:
     def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
         self._config, self._texts, self._stages = config, texts, stages
         self._objective = dev_objective(config, texts)
         # Systems share lists and models, and those of one first pass come together.
-        self._lists = lru_cache(2)(lambda folder: Lists.load(folder / LISTS_FILE))
+        self._lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
         self._log10_probs = lru_cache(8)(
-            lambda lists, model, of_tuples: self._lists(lists).log10_probs(open_model(model), of_tuples)
+            lambda lists, model, of_tuples: model_scores(self._lists(lists), open_model(model), of_tuples)
         )
         self._fingerprint = cache(lambda folder: open_model(folder).fingerprint())
         self._statistics = lru_cache(1)(self._dev_statistics)
@@ -45,12 +64,12 @@ class Rescorer:
     def system(self, name: str, first_pass: FirstPass, models: dict[str, Stage]) -> System:
         replaced, config = first_pass.tuned.facts["lm_feature"], self._config.tuning()
 
-        def rescored(lists: Stage) -> Lists:
+        def rescored(lists: Stage) -> NBest:
             added = {
                 feature: self._log10_probs(lists.folder, model.folder, feature == TUPLE_NETWORK)
                 for feature, model in models.items()
             }
-            return self._lists(lists.folder).with_features(replaced, added)
+            return in_place_of(self._lists(lists.folder), replaced, added)
 
         def tune(out: Path) -> Facts:
             lists, statistics = rescored(first_pass.dev), self._statistics(first_pass.dev.folder)
@@ -58,8 +77,9 @@ class Rescorer:
             start = _starting_weights(
                 self._lists(first_pass.dev.folder), before, replaced, lists, list(models)
             )
-            pool = (lists.sentences, lists.names, lists.features, statistics)
-            weights = tuned_weights(*pool, self._objective, start, [UNKNOWN_PENALTY, UNLISTED], config)
+            pool = Pool(self._objective, lists, statistics)
+            names = [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)]
+            weights = pool.search(start, names, config)
             # Their paths are those within the experiment, which may move.
             tuned_with = {
                 feature: FeatureModel(
@@ -68,12 +88,11 @@ class Rescorer:
                 for feature, model in models.items()
             }
             replace(weights, models=tuned_with).save(out)
-            lists.best(weights).write(out / BEST_FILE)
-            sums = statistics[best_of_each(lists.sentences, lists.scores(weights))].sum(axis=0)
-            return {"bleu": self._objective.bleu(sums)}
+            write_lines(out / BEST_FILE, lists.best(weights))
+            return {"bleu": self._objective.bleu(pool.sums(weights))}
 
         def test(out: Path) -> None:
-            rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8")).write(out / BEST_FILE)
+            write_lines(out / BEST_FILE, rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8")))
 
         needs = [first_pass.dev, *models.values(), *self._texts.scoring("dev"), config]
         tuned = self._stages.run(f"system-{name}", needs, tune)
@@ -83,21 +102,29 @@ class Rescorer:
 
     def _dev_statistics(self, folder: Path) -> np.ndarray:
         lists = self._lists(folder)
-        return self._objective.statistics(lists.sentences, list(lists.hypotheses.texts()))
+        return self._objective.statistics(lists.sentences, list(lists.hypotheses))
 
 
-def _starting_weights(old: Lists, weights: Weights, replaced: str, new: Lists, added: list[str]) -> Weights:
-    """The features that take one's place begin with equal shares of its sway within a list."""
+def _starting_weights(
+    old: NBest, weights: FeatureWeights, replaced: str, new: NBest, added: list[str]
+) -> FeatureWeights:
+    """New features begin with equal shares of the influence of the one that they replace or join.
 
-    def spread(scores: np.ndarray) -> float:
+    A feature's influence is the standard deviation of its weighted values within a sentence's list.
+    """
+
+    def deviation(scores: np.ndarray) -> float:
         means = np.bincount(old.sentences, scores) / np.bincount(old.sentences)
         return float(np.std(scores - means[old.sentences]))
 
-    heirs = {replaced: [name for name in added if name != TUPLE_NETWORK]}
-    heirs |= {TUPLE_LM: [TUPLE_LM, TUPLE_NETWORK]} if TUPLE_NETWORK in added else {}
+    successors = {replaced: [name for name in added if name != TUPLE_NETWORK]}
+    if TUPLE_NETWORK in added:
+        successors[TUPLE_LM] = [TUPLE_LM, TUPLE_NETWORK]
     start = {name: values for name, values in weights.features.items() if name != replaced}
-    for giver, names in heirs.items():
-        sway = spread(old.scores(Weights(0.0, {giver: weights.features.get(giver, [])}))) / len(names)
-        spreads = {name: spread(new.features[:, new.names.index(name)]) for name in names}
-        start |= {name: [sway / own if own else 0.0] for name, own in spreads.items()}
-    return Weights(0.0, start)
+    for original, names in successors.items():
+        alone = FeatureWeights(0.0, {original: weights.features.get(original, [])})
+        share = deviation(old.scores(alone)) / len(names)
+        for name in names:
+            unweighted = deviation(new.matrix([name])[:, 0])
+            start[name] = [share / unweighted if unweighted else 0.0]
+    return FeatureWeights(0.0, start)

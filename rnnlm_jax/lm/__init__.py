@@ -1,1 +1,1 @@
-"""What works on every kind of model: loading, mixing, evaluating and sampling."""
+"""What every language model offers, and perplexity. It imports no model."""

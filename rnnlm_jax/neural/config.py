@@ -1,16 +1,14 @@
 """Settings that define a network."""
 
 from dataclasses import dataclass
-from pkgutil import iter_modules
 
 from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.neural import cells
+from rnnlm_jax.neural.cells.registry import check_cell_name
 
 MAX_HIDDEN = 1_000_000
 MAX_LAYERS = 16
 MAX_ORDER = 20
 MAX_MAXENT_SIZE = 2_000_000_000
-CELLS = sorted(module.name for module in iter_modules(cells.__path__))
 
 
 @dataclass
@@ -32,7 +30,7 @@ class ModelConfig:
     maxent_order: int = 3
 
     def check(self) -> None:
-        require(self.name in CELLS, "model.name", self.name, f"one of {', '.join(CELLS)}")
+        check_cell_name(self.name)
         require_range("model.hidden", self.hidden, 1, MAX_HIDDEN)
         require_range("model.embedding", self.embedding, 1, MAX_HIDDEN)
         require_range("model.layers", self.layers, 1, MAX_LAYERS)

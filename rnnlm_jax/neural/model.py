@@ -8,10 +8,12 @@ import jax
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.language_model import OOV_LOG10_PROB, as_records, fields_of, fingerprint_of
-from rnnlm_jax.neural.network import Network, Weights
-from rnnlm_jax.neural.placement import Placement
-from rnnlm_jax.neural.scorer import Context, Scorer, joined
+from rnnlm_jax.lm.fingerprints import fingerprint_of
+from rnnlm_jax.lm.incremental import IncrementalModel, as_records, fields_of
+from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
+from rnnlm_jax.neural.network import Network, Params
+from rnnlm_jax.neural.scorer import Context, Scorer
+from rnnlm_jax.neural.sharding.placement import Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words, reversal
@@ -31,14 +33,14 @@ def scoring_placement(network: Network, devices: Sequence[Any]) -> Placement:
     )
 
 
-class NeuralModel:
+class NeuralModel(IncrementalModel):
     """`weights` lie as `placement` puts them, by default on one device. All its processes score together."""
 
     def __init__(
         self,
         network: Network,
         normalizer: Normalizer,
-        weights: Weights,
+        weights: Params,
         placement: Placement | None = None,
         word_layer: str = "auto",
     ) -> None:
@@ -59,13 +61,13 @@ class NeuralModel:
                 network, self.placement, _BULK_TOKENS[self.placement.platform], word_layer
             )
 
-    def with_weights(self, weights: Weights) -> "NeuralModel":
+    def with_weights(self, weights: Params) -> "NeuralModel":
         """The same network with other weights, sharing what has been compiled."""
         model = copy(self)
-        model.weights = weights
+        model.weights, model.path = weights, None
         return model
 
-    def for_short_texts(self, weights: Weights, placement: Placement, tokens: int) -> "NeuralModel":
+    def for_short_texts(self, weights: Params, placement: Placement, tokens: int) -> "NeuralModel":
         """The same network in another place, scoring `tokens` tokens a call."""
         model = self.with_weights(weights)
         model.placement = placement
@@ -76,21 +78,44 @@ class NeuralModel:
         weights = jax.tree.leaves(self.placement.fetch(self.weights))
         return fingerprint_of(self, [self.network.classes.of_word, self.network.carries_state, *weights])
 
-    def start(self, batch: int) -> Context:
+    def start(self, batch: int) -> np.ndarray:
+        """A row holds the hidden state, the output layer's input, and the last words."""
+        context = self.initial_context(batch)
+        return as_records(
+            context.units, np.zeros((batch, self.network.features), np.float32), context.histories
+        )
+
+    def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """In padded batches of one size, so that it compiles once."""
+        size, rows = min(_PREFIX_BATCH, self._scorer.tokens), np.arange(len(words))
+        parts = [
+            self._extended(state[_padded(rows[part], size)], _padded(words[part], size))
+            for part in _batches(len(words), size)
+        ]
+        return np.concatenate(parts)[: len(words)]
+
+    def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        state = self._extended(state, np.asarray(words))
+        return state, self._scorer.all_log10_probs(self.weights, Context(*fields_of(state)[1:]))
+
+    def initial_context(self, batch: int) -> Context:
         histories = np.full((batch, self.network.history_length), END_ID, np.int32)
         return Context(np.tile(self.first_state, (batch, 1)), histories)
 
-    def advance(self, state: Context, words: np.ndarray) -> tuple[Context, np.ndarray]:
+    def _extended(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
         if self.direction == "both":
             raise UserError(
                 "A bidirectional model needs the words on both sides, so it cannot give the next word. "
                 "Use it to score whole sentences, and a forward or backward model for this."
             )
-        state, features = self._read(state, np.asarray(words)[None])
-        return state, self._scorer.all_log10_probs(self.weights, features)
+        hidden, _, histories = fields_of(state)
+        after, features = self._read(Context(np.ascontiguousarray(hidden), histories), words[None])
+        return as_records(
+            np.asarray(after.units), np.asarray(features.units), after.histories.astype(np.int32)
+        )
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        state = self.start(1)
+        state = self.initial_context(1)
         for ids in blocks:
             state, log10_probs = self.score_block(state, ids)
             yield log10_probs
@@ -103,17 +128,10 @@ class NeuralModel:
             return self._score_streams(state, ids, np.array([0, len(ids)]))
         order = reversal(ids) if self.direction == "backward" else slice(None)
         cuts = _stream_cuts(ids, self._bulk_scorer.tokens)
-        return state, self._score_streams(self.start(len(cuts) - 1), ids[order], cuts)[1][order]
+        return state, self._score_streams(self.initial_context(len(cuts) - 1), ids[order], cuts)[1][order]
 
-    def first_prefix(self) -> np.ndarray:
-        return self._prefixes(self.start(1), np.array([END_ID]))
-
-    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
-        units, _, histories = fields_of(prefixes)
-        return self._prefixes(Context(units, histories), words)
-
-    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        features, size = Context(*fields_of(prefixes)[1:]), self._scorer.tokens
+    def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        features, size = Context(*fields_of(state)[1:]), self._scorer.tokens
         found = [
             self._scorer.log10_probs(
                 self.weights, _rows(features, _padded(rows[own], size)), _padded(words[own], size, OOV_ID)
@@ -121,15 +139,6 @@ class NeuralModel:
             for own in _batches(len(words), size)
         ]
         return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
-
-    def _prefixes(self, states: Context, words: np.ndarray) -> np.ndarray:
-        size, rows = min(_PREFIX_BATCH, self._scorer.tokens), np.arange(len(words))
-        read = [
-            self._read(_rows(states, _padded(rows[own], size)), _padded(words[own], size)[None])
-            for own in _batches(len(words), size)
-        ]
-        after, features = (_rows(joined(parts), slice(len(words))) for parts in zip(*read, strict=True))
-        return as_records(after.units, features.units, after.histories)
 
     def log10_probs_in_tree(
         self, words: np.ndarray, parents: np.ndarray, roots: Context | None = None
@@ -141,7 +150,7 @@ class NeuralModel:
         if not len(words):
             return np.zeros(0, np.float32)
         inputs = np.where(words == OOV_ID, self.unknown_input, words)
-        roots = roots or self.start(1)
+        roots = roots or self.initial_context(1)
         found = self._bulk_scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots)
         return np.where(words == OOV_ID, OOV_LOG10_PROB, found)
 
@@ -181,7 +190,7 @@ class NeuralModel:
 
     def _read_from_right(self, following: np.ndarray) -> list[np.ndarray]:
         """The second side's features for each call, the last first, from inputs [calls, window, streams]."""
-        state, found = self.start(following.shape[2]), []
+        state, found = self.initial_context(following.shape[2]), []
         for inputs in following[::-1, ::-1]:
             state, features = self._read(state, inputs, side=1)
             found.append(np.asarray(features.units).reshape(*inputs.shape, -1)[::-1].reshape(inputs.size, -1))

@@ -1,7 +1,6 @@
 """A network's shape and its weights."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.cell import make_cell
+from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.neural.layers import layer_name
 from rnnlm_jax.neural.matmul import EXACT, Matmul
-from rnnlm_jax.neural.maxent import Maxent
+from rnnlm_jax.neural.output.maxent import Maxent
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
@@ -25,12 +25,12 @@ _OUTPUT_SCALE = 0.1
 class Body(NamedTuple):
     """The weights whose size does not grow with the vocabulary."""
 
-    cell: dict[str, Any]  # the first layer's, and each other layer's under its `_layer_name`
+    cell: dict[str, Any]  # the first layer's, and each other layer's under its `layer_name`
     class_kernel: Any  # [features, classes]
     class_bias: Any  # [classes]
 
 
-class Weights(NamedTuple):
+class Params(NamedTuple):
     """These names, and those in `Body`, are part of the checkpoint format. Arrays are NumPy's or JAX's."""
 
     input_rows: Any  # [vocabulary, sides * a word's vector]
@@ -95,33 +95,13 @@ class Network:
             lagged.append(xp.where(kept, earlier, END_ID))
         return xp.stack(lagged, axis=-1)
 
-    def read(
-        self,
-        body: Body,
-        vectors: Array,
-        state: Array,
-        keep: Array,
-        side: int = 0,
-        bptt: int | None = None,
-        matmul: Matmul = EXACT,
-        noise: Callable[[Array, int], Array] = lambda values, layer: values,
-    ) -> tuple[Array, Array]:
-        """Run one side's layers, with `noise` on each one's input. See `Cell.__call__` for the shapes."""
-        cell, states = make_cell(self.config, bptt, matmul), []
-        for layer, first in enumerate(jnp.split(state, self.config.layers, axis=1)):
-            weights = body.cell[_layer_name(side, layer)] if side or layer else body.cell
-            found: Any = cell.apply({"params": weights}, noise(vectors, layer), first, keep)
-            vectors = found[0]
-            states.append(found[1])
-        return vectors, jnp.concatenate(states, axis=2)
-
     @cached_property
-    def weight_shapes(self) -> Weights:
+    def weight_shapes(self) -> Params:
         """The weights as `ShapeDtypeStruct`s, with nothing allocated."""
         words, classes = len(self.vocabulary), len(self.classes) + self.empty_classes
 
-        def zeros() -> Weights:
-            return Weights(
+        def zeros() -> Params:
+            return Params(
                 jnp.zeros((words, self.sides * make_cell(self.config).input_size)),
                 Body(self._initial_cell(0), jnp.zeros((self.features, classes)), jnp.zeros(classes)),
                 jnp.zeros((words, self.features)),
@@ -137,7 +117,7 @@ class Network:
             math.prod(leaf.shape) for leaf in jax.tree.leaves(self.weight_shapes.body) if leaf.ndim > 1
         )
 
-    def initial_weights(self, seed: int) -> Weights:
+    def initial_weights(self, seed: int) -> Params:
         """Small random weights, on the host, whose biases make the untrained network the unigram model."""
         generator = np.random.default_rng(seed)
 
@@ -152,7 +132,7 @@ class Network:
 
         counts, shapes = self.vocabulary.counts, self.weight_shapes
         class_counts = self.classes.totals(counts)
-        return Weights(
+        return Params(
             input_rows=uniform(_INPUT_SCALE, *shapes.input_rows.shape),
             body=Body(
                 cell=jax.jit(self._initial_cell)(np.uint32(seed)),
@@ -172,13 +152,9 @@ class Network:
             return dict(cell.init(key, inputs, jnp.zeros((1, cell.state_size)), jnp.ones((1, 1)))["params"])
 
         return initial(key, 0) | {
-            _layer_name(side, layer): initial(jax.random.fold_in(key, 2 * layer + side), layer)
+            layer_name(side, layer): initial(jax.random.fold_in(key, 2 * layer + side), layer)
             for side, layer in list(np.ndindex(self.sides, self.config.layers))[1:]
         }
-
-
-def _layer_name(side: int, layer: int) -> str:
-    return f"{'backward' if side else 'layer'}_{layer + 1}"
 
 
 def class_log_probs(body: Body, states: Array, extra: Array | None = None, matmul: Matmul = EXACT) -> Array:

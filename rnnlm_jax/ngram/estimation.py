@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rnnlm_jax.language_model import OOV_LOG10_PROB
+from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.counting import Counts, continuation_counts, last_in_lmplz_order
 from rnnlm_jax.ngram.smoothing import BY_NAME, NEGLIGIBLE, Order, Smoothing

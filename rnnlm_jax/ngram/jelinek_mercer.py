@@ -4,10 +4,11 @@ import numpy as np
 from scipy.special import expit
 
 from rnnlm_jax.ngram.counting import Counts
-from rnnlm_jax.ngram.trie import ABSENT, Level, join_levels, unknown_id
-from rnnlm_jax.simplex import minimize
+from rnnlm_jax.ngram.lookup import ABSENT
+from rnnlm_jax.ngram.trie import Level, join_levels, previous_tokens, unknown_id
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
+from rnnlm_jax.tuning.simplex import minimize
 
 # Weights stay this far from 1, or a word that the validation text lacks could become impossible.
 _MARGIN = 1e-4
@@ -39,7 +40,9 @@ def _relative_frequencies(counted: list[Counts], ids: np.ndarray) -> tuple[np.nd
         levels.append(Level(level.words, level.parents, frequency.astype(np.float32), level.counts))
     # This trie holds frequencies where a model's holds logarithms.
     trie = join_levels(levels)
-    contexts, nodes = trie.walk(ids)
+    previous = previous_tokens(ids)
+    contexts = np.vstack([trie.score(ids, previous)[1], trie.sentence_start()])[previous].T
+    nodes = np.array([trie.find(of_order, ids) for of_order in contexts], np.int32).reshape(contexts.shape)
     frequencies = np.where(nodes == ABSENT, 0, trie.log10_probs[nodes])
     applies = (contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts])
     return np.vstack([trie.log10_probs[ids], frequencies]), np.vstack([np.ones(len(ids), bool), applies])

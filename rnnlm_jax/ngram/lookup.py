@@ -20,67 +20,68 @@ def runner(loop: Callable[..., Any], lookups: int) -> Callable[..., Any]:
 
 
 @cache
-def _compiled_loops() -> dict[Callable[..., Any], Callable[..., Any]]:
+def register_with_numba() -> None:
+    """Let compiled functions call `back_off`."""
     from numba.extending import register_jitable
 
+    for called in (child_of, back_off):
+        # Counting references to the arrays would cost more than the look-up.
+        register_jitable(_nrt=False)(called)
+
+
+@cache
+def _compiled_loops() -> dict[Callable[..., Any], Callable[..., Any]]:
     from rnnlm_jax.core.jit import njit
 
-    # The arrays may come from a damaged file, so their bounds are checked.
-    for called in (find, walk):
-        register_jitable(boundscheck=True)(called)
-    return {loop: njit(boundscheck=True, nogil=True)(loop) for loop in (find, walk, score)}
+    register_with_numba()
+    return {loop: njit(nogil=True)(loop) for loop in (find, score)}
+
+
+def child_of(words: np.ndarray, children: np.ndarray, context: int, word: int) -> int:
+    """The node that adds `word` to the n-gram `context`, or `ABSENT`, by binary search among its children."""
+    first = np.int64(children[context])
+    size = children[context + 1] - first
+    while size > 1:
+        half = size >> 1
+        first += half * (words[first + half] <= word)
+        size -= half
+    return int(first) if size == 1 and words[first] == word else ABSENT
+
+
+def back_off(trie: Any, states: np.ndarray, source: int, target: int, columns: range, word: int) -> float:
+    """log10 P(word | the history in row `source` of `states`). Row `target` gets the history with the word.
+
+    The `columns` of a row hold the nodes of the history's last word, its last two, and so on. The two rows
+    may be the same.
+    """
+    words, log10_probs, backoffs, children = trie
+    log10_prob, is_listed = 0.0, False
+    for column in range(columns.stop - 1, columns.start - 1, -1):
+        context, child = states[source, column], ABSENT
+        if context != ABSENT:
+            child = child_of(words, children, context, word)
+            if not is_listed:
+                is_listed = child != ABSENT and not np.isnan(log10_probs[child])
+                log10_prob += float(log10_probs[child] if is_listed else backoffs[context])
+        if column + 1 < columns.stop:
+            states[target, column + 1] = child
+    if columns.start < columns.stop:
+        states[target, columns.start] = word
+    return log10_prob if is_listed else log10_prob + float(log10_probs[word])
 
 
 def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """As `Trie.find`, by a binary search among each context's children."""
+    """As `Trie.find`."""
     nodes = np.full(len(contexts), ABSENT, np.int32)
     for index, context in enumerate(contexts):
-        if context == ABSENT:
-            continue
-        first = np.int64(children[context])
-        size = children[context + 1] - first
-        while size > 1:
-            half = size >> 1
-            first += half * (words[first + half] <= wanted[index])
-            size -= half
-        if size == 1 and words[first] == wanted[index]:
-            nodes[index] = first
+        if context != ABSENT:
+            nodes[index] = child_of(words, children, context, wanted[index])
     return nodes
 
 
-def walk(
-    words: np.ndarray, children: np.ndarray, ids: np.ndarray, previous: np.ndarray, order: int, start_id: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """As `Trie.walk`. `previous` has the index of the token before each."""
-    contexts, nodes = np.empty((order - 1, len(ids)), np.int32), np.empty((order - 1, len(ids)), np.int32)
-    for level in range(order - 1):
-        shorter, at_start = (nodes[level - 1], ABSENT) if level else (ids, start_id)
-        for index, before in enumerate(previous):
-            contexts[level, index] = at_start if before == ABSENT else shorter[before]
-        for index, node in enumerate(find(words, children, contexts[level], ids)):
-            nodes[level, index] = node
-    return contexts, nodes
-
-
-def score(
-    words: np.ndarray,
-    log10_probs: np.ndarray,
-    backoffs: np.ndarray,
-    children: np.ndarray,
-    ids: np.ndarray,
-    previous: np.ndarray,
-    order: int,
-    start_id: int,
-) -> np.ndarray:
-    """As `Trie.score`: the longest listed n-gram's log10 probability, plus the back-offs on the way to it."""
-    contexts, nodes = walk(words, children, ids, previous, order, start_id)
-    scores = np.zeros(len(ids), np.float32)
-    for index, longest in enumerate(ids):
-        for level in range(order - 2, -1, -1):
-            if nodes[level, index] != ABSENT and not np.isnan(log10_probs[nodes[level, index]]):
-                longest = nodes[level, index]
-                break
-            if contexts[level, index] != ABSENT:
-                scores[index] += backoffs[contexts[level, index]]
-        scores[index] += log10_probs[longest]
-    return scores
+def score(trie: Any, states: np.ndarray, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """As `Trie.score`. Token i goes on from row `previous[i]` of `states`, and fills row i."""
+    log10_probs = np.empty(len(ids), np.float32)
+    for index, word in enumerate(ids):
+        log10_probs[index] = back_off(trie, states, previous[index], index, range(states.shape[1]), word)
+    return log10_probs

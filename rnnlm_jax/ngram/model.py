@@ -2,88 +2,74 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
-from rnnlm_jax.core.files import reading
-from rnnlm_jax.language_model import fingerprint_of
-from rnnlm_jax.ngram.trie import ABSENT, Trie, previous_tokens, unknown_id
+from rnnlm_jax.lm.fingerprints import fingerprint_of
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.ngram.lookup import ABSENT
+from rnnlm_jax.ngram.trie import Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.sentences import ranges
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 
-@dataclass(eq=False)
-class NgramModel:
-    """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that."""
+class NgramModel(IncrementalModel):
+    """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that.
+
+    A row of its state holds the trie's nodes for the history's last word, its last two, and so on.
+    """
 
     feature_name = "NgramLM"
 
-    trie: Trie
-    vocabulary: Vocabulary
-    normalizer: Normalizer
-    mapped_from: Path | None = None
-    stored_fingerprint: str | None = None
-    path: Path | None = None
+    def __init__(
+        self,
+        trie: Trie,
+        vocabulary: Vocabulary,
+        normalizer: Normalizer,
+        path: Path | None = None,
+        fingerprint: str | None = None,
+    ) -> None:
+        self.trie, self.vocabulary, self.normalizer = trie, vocabulary, normalizer
+        self.path, self._fingerprint = path, fingerprint
 
-    def fingerprint(self) -> str:
-        return self.stored_fingerprint or fingerprint_of(self, self.trie[:-1])
+    def start(self, batch: int) -> np.ndarray:
+        return np.full((batch, len(self.trie.sizes) - 1), ABSENT, np.int32)
+
+    def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
+        _, extended = self.trie.score(self._known(words), np.arange(-len(state), 0), state)
+        return np.where((words == END_ID)[:, None], self.trie.sentence_start(), extended)
+
+    def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return self.trie.score(self._known(words), rows - len(state), state)[0]
+
+    def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only words that have followed some context are looked up. The rest back off to their unigrams."""
+        trie, state = self.trie, self.extend(state, np.asarray(words))
+        log10_probs = np.tile(trie.log10_probs[: trie.sizes[0]], (len(state), 1))
+        for row, nodes in enumerate(state):
+            contexts = nodes[nodes != ABSENT]
+            log10_probs[row] += trie.backoffs[contexts].sum()
+            firsts = trie.children[contexts]
+            listed = trie.words[ranges(firsts, trie.children[contexts + 1] - firsts)]
+            log10_probs[row, listed] = self.log10_probs_after(state, np.full(len(listed), row), listed)
+        return state, log10_probs[:, : len(self.vocabulary)]
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         # Each block is scored while the next is read.
         with ThreadPoolExecutor(1) as pool:
-            started = (pool.submit(self.trie.score, self._known(ids), previous_tokens(ids)) for ids in blocks)
+            started = (pool.submit(self.log10_probs_in_tree, ids, previous_tokens(ids)) for ids in blocks)
             for scoring, _ in pairwise(chain(started, [None])):
-                with self._reading():
-                    yield cast(Future[np.ndarray], scoring).result()
+                yield cast(Future[np.ndarray], scoring).result()
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        with self._reading():
-            return self.trie.score(self._known(words), parents)
+        return self.trie.score(self._known(words), parents)[0]
 
-    def start(self, batch: int) -> np.ndarray:
-        """A state [order - 1, batch] holds the nodes of the last word, the last two, and so on."""
-        return np.full((len(self.trie.sizes) - 1, batch), ABSENT, np.int32)
-
-    def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        trie, state = self.trie, self.extend(state.T, np.asarray(words)).T
-        with self._reading():
-            rows = np.tile(trie.log10_probs[: trie.sizes[0]], (len(words), 1))
-            for row, contexts in zip(rows, state.T, strict=True):
-                for context in contexts[contexts != ABSENT]:
-                    family = slice(trie.children[context], trie.children[context + 1])
-                    listed = ~np.isnan(trie.log10_probs[family])
-                    row += trie.backoffs[context]
-                    row[trie.words[family][listed]] = trie.log10_probs[family][listed]
-        return state, rows[:, : len(self.vocabulary)]
-
-    def first_prefix(self) -> np.ndarray:
-        return self.extend(self.start(1).T, np.array([END_ID]))
-
-    def extend(self, prefixes: np.ndarray, words: np.ndarray) -> np.ndarray:
-        trie, ends = self.trie, words == END_ID
-        words = np.where(ends, trie.start_id, self._known(words))
-        with self._reading():
-            longer = [np.where(ends, ABSENT, trie.find(contexts, words)) for contexts in prefixes.T[:-1]]
-        return np.array([words, *longer], np.int32)[: prefixes.shape[1]].T
-
-    def log10_probs_after(self, prefixes: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        trie, words = self.trie, self._known(words)
-        with self._reading():
-            scores = trie.log10_probs[words]
-            for contexts in prefixes[rows].T:
-                nodes = trie.find(contexts, words)
-                listed = np.where(nodes == ABSENT, np.nan, trie.log10_probs[nodes])
-                backed_off = scores + np.where(contexts == ABSENT, 0, trie.backoffs[contexts])
-                scores = np.where(np.isnan(listed), backed_off, listed)
-        return scores
+    def fingerprint(self) -> str:
+        return self._fingerprint or fingerprint_of(self, self.trie[:-1])
 
     def _known(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids == OOV_ID, unknown_id(self.vocabulary), ids)
-
-    def _reading(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.mapped_from is None else reading(self.mapped_from)

@@ -12,9 +12,10 @@ from rnnlm_jax.core.files import (
     PathLike,
 )
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity
-from rnnlm_jax.ngram.arpa_parsing import is_arpa_file
-from rnnlm_jax.ngram.arpa_writing import write_arpa
+from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
+from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.ngram.arpa.parsing import is_arpa_file
+from rnnlm_jax.ngram.arpa.writing import write_arpa
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.counting import count_ngrams, marked_text
 from rnnlm_jax.ngram.estimation import estimate

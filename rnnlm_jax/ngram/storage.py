@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_jax.core.checksums import crc32
 from rnnlm_jax.core.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
-from rnnlm_jax.language_model import fingerprint_from, fingerprint_of
+from rnnlm_jax.lm.fingerprints import fingerprint_from, fingerprint_of
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import Trie, start_id
 from rnnlm_jax.text.reading import Normalizer
@@ -53,7 +53,7 @@ def load_ngram(folder: Path) -> NgramModel:
         lengths = (sum(sizes), sum(sizes), sum(sizes[:-1]), sum(sizes[:-1]) + 1)
         mapped = {name: _mapped(arrays, name, length) for name, length in zip(_ARRAYS, lengths, strict=True)}
         trie, normalizer = Trie(**mapped, sizes=sizes), Normalizer(**stored["normalizer"])
-        model = NgramModel(trie, vocabulary, normalizer, arrays, stored["fingerprint"], folder)
+        model = NgramModel(trie, vocabulary, normalizer, folder.absolute(), stored["fingerprint"])
         if fingerprint_of(model, []) != stored["vocabulary_fingerprint"]:
             raise ValueError("its words do not match their fingerprint")
         checksums, recorded = _checksums(arrays, trie), dict(stored.get("crc32", {}))

@@ -38,25 +38,23 @@ class Trie(NamedTuple):
         find = lookup.runner(lookup.find, len(words))
         return find(self.words, self.children, contexts.astype(np.int32), words.astype(np.int32))
 
-    def walk(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each order from 2, the nodes of each token's context and of the n-gram that it ends.
+    def sentence_start(self) -> np.ndarray:
+        """The state [1, order - 1] of the history `<s>`: the nodes of its last word, last two, and so on."""
+        return np.array([[self.start_id, *[ABSENT] * len(self.sizes)][: len(self.sizes) - 1]], np.int32)
 
-        `ids` are whole sentences, and both results are [order - 1, tokens].
+    def score(
+        self, ids: np.ndarray, previous: np.ndarray, roots: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each token's log10 probability after the earlier token at `previous`, and the state after it.
+
+        A negative index counts from the end of the states `roots`, by default `sentence_start`. Other threads
+        can run meanwhile.
         """
-        walk = lookup.runner(lookup.walk, len(ids) * len(self.sizes))
-        return walk(
-            self.words,
-            self.children,
-            ids.astype(np.int32),
-            previous_tokens(ids),
-            len(self.sizes),
-            self.start_id,
-        )
-
-    def score(self, ids: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        """Each token's log10 probability, after the token at `previous`. Other threads can run meanwhile."""
+        roots = self.sentence_start() if roots is None else roots
+        states = np.empty((len(ids) + len(roots), roots.shape[1]), np.int32)
+        states[len(ids) :] = roots
         score = lookup.runner(lookup.score, len(ids) * len(self.sizes))
-        return score(*self[:-1], ids.astype(np.int32), previous, len(self.sizes), self.start_id)
+        return score(self[:-1], states, previous.astype(np.int32), ids.astype(np.int32)), states[: len(ids)]
 
 
 def unknown_id(vocabulary: Vocabulary) -> int:

@@ -1,1 +1,1 @@
-"""Reranking a decoder's output: N-best lists, word graphs, features and the tuning of their weights."""
+"""Adding models' scores to a decoder's output, and reranking it."""

@@ -4,15 +4,17 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from rnnlm_jax.language_model import direction_of
-from rnnlm_jax.rescoring.config import USUAL_PATHS, SearchConfig
-from rnnlm_jax.rescoring.graph import Graph, paths_of
-from rnnlm_jax.rescoring.graph_formats import write_thot_graph
-from rnnlm_jax.rescoring.hypothesis import Hypothesis
-from rnnlm_jax.rescoring.lm_features import FeatureAdder
+from rnnlm_jax.hypotheses.config import USUAL_PATHS
+from rnnlm_jax.hypotheses.formats.entries import Entry
+from rnnlm_jax.hypotheses.formats.graphs.thot import write_thot_graph
+from rnnlm_jax.hypotheses.graph import Graph, paths_of
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.weights import FeatureWeights
+from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.rescoring.config import SearchConfig
+from rnnlm_jax.rescoring.features import FeatureAdder
 from rnnlm_jax.rescoring.ranking import Choices
-from rnnlm_jax.rescoring.sources import Source
-from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.rescoring.whole_graphs import search_graphs
 
 log = logging.getLogger(__name__)
@@ -20,30 +22,30 @@ log = logging.getLogger(__name__)
 
 def _offer_own_choice(source: Source, sentence: int, graph: Graph, first: Choices) -> None:
     """The decoder's may not be among those that other weights draw."""
-    (own,) = source.along(sentence, graph, graph.best_paths(Weights(), 1))
-    first.offer(own, own.total)
+    choice = NBest.of_entries(list(source.along(sentence, graph, graph.best_paths(FeatureWeights(), 1))))
+    first.offer(choice, choice.totals)
 
 
 def drawn(
-    source: Source, weights: Weights | None, first: Choices, folder: Path | None
-) -> Iterator[Hypothesis]:
+    source: Source, weights: FeatureWeights | None, first: Choices, folder: Path | None
+) -> Iterator[Entry]:
     """Each graph's best paths. `first` gets the decoder's choices, and any `folder` the graphs."""
     for sentence, graph in source.graphs():
         if weights is not None:
             _offer_own_choice(source, sentence, graph, first)
-        yield from source.draw(sentence, graph, weights or Weights())
+        yield from source.draw(sentence, graph, weights or FeatureWeights())
         if folder is not None:
             write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")
 
 
 def searched(
     source: Source,
-    weights: Weights,
+    weights: FeatureWeights,
     first: Choices,
     folder: Path | None,
     adder: FeatureAdder,
     config: SearchConfig,
-) -> Iterator[Hypothesis]:
+) -> Iterator[Entry]:
     """As `drawn`, after the models have scored each whole graph.
 
     The hypotheses come without the models' scores, which merging has made inexact on all but the best path.

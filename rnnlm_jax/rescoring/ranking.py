@@ -4,9 +4,9 @@ import logging
 
 import numpy as np
 
+from rnnlm_jax.hypotheses.nbest import NBest, best_of_each
+from rnnlm_jax.hypotheses.weights import FeatureWeights, is_added
 from rnnlm_jax.metrics.ngrams import bleu
-from rnnlm_jax.rescoring.hypothesis import Hypothesis
-from rnnlm_jax.rescoring.weights import Weights, is_added
 
 log = logging.getLogger(__name__)
 
@@ -17,21 +17,23 @@ class Choices:
     def __init__(self) -> None:
         self._best: dict[int, tuple[float, str, float]] = {}
 
-    def offer(self, hypothesis: Hypothesis, score: float) -> None:
-        if hypothesis.sentence not in self._best or score > self._best[hypothesis.sentence][0]:
-            self._best[hypothesis.sentence] = score, hypothesis.text, hypothesis.total
+    def offer(self, lists: NBest, scores: np.ndarray) -> None:
+        rows = best_of_each(lists.sentences, scores)
+        columns = (
+            lists.sentences[rows].tolist(),
+            scores[rows].tolist(),
+            lists.texts(rows),
+            lists.totals[rows],
+        )
+        for sentence, score, text, total in zip(*columns, strict=True):
+            if sentence not in self._best or score > self._best[sentence][0]:
+                self._best[sentence] = score, text, total
 
     def texts(self) -> list[str]:
         return [text for _, (_, text, _) in sorted(self._best.items())]
 
     def totals(self) -> np.ndarray:
         return np.array([total for _, (_, _, total) in sorted(self._best.items())])
-
-
-def best_of_each(sentences: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The index of each sentence's best hypothesis, by rising id. The first listed wins a tie."""
-    order = np.lexsort((-scores, sentences))
-    return order[np.diff(sentences[order], prepend=-1) > 0]
 
 
 def oracle_bleu(sentences: np.ndarray, statistics: np.ndarray, chosen: np.ndarray) -> float:
@@ -51,7 +53,7 @@ def oracle_bleu(sentences: np.ndarray, statistics: np.ndarray, chosen: np.ndarra
     return best
 
 
-def warn_of_other_ranking(weights: Weights, first: np.ndarray, chosen: np.ndarray) -> None:
+def warn_of_other_ranking(weights: FeatureWeights, first: np.ndarray, chosen: np.ndarray) -> None:
     """From each sentence's highest total, and the total of the hypothesis that the weights choose."""
     if not weights.of_decoder or any(map(is_added, weights.features)):
         return

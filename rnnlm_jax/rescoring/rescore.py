@@ -13,17 +13,20 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.hypotheses.census import FeatureCensus
+from rnnlm_jax.hypotheses.config import DecoderOutput
+from rnnlm_jax.hypotheses.formats.entries import BARE_STYLE, Entry
+from rnnlm_jax.hypotheses.formats.lines import Lines
+from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
+from rnnlm_jax.hypotheses.formats.lists.thot import write_thot_list
+from rnnlm_jax.hypotheses.source import Source, chunks
+from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
-from rnnlm_jax.rescoring.config import DecoderOutput, SearchConfig
-from rnnlm_jax.rescoring.hypothesis import BARE_STYLE, Hypothesis
-from rnnlm_jax.rescoring.lines import Lines
-from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.nbest import NBEST_FILE, earlier_result
+from rnnlm_jax.models.loading import path_of
+from rnnlm_jax.rescoring.config import SearchConfig
+from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
-from rnnlm_jax.rescoring.sources import Source, chunks
-from rnnlm_jax.rescoring.thot_lists import write_thot_list
-from rnnlm_jax.rescoring.weights import FeatureCensus, Weights, listed, read_weights
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ def rescore(
     output: DecoderOutput,
     out: PathLike | None = None,
     *,
-    lms: Sequence[PathLike] = (),
+    lms: Sequence[ScorerSource] = (),
     weights: PathLike | None = None,
     refs: Sequence[PathLike] | None = None,
     options: MetricOptions | None = None,
@@ -77,7 +80,7 @@ def rescore(
     references = None if refs is None else read_references(refs, output.encoding, options)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     writes += [f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs
-    inputs = [*source.files(), *lms, *(refs or ()), weights]
+    inputs = [*source.files(), *map(path_of, lms), *(refs or ()), weights]
     with OutputFolder(out, "rescore", writes, inputs) as folder:
         adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
         run = _Rescoring(source, adder, given, keeps_texts=references is not None)
@@ -99,15 +102,17 @@ def rescore(
 class _Rescoring:
     """One pass over the hypotheses, and what is kept of them."""
 
-    def __init__(self, source: Source, adder: FeatureAdder, given: Weights | None, keeps_texts: bool) -> None:
+    def __init__(
+        self, source: Source, adder: FeatureAdder, given: FeatureWeights | None, keeps_texts: bool
+    ) -> None:
         self._source, self._adder, self._given, self._keeps_texts = source, adder, given, keeps_texts
-        self._weights, self._census, self._is_unlabelled = given or Weights(), FeatureCensus(), False
+        self._weights, self._census, self._is_unlabelled = given or FeatureWeights(), FeatureCensus(), False
         self.first, self.best, self.ids, self._texts = Choices(), Choices(), array("q"), list[str]()
         self._for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
 
     def hypotheses(
         self, folder: OutputFolder, write_graphs: bool, search: SearchConfig | None
-    ) -> Iterator[Hypothesis]:
+    ) -> Iterator[Entry]:
         source = self._source
         if source.config.graphs is None:
             if len(source.config.nbest) > 1 and self._weights.total:
@@ -123,25 +128,25 @@ class _Rescoring:
             return drawing.drawn(source, self._given, self.first, graphs)
         return drawing.searched(source, self._weights, self.first, graphs, self._adder, search)
 
-    def write_list(self, hypotheses: Iterator[Hypothesis], path: Path) -> None:
-        adder, source, first, best = self._adder, self._source, self.first, self.best
+    def write_list(self, hypotheses: Iterator[Entry], path: Path) -> None:
+        adder, source = self._adder, self._source
         with open_output(path) as sink:
-            for chunk in chunks(hypotheses):
-                adder.add_to(chunk)
+            for lists in map(adder.added_to, chunks(hypotheses)):
                 weights = adder.matched(self._weights)
-                self._census.count(chunk)
+                self._census.count(lists)
                 self._census.check_widths(weights)
-                self._is_unlabelled = chunk[-1].style == BARE_STYLE
-                for hypothesis in chunk:
-                    first.offer(hypothesis, hypothesis.total)
-                    best.offer(hypothesis, score := weights.score(hypothesis))
-                    self.ids.append(hypothesis.sentence)
-                    if self._keeps_texts:
-                        self._texts.append(hypothesis.text)
-                    sink.write(hypothesis.line(None if self._given is None else score))
-                    if source.reader.thot_files and len(source.config.nbest) == 1:
-                        added = (hypothesis.features[name][0] for name in adder.names)
-                        self._for_thot[hypothesis.sentence].append([score, *added])
+                scores = lists.scores(weights)
+                self.first.offer(lists, lists.totals)
+                self.best.offer(lists, scores)
+                sink.writelines(lists.lines_as_read(None if self._given is None else scores))
+                self.ids.extend(lists.sentences.tolist())
+                self._is_unlabelled = bool(lists.entries and lists.entries[-1].style == BARE_STYLE)
+                if self._keeps_texts:
+                    self._texts += lists.hypotheses
+                if source.reading.thot_files and len(source.config.nbest) == 1:
+                    rows = np.column_stack([scores, lists.matrix(adder.names)]).tolist()
+                    for sentence, row in zip(lists.sentences.tolist(), rows, strict=True):
+                        self._for_thot[sentence].append(row)
 
     def check(self) -> None:
         weights = self._adder.matched(self._weights)
@@ -174,7 +179,7 @@ class _Rescoring:
         source, weights = self._source, self._given and self._adder.matched(self._weights)
         for sentence, rows in self._for_thot.items():
             # A pipe cannot be read again.
-            if (file := source.reader.thot_files[sentence]).is_file():
+            if (file := source.reading.thot_files[sentence]).is_file():
                 lines, target = Lines(file, source.config.encoding), folder.staged(THOT_FOLDER) / file.name
                 write_thot_list(lines, target, self._adder.names, rows, weights)
         for name, choices in ((FIRST_FILE, self.first), (BEST_FILE, self.best)):

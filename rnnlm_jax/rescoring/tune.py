@@ -1,31 +1,45 @@
 """`tune`: from a decoder's output and references to weights."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.plots import plot_tuning
+from rnnlm_jax.hypotheses.census import FeatureCensus
+from rnnlm_jax.hypotheses.config import DecoderOutput
+from rnnlm_jax.hypotheses.formats.entries import Entry
+from rnnlm_jax.hypotheses.formats.list_reader import identity
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.source import Source, chunks
+from rnnlm_jax.hypotheses.weights import (
+    WEIGHTS_FILE,
+    FeatureWeights,
+    is_added,
+    listed,
+    read_weights,
+    weights_file,
+)
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
-from rnnlm_jax.plots import plot_tuning
-from rnnlm_jax.rescoring.config import DecoderOutput, TuneConfig
-from rnnlm_jax.rescoring.hypothesis import Hypothesis
-from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.nbest import identity
-from rnnlm_jax.rescoring.pool import Pool
-from rnnlm_jax.rescoring.ranking import best_of_each, warn_of_other_ranking
-from rnnlm_jax.rescoring.sources import Source, chunks
-from rnnlm_jax.rescoring.surface import Objective
-from rnnlm_jax.rescoring.weights import WEIGHTS_FILE, Weights, is_added, read_weights, weights_file
+from rnnlm_jax.models.loading import path_of
+from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
+from rnnlm_jax.rescoring.ranking import warn_of_other_ranking
+from rnnlm_jax.tuning.config import TuneConfig
+from rnnlm_jax.tuning.objective import Objective
+from rnnlm_jax.tuning.pool import Pool
+from rnnlm_jax.tuning.rounds import Round, tune_in_rounds
 
 log = logging.getLogger(__name__)
 
 PROGRESS_FILE = "progress.png"
+MAX_WEIGHTS = 200
 _OBJECTIVE_LABELS = {"bleu": "BLEU", "bleu_nist": "100 BLEU + 4 NIST", "ter": "TER", "wer": "WER"}
 
 
@@ -53,7 +67,7 @@ def tune(
     out: PathLike | None = None,
     *,
     config: TuneConfig | None = None,
-    lms: Sequence[PathLike] = (),
+    lms: Sequence[ScorerSource] = (),
     weights: PathLike | None = None,
     options: MetricOptions | None = None,
     lm_encoding: str = "utf-8",
@@ -65,107 +79,154 @@ def tune(
     config, options = config or TuneConfig(), options or MetricOptions()
     for settings in (output, config, options):
         settings.check()
-    start = Weights() if weights is None else read_weights(weights, output.encoding)
+    start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
     source = Source(output, start)
-    inputs = [*source.files(), *lms, *refs, weights and weights_file(weights)]
+    inputs = [*source.files(), *map(path_of, lms), *refs, weights and weights_file(weights)]
     folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
     given_references = read_references(refs, output.encoding, options)
     adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
-    graphs = [] if output.nbest else list(source.graphs())
-    seen: set[tuple[int, str, str]] = set()
-
-    def completed(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
-        for chunk in chunks(hypotheses) if lms or any(map(is_added, start.features)) else ():
-            adder.add_to(chunk)
-        return hypotheses
-
-    def draw_new(weights: Weights) -> list[Hypothesis]:
-        drawn = {identity(h): h for sentence, graph in graphs for h in source.draw(sentence, graph, weights)}
-        new = [hypothesis for key, hypothesis in drawn.items() if key not in seen]
-        seen.update(drawn)
-        return completed(new)
-
-    hypotheses = completed(list(source.lists())) if output.nbest else draw_new(start)
+    supply = _Supply(source, adder, adds=bool(lms) or any(map(start.is_added, start.features)))
+    lists = supply.first(start)
     references = source.own_references(given_references)
     objective = Objective(config.objective, Measures(references, options))
-    pool = Pool(objective, min(hypothesis.sentence for hypothesis in hypotheses))
-    pool.extend(hypotheses)
-    start = adder.matched(start)
-    pool.census.check(start)
+    pool, start = Pool(objective, lists), adder.matched(start)
+    census = FeatureCensus()
+    census.count(lists)
+    census.check(start)
     adder.warn_of_unknown_words()
-    totals = np.array([hypothesis.total for hypothesis in hypotheses])
-    first = best_of_each(pool.sentences, totals)
-    warn_of_mismatch([hypotheses[index].text for index in first], references[0], options)
+    decoders_rows = lists.best_rows(FeatureWeights())
+    warn_of_mismatch(lists.texts(decoders_rows), references[0], options)
     if len(output.nbest) <= 1 and start.of_decoder:
-        warn_of_other_ranking(start, totals[first], totals[best_of_each(pool.sentences, pool.scores(start))])
-    start = _starting_weights(start, weights is not None, len(output.nbest) > 1, config, pool)
-    if new := draw_new(start) if graphs else []:
+        warn_of_other_ranking(start, lists.totals[decoders_rows], lists.totals[lists.best_rows(start)])
+
+    def names() -> list[str]:
+        return _tuned_names(pool.lists.widths, config, adder.feature_models)
+
+    if config.features == "listed":
+        start = (
+            replace(start, total=0.0) if weights else _random_weights(pool.lists.widths, names(), config.seed)
+        )
+    elif len(output.nbest) > 1 and start.total:
+        log.warning("Totals from different rounds may not compare. Give weights=, or features=listed.")
+    start = _within_bounds(start, config)
+    if output.graphs and len(new := supply.draw(start).new):
         pool.extend(new)
 
-    before, costs = pool.sums(pool.scores(start)), list[float]()
-    if graphs:
-        tuned, after, ends = _in_rounds(pool, objective, start, config, draw_new, costs)
+    before, costs, round_ends = pool.sums(start), list[float](), list[int]()
+    if output.graphs:
+        tuned = _on_graphs(pool, start, names, config, supply, costs, round_ends)
     else:
-        (tuned, after), ends = pool.search(start, config, costs), []
+        tuned = pool.search(start, names(), config, costs)
+    after = pool.sums(tuned)
     result = TuneResult(
         folder.path,
         tuned.as_dict(),
-        pool.tuned_names(config),
+        names(),
         objective.bleu(before),
         objective.bleu(after),
         objective.value(before),
         objective.value(after),
         len(references[0]),
-        len(pool.hypotheses),
-        len(ends) or 1,
+        len(pool.lists),
+        len(round_ends) or 1,
         objective.bleu_measure.signature,
-        [name for name in pool.census.widths if name not in pool.tuned_names(config)],
+        [name for name in pool.lists.features if name not in names()],
     )
     values = objective.value_at(np.array([objective.cost(before), *costs]))
     label, is_maximised = _OBJECTIVE_LABELS[config.objective], config.objective.startswith("bleu")
     models = {name: model for name, model in adder.feature_models.items() if name in tuned.features}
     with folder:
         replace(tuned, models=models).save(folder.staged())
-        plot_tuning(values, ends, label, is_maximised, folder.staged(PROGRESS_FILE))
+        plot_tuning(values, round_ends, label, is_maximised, folder.staged(PROGRESS_FILE))
         folder.commit({k: v for k, v in vars(result).items() if k != "folder"} | {"config": asdict(config)})
     return result
 
 
-def _starting_weights(start: Weights, given: bool, merged: bool, config: TuneConfig, pool: Pool) -> Weights:
-    if config.features == "listed":
-        start = replace(start, total=0.0) if given else pool.random_weights(config)
-    elif merged and start.total:
-        log.warning("Totals from different rounds may not compare. Give weights=, or features=listed.")
-    allowed = {n: [max(w, 0.0) for w in start.features[n]] for n in config.nonnegative if n in start.features}
-    return replace(start, features=start.features | allowed)
+class _Supply:
+    """The hypotheses to tune on: the lists, or those that weights draw from the graphs."""
+
+    def __init__(self, source: Source, adder: FeatureAdder, adds: bool) -> None:
+        self._source, self._adder, self._adds = source, adder, adds
+        self._graphs = list(source.graphs()) if source.config.graphs else []
+        self._seen: set[tuple[int, str, str]] = set()
+
+    def first(self, weights: FeatureWeights) -> NBest:
+        return (
+            self.draw(weights).new
+            if self._source.config.graphs
+            else self._with_features(self._source.lists())
+        )
+
+    def draw(self, weights: FeatureWeights) -> Round:
+        entries = (
+            one for sentence, graph in self._graphs for one in self._source.draw(sentence, graph, weights)
+        )
+        drawn = {identity(entry): entry for entry in entries}
+        new = [entry for key, entry in drawn.items() if key not in self._seen]
+        self._seen.update(drawn)
+        return Round(weights, self._with_features(new))
+
+    def _with_features(self, entries: Iterable[Entry]) -> NBest:
+        joined, texts = NBest.of_entries([]), list[str]()
+        for lists in chunks(entries):
+            joined = joined.followed_by(self._adder.added_to(lists) if self._adds else lists)
+            texts += lists.hypotheses
+        return replace(joined, hypotheses=texts)
 
 
-def _in_rounds(
+def _tuned_names(widths: dict[str, int], config: TuneConfig, models: Container[str]) -> list[str]:
+    """Among the features with these `widths`, of which those in `models` are language models'."""
+    for key in ("fixed", "nonnegative"):
+        if others := [name for name in getattr(config, key) if name not in widths and name != "total"]:
+            raise UserError(
+                f"{key}= names {listed(others)}, and the features are {listed(widths)}. Correct it."
+            )
+    added = [name for name in widths if is_added(name) or name in models]
+    keywords = {"auto": added or widths, "added": added, "all": widths, "listed": widths}
+    if unknown := [name for name in config.feature_names if name not in widths and name not in keywords]:
+        raise UserError(
+            f"features={config.features} names {listed(unknown)}, and the features are {listed(widths)}. "
+            "Give some of those, or auto, added, all or listed."
+        )
+    chosen = {name for entry in config.feature_names for name in keywords.get(entry, [entry])}
+    names = [name for name in widths if name in chosen and name not in config.fixed]
+    if not 0 < (size := sum(widths[name] for name in names)) <= MAX_WEIGHTS:
+        raise UserError(
+            f"features={config.features} leaves {size:,} weights to tune, and the simplex takes from 1 "
+            f"to {MAX_WEIGHTS}. Add a model with lm=MODEL, and tune features=added."
+        )
+    return names
+
+
+def _random_weights(widths: dict[str, int], names: list[str], seed: int) -> FeatureWeights:
+    generator = np.random.default_rng(seed)
+    return FeatureWeights(0.0, {name: generator.random(widths[name]).tolist() for name in names})
+
+
+def _within_bounds(weights: FeatureWeights, config: TuneConfig) -> FeatureWeights:
+    bounded = (name for name in config.nonnegative if name in weights.features)
+    raised = {name: [max(weight, 0.0) for weight in weights.features[name]] for name in bounded}
+    return replace(weights, features=weights.features | raised)
+
+
+def _on_graphs(
     pool: Pool,
-    objective: Objective,
-    start: Weights,
+    start: FeatureWeights,
+    names: Callable[[], list[str]],
     config: TuneConfig,
-    draw_new: Callable[[Weights], list[Hypothesis]],
+    supply: _Supply,
     costs: list[float],
-) -> tuple[Weights, np.ndarray, list[int]]:
-    """Tune, draw and merge until nothing new comes. Also gives the number of `costs` at each round's end."""
-    tried, ends = [start], []
-    for number in range(1, config.max_rounds + 1):
-        weights, sums = pool.search(tried[-1], replace(config, seed=config.seed + number - 1), costs)
-        tried.append(weights)
-        ends.append(len(costs))
-        new = draw_new(weights)
-        log.info(f"Round {number}: BLEU {objective.bleu(sums):.2f} on the lists; {len(new):,} new hypotheses")
-        if not new:
-            break
-        pool.extend(new)
-    else:
+    round_ends: list[int],
+) -> FeatureWeights:
+    """The best weights of any round. `round_ends` gets the number of `costs` at each round's end."""
+    tried = []
+    for number, result in enumerate(tune_in_rounds(pool, start, names, config, supply.draw, costs), 1):
+        tried.append(result.weights)
+        round_ends.append(len(costs))
+        bleu = pool.objective.bleu(pool.sums(result.weights))
+        log.info(f"Round {number}: BLEU {bleu:.2f}; {len(result.new):,} new hypotheses")
+    if len(result.new):
         log.warning(f"New hypotheses were still coming after max_rounds={config.max_rounds}.")
+    zeros = {name: [0.0] * len(values) for name, values in tried[-1].features.items()}
     # The pool now holds what each of these would draw, so they compare fairly.
-    tried[0] = replace(
-        start, features={n: [0.0] * len(w) for n, w in tried[-1].features.items()} | start.features
-    )
-    best, sums = min(
-        ((w, pool.sums(pool.scores(w))) for w in tried), key=lambda pair: objective.cost(pair[1])
-    )
-    return best, sums, ends
+    return min([replace(start, features=zeros | start.features), *tried], key=pool.cost)

@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.language_model import SavedModel, direction_of
+from rnnlm_jax.hypotheses.graph import Arc, Graph
+from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.protocols import direction_of
 from rnnlm_jax.rescoring.config import SearchConfig
-from rnnlm_jax.rescoring.graph import Arc, Graph
-from rnnlm_jax.rescoring.lm_features import FeatureAdder
-from rnnlm_jax.rescoring.weights import Weights, column_weights
-from rnnlm_jax.search.beam import LABEL, SOURCE, SearchGraph, Tries, search
+from rnnlm_jax.rescoring.features import FeatureAdder
+from rnnlm_jax.search.beam import LABEL, SOURCE, Candidates, SearchGraph, search
 from rnnlm_jax.search.features import History, ModelFeature, as_read_by
 from rnnlm_jax.search.paths import Lattice, best_from_start, best_through_arcs
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
 
 # Graphs are searched together until their arcs, times the beam, reach this.
-_BLOCK_TRIES = 1_000_000
+_BLOCK_CANDIDATES = 1_000_000
 
 
 class Expanded(NamedTuple):
@@ -59,7 +60,7 @@ class Expanded(NamedTuple):
 
 
 def search_graphs(
-    graphs: Iterable[tuple[int, Graph]], adder: FeatureAdder, weights: Weights, config: SearchConfig
+    graphs: Iterable[tuple[int, Graph]], adder: FeatureAdder, weights: FeatureWeights, config: SearchConfig
 ) -> Iterator[Expanded]:
     """Forward models score in one pass, and backward ones in another from the end."""
 
@@ -77,7 +78,7 @@ def search_graphs(
     # Each block is searched while the next is read.
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(list[Expanded])
-        for block in _blocks(graphs, weights, _BLOCK_TRIES // (config.beam or 1000)):
+        for block in _blocks(graphs, weights, _BLOCK_CANDIDATES // (config.beam or 1000)):
             adder.settle_names(block[0].graph.names)
             done, waiting = waiting, pool.submit(searched, block)
             yield from done.result()
@@ -85,7 +86,7 @@ def search_graphs(
 
 
 def _blocks(
-    graphs: Iterable[tuple[int, Graph]], weights: Weights, most_arcs: int
+    graphs: Iterable[tuple[int, Graph]], weights: FeatureWeights, most_arcs: int
 ) -> Iterator[list[Expanded]]:
     block: list[Expanded] = []
     arcs = 0
@@ -101,7 +102,11 @@ def _blocks(
 
 
 def _expand(
-    block: list[Expanded], models: dict[str, SavedModel], weights: Weights, sway: float, config: SearchConfig
+    block: list[Expanded],
+    models: dict[str, IncrementalModel],
+    weights: FeatureWeights,
+    sway: float,
+    config: SearchConfig,
 ) -> list[Expanded]:
     beam, limit = config.beam, config.max_states
     block = [one.pruned(limit and max(limit // (beam or 1), 1)) for one in block]
@@ -109,7 +114,7 @@ def _expand(
         # Ties, or a beam without a bound, may have left too many.
         states = max(int(np.count_nonzero(np.diff(one.lattice.entering))) for one in block)
         beam = min(beam or limit, max(limit // states, 1))
-    moves = _GraphMoves([one.lattice for one in block])
+    expansions = _GraphExpansions([one.lattice for one in block])
     phrases = Sentences.joined([one.graph.phrases.select(one.lattice.labels) for one in block])
     features = [
         ModelFeature(model, as_read_by(model, phrases), weight, len(block))
@@ -118,10 +123,10 @@ def _expand(
     width = math.inf if config.width is None else config.width * sway
     is_backward = direction_of(next(iter(models.values()))) == "backward"
     history = History(phrases.mirrored() if is_backward else phrases, config.history)
-    graph, found = search(moves, [*features, history], beam, width), []
+    graph, found = search(expansions, [*features, history], beam, width), []
     for number, one in enumerate(block):
         arcs, sources, entering = graph.part(number)
-        one = one.with_arcs(graph.arcs[arcs, LABEL] - moves.arc_bounds[number], sources, entering)
+        one = one.with_arcs(graph.arcs[arcs, LABEL] - expansions.arc_bounds[number], sources, entering)
         found.append(
             one._replace(
                 lattice=one.lattice._replace(scores=graph.values[arcs, 0]),
@@ -132,8 +137,8 @@ def _expand(
     return found
 
 
-class _GraphMoves:
-    """The labels are the lattices' arcs, end to end. A state's wave is its longest way from the start."""
+class _GraphExpansions:
+    """The labels are the lattices' arcs, end to end. A state's step is its longest way from the start."""
 
     def __init__(self, lattices: Sequence[Lattice]) -> None:
         self.first: list[int] = []
@@ -150,17 +155,21 @@ class _GraphMoves:
         depths = np.concatenate(
             [best_from_start(x._replace(scores=np.ones(len(x.labels)))) for x in lattices]
         )
-        waves = depths[self._targets]
-        self.waves, self.reach = int(waves.max()), int((waves - depths[self._sources]).max())
-        self._order = np.argsort(waves, kind="stable")
-        self._wave_bounds = np.searchsorted(waves[self._order], np.arange(self.waves + 2))
+        steps = depths[self._targets]
+        self.steps, self.reach = int(steps.max()), int((steps - depths[self._sources]).max())
+        self._order = np.argsort(steps, kind="stable")
+        self._step_bounds = np.searchsorted(steps[self._order], np.arange(self.steps + 2))
 
-    def tries(self, wave: int, graph: SearchGraph) -> Tries:
-        arcs = self._order[self._wave_bounds[wave] : self._wave_bounds[wave + 1]]
+    def candidates(self, step: int, graph: SearchGraph) -> Candidates:
+        arcs = self._order[self._step_bounds[step] : self._step_bounds[step + 1]]
         firsts, ends = graph.stacks[self._sources[arcs]].T
         labels = np.repeat(arcs, ends - firsts)
-        tries = graph.blank_tries(np.unique(self._targets[arcs]), len(labels))
-        tries.bounds[1:] = np.searchsorted(self._targets[labels], tries.stacks, "right")
-        tries.arcs[:, SOURCE], tries.arcs[:, LABEL] = ranges(firsts, ends - firsts), labels
-        tries.values[:, 0], tries.rests[:], tries.ends[:] = self._scores[labels], 0, self._ends[labels]
-        return tries
+        candidates = graph.blank_candidates(np.unique(self._targets[arcs]), len(labels))
+        candidates.bounds[1:] = np.searchsorted(self._targets[labels], candidates.stacks, "right")
+        candidates.arcs[:, SOURCE], candidates.arcs[:, LABEL] = ranges(firsts, ends - firsts), labels
+        candidates.values[:, 0], candidates.future_costs[:], candidates.ends[:] = (
+            self._scores[labels],
+            0,
+            self._ends[labels],
+        )
+        return candidates

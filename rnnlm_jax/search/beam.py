@@ -1,9 +1,9 @@
 """The one beam search.
 
 A *stack* holds hypotheses that can be compared: those that cover as many source words, or that stand at
-one state of a word graph. A *wave* fills at once every stack that needs only earlier ones, in many sentences,
-so that a network sees large batches. `Moves` says how hypotheses can go on, features score those *tries*,
-and tries that no later step can tell apart become one *node*.
+one state of a word graph. A *step* fills at once every stack that needs only earlier ones, in many sentences,
+so that a network sees large batches. `Expansions` says how hypotheses can go on, features score those *candidates*,
+and candidates that no later step can tell apart become one *node*.
 """
 
 import math
@@ -18,26 +18,26 @@ from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.search.paths import MIXER
 from rnnlm_jax.text.sentences import bounds_of, ranges
 
-# An arc's columns. The last two are for the moves' own use.
+# An arc's columns. The last two are for the expansions' own use.
 SOURCE, LABEL, NOTES, ARC_COLUMNS = 0, 1, 2, 4
 _BEST, _LAST, _BEFORE, _CHOSEN = range(4)
 
 
-class Tries(NamedTuple):
+class Candidates(NamedTuple):
     stacks: np.ndarray
-    bounds: np.ndarray  # [stacks + 1]: of each one's tries
-    arcs: np.ndarray  # [tries, ARC_COLUMNS]
-    states: np.ndarray  # [tries, columns]: the moves' and then each feature's
-    values: np.ndarray  # [tries, 1 + features]: the score, and each feature's log10 probability
-    rests: np.ndarray  # [tries]: an estimate of the score that is still to come
-    ends: np.ndarray  # [tries]: whether the sentence ends with it
+    bounds: np.ndarray  # [stacks + 1]: of each one's candidates
+    arcs: np.ndarray  # [candidates, ARC_COLUMNS]
+    states: np.ndarray  # [candidates, columns]: the expansions' and then each feature's
+    values: np.ndarray  # [candidates, 1 + features]: the score, and each feature's log10 probability
+    future_costs: np.ndarray  # [candidates]: an estimate of the score that is still to come
+    ends: np.ndarray  # [candidates]: whether the sentence ends with it
 
-    def cut(self, bounds: np.ndarray, rows: np.ndarray | slice) -> "Tries":
-        return Tries(self.stacks, bounds, *(array[rows] for array in self[2:]))
+    def cut(self, bounds: np.ndarray, rows: np.ndarray | slice) -> "Candidates":
+        return Candidates(self.stacks, bounds, *(array[rows] for array in self[2:]))
 
 
 class SearchGraph:
-    """Nodes and their arcs, wave by wave. The first nodes begin the sentences."""
+    """Nodes and their arcs, step by step. The first nodes begin the sentences."""
 
     def __init__(self, stack_bounds: np.ndarray, first: list[int], features: int) -> None:
         self._stack_bounds, self.size = stack_bounds, len(stack_bounds) - 1
@@ -48,8 +48,8 @@ class SearchGraph:
         self.entering = np.zeros(self.size + 1, np.int64)  # the bounds of each node's arcs
         self.arcs, self.values = np.zeros((0, ARC_COLUMNS), np.int32), np.zeros((0, 1 + features))
 
-    def blank_tries(self, stacks: np.ndarray, count: int) -> Tries:
-        return Tries(
+    def blank_candidates(self, stacks: np.ndarray, count: int) -> Candidates:
+        return Candidates(
             stacks,
             np.zeros(len(stacks) + 1, np.int64),
             np.empty((count, ARC_COLUMNS), np.int32),
@@ -59,16 +59,16 @@ class SearchGraph:
             np.empty(count, bool),
         )
 
-    def add(self, tries: Tries, best: np.ndarray, bounds: np.ndarray, links: np.ndarray) -> None:
-        """Make a node of each of the `best` tries, with all arcs into it."""
-        size, arcs = self.size + len(best), self.entering[self.size] + len(tries.ends)
+    def add(self, candidates: Candidates, best: np.ndarray, bounds: np.ndarray, links: np.ndarray) -> None:
+        """Make a node of each of the `best` candidates, with all arcs into it."""
+        size, arcs = self.size + len(best), self.entering[self.size] + len(candidates.ends)
         self.nodes, self.totals = _with_room(self.nodes, size), _with_room(self.totals, size)
         self.entering = _with_room(self.entering, size + 1)
         self.arcs, self.values = _with_room(self.arcs, arcs), _with_room(self.values, arcs)
-        self.stacks[tries.stacks, 0], self.stacks[tries.stacks, 1] = bounds[:-1], bounds[1:]
-        self.stacks[tries.stacks] += self.size
+        self.stacks[candidates.stacks, 0], self.stacks[candidates.stacks, 1] = bounds[:-1], bounds[1:]
+        self.stacks[candidates.stacks] += self.size
         own = self.nodes, self.totals, self.entering, self.arcs, self.values
-        _add_nodes(best, links, tries.states, tries.arcs, tries.values, self.size, *own)
+        _add_nodes(best, links, candidates.states, candidates.arcs, candidates.values, self.size, *own)
         self.size = size
 
     def part(self, sentence: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,14 +81,14 @@ class SearchGraph:
         return arcs, numbers[self.arcs[arcs, SOURCE]], entering
 
 
-class Moves(Protocol):
+class Expansions(Protocol):
     stack_bounds: np.ndarray  # [sentences + 1]. Each one's stacks come after those that lead to them
     first: list[int]  # its columns of a sentence's first node
-    waves: int
-    reach: int  # the most waves that an arc spans
+    steps: int
+    reach: int  # the most steps that an arc spans
 
-    def tries(self, wave: int, graph: SearchGraph) -> Tries:
-        """With the moves' own columns and scores. Waves count from 1."""
+    def candidates(self, step: int, graph: SearchGraph) -> Candidates:
+        """With the expansions' own columns and scores. Steps count from 1."""
         ...
 
 
@@ -98,20 +98,20 @@ class Feature(ABC):
     weight = 0.0
     first: Sequence[int] = ()  # its columns of a sentence's first node
     is_costly = False
-    # How far its score stands in for the costly ones', while tries are chosen for those.
+    # How far its score stands in for the costly ones', while candidates are chosen for those.
     guide = 0.0
 
     @abstractmethod
-    def score(self, tries: Tries, nodes: np.ndarray, column: int) -> np.ndarray:
-        """Each try's log10 probability. It fills its columns of their states, which begin at `column`."""
+    def score(self, candidates: Candidates, nodes: np.ndarray, column: int) -> np.ndarray:
+        """Each candidate's log10 probability. It fills its columns of their states, which begin at `column`."""
 
     def keep(self, best: np.ndarray, first_needed: int) -> None:
-        """Those of the last tries are now nodes, and no node before `first_needed` will be gone on from."""
+        """Those of the last candidates are now nodes, and no node before `first_needed` will be gone on from."""
         return
 
 
 def search(
-    moves: Moves,
+    expansions: Expansions,
     features: Sequence[Feature],
     beam: int | None,
     width: float = math.inf,
@@ -119,34 +119,40 @@ def search(
 ) -> SearchGraph:
     """A stack keeps its `beam` best nodes, and none more than `width` below the best.
 
-    With `shortlist`, that choice comes before the costly features, which see only each node's best try.
+    With `shortlist`, that choice comes before the costly features, which see only each node's best candidate.
     """
-    parts = [moves.first, *(feature.first for feature in features)]
+    parts = [expansions.first, *(feature.first for feature in features)]
     columns, first = np.cumsum(list(map(len, parts))).tolist(), [value for part in parts for value in part]
-    graph, wave_firsts = SearchGraph(moves.stack_bounds, first, len(features)), [0]
+    graph, step_firsts = SearchGraph(expansions.stack_bounds, first, len(features)), [0]
 
-    def score(tries: Tries, costly: bool) -> None:
+    def score(candidates: Candidates, costly: bool) -> None:
         for index, feature in enumerate(features):
             if feature.is_costly == costly:
-                tries.values[:, 1 + index] = found = feature.score(tries, graph.nodes, columns[index])
-                tries.values[:, 0] += feature.weight * found
+                candidates.values[:, 1 + index] = found = feature.score(
+                    candidates, graph.nodes, columns[index]
+                )
+                candidates.values[:, 0] += feature.weight * found
 
-    def totals(tries: Tries) -> np.ndarray:
-        return graph.totals[tries.arcs[:, SOURCE]] + tries.values[:, 0]
+    def totals(candidates: Candidates) -> np.ndarray:
+        return graph.totals[candidates.arcs[:, SOURCE]] + candidates.values[:, 0]
 
-    for wave in range(1, moves.waves + 1):
-        tries = moves.tries(wave, graph)
-        score(tries, costly=False)
+    for step in range(1, expansions.steps + 1):
+        candidates = expansions.candidates(step, graph)
+        score(candidates, costly=False)
         if shortlist:
-            guides = [f.guide * tries.values[:, 1 + index] for index, f in enumerate(features) if f.guide]
-            best, bounds, _ = _best_nodes(tries, totals(tries) + sum(guides), np.zeros_like(tries.ends), beam)
-            tries = tries.cut(bounds, best)
-        score(tries, costly=True)
-        best, bounds, links = _best_nodes(tries, totals(tries), tries.ends, beam, width)
-        wave_firsts.append(graph.size)
-        graph.add(tries, best, bounds, links)
+            guides = [
+                f.guide * candidates.values[:, 1 + index] for index, f in enumerate(features) if f.guide
+            ]
+            best, bounds, _ = _best_nodes(
+                candidates, totals(candidates) + sum(guides), np.zeros_like(candidates.ends), beam
+            )
+            candidates = candidates.cut(bounds, best)
+        score(candidates, costly=True)
+        best, bounds, links = _best_nodes(candidates, totals(candidates), candidates.ends, beam, width)
+        step_firsts.append(graph.size)
+        graph.add(candidates, best, bounds, links)
         for feature in features:
-            feature.keep(best, wave_firsts[max(wave + 1 - moves.reach, 0)])
+            feature.keep(best, step_firsts[max(step + 1 - expansions.reach, 0)])
     return graph
 
 
@@ -159,13 +165,26 @@ def _with_room(array: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _best_nodes(
-    tries: Tries, totals: np.ndarray, alike: np.ndarray, beam: int | None, width: float = math.inf
+    candidates: Candidates, totals: np.ndarray, alike: np.ndarray, beam: int | None, width: float = math.inf
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each kept node's best try, the stacks' bounds among those, and the links between a node's tries."""
-    count, bounds = len(totals), np.zeros_like(tries.bounds)
-    links, slots = np.empty((count, 4), np.int64), np.empty(4 * np.diff(tries.bounds).max() + 2, np.int64)
+    """Each kept node's best candidate, the stacks' bounds among those, and the links between a node's candidates."""
+    count, bounds = len(totals), np.zeros_like(candidates.bounds)
+    links, slots = (
+        np.empty((count, 4), np.int64),
+        np.empty(4 * np.diff(candidates.bounds).max() + 2, np.int64),
+    )
     work = links, slots, np.empty(count), np.empty(count, np.int64)
-    _recombine(tries.bounds, tries.states, alike, totals, tries.rests, beam or count, width, bounds, *work)
+    _recombine(
+        candidates.bounds,
+        candidates.states,
+        alike,
+        totals,
+        candidates.future_costs,
+        beam or count,
+        width,
+        bounds,
+        *work,
+    )
     return links[: bounds[-1], _CHOSEN].copy(), bounds, links
 
 
@@ -175,7 +194,7 @@ def _recombine(
     states: np.ndarray,
     alike: np.ndarray,
     totals: np.ndarray,
-    rests: np.ndarray,
+    future_costs: np.ndarray,
     beam: int,
     width: float,
     kept_bounds: np.ndarray,
@@ -184,7 +203,7 @@ def _recombine(
     keys: np.ndarray,
     items: np.ndarray,
 ) -> None:
-    """`slots` is a hash table of each node's first try, whose `links` name its best and its last."""
+    """`slots` is a hash table of each node's first candidate, whose `links` name its best and its last."""
     for stack in range(len(bounds) - 1):
         mask, made = 1, np.int64(0)
         while mask < 2 * (bounds[stack + 1] - bounds[stack]):
@@ -211,7 +230,7 @@ def _recombine(
                 links[first, _BEST] = own
         for own in range(bounds[stack], bounds[stack + 1]):
             if links[own, _BEFORE] < 0:
-                push(keys, items, made, totals[links[own, _BEST]] + rests[own], own)
+                push(keys, items, made, totals[links[own, _BEST]] + future_costs[own], own)
                 made += 1
         kept, least = kept_bounds[stack], keys[0] - width if made else 0.0
         while made and kept < kept_bounds[stack] + beam and keys[0] >= least:

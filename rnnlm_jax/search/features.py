@@ -1,4 +1,4 @@
-"""What scores the search's tries. Each is given the `phrases` that the labels stand for."""
+"""What scores the search's candidates. Each is given the `phrases` that the labels stand for."""
 
 from dataclasses import replace
 from itertools import chain
@@ -6,12 +6,15 @@ from itertools import chain
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
-from rnnlm_jax.language_model import SavedModel, direction_of
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.prefix_trees import prefix_tree
+from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.lm.sentence_scores import LEAST_LOG10_PROB, floored, known_ids
+from rnnlm_jax.ngram.lookup import back_off, register_with_numba
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.ngram.trie import ABSENT, unknown_id
-from rnnlm_jax.search.beam import LABEL, SOURCE, Feature, Tries
+from rnnlm_jax.ngram.trie import unknown_id
+from rnnlm_jax.search.beam import LABEL, SOURCE, Candidates, Feature
 from rnnlm_jax.search.paths import MIXER
-from rnnlm_jax.search.prefixes import LEAST_LOG10_PROB, floored, known_ids, prefix_tree
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
 from rnnlm_jax.text.vocabulary import END_ID
 
@@ -22,10 +25,12 @@ class History(Feature):
     def __init__(self, phrases: Sentences, length: int | None) -> None:
         self._phrases, self._hashed, self.first = phrases, length is None, [END_ID] * (length or 1)
 
-    def score(self, tries: Tries, nodes: np.ndarray, column: int) -> np.ndarray:
+    def score(self, candidates: Candidates, nodes: np.ndarray, column: int) -> np.ndarray:
         words = self._phrases.bounds, self._phrases.ids
-        _remember(tries.arcs, nodes, tries.states, column, column + len(self.first), self._hashed, *words)
-        return np.zeros(len(tries.ends))
+        _remember(
+            candidates.arcs, nodes, candidates.states, column, column + len(self.first), self._hashed, *words
+        )
+        return np.zeros(len(candidates.ends))
 
 
 class NgramFeature(Feature):
@@ -36,17 +41,16 @@ class NgramFeature(Feature):
 
     def __init__(self, model: NgramModel, phrases: Sentences, weight: float, guide: float = 0.0) -> None:
         self._model, self._phrases, self.weight, self.guide = model, phrases, weight, guide
-        self.first = [model.trie.start_id, *[ABSENT] * (len(model.trie.sizes) - 2)]
+        self.first = model.trie.sentence_start()[0].tolist()
+        register_with_numba()
 
-    def score(self, tries: Tries, nodes: np.ndarray, column: int) -> np.ndarray:
-        found, trie = np.empty(len(tries.ends)), self._model.trie
-        own = tries.arcs, tries.ends, nodes, tries.states, column, column + len(self.first)
-        model = trie.words, trie.log10_probs, trie.backoffs, trie.children, unknown_id(self._model.vocabulary)
-        _score_ngrams(*own, self._phrases.bounds, self._phrases.ids, *model, found)
-        return found
+    def score(self, candidates: Candidates, nodes: np.ndarray, column: int) -> np.ndarray:
+        phrases, trie, unknown = self._phrases, self._model.trie[:-1], unknown_id(self._model.vocabulary)
+        end = column + len(self.first)
+        return _score_ngrams(candidates, nodes, column, end, phrases.bounds, phrases.ids, trie, unknown)
 
 
-def as_read_by(model: SavedModel, phrases: Sentences) -> Sentences:
+def as_read_by(model: IncrementalModel, phrases: Sentences) -> Sentences:
     """In its ids, after its own way of reading text, and turned round if it reads backward."""
     words = list(model.normalizer.sentences(phrases.types, "The hypotheses"))
     ids, sizes = known_ids(model, chain.from_iterable(words)), np.array(list(map(len, words)))
@@ -56,25 +60,25 @@ def as_read_by(model: SavedModel, phrases: Sentences) -> Sentences:
 
 
 class ModelFeature(Feature):
-    """A model of any kind, with `phrases` as it reads them. A node goes on from its best try's words."""
+    """A model of any kind, with `phrases` as it reads them. A node goes on from its best candidate's words."""
 
     is_costly = True
 
-    def __init__(self, model: SavedModel, phrases: Sentences, weight: float, sentences: int) -> None:
+    def __init__(self, model: IncrementalModel, phrases: Sentences, weight: float, sentences: int) -> None:
         self._model, self._phrases, self.weight = model, phrases, weight
         # The model's prefixes at the nodes from `_first` up to `_end`.
-        self._prefixes, self._first, self._end = model.first_prefix().repeat(sentences, 0), 0, sentences
+        self._prefixes, self._first, self._end = model.sentence_start().repeat(sentences, 0), 0, sentences
 
-    def score(self, tries: Tries, nodes: np.ndarray, column: int) -> np.ndarray:
-        phrases = self._phrases.select(tries.arcs[:, LABEL])
+    def score(self, candidates: Candidates, nodes: np.ndarray, column: int) -> np.ndarray:
+        phrases = self._phrases.select(candidates.arcs[:, LABEL])
         ids, lengths = (
-            np.insert(phrases.ids, phrases.bounds[1:][tries.ends], END_ID),
-            phrases.lengths + tries.ends,
+            np.insert(phrases.ids, phrases.bounds[1:][candidates.ends], END_ID),
+            phrases.lengths + candidates.ends,
         )
-        sources, roots = np.unique(tries.arcs[:, SOURCE], return_inverse=True)
-        # What `keep` needs: each try's prefix before its last word, and that word if it goes on with one.
+        sources, roots = np.unique(candidates.arcs[:, SOURCE], return_inverse=True)
+        # What `keep` needs: each candidate's prefix before its last word, and that word if it goes on with one.
         self._table, self._before = self._prefixes.take(sources - self._first, 0), roots
-        self._last, self._grows = np.zeros(len(roots), np.int32), (lengths > 0) & ~tries.ends
+        self._last, self._grows = np.zeros(len(roots), np.int32), (lengths > 0) & ~candidates.ends
         if not len(ids):
             return np.zeros(len(roots))
         filled = lengths > 0
@@ -136,43 +140,23 @@ def _remember(
 
 @njit(nogil=True)
 def _score_ngrams(
-    arcs: np.ndarray,
-    ends: np.ndarray,
+    candidates: Candidates,
     nodes: np.ndarray,
-    states: np.ndarray,
-    first: int,
-    end: int,
+    first_column: int,
+    end_column: int,
     word_bounds: np.ndarray,
     words: np.ndarray,
-    lm_words: np.ndarray,
-    log10_probs: np.ndarray,
-    backoffs: np.ndarray,
-    children: np.ndarray,
+    trie: tuple[np.ndarray, ...],
     unknown: int,
-    found: np.ndarray,
-) -> None:
-    """The look-up is written out here, since a call for each word would cost more than the look-up."""
-    for own in range(len(arcs)):
-        label, found[own] = arcs[own, LABEL], 0.0
-        for column in range(first, end):
-            states[own, column] = nodes[arcs[own, SOURCE], column]
-        for index in range(word_bounds[label], word_bounds[label + 1] + ends[own]):
+) -> np.ndarray:
+    arcs, states, ends = candidates.arcs, candidates.states, candidates.ends
+    log10_probs, columns = np.zeros(len(arcs)), range(first_column, end_column)
+    for row in range(len(arcs)):
+        label = arcs[row, LABEL]
+        for column in columns:
+            states[row, column] = nodes[arcs[row, SOURCE], column]
+        for index in range(word_bounds[label], word_bounds[label + 1] + ends[row]):
             word = words[index] if index < word_bounds[label + 1] else END_ID
-            score, is_found = 0.0, False
-            for column in range(end - 1, first - 1, -1):
-                context, child = states[own, column], ABSENT
-                if context != ABSENT:
-                    place = np.int64(children[context])
-                    size = children[context + 1] - place
-                    while size > 1:
-                        place += (size >> 1) * (lm_words[place + (size >> 1)] <= word)
-                        size -= size >> 1
-                    child = int(place) if size and lm_words[place] == word else ABSENT
-                    if not is_found:
-                        is_found = child != ABSENT and not np.isnan(log10_probs[child])
-                        score += log10_probs[child] if is_found else backoffs[context]
-                if column + 1 < end:
-                    states[own, column + 1] = child
-            states[own, first] = word
-            score += 0.0 if is_found else log10_probs[word]
-            found[own] += LEAST_LOG10_PROB if word == unknown else max(score, LEAST_LOG10_PROB)
+            log10_prob = back_off(trie, states, row, row, columns, word)
+            log10_probs[row] += LEAST_LOG10_PROB if word == unknown else max(log10_prob, LEAST_LOG10_PROB)
+    return log10_probs

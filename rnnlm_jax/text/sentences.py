@@ -53,6 +53,9 @@ class Sentences:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
+    def __iter__(self) -> Iterator[str]:
+        return self.texts()
+
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.bounds)

@@ -2,17 +2,20 @@
 
 import logging
 import math
+import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.core.files import PathLike, absolute_path
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.text.config import DataConfig
 
 log = logging.getLogger(__name__)
 
 MAX_WINDOW = 4096
+# The `optimizer.name` of a run that was given an Optax transformation.
+CUSTOM_OPTIMIZER = "custom"
 MAX_STREAMS = 65_536
 # Of the usual rates, for a model that is trained already.
 _ADAPTING_SHARE = 0.25
@@ -143,7 +146,18 @@ class RunConfig:
     def absolute(self) -> "RunConfig":
         """With paths that hold from any working folder."""
         model = replace(self.model, class_file=absolute_path(self.model.class_file))
-        return replace(self, data=self.data.absolute(), model=model, init=absolute_path(self.init))
+        return replace(
+            self, data=self.data.absolute(), model=model, init=absolute_path(_saved_path(self.init))
+        )
+
+
+def _saved_path(init: Any) -> PathLike | None:
+    """A run records where it began, so a model stands for its path."""
+    if init is None or isinstance(init, (str, os.PathLike)):
+        return init
+    path = getattr(init, "path", None)
+    require(path is not None, "init", type(init).__name__, "a saved network, or its path")
+    return path
 
 
 def config_from(stored: dict[str, Any]) -> RunConfig:

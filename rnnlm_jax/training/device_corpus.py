@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.memory import device_memory
-from rnnlm_jax.neural.placement import Placement
+from rnnlm_jax.neural.sharding.memory import device_memory
+from rnnlm_jax.neural.sharding.placement import Placement
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import END_ID
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.stepper import Stepper
 
 # Positions are 32-bit integers, and may lie past the text's end.
 MAX_TOKENS = 1 << 30
@@ -34,11 +34,11 @@ class DeviceCorpus(NamedTuple):
 
     def in_order_of(self, corpus: Corpus) -> "DeviceCorpus":
         order = (corpus.starts.astype(np.int32), corpus.lengths.cumsum().astype(np.int32))
-        starts, ends = self.placement.put_whole(order)
+        starts, ends = self.placement.replicate(order)
         return self._replace(arrays=self.arrays._replace(starts=starts, ends=ends))
 
     def runs(self, firsts: np.ndarray, length: int, backward: bool) -> Array:
-        return take_runs(self.arrays, self.placement.put_whole(firsts.astype(np.int32)), length, backward)
+        return take_runs(self.arrays, self.placement.replicate(firsts.astype(np.int32)), length, backward)
 
 
 def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
@@ -48,7 +48,7 @@ def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
     if stepper.uses_kernels or not all(hosts.share(fits)):
         return None
     arrays = CorpusArrays(corpus.stored, stepper.network.vocabulary.encode_as_known(corpus.types), None, None)
-    return DeviceCorpus(stepper.placement.put_whole(arrays), stepper.placement)
+    return DeviceCorpus(stepper.placement.replicate(arrays), stepper.placement)
 
 
 @partial(jax.jit, static_argnums=(2, 3))

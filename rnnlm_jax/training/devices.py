@@ -10,13 +10,13 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.machine import describe_machine, usable_cores
-from rnnlm_jax.neural.devices import local_devices
-from rnnlm_jax.neural.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.sharding.devices import local_devices
+from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.config import ACCELERATOR_STREAMS, RunConfig
-from rnnlm_jax.training.optimizers import can_be_split
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.optimizers import can_be_split
+from rnnlm_jax.training.step.stepper import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,18 @@ def flops_per_token(network: Network) -> float:
     return 6.0 * (network.matrix_weights() + network.features * float(np.average(class_size, weights=counts)))
 
 
-def make_stepper(network: Network, config: RunConfig, wanted: int | None) -> Stepper:
+def make_stepper(
+    network: Network, config: RunConfig, wanted: int | None, transformation: Any = None
+) -> Stepper:
     """On `wanted` devices, or else on all that help, or on all there are if it needs their memory."""
-    stepper = Stepper(network, config.train, config.optimizer, choose_devices(wanted, network, config))
+    stepper = Stepper(
+        network, config.train, config.optimizer, choose_devices(wanted, network, config), transformation
+    )
     too_large = any(hosts.share(stepper.bytes_on_each_device() > device_memory(jax.local_devices()[0])))
     if too_large and wanted is None and not _obstacle(config):
-        stepper = Stepper(network, config.train, config.optimizer, _first_devices(_available_to_each()))
+        stepper = Stepper(
+            network, config.train, config.optimizer, _first_devices(_available_to_each()), transformation
+        )
     processes = hosts.processes_on_this_host()
     with hosts.together():
         require_memory(

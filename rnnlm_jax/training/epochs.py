@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.training.batches import Batcher, Piece
 from rnnlm_jax.training.device_corpus import DeviceCorpus
+from rnnlm_jax.training.step.batches import Batcher, Piece
 
 
 class Epoch:

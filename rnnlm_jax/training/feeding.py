@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnlm_jax.training.epochs import Epoch
-from rnnlm_jax.training.step import Stepper
-from rnnlm_jax.training.updates import TrainState
+from rnnlm_jax.training.step.stepper import Stepper
+from rnnlm_jax.training.step.updates import TrainState
 
 _CALL_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.neural.devices import default_platform, offer_cpu_devices
+from rnnlm_jax.neural.sharding.devices import default_platform, offer_cpu_devices
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.config import DistributedConfig
 

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, reversal
-from rnnlm_jax.training.batches import Piece
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.batches import Piece
+from rnnlm_jax.training.step.stepper import Stepper
 
 # A longer sentence is learned in several steps.
 _WINDOW = 48
@@ -20,7 +21,7 @@ _WINDOW = 48
 _INPUT_SHARE, _BODY_SHARE = 0.5, 0.05
 
 
-class Learner:
+class Learner(IncrementalModel):
     """Plain SGD on the summed loss, at `rate`. The model that it is given stays as it is."""
 
     def __init__(self, model: NeuralModel, rate: float) -> None:
@@ -35,12 +36,20 @@ class Learner:
         # Steps overwrite their arrays.
         self._state = self._stepper.start(jax.tree.map(np.array, model.placement.fetch(model.weights)))
         self._model = model.for_short_texts(self._state.weights, self._stepper.placement, _WINDOW)
-        # A search sees what has been learned so far, and teaches nothing.
-        self.feature_name, self.first_prefix = model.feature_name, self._model.first_prefix
-        self.extend, self.log10_probs_after = self._model.extend, self._model.log10_probs_after
+        self.feature_name = model.feature_name
+
+    # A search sees what has been learned so far, and teaches nothing.
+    def start(self, batch: int) -> np.ndarray:
+        return self._model.start(batch)
+
+    def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return self._model.extend(state, words)
+
+    def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return self._model.log10_probs_after(state, rows, words)
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        context = self._model.start(1)
+        context = self._model.initial_context(1)
         for ids in blocks:
             found = [np.zeros(0, np.float32)]
             for sentence in np.split(ids, np.flatnonzero(ids == END_ID) + 1)[:-1]:

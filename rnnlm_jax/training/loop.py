@@ -13,20 +13,20 @@ import jax
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.language_model import Perplexity, corpus_perplexity
+from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
+from rnnlm_jax.training.monitoring.reporter import Reporter
 from rnnlm_jax.training.origin import Origin
-from rnnlm_jax.training.reporting import Reporter
 from rnnlm_jax.training.saving import BufferedCheckpoints
-from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
+from rnnlm_jax.training.schedule import Progress, RateSchedule, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.signals import Interrupted, deferred_signals
-from rnnlm_jax.training.step import Stepper
-from rnnlm_jax.training.updates import TrainState
+from rnnlm_jax.training.step.stepper import Stepper
+from rnnlm_jax.training.step.updates import TrainState
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +57,14 @@ class Trainer:
         began: float,
         watcher: Watcher | None = None,
         rate_scale: float = 1.0,
+        schedule: RateSchedule | None = None,
     ) -> None:
         """`began` is the `time.monotonic()` from which seconds are counted."""
         self._config, self._dataset, _, self._first_weights = origin
         self._stepper, self._folder, self._watcher = stepper, folder, watcher
         self._reporter, self._setup = reporter, describe_setup(stepper.devices)
         self._checkpoints = BufferedCheckpoints(folder, self._config.train.checkpoint_seconds)
-        self._first_rate_scale = rate_scale
+        self._first_rate_scale, self._schedule = rate_scale, schedule
         self._load_latest()
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
@@ -132,7 +133,7 @@ class Trainer:
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
         while progress.epoch_steps < end:
             steps = min(self._steps_per_call, end - progress.epoch_steps)
-            scales = rate_scales(progress, steps, self._config.train)
+            scales = rate_scales(progress, steps, self._config.train, self._schedule)
             # The first call mostly compiles.
             worth_profiling = self._stepper.compile_seconds or progress.epoch_steps + steps == end
             with self._reporter.profiling(feeder.restart_clock) if worth_profiling else nullcontext():
@@ -181,8 +182,11 @@ class Trainer:
         if is_best:
             progress.best_perplexity = perplexity
         # A stop at train.max_steps leaves the schedule alone, so that the run can be extended.
+        rate_scale = progress.rate_scale
         if whole_epoch and end_epoch(progress, perplexity, self._config.train):
             self._load_state(hosts.on_leader(self._checkpoints.best))
+        if self._schedule:
+            progress.rate_scale = rate_scale
         self._save(is_best)
         self._reporter.validated(progress, is_best)
         if self._watcher:

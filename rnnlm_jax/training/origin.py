@@ -11,14 +11,14 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import RUN_FILE
-from rnnlm_jax.neural.cell import make_cell
-from rnnlm_jax.neural.checkpoints import Checkpoints
+from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.neural.description import VOCABULARY_FILE
-from rnnlm_jax.neural.network import Network, Weights
-from rnnlm_jax.neural.rnnlm_file import is_rnnlm_file, read_file
-from rnnlm_jax.neural.rnnlm_models import from_rnnlm
-from rnnlm_jax.neural.run_folder import best_checkpoint, read_network
+from rnnlm_jax.neural.network import Network, Params
+from rnnlm_jax.neural.storage.checkpoints import Checkpoints
+from rnnlm_jax.neural.storage.description import VOCABULARY_FILE
+from rnnlm_jax.neural.storage.rnnlm_conversion import from_rnnlm
+from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_file
+from rnnlm_jax.neural.storage.run_folder import best_checkpoint, read_network
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import frequency_classes, grouped
 from rnnlm_jax.text.dataset import Dataset, load_dataset
@@ -34,13 +34,13 @@ class Origin(NamedTuple):
     config: RunConfig  # with nothing left open
     dataset: Dataset
     network: Network
-    first_weights: Callable[[], Weights]
+    first_weights: Callable[[], Params]
 
 
 class _Saved(NamedTuple):
     network: Network
     normalizer: Normalizer
-    weights: Callable[[], Weights]
+    weights: Callable[[], Params]
 
 
 def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") -> Origin:

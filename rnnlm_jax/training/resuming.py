@@ -8,12 +8,12 @@ from typing import Any
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RUN_FILE, PathLike, reading
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.neural import checkpoints
-from rnnlm_jax.neural.description import VERSION, VOCABULARY_FILE, read_description
-from rnnlm_jax.training import events
+from rnnlm_jax.neural.storage import checkpoints
+from rnnlm_jax.neural.storage.description import VERSION, VOCABULARY_FILE, read_description
 from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
-from rnnlm_jax.training.metrics import METRICS_FILE
-from rnnlm_jax.training.reporting import CURVE_FILE
+from rnnlm_jax.training.monitoring import tensorboard as events
+from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE
+from rnnlm_jax.training.monitoring.reporter import CURVE_FILE
 
 log = logging.getLogger(__name__)
 

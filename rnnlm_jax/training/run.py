@@ -3,30 +3,32 @@
 import logging
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
+import optax
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RESULT_FILE, RUN_FILE, PathLike, user_path
-from rnnlm_jax.language_model import LanguageModel, Perplexity, corpus_perplexity, measure_for
-from rnnlm_jax.neural.description import read_description
+from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity, measure_for
+from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.neural.kernels.loading import start_compiling
 from rnnlm_jax.neural.output.choice import wants_kernels
-from rnnlm_jax.neural.run_folder import describe_run
+from rnnlm_jax.neural.storage.description import read_description
+from rnnlm_jax.neural.storage.run_folder import describe_run
 from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import DistributedConfig, RunConfig
+from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, DistributedConfig, RunConfig
 from rnnlm_jax.training.devices import make_stepper
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.loop import Trainer, Watcher
+from rnnlm_jax.training.monitoring.reporter import Reporter, words_per_second
 from rnnlm_jax.training.origin import find_origin
-from rnnlm_jax.training.reporting import Reporter, words_per_second
 from rnnlm_jax.training.resuming import check_resumable, comparable_settings, run_folder
 from rnnlm_jax.training.schedule import Progress
-from rnnlm_jax.training.step import Stepper
+from rnnlm_jax.training.step.stepper import Stepper
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,8 @@ def train(
     profile: bool = False,
     began: float | None = None,
     require_accelerator: bool = False,
+    optimizer: optax.GradientTransformation | None = None,
+    schedule: optax.Schedule | None = None,
 ) -> TrainResult:
     """Train a network into the folder `out` (default: a new one under outputs/).
 
@@ -60,8 +64,25 @@ def train(
     those of all processes; with `distributed`, each process makes this same call. `profile` records a few
     steps. Seconds are counted from `began`, a `time.monotonic()`, or else from this call. Raises
     `UserError` for bad settings or input and, with `require_accelerator`, if there is no GPU or TPU.
+
+    `optimizer` is an Optax transformation for all parameters, in place of `config.optimizer.name`; it runs on
+    one device. `schedule` gives `config.optimizer.rate` for each step, and the tables' rates follow in
+    proportion; with `optimizer`, it multiplies that one's updates. Neither is stored, so pass them again to
+    resume.
     """
-    return train_watched(config, out, None, resume, devices, distributed, profile, began, require_accelerator)
+    return train_watched(
+        config,
+        out,
+        None,
+        resume,
+        devices,
+        distributed,
+        profile,
+        began,
+        require_accelerator,
+        optimizer=optimizer,
+        schedule=schedule,
+    )
 
 
 def train_watched(
@@ -75,9 +96,13 @@ def train_watched(
     began: float | None = None,
     require_accelerator: bool = False,
     rate_scale: float = 1.0,
+    optimizer: optax.GradientTransformation | None = None,
+    schedule: optax.Schedule | None = None,
 ) -> TrainResult:
     """`rate_scale` is the factor on all learning rates with which a new run begins."""
     began = time.monotonic() if began is None else began
+    if optimizer is not None:
+        config = replace(config, optimizer=replace(config.optimizer, name=CUSTOM_OPTIMIZER, rate=1.0))
     config.check()
     if resume and out is None:
         raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
@@ -98,7 +123,7 @@ def train_watched(
             }
             | {f"the words of data.{part}": fingerprint for part, fingerprint in texts.items()}
         )
-        stepper = make_stepper(network, config, devices)
+        stepper = make_stepper(network, config, devices, optimizer)
 
         outputs = []
 
@@ -117,10 +142,13 @@ def train_watched(
         folder = Path(hosts.on_leader(open_folder))
         hosts.require_visible(folder / RUN_FILE)
         reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
-        trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale)
+        rate = config.optimizer.rate or 1.0
+        factors = schedule and (lambda step: float(schedule(step)) / rate)
+        trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale, factors)
         # An earlier result would pass for this one's if the run were stopped.
         hosts.on_leader(lambda: (folder / RESULT_FILE).unlink(missing_ok=True))
         model = trainer.train()
+        model.path = folder
         result = TrainResult(
             model=model,
             folder=folder,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rnnlm_jax.neural.checkpoints import Checkpoints
-from rnnlm_jax.neural.memory import array_bytes
+from rnnlm_jax.neural.sharding.memory import array_bytes
+from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 
 # Orbax needs 0.1 s however little it writes.
 _LEAST_SECONDS_APART = 5.0

@@ -1,10 +1,14 @@
 """Where a run stands, and what each validation means for the learning rate."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from rnnlm_jax.training.config import TrainConfig
+
+# From the number of steps taken to the factor on all learning rates.
+RateSchedule = Callable[[int], float]
 
 
 @dataclass
@@ -28,10 +32,13 @@ class Progress:
     validations: list[dict[str, Any]] = field(default_factory=list)
 
 
-def rate_scales(progress: Progress, steps: int, config: TrainConfig) -> list[float]:
-    """For the next `steps`. Over the warm-up, the rates rise linearly to their full size."""
-    warmup = config.warmup_steps or 1
-    return [progress.rate_scale * min((progress.steps + step + 1) / warmup, 1) for step in range(steps)]
+def rate_scales(
+    progress: Progress, steps: int, config: TrainConfig, schedule: RateSchedule | None
+) -> list[float]:
+    """The factor on the learning rates in each of the next `steps`. A `schedule` replaces the warm-up."""
+    warmup, numbers = config.warmup_steps or 1, range(progress.steps, progress.steps + steps)
+    factors = map(schedule, numbers) if schedule else (min((number + 1) / warmup, 1) for number in numbers)
+    return [progress.rate_scale * factor for factor in factors]
 
 
 def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> bool:

@@ -10,22 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_jax.core.machine import usable_cores
-from rnnlm_jax.language_model import SavedModel
-from rnnlm_jax.rescoring.graph import Arc, Graph
-from rnnlm_jax.rescoring.graph_formats import write_thot_graph
-from rnnlm_jax.rescoring.lists import Lists
-from rnnlm_jax.rescoring.weights import Weights, column_weights
+from rnnlm_jax.hypotheses.formats.graphs.thot import write_thot_graph
+from rnnlm_jax.hypotheses.graph import Arc, Graph
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
+from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.search.beam import LABEL, SOURCE, Feature, SearchGraph, search
 from rnnlm_jax.search.features import History, ModelFeature, NgramFeature, as_read_by
 from rnnlm_jax.search.paths import Lattice, best_strings, best_through_arcs
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 from rnnlm_jax.translation.config import DecoderConfig
-from rnnlm_jax.translation.moves import JUMP, ORIENTATION, DecoderMoves
+from rnnlm_jax.translation.expansions import JUMP, ORIENTATION, DecoderExpansions
 from rnnlm_jax.translation.options import DISTORTION, LM, REORDERING, Options
 
 # A written graph has the arcs of the list, and this many more for each source word: those on the best paths.
 ARCS_PER_WORD = 10
-TRIES_PER_NODE = 10
+CANDIDATES_PER_NODE = 10
 # Nodes that are searched together: few enough to stay in cache, or enough to fill a network's batches.
 _BLOCK_NODES, _BLOCK_NODES_WITH_MODEL = 20_000, 150_000
 # A sentence's hypotheses: their options end to end, the bounds of each one's, and their features.
@@ -33,10 +33,10 @@ _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class InSearch(NamedTuple):
-    """A model as a further feature of the search, in log10. It scores `beam` tries for each stack."""
+    """A model as a further feature of the search, in log10. It scores `beam` candidates for each stack."""
 
     name: str
-    model: SavedModel
+    model: IncrementalModel
     beam: int
     history: int | None
 
@@ -50,7 +50,9 @@ class Decoder:
         self.names = [name for name, weights in self.start_weights.features.items() for _ in weights]
         self.names += [added.name] if added else []
 
-    def decode(self, weights: Weights, size: int, graphs: Path | None = None, first_id: int = 0) -> Lists:
+    def decode(
+        self, weights: FeatureWeights, size: int, graphs: Path | None = None, first_id: int = 0
+    ) -> NBest:
         """Each sentence's `size` best translations. With `graphs`, write ID.wg into that folder too."""
         text, targets, tuples = self.options.text, self.options.matches.pairs.target, self.options.tuples
         run, order = _Run(self, weights, size, graphs, first_id), np.argsort(-text.lengths, kind="stable")
@@ -71,8 +73,8 @@ class Decoder:
             return replace(along, bounds=along.bounds[paths.bounds])
 
         sentences = np.repeat(np.arange(len(text)), list(map(len, features)))
-        return Lists(
-            spelled(targets), sentences, self.names, np.concatenate(features), tuples and spelled(tuples)
+        return NBest.of_matrix(
+            sentences, spelled(targets), self.names, np.concatenate(features), tuples and spelled(tuples)
         )
 
 
@@ -80,16 +82,18 @@ class _Run:
     """One decoding. Its labels are the options that the weights keep."""
 
     def __init__(
-        self, decoder: Decoder, weights: Weights, size: int, graphs: Path | None, first_id: int
+        self, decoder: Decoder, weights: FeatureWeights, size: int, graphs: Path | None, first_id: int
     ) -> None:
         options, config, added = decoder.options, decoder.config, decoder.added
         self._options, self._config, self._added = options, config, added
         self._names, self._size, self._graphs, self._first_id = decoder.names, size, graphs, first_id
         self._vector = column_weights(weights, self._names)
-        # Until the added model has scored a try, the n-gram of words stands in for it.
+        # Until the added model has scored a candidate, the n-gram of words stands in for it.
         guide = self._vector[-1] if added else 0.0
         guided = {LM: [column_weights(weights, [LM])[0] + guide / math.log(10)]}
-        self._kept, self._choices = options.weighted(Weights(0.0, weights.features | guided), config.options)
+        self._kept, self._choices = options.weighted(
+            FeatureWeights(0.0, weights.features | guided), config.options
+        )
         self._targets = options.matches.pairs.target.select(self._kept)
         self._features: list[Feature] = [
             NgramFeature(
@@ -105,11 +109,13 @@ class _Run:
     def translate(self, sentences: np.ndarray) -> list[_Found]:
         options, added, features, beam = self._options, self._added, self._features, self._config.beam
         places = options.text.bounds[sentences], options.text.lengths[sentences]
-        moves = DecoderMoves(*places, self._choices, options.steps, options.limit, beam * TRIES_PER_NODE)
+        expansions = DecoderExpansions(
+            *places, self._choices, options.steps, options.limit, beam * CANDIDATES_PER_NODE
+        )
         if added:
             costly = ModelFeature(added.model, self._as_read, self._vector[-1], len(sentences))
             features, beam = [*features, costly, History(self._targets, added.history)], added.beam
-        graph = search(moves, features, beam, shortlist=added is not None)
+        graph = search(expansions, features, beam, shortlist=added is not None)
         return [self._best_of(graph, number, sentence) for number, sentence in enumerate(sentences)]
 
     def empty(self, sentence: int) -> _Found:

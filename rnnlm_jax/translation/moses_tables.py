@@ -10,8 +10,8 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_output
-from rnnlm_jax.rescoring.hypothesis import SEPARATOR, finite
-from rnnlm_jax.rescoring.lines import Lines
+from rnnlm_jax.hypotheses.formats.entries import SEPARATOR, finite
+from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.text.reading import END, START, split_words
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import MAX_PHRASE_LENGTH

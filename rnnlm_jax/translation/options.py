@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
+from rnnlm_jax.lm.sentence_scores import LEAST_LOG10_PROB
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import unknown_id
-from rnnlm_jax.rescoring.weights import Weights, column_weights
-from rnnlm_jax.search.prefixes import LEAST_LOG10_PROB
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
-from rnnlm_jax.translation.moves import Choices
+from rnnlm_jax.translation.expansions import Choices
 from rnnlm_jax.translation.phrase_table import NO_PHRASE, PhraseTable
 from rnnlm_jax.translation.reordering import ANY_STEPS, Steps
 
@@ -21,7 +21,7 @@ LM, WORD_PENALTY, UNKNOWN_PENALTY = "LM0", "WordPenalty0", "UnknownWordPenalty0"
 PHRASE_SCORES, PHRASE_PENALTY = "TranslationModel0", "PhrasePenalty0"
 REORDERING, DISTORTION = "LexicalReordering0", "Distortion0"
 # Named, scaled and first weighted as in Moses.
-START_WEIGHTS = Weights(
+START_WEIGHTS = FeatureWeights(
     0.0,
     {
         PHRASE_SCORES: [0.2] * 4,
@@ -71,7 +71,7 @@ class Ngrams(NamedTuple):
         # Each phrase follows a `</s>`, which begins no n-gram.
         previous = np.arange(-1, len(ids), dtype=np.int32)
         previous[phrases.bounds[:-1][phrases.lengths > 0] + 1] = 0
-        scores = np.maximum(model.trie.score(np.append(END_ID, ids), previous)[1:], LEAST_LOG10_PROB)
+        scores = np.maximum(model.trie.score(np.append(END_ID, ids), previous)[0][1:], LEAST_LOG10_PROB)
         scores[ids == unknown] = LEAST_LOG10_PROB
         return Ngrams(
             model, Sentences([], ids, phrases.bounds), np.bincount(phrases.owners(), scores, len(phrases))
@@ -84,7 +84,7 @@ class Options:
 
     text: Sentences
     matches: Matches
-    start_weights: Weights
+    start_weights: FeatureWeights
     features: dict[str, np.ndarray]  # those that need no context, [options] or [options, values]
     ngrams: dict[str, Ngrams]
     reordering: np.ndarray  # [options, 6]
@@ -92,7 +92,7 @@ class Options:
     steps: Steps = ANY_STEPS
     tuples: Sentences | None = None  # each option as one word
 
-    def weighted(self, weights: Weights, most: int) -> tuple[np.ndarray, Choices]:
+    def weighted(self, weights: FeatureWeights, most: int) -> tuple[np.ndarray, Choices]:
         """The `most` best options of each phrase, and their scores."""
 
         def weights_of(name: str, width: int = 1) -> np.ndarray:

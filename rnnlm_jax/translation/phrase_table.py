@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.core.files import reading
-from rnnlm_jax.rescoring.lists import packed, unpacked
+from rnnlm_jax.text.packed_words import packed, unpacked
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 
 NO_PHRASE = -1

@@ -1,17 +1,17 @@
-"""Tuning the decoder's weights: decode, merge the lists, search them, and again (Och, 2003)."""
+"""Tuning the decoder's weights, by decoding the tuning text again in each round."""
 
 import logging
 
 import numpy as np
 
-from rnnlm_jax.rescoring.config import TuneConfig
-from rnnlm_jax.rescoring.list_tuning import tuned_weights
-from rnnlm_jax.rescoring.lists import Lists
-from rnnlm_jax.rescoring.ranking import best_of_each
-from rnnlm_jax.rescoring.surface import Objective
-from rnnlm_jax.rescoring.weights import Weights
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureWeights
 from rnnlm_jax.translation.decoder import Decoder
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
+from rnnlm_jax.tuning.config import TuneConfig
+from rnnlm_jax.tuning.objective import Objective
+from rnnlm_jax.tuning.pool import Pool
+from rnnlm_jax.tuning.rounds import Round, tune_in_rounds
 
 log = logging.getLogger(__name__)
 
@@ -20,45 +20,55 @@ _LIST_SIZE = 100
 _PATIENCE, _LEAST_GAIN = 2, 2e-4
 
 
-def tune_decoder(decoder: Decoder, objective: Objective, config: TuneConfig) -> tuple[Weights, list[float]]:
+def tune_decoder(
+    decoder: Decoder, objective: Objective, config: TuneConfig
+) -> tuple[FeatureWeights, list[float]]:
     """The weights whose own translations were best, and the BLEU of each round's."""
-    weights, bleus, stalls = decoder.start_weights, [], 0
-    tried: list[tuple[float, Weights]] = []
-    sentences, features, statistics = np.zeros(0, np.int64), np.zeros((0, len(decoder.names)), np.float32), []
-    seen: set[int] = set()
-    for number in range(config.max_rounds + 1):
-        lists = decoder.decode(weights, _LIST_SIZE)
-        own = objective.statistics(lists.sentences, list(lists.hypotheses.texts()))
-        sums = own[best_of_each(lists.sentences, lists.scores(weights))].sum(axis=0)
-        improved = objective.cost(sums) < min((cost for cost, _ in tried), default=np.inf) - _LEAST_GAIN
+    rounds = _DecodingRounds(decoder, objective)
+    first = rounds.decode(decoder.start_weights)
+    pool = Pool(objective, first.new, first.statistics)
+    names = [name for name in first.new.features if name != UNKNOWN_PENALTY]
+    for _ in tune_in_rounds(pool, first.weights, lambda: names, config, lambda w: rounds.decode(rescaled(w))):
+        pass
+    return min(reversed(rounds.tried), key=lambda pair: pair[0])[1], rounds.bleus
+
+
+class _DecodingRounds:
+    """Decodes the tuning text, and records the cost and the BLEU of each round's own translations."""
+
+    def __init__(self, decoder: Decoder, objective: Objective) -> None:
+        self._decoder, self._objective = decoder, objective
+        self.tried: list[tuple[float, FeatureWeights]] = []
+        self.bleus: list[float] = []
+        self._seen, self._stalls = set[int](), 0
+
+    def decode(self, weights: FeatureWeights) -> Round:
+        objective, number = self._objective, len(self.tried)
+        lists = self._decoder.decode(weights, _LIST_SIZE)
+        statistics = objective.statistics(lists.sentences, list(lists.hypotheses))
+        sums = statistics[lists.best_rows(weights)].sum(axis=0)
+        improved = objective.cost(sums) < min((cost for cost, _ in self.tried), default=np.inf) - _LEAST_GAIN
         # The first lists cover too little for their weights to be a fair mark.
-        stalls = 0 if improved or number < 3 else stalls + 1
-        tried.append((objective.cost(sums), weights))
-        bleus.append(objective.bleu(sums))
-        new = _unseen(lists, own, seen)
-        log.info(f"  round {number}: dev BLEU {bleus[-1]:.2f}, {new.sum():,} new hypotheses")
-        if not new.any() or stalls >= _PATIENCE or number == config.max_rounds:
-            break
-        sentences, features = (
-            np.append(sentences, lists.sentences[new]),
-            np.vstack([features, lists.features[new]]),
-        )
-        statistics.append(own[new])
-        pool = (sentences, decoder.names, features, np.concatenate(statistics))
-        weights = rescaled(tuned_weights(*pool, objective, weights, [UNKNOWN_PENALTY], config, number))
-    return min(reversed(tried), key=lambda pair: pair[0])[1], bleus
+        self._stalls = 0 if improved or number < 3 else self._stalls + 1
+        self.tried.append((objective.cost(sums), weights))
+        self.bleus.append(objective.bleu(sums))
+        new = _unseen(lists, statistics, self._seen)
+        log.info(f"  round {number}: dev BLEU {self.bleus[-1]:.2f}, {new.sum():,} new hypotheses")
+        return Round(weights, lists.numbers_of(new), statistics[new], self._stalls >= _PATIENCE)
 
 
-def rescaled(weights: Weights) -> Weights:
+def rescaled(weights: FeatureWeights) -> FeatureWeights:
     """Only ratios count, so their size would drift until it rivalled the penalty for copying a word."""
     tuned = {name: np.array(values) for name, values in weights.features.items() if name != UNKNOWN_PENALTY}
     size = sum(np.abs(values).sum() for values in tuned.values()) or 1
-    return Weights(0.0, weights.features | {name: (values / size).tolist() for name, values in tuned.items()})
+    return FeatureWeights(
+        0.0, weights.features | {name: (values / size).tolist() for name, values in tuned.items()}
+    )
 
 
-def _unseen(lists: Lists, statistics: np.ndarray, seen: set[int]) -> np.ndarray:
+def _unseen(lists: NBest, statistics: np.ndarray, seen: set[int]) -> np.ndarray:
     """To the search, hypotheses are the same if their sentence, features and statistics are."""
-    rows = np.column_stack([lists.sentences, lists.features.round(3) + 0.0, statistics])
+    rows = np.column_stack([lists.sentences, lists.matrix().round(3) + 0.0, statistics])
     keys = [hash(row.tobytes()) for row in rows]
     new = np.array([key not in seen for key in keys])
     seen.update(keys)

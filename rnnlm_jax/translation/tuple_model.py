@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from rnnlm_jax.core.files import reading
+from rnnlm_jax.hypotheses.weights import FeatureWeights
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.rescoring.weights import Weights
 from rnnlm_jax.text.clustering import learn_class_labels
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import END
@@ -22,7 +22,7 @@ from rnnlm_jax.translation.reordering import learn_patterns, steps_for
 from rnnlm_jax.translation.tuples import cut_tuples, tuple_names, tuple_table
 
 TUPLE_LM, LEXICON = "TupleLM0", "Lexicon0"
-START_WEIGHTS = Weights(
+START_WEIGHTS = FeatureWeights(
     0.0, {LEXICON: [0.2] * 2, WORD_PENALTY: [-1.0], UNKNOWN_PENALTY: [1.0], TUPLE_LM: [0.5], LM: [0.3]}
 )
 _PATTERNS_FOLDER, _CLASSES_FILE = "patterns", "classes.npy"

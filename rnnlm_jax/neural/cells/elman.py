@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rnnlm_jax.neural.cell import Cell
+from rnnlm_jax.neural.cells.base import Cell
 from rnnlm_jax.neural.matmul import Matmul
 
 

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from rnnlm_jax.neural.cell import Cell
+from rnnlm_jax.neural.cells.base import Cell
 
 
 class Layer(Cell):

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rnnlm_jax.neural.gated import GatedCell, sigmoid
+from rnnlm_jax.neural.cells.gated import GatedCell, sigmoid
 
 
 class Layer(GatedCell):

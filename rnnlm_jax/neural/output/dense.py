@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnnlm_jax.neural.matmul import EXACT
-from rnnlm_jax.neural.network import Body, Weights, class_log_probs
+from rnnlm_jax.neural.network import Body, Params, class_log_probs
 from rnnlm_jax.text.classes import WordClasses
 
 
-def word_logits(weights: Weights, states: Array) -> Array:
+def word_logits(weights: Params, states: Array) -> Array:
     """[vocabulary, tokens], from states [tokens, hidden]."""
     return EXACT(weights.output_rows, states, transpose_right=True) + weights.output_bias[:, None]
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.matmul import Matmul
+from rnnlm_jax.neural.output.windows import add_windows, take_windows
 from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
 from rnnlm_jax.neural.sharding.row_split import RowSplit
-from rnnlm_jax.neural.windows import add_windows, take_windows
 from rnnlm_jax.text.classes import WordClasses
 
 # With fewer tokens at a time, passing over the table would cost more than the arithmetic.
@@ -75,7 +75,7 @@ class FullSoftmax(WordLayer):
             padding = [(0, -len(array) % chunks)] + [(0, 0)] * (array.ndim - 1)
             return jnp.pad(array, padding, constant_values=-1).reshape(chunks, -1, *array.shape[1:])
 
-        starts = extra.starts + self.exchange.index() * self.split.rows if extra else None
+        starts = extra.starts + self.collectives.index() * self.split.rows if extra else None
         return jax.tree.map(cut, (states, targets.rows, targets.classes, starts))
 
     def _logits(
@@ -91,7 +91,9 @@ class FullSoftmax(WordLayer):
         logits = self.matmul(states, table.rows, transpose_right=True) + bias
         if extra:
             logits += take_windows(extra.values, starts, self.split.rows)
-        return logits, jax.nn.logsumexp(self.exchange.gather(jax.nn.logsumexp(logits, axis=1)[None]), axis=0)
+        return logits, jax.nn.logsumexp(
+            self.collectives.all_gather(jax.nn.logsumexp(logits, axis=1)[None]), axis=0
+        )
 
     def _of_targets(self, logits: Array, log_sums: Array, rows: Array) -> Array:
         chosen = jnp.take_along_axis(logits, rows[:, None], axis=1, mode="clip")[:, 0]

@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array
 
 from rnnlm_jax.neural.matmul import Matmul
+from rnnlm_jax.neural.output.windows import add_windows, take_windows
 from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
 from rnnlm_jax.neural.sharding.row_split import RowSplit
-from rnnlm_jax.neural.windows import add_windows, take_windows
 from rnnlm_jax.text.classes import WordClasses
 
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.exchange import Exchange
 from rnnlm_jax.neural.matmul import Matmul
+from rnnlm_jax.neural.sharding.collectives import Collectives
 from rnnlm_jax.neural.sharding.row_split import RowSplit
 from rnnlm_jax.text.classes import WordClasses
 
@@ -80,7 +80,7 @@ class WordLayer(ABC):
 
     def __init__(self, classes: WordClasses, split: RowSplit, matmul: Matmul) -> None:
         self.classes, self.split, self.matmul = classes, split, matmul
-        self.exchange = Exchange(split.devices)
+        self.collectives = Collectives(split.devices)
         self.index = WordIndex(split.slots, classes.of_word, split.class_bounds(classes))
 
     def tiles_for(self, class_counts: np.ndarray) -> int:
@@ -88,7 +88,7 @@ class WordLayer(ABC):
         return 0
 
     def targets(self, index: WordIndex, words: Array, capacity: Capacity) -> Targets:
-        device = self.exchange.index()
+        device = self.collectives.index()
         rows = index.slots_of(words) - device * self.split.rows
         return Targets(rows, index.classes_of(words), jnp.asarray(index.bounds)[device], capacity)
 

@@ -1,0 +1,1 @@
+"""A decoder's output: N-best lists, word graphs and feature weights."""

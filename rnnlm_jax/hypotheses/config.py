@@ -1,0 +1,44 @@
+"""Which of a decoder's output to read; docs/configuration.md describes each key."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import PathLike
+
+USUAL_PATHS, MAX_PATHS = 200, 100_000
+
+
+@dataclass
+class DecoderOutput:
+    """N-best lists, which are merged if there are several, or else word graphs."""
+
+    nbest: Sequence[PathLike] = ()
+    graphs: PathLike | None = None
+    sentences: range | None = None
+    size: int | None = None
+    subwords: str = "auto"
+    encoding: str = "utf-8"
+
+    def check(self) -> None:
+        if isinstance(self.nbest, str):
+            raise TypeError("nbest takes a list of paths: pass [path] for just one.")
+        if bool(self.nbest) == (self.graphs is not None):
+            raise UserError("Give either nbest=FILE or graphs=PATH; see --help.")
+        require_range("size", self.size, 1, MAX_PATHS)
+        kinds = ("auto", "none", "bpe", "sentencepiece")
+        require(self.subwords in kinds, "subwords", self.subwords, "auto, none, bpe or sentencepiece")
+        if (ids := self.sentences) is not None:
+            usable = 0 <= ids.start < ids.stop and ids.step == 1
+            require(usable, "sentences", f"{ids.start}:{ids.stop}", "FIRST:END, with END above FIRST")
+
+    def wants(self, sentence: int) -> bool:
+        return self.sentences is None or sentence in self.sentences
+
+
+def sentence_range(typed: str | None) -> range | None:
+    if typed is None:
+        return None
+    require(bool(re.fullmatch(r"\d{0,9}:\d{1,9}", typed)), "sentences", typed, "FIRST:END, such as 0:500")
+    return range(*(int(end or 0) for end in typed.split(":")))

@@ -1,0 +1,101 @@
+"""A line of an N-best list: parsing its words and features, and writing it again."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+Features = dict[str, list[float]]
+
+SEPARATOR = "|||"
+_ESCAPED_SEPARATOR = "&#124;" * len(SEPARATOR)
+# The name of values that stand before any label.
+UNLABELLED = "F"
+# What stands between a label and its value.
+MOSES_STYLE, BARE_STYLE = "= ", ""
+# For a setting that comes from the weights, and not from the user: this list may hold plain words.
+SENTENCEPIECE_IF_MARKED = "sentencepiece, if marked"
+_PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
+_UNKNOWN_FACTORS = re.compile(r"(?:\|UNK)+(?!\S)")
+
+
+@dataclass(slots=True)
+class Entry:
+    """A parsed line of a list. `fields` are its parts between separators; the total follows the features."""
+
+    sentence: int
+    text: str  # without marks and factors
+    features: Features
+    total: float
+    fields: list[str]
+    features_at: int = 2
+    style: str = MOSES_STYLE
+
+    def line(self, added: Iterable[tuple[str, str]] = (), total: float | None = None) -> str:
+        """As it was read, with the `added` names and values in its own style, and any new `total`."""
+        fields, at, style = self.fields.copy(), self.features_at, self.style
+        listed = kept = fields[at].rstrip()
+        for name, value in added:
+            if name not in self.features:
+                listed += f" {name}{style}{value}" if style else f" {value}"
+        fields[at] = listed + fields[at][len(kept) :]
+        if total is not None:
+            fields[at + 1] = fields[at + 1].replace(fields[at + 1].strip(), f"{total:.10g}")
+        return SEPARATOR.join(fields) + "\n"
+
+
+def in_moses_format(sentence: int, words: str, features: Features, total: float, subwords: str) -> Entry:
+    """For sources that have no line of that shape."""
+    if SEPARATOR in words:
+        words = words.replace(SEPARATOR, _ESCAPED_SEPARATOR)
+    listed = "".join(f" {name}= {' '.join(f'{v:.10g}' for v in values)}" for name, values in features.items())
+    fields = [f"{sentence} ", f" {words} ", f"{listed} ", f" {total:.10g}"]
+    return Entry(sentence, plain_text(words, subwords), features, total, fields)
+
+
+def plain_text(words: str, subwords: str) -> str:
+    """Without phrase marks, factors and, if asked, subword marks."""
+    if "|" in words:
+        tokens = _UNKNOWN_FACTORS.sub("|", _PHRASE_MARK.sub("", words)).split()
+        if all("|" in token[1:] for token in tokens):
+            words = " ".join(token[: token.index("|", 1)] for token in tokens)
+        else:
+            words = _UNKNOWN_FACTORS.sub("", _PHRASE_MARK.sub("", words))
+    words = words.replace(_ESCAPED_SEPARATOR, SEPARATOR).strip(" \t")
+    if "  " in words or "\t" in words:
+        words = re.sub("[ \t]+", " ", words)
+    if subwords == "bpe":
+        return words.replace("@@ ", "").removesuffix("@@")
+    if subwords == "sentencepiece" or (subwords == SENTENCEPIECE_IF_MARKED and "▁" in words):
+        return words.replace(" ", "").replace("▁", " ").strip()
+    return words
+
+
+def finite(text: str, what: str = "score") -> float:
+    """Raises ValueError, with a message for the user."""
+    try:
+        value = float(text)
+    except ValueError:
+        raise ValueError(f"the {what} {text.strip()[:60]!r} is not a number") from None
+    if not math.isfinite(value):
+        raise ValueError(f"the {what} {text.strip()} is not finite")
+    return value
+
+
+def parse_features(field: str) -> tuple[Features, str | None]:
+    """Labels as `a: 1 2`, `a= 1 2` or `a=1`, or none. Also gives that style, if the field has anything."""
+    features: Features = {}
+    values, style = None, None
+    for token in field.split():
+        if token[-1] in "=:":
+            values, style = features.setdefault(token[:-1], []), token[-1] + " "
+            continue
+        if "=" in token:
+            name, _, token = token.rpartition("=")
+            values, style = features.setdefault(name, []), "="
+        elif values is None:
+            values, style = features.setdefault(UNLABELLED, []), BARE_STYLE
+        values.append(finite(token, "feature value"))
+    if not all(features.values()):
+        raise ValueError(f"the feature {next(name for name in features if not features[name])} has no value")
+    return features, style

@@ -1,0 +1,69 @@
+"""Reading an N-best list in whichever format it has.
+
+Each module in `lists/` is one format. It defines:
+
+- `NAME`, the toolkits that write it, for messages;
+- `recognises(opening)`, whether a file that begins with these lines has the format;
+- `read(lines, reading)`, which yields an `Entry` for each hypothesis, and raises ValueError at a bad line.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.hypotheses.formats import lists
+from rnnlm_jax.hypotheses.formats.entries import Entry
+from rnnlm_jax.hypotheses.formats.lines import Lines, files_of, modules_in
+from rnnlm_jax.hypotheses.formats.list_reading import ListReading
+from rnnlm_jax.hypotheses.formats.lists import moses, thot
+
+# fairseq's log comes first.
+_OPENING_LINES = 200
+
+
+def list_files(path: PathLike) -> list[Path]:
+    """A list's one file, or Thot's file for each sentence."""
+    written = user_path(path) / moses.NBEST_FILE
+    return [written] if written.is_file() else files_of(path, ".nbl")
+
+
+def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> Iterator[Entry]:
+    """The wanted hypotheses. `widths` has the number of values of each feature met so far, and grows."""
+    files = list_files(path)
+    for number, file in enumerate(files):
+        lines, entry, reading.file_number = Lines(file, reading.config.encoding), None, number
+        with lines.located():
+            list_format = thot if len(files) > 1 or ".nbl" in file.suffixes else _format_of(lines)
+            for entry in list_format.read(lines, reading):
+                for name, values in entry.features.items():
+                    if (width := widths.setdefault(name, len(values))) != len(values):
+                        raise ValueError(f"{name} has {len(values)} values, and had {width} before")
+                yield entry
+        if entry is None and reading.thot_files.get(number) == file and reading.config.wants(number):
+            raise UserError(f"{file}, the list of sentence {number}, has no hypotheses. Decode it again.")
+
+
+def _format_of(lines: Lines) -> Any:
+    # Moses's layout is the loosest, so it is tried last.
+    formats = sorted(modules_in(lists), key=lambda module: module is moses)
+    opening = lines.peek(_OPENING_LINES)
+    for list_format in formats:
+        if not opening or list_format.recognises(opening):
+            return list_format
+    names = ", ".join(list_format.NAME for list_format in formats)
+    raise lines.unknown_format("N-best list", f"the lists of {names}. Give a word graph as graphs=")
+
+
+def merged(lists: Iterator[Entry]) -> Iterator[Entry]:
+    """By sentence, without those whose words and features have come before."""
+    distinct: dict[tuple[int, str, str], Entry] = {}
+    for entry in lists:
+        distinct.setdefault(identity(entry), entry)
+    return iter(sorted(distinct.values(), key=lambda entry: entry.sentence))
+
+
+def identity(entry: Entry) -> tuple[int, str, str]:
+    """Other features mean another derivation, which other weights may prefer."""
+    return entry.sentence, entry.text, " ".join(sorted(map(repr, entry.features.items())))

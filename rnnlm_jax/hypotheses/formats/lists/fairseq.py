@@ -1,0 +1,35 @@
+"""The output of `fairseq-generate`."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from rnnlm_jax.hypotheses.formats.entries import Entry, finite, in_moses_format
+from rnnlm_jax.hypotheses.formats.lines import Lines, whole_number
+from rnnlm_jax.hypotheses.formats.list_reading import ListReading
+
+NAME = "fairseq"
+_LINE = re.compile(r"([HP])-(\d+)(?:\s+(.*))?")
+
+
+def recognises(opening: list[str]) -> bool:
+    return any(re.match(r"[SH]-\d+\s", line) for line in opening)
+
+
+def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
+    """The total is H's score. The one feature is the sum of P's, which is not divided by the length."""
+    reading.may_have_gaps = True
+    waiting: Entry | None = None
+    for match in filter(None, map(_LINE.fullmatch, map(str.strip, lines))):
+        kind, sentence, rest = match[1], whole_number(match[2], "sentence id"), match[3] or ""
+        if kind == "H":
+            if waiting:
+                yield waiting
+            score, words = [*rest.split(maxsplit=1), "", ""][:2]
+            waiting = in_moses_format(sentence, words, {}, finite(score), reading.subwords)
+            waiting = waiting if reading.wants(sentence) else None
+        elif waiting and waiting.sentence == sentence:
+            features = {"P": [round(math.fsum(map(finite, rest.split())), 4)]}
+            waiting = in_moses_format(sentence, words, features, waiting.total, reading.subwords)
+    if waiting:
+        yield waiting

@@ -1,0 +1,75 @@
+"""`id ||| words ||| features ||| total`, as Moses, Joshua, cdec and Marian write, and as we do."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, read_versioned
+from rnnlm_jax.hypotheses.formats.entries import (
+    BARE_STYLE,
+    MOSES_STYLE,
+    SEPARATOR,
+    UNLABELLED,
+    Entry,
+    finite,
+    plain_text,
+)
+from rnnlm_jax.hypotheses.formats.feature_parser import FeatureParser
+from rnnlm_jax.hypotheses.formats.lines import Lines, whole_number
+from rnnlm_jax.hypotheses.formats.list_reading import ListReading
+from rnnlm_jax.text.transcripts import looks_like_id
+
+NAME = "Moses, Joshua, cdec, Marian"
+NBEST_FILE = "nbest.txt"
+
+
+def recognises(opening: list[str]) -> bool:
+    return any(line.count(SEPARATOR) >= 3 for line in (opening[0], opening[-1]))
+
+
+def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
+    earlier, first_lines = earlier_result(lines.path), lines.peek(1)
+    last_names = earlier.get("unlabelled_features", [])
+    named = {number: utterance for utterance, number in earlier.get("utterances", {}).items()}
+    is_keyed = any(looks_like_id(line.split(SEPARATOR)[0].strip()) for line in first_lines)
+    style, parser = MOSES_STYLE, FeatureParser()
+    for line in lines:
+        fields = line.split(SEPARATOR)
+        if len(fields) < 4:
+            raise ValueError(
+                f"expected id ||| words ||| features ||| total, and found {len(fields)} field(s)"
+            )
+        if is_keyed:
+            sentence = reading.utterances.setdefault(fields[0].strip(), len(reading.utterances))
+        else:
+            sentence = whole_number(fields[0], "sentence id")
+            if sentence in named:
+                # Lists that are merged may have numbered their utterances differently.
+                number = sentence if len(reading.config.nbest) == 1 else len(reading.utterances)
+                sentence = reading.utterances.setdefault(named[sentence], number)
+                fields[0] = f"{sentence} "
+        if not reading.wants(sentence):
+            continue
+        # Marian puts alignments and word scores before the features.
+        at = 2
+        while (
+            at + 2 < len(fields)
+            and "=" in fields[at + 1]
+            and "=" not in fields[at].replace("WordScores=", "")
+        ):
+            at += 1
+        features, own_style = parser.parse(fields[at])
+        style = style if own_style is None else own_style
+        if style == BARE_STYLE:
+            if len(features.get(UNLABELLED, ())) < len(last_names):
+                raise ValueError(f"the features {', '.join(last_names)} are missing")
+            features |= reversed([(name, [features[UNLABELLED].pop()]) for name in reversed(last_names)])
+        total = finite(fields[at + 1], "total")
+        yield Entry(sentence, plain_text(fields[1], reading.subwords), features, total, fields, at, style)
+
+
+def earlier_result(file: Path) -> dict[str, Any]:
+    """The result beside a list that rescoring wrote, which records what the list has no place for."""
+    if file.name != NBEST_FILE or not (result := file.with_name(RESULT_FILE)).is_file():
+        return {}
+    return read_versioned(result, RESULT_VERSION, ())

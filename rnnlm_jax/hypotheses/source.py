@@ -1,0 +1,173 @@
+"""Hypotheses from lists or graphs alike, and the references that belong to them."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, reading
+from rnnlm_jax.hypotheses.config import USUAL_PATHS, DecoderOutput
+from rnnlm_jax.hypotheses.formats.entries import SENTENCEPIECE_IF_MARKED, Entry, in_moses_format
+from rnnlm_jax.hypotheses.formats.lines import files_of, gathered
+from rnnlm_jax.hypotheses.formats.list_reader import list_files, merged, read_list
+from rnnlm_jax.hypotheses.formats.list_reading import ListReading
+from rnnlm_jax.hypotheses.formats.lists.moses import earlier_result
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, feature_models, listed
+from rnnlm_jax.metrics.references import References, filled_lines
+from rnnlm_jax.text.transcripts import split_ids
+
+if TYPE_CHECKING:
+    from rnnlm_jax.hypotheses.graph import Graph
+
+log = logging.getLogger(__name__)
+
+_CHUNK_CHARACTERS = 1 << 23
+
+
+class Source:
+    """Read it to its end, and then ask for the `sentences`."""
+
+    def __init__(self, config: DecoderOutput, weights: FeatureWeights | None = None) -> None:
+        """The `weights` may say how to join subwords, and what the values of Moses's `core` are."""
+        config.check()
+        self.config, self._weights, self.subwords = config, weights or FeatureWeights(), config.subwords
+        self._name = listed(config.nbest) or str(config.graphs)
+        self._joining = self.subwords
+        if self.subwords == "auto":
+            self.subwords = next((model.subwords for model in self._weights.models.values()), "none")
+            self._joining = self.subwords.replace("sentencepiece", SENTENCEPIECE_IF_MARKED)
+            if self.subwords != "none":
+                log.warning(f"Taking subwords={self.subwords}, with which the weights were tuned.")
+        self.reading = ListReading(config, self._joining)
+
+    def files(self) -> list[Path]:
+        graphs = [] if self.config.graphs is None else files_of(self.config.graphs, ".wg")
+        return [*graphs, *chain.from_iterable(map(list_files, self.config.nbest))]
+
+    def earlier_models(self) -> dict[str, FeatureModel]:
+        """Those whose scores the lists hold already, as far as rescoring recorded them."""
+        found: dict[str, FeatureModel] = {}
+        for file in self.files() if self.config.nbest else ():
+            with reading(file.with_name(RESULT_FILE)):
+                models = feature_models(earlier_result(file))
+            for name, model in models.items():
+                if found.setdefault(name, model)[1:] != model[1:]:
+                    log.warning(
+                        f"In these lists, {name} comes from both {found[name].path} and {model.path}."
+                    )
+        return found
+
+    def utterances(self) -> dict[str, int]:
+        """The wanted sentences' numbers by their utterance ids, in order. Empty unless each has one."""
+        ids = {sentence: utterance for utterance, sentence in self.reading.utterances.items()}
+        wanted = sorted(filter(self.config.wants, self.reading.ids))
+        return {ids[sentence]: sentence for sentence in wanted} if ids.keys() >= set(wanted) else {}
+
+    def lists(self) -> Iterator[Entry]:
+        widths: dict[str, int] = {}
+        hypotheses = chain.from_iterable(read_list(path, self.reading, widths) for path in self.config.nbest)
+        return merged(hypotheses) if len(self.config.nbest) > 1 else hypotheses
+
+    def graphs(self) -> Iterator[tuple[int, "Graph"]]:
+        from rnnlm_jax.hypotheses.formats.graph_reader import read_graphs  # Numba is slow to import.
+
+        assert self.config.graphs is not None
+        for sentence, graph in read_graphs(self.config.graphs, self.config.encoding):
+            if sentence in self.reading.ids:
+                raise UserError(
+                    f"{graph.origin} is the second graph of sentence {sentence}. Give each one graph."
+                )
+            self.reading.ids.add(sentence)
+            if graph.utterance is not None:
+                self.reading.utterances[graph.utterance] = sentence
+            if self.config.wants(sentence):
+                yield sentence, self._with_named_core(graph)
+
+    def _with_named_core(self, graph: "Graph") -> "Graph":
+        dense = self._weights.dense_names()
+        if "core" in dense or graph.names.count("core") != len(dense):
+            return graph
+        unused = iter(dense)
+        return replace(graph, names=[next(unused) if name == "core" else name for name in graph.names])
+
+    def draw(self, sentence: int, graph: "Graph", weights: FeatureWeights) -> Iterator[Entry]:
+        return self.along(sentence, graph, graph.best_paths(weights, self.config.size or USUAL_PATHS))
+
+    def along(self, sentence: int, graph: "Graph", paths: list[list[int]]) -> Iterator[Entry]:
+        for path in paths:
+            words = " ".join(word for arc in path for word in graph.arcs[arc].words)
+            features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
+            yield in_moses_format(sentence, words, features, float(graph.totals[path].sum()), self._joining)
+
+    def sentences(self, need_all: bool) -> list[int]:
+        """The wanted ids, in order. Only a part of fairseq's output, such as a shard, may have gaps."""
+        found, wanted = sorted(self.reading.ids), self.config.sentences
+        if not found:
+            raise UserError(f"{self._name} is empty: it holds no hypotheses. Give a decoder's output.")
+        wanted = wanted or range(found[0], found[-1] + 1)
+        present = [sentence for sentence in found if sentence in wanted]
+        if len(present) < len(wanted):
+            gaps = [
+                (a + 1, b - 1) for a, b in pairwise([wanted.start - 1, *present, wanted.stop]) if b > a + 1
+            ]
+            problem = (
+                f"{self._name} has ids from {found[0]} to {found[-1]}, and no hypotheses for "
+                f"{len(wanted) - len(present):,} of those from {wanted.start} to {wanted.stop - 1}: "
+                f"{listed(a if a == b else f'{a} to {b}' for a, b in gaps)}."
+            )
+            if need_all or not present or not self.reading.may_have_gaps:
+                raise UserError(f"{problem} Decode them, or choose others with sentences=FIRST:END.")
+            log.warning(f"{problem} best.txt has no lines for them.")
+        return present
+
+    def own_references(self, references: References) -> list[list[str]]:
+        """Each file's lines for the `sentences`. One without ids holds those, the source's, or all."""
+        paths, files, ids, may_be_keyed = references
+        if ids is None and may_be_keyed and (own := list(self.utterances())):
+            # Ids of any shape can be told from words here.
+            labels = {line.split()[0] for line in files[0] if line.strip()}
+            if labels >= set(own):
+                return [split_ids(paths[0], lines, True).of(own, self._name) for lines in files]
+        present, first, last = self.sentences(need_all=True), min(self.reading.ids), max(self.reading.ids)
+        if ids is not None:
+            own = list(self.utterances() or map(str, present))
+            if self.utterances() or set(own) <= set(ids):
+                return [file.of(own, self._name) for file in references.transcripts()]
+            log.warning(
+                f"{self._name} has no utterance ids, so it is paired with {listed(paths)} by position."
+            )
+        least, most = max(map(filled_lines, files)), len(files[0])
+        layouts = [(len(present), present[0]), (last + 1 - first, first), (last + 1, 0)]
+        fitting = [start for length, start in layouts if least <= length <= most]
+        if not fitting and self.config.sentences is not None and most > present[-1]:
+            log.warning(
+                f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences. "
+                "Taking the first line for id 0."
+            )
+            fitting.append(0)
+        if not fitting:
+            part = f" If the list is of their first lines, add sentences={first}:{last + 1}." * (
+                most > last + 1
+            )
+            raise UserError(
+                f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences, "
+                f"with ids from {first} to {last}. Give one reference line for each.{part}"
+            )
+        return [lines[present[0] - fitting[0] :][: len(present)] for lines in files]
+
+
+def chunks(hypotheses: Iterable[Entry]) -> Iterator[NBest]:
+    """In pieces of bounded memory."""
+    chunk, size = [], 0
+    for hypothesis in hypotheses:
+        chunk.append(hypothesis)
+        size += len(hypothesis.text) + 50 * len(hypothesis.features) + 50
+        if size >= _CHUNK_CHARACTERS:
+            yield NBest.of_entries(chunk)
+            chunk, size = [], 0
+    if chunk:
+        yield NBest.of_entries(chunk)

@@ -1,0 +1,147 @@
+"""Log-linear weights: reading, applying and saving them."""
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from string import digits
+from typing import Any, NamedTuple
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike, read_versioned, reading, user_path, write_json
+from rnnlm_jax.hypotheses.formats.decoder_weights import read_decoder_weights
+from rnnlm_jax.hypotheses.formats.entries import Features, finite
+from rnnlm_jax.hypotheses.formats.lines import Lines
+
+log = logging.getLogger(__name__)
+
+WEIGHTS_FILE = "weights.json"
+FORMAT = "rnnlm-jax weights"
+VERSION = 1
+TOTAL, LENGTH = "total", "Length0"
+
+
+def is_added(name: str) -> bool:
+    """Whether rescoring gives features this name. None has `_`, which Moses takes for a sparse one."""
+    return bool(re.fullmatch(r"(RNNLM|BackLM|BiLM|NgramLM|MixLM|Length)\d+", name))
+
+
+class FeatureModel(NamedTuple):
+    """What gave an added feature its values."""
+
+    path: str
+    fingerprint: str
+    subwords: str
+
+
+def feature_models(stored: dict[str, Any]) -> dict[str, FeatureModel]:
+    """From weights.json or a result.json, which record them by feature."""
+    models = stored.get("models", {}).items()
+    return {
+        name: FeatureModel(*(str(fields[key]) for key in FeatureModel._fields)) for name, fields in models
+    }
+
+
+@dataclass(frozen=True)
+class FeatureWeights:
+    """A feature that they do not name has the weight 0. `of_decoder` if they are another toolkit's.
+
+    `models` are those that they were tuned with. The decoder does not list the `unlisted` features.
+    """
+
+    total: float = 1.0
+    features: Features = field(default_factory=dict)
+    of_decoder: bool = False
+    models: dict[str, FeatureModel] = field(default_factory=dict)
+    unlisted: frozenset[str] = frozenset()
+
+    def is_added(self, name: str) -> bool:
+        """Whether rescoring, and not the decoder, gives that feature."""
+        return is_added(name) or name in self.models
+
+    def as_dict(self) -> dict[str, float | list[float]]:
+        return {TOTAL: self.total} | {name: w if len(w) > 1 else w[0] for name, w in self.features.items()}
+
+    def save(self, folder: Path) -> None:
+        stored = {"format": FORMAT, "version": VERSION, TOTAL: self.total, "features": self.features}
+        models = {name: model._asdict() for name, model in self.models.items()}
+        write_json(folder / WEIGHTS_FILE, stored | ({"models": models} if models else {}))
+
+    def matched_to(self, present: dict[str, FeatureModel]) -> "FeatureWeights":
+        """Each weight under the name that its model's feature has here, with a warning where one differs."""
+        names, free = {}, dict(present)
+        # A model that is given twice keeps its place.
+        for same_name in (True, False):
+            for name, tuned in self.models.items():
+                same = [other for other, model in free.items() if model.fingerprint == tuned.fingerprint]
+                if name not in names and (
+                    found := [other for other in same if other == name or not same_name]
+                ):
+                    names[name] = found[0]
+                    del free[found[0]]
+        # A weight whose name another model has taken gets the name that this one left.
+        left = [name for name in names if name not in names.values()]
+        for name in [name for name in self.features if name not in names and name in names.values()]:
+            names[name] = next((n for n in left if n.rstrip(digits) == name.rstrip(digits)), left[0])
+            left.remove(names[name])
+        models = {names.get(name, name): model for name, model in self.models.items()}
+        features = {names.get(name, name): values for name, values in self.features.items()}
+        if unchecked := [name for name in models if name not in present]:
+            log.warning(
+                f"The lists do not record which models gave {listed(unchecked)}. The weights were tuned with "
+                f"{listed(models[name].path for name in unchecked)}, in that order."
+            )
+        for name, model in present.items():
+            if (tuned := models.get(name, model)).fingerprint != model.fingerprint:
+                log.warning(
+                    f"The weight of {name} was tuned with the model {tuned.path}, as it was then, and is now "
+                    f"given to a different model, {model.path}. Unless that is meant, give that "
+                    "lm=, or tune again."
+                )
+            if tuned.subwords != model.subwords:
+                log.warning(
+                    f"The weight of {name} was tuned with subwords={tuned.subwords}, and these scores are "
+                    f"with subwords={model.subwords}. Unless that is meant, use the same, or tune again."
+                )
+        return replace(self, features=features, models=models)
+
+    def dense_names(self) -> list[str]:
+        """A name for each value of the decoder's dense features, in the order of Moses's `core` vector."""
+        dense = (name for name in self.features if not self.is_added(name) and "_" not in name)
+        return [name for name in dense for _ in self.features[name]]
+
+
+def column_weights(weights: FeatureWeights, names: list[str]) -> list[float]:
+    """For columns with these `names`, where a feature with several values has as many columns."""
+    unused = {name: iter(weights.features.get(name, ())) for name in names}
+    return [next(unused[name], 0.0) for name in names]
+
+
+def listed(names: Iterable[object]) -> str:
+    names = list(names)
+    return ", ".join(map(str, names[:12])) + ", ..." * (len(names) > 12)
+
+
+def weights_file(path: PathLike) -> Path:
+    return user_path(path) / WEIGHTS_FILE if user_path(path).is_dir() else user_path(path)
+
+
+def read_weights(path: PathLike, encoding: str) -> FeatureWeights:
+    """From a tuning folder, a moses.ini, a joshua.config, a Thot header, or lines of `name value`."""
+    path = user_path(path)
+    if path.is_dir() or path.name == WEIGHTS_FILE:
+        file = weights_file(path)
+        if not file.is_file():
+            raise UserError(f"There is no {file}. Give a folder that rnnlm-tune wrote, or a moses.ini.")
+        stored = read_versioned(file, VERSION, ("format", TOTAL, "features"))
+        with reading(file):
+            features = {name: [finite(str(w)) for w in values] for name, values in stored["features"].items()}
+            return FeatureWeights(finite(str(stored[TOTAL])), features, models=feature_models(stored))
+    lines = Lines(path, encoding)
+    with lines.located():
+        features, unlisted = read_decoder_weights(lines)
+    if not features:
+        raise UserError(f"{path} holds no weights. Give a folder that rnnlm-tune wrote, or a moses.ini.")
+    total = features.pop(TOTAL, [0.0])[0]
+    return FeatureWeights(total, features, of_decoder=not total, unlisted=frozenset(unlisted))

@@ -1,0 +1,22 @@
+"""Fingerprints, by which mixtures and tuned weights recognise their models."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rnnlm_jax.lm.protocols import LanguageModel
+
+
+def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
+    """Of a model's words, its way of reading text, and the `arrays` that decide its scores."""
+    return fingerprint_from(model, [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays])
+
+
+def fingerprint_from(model: LanguageModel, checksums: list[int]) -> str:
+    """As `fingerprint_of`, from the arrays' CRC-32s."""
+    described = [model.vocabulary.words, model.normalizer.lowercase, model.normalizer.tokenize, checksums]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()

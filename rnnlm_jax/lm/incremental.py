@@ -1,0 +1,86 @@
+"""The base class of our models: every way of scoring, derived from scoring one word at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.lm.fingerprints import fingerprint_of
+from rnnlm_jax.lm.prefix_trees import prefix_tree
+from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.vocabulary import END_ID, Vocabulary, reversal
+
+
+class IncrementalModel(ABC):
+    """A `LanguageModel` made from three methods: `start`, `extend` and `log10_probs_after`.
+
+    A state is a NumPy array with a row for each history, so a search can copy, join and reorder states
+    without knowing what they hold. Override another method only to make it faster.
+    """
+
+    vocabulary: Vocabulary
+    normalizer: Normalizer
+    feature_name = "UserLM"  # its feature in an N-best list is this with a number
+    direction = "forward"
+    path: Path | None = None  # where it is saved, if it is
+
+    @abstractmethod
+    def start(self, batch: int) -> np.ndarray:
+        """The state of `batch` empty histories. Extend it with `</s>` to begin a sentence."""
+
+    @abstractmethod
+    def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """The state after one more word for each row, from the ids `words` [batch]."""
+
+    @abstractmethod
+    def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """For each i, the log10 probability of `words[i]` after the history in row `rows[i]`."""
+
+    def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return state.take(rows, axis=0)
+
+    def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        state, size = self.extend(state, np.asarray(words)), len(self.vocabulary)
+        rows, next_words = np.divmod(np.arange(len(state) * size), size)
+        return state, self.log10_probs_after(state, rows, next_words).reshape(-1, size)
+
+    def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for ids in blocks:
+            order = reversal(ids) if self.direction == "backward" else slice(None)
+            lengths = np.diff(np.flatnonzero(ids == END_ID), prepend=-1)
+            words, parents, nodes = prefix_tree(ids[order], lengths)
+            yield self.log10_probs_in_tree(words, parents)[nodes][order]
+
+    def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
+        """The log10 probability of each node's word in a `prefix_tree`, after the words above it."""
+        log10_probs, state = np.empty(len(words)), self.sentence_start()
+        # `state` has a row for each node from `above` up to `first`, and their children end at `end`.
+        above, first = -1, 0
+        while first < len(words):
+            end = int(np.searchsorted(parents, first))
+            rows = parents[first:end] - above
+            log10_probs[first:end] = self.log10_probs_after(state, rows, words[first:end])
+            state = self.extend(self.select(state, rows), words[first:end])
+            above, first = first, end
+        return log10_probs
+
+    def sentence_start(self) -> np.ndarray:
+        """The state, of one row, from which a sentence's first word is predicted."""
+        return self.extend(self.start(1), np.array([END_ID]))
+
+    def fingerprint(self) -> str:
+        """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
+        return fingerprint_of(self, [np.frombuffer(type(self).__qualname__.encode(), np.uint8)])
+
+
+def as_records(*parts: np.ndarray) -> np.ndarray:
+    """One array whose rows hold those of the `parts`, so that a search can move them without knowing them."""
+    records = np.empty(len(parts[0]), [("", part.dtype, part.shape[1:]) for part in parts])
+    for field, part in zip(fields_of(records), parts, strict=True):
+        field[:] = part
+    return records
+
+
+def fields_of(records: np.ndarray) -> list[np.ndarray]:
+    return [records[name] for name in records.dtype.names or ()]

@@ -1,0 +1,1 @@
+"""Loading, mixing, scoring, sampling and exporting models of any kind."""

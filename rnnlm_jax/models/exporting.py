@@ -1,0 +1,33 @@
+"""`export`: a network as a model file for Mikolov's rnnlm."""
+
+from pathlib import Path
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
+from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm
+from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, write_file
+
+MODEL_FILE = "model.rnnlm"
+
+
+def export(
+    lm: ModelSource, out: PathLike | None = None, *, file: PathLike | None = None, binary: bool = False
+) -> Path:
+    """Write the network at `lm` to `file` (default: model.rnnlm in the folder `out`), and return its path."""
+    model = as_model(lm)
+    if not isinstance(model, NeuralModel):
+        raise UserError(
+            f"{name_of(lm)} is not one network, so rnnlm cannot hold it. Give a run folder of rnnlm-train."
+        )
+    stored = as_rnnlm(model, name_of(lm), binary=int(binary))
+    with OutputFolder(out, "export", [MODEL_FILE] if file is None else [], [path_of(lm)]) as folder:
+        if file is None:
+            path = folder.path / MODEL_FILE
+            write_file(folder.staged(MODEL_FILE), stored)
+        else:
+            write_file(path := folder.named_file(file, "file", "rnnlm model", is_rnnlm_file), stored)
+        folder.commit({"file": str(path), "binary": binary, "hidden": len(stored.activation)})
+    return path

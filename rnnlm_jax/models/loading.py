@@ -1,0 +1,90 @@
+"""Opening a model of any kind by its path."""
+
+import os
+from pathlib import Path
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import MIXTURE_FILE, MODEL_FILES, NGRAM_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.lm.user_models import UserModel
+from rnnlm_jax.models.mixture_folder import load_mixture
+from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
+
+ModelSource = PathLike | LanguageModel
+
+
+def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> LanguageModel:
+    """Open a run's best network, an n-gram model, an ARPA file, a mixture or an rnnlm model.
+
+    This runs no code from it. A network is split over `devices` devices: by default one, or all if it is
+    too large for one. `encoding` is that of an ARPA file.
+    """
+    return open_model(user_path(path), devices, encoding=encoding)
+
+
+def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
+    """From a path, one of our models, or a user's. The other arguments are as for `open_model`."""
+    if isinstance(lm, (str, os.PathLike)):
+        return open_model(user_path(lm), within=within, encoding=encoding)
+    if isinstance(lm, IncrementalModel):
+        if lm.path is not None and lm.path.resolve() in within:
+            raise UserError(f"The mixture {lm.path} would be one of its own models. Give it another out=.")
+        return lm
+    needed = ("vocabulary", "normalizer", "log10_probs", "start", "advance", "select")
+    if lacking := [name for name in needed if not hasattr(lm, name)]:
+        raise UserError(
+            f"{type(lm).__name__} is no path, and as a LanguageModel it lacks {', '.join(lacking)}."
+        )
+    return UserModel(lm)
+
+
+def path_of(lm: object) -> Path | None:
+    """Where a model that is given by its path or as an object is saved, if it is."""
+    if isinstance(lm, (str, os.PathLike)):
+        return user_path(lm)
+    return lm.path if isinstance(lm, IncrementalModel) else None
+
+
+def name_of(lm: object) -> str:
+    """For messages."""
+    name = getattr(lm, "name", type(lm).__name__)
+    return str(path_of(lm) or name)
+
+
+def open_model(
+    path: Path, devices: int | None = None, within: tuple[Path, ...] = (), encoding: str = "utf-8"
+) -> IncrementalModel:
+    """`within` lists the mixtures that the model is to be part of."""
+    if path.resolve() in within:
+        raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
+    if path.name in MODEL_FILES and path.is_file():
+        return open_model(path.parent, devices, within)
+    # JAX and Numba take seconds to import.
+    if (path / RUN_FILE).is_file():
+        from rnnlm_jax.neural.storage.run_folder import load_run
+
+        return load_run(path, devices)
+    if (path / NGRAM_FILE).is_file():
+        from rnnlm_jax.ngram.storage import load_ngram
+
+        return load_ngram(path)
+    if (path / MIXTURE_FILE).is_file():
+        return load_mixture(path, lambda part, own: open_model(part, devices, (*within, path.resolve()), own))
+    if not path.exists():
+        raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
+    if is_rnnlm_file(path):
+        from rnnlm_jax.neural.storage.rnnlm_conversion import RnnlmModel
+
+        return RnnlmModel(path, devices)
+    if not path.is_dir():
+        from rnnlm_jax.ngram.arpa.reading import read_arpa
+
+        return read_arpa(path, encoding)
+    nearby = [*sorted(path.glob("*/"), reverse=True), *path.absolute().parents]
+    found = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
+    example = next((f", such as {folder}" for folder in found), "")
+    raise UserError(
+        f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, an rnnlm "
+        f"model, or a folder that rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{example}."
+    )

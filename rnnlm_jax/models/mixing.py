@@ -1,0 +1,173 @@
+"""`mix`: from models and a text to a saved mixture."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import MIXTURE_FILE, PathLike, user_path
+from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.plots import plot_mixing
+from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
+from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
+from rnnlm_jax.models.mixture import Component, Mixture, interpolate
+from rnnlm_jax.models.mixture_folder import VERSION, save_mixture
+from rnnlm_jax.text.corpus import load_corpus
+from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.vocabulary import OOV_ID
+
+log = logging.getLogger(__name__)
+
+CURVE_FILE = "lambda.png"
+# A fitted weight stays above 0, so that the words that only its model knows stay possible.
+_LEAST_WEIGHT = 1e-9
+
+
+@dataclass(frozen=True)
+class MixResult:
+    """`mixed` is on the text, if one was given. Each of `components` is as in result.json."""
+
+    model: LanguageModel
+    folder: Path
+    weights: list[float]
+    mixed: Perplexity | None
+    components: list[dict[str, Any]]
+
+
+def mix(
+    lms: Sequence[ModelSource],
+    text: PathLike | None = None,
+    out: PathLike | None = None,
+    *,
+    weights: Sequence[float] | None = None,
+    encoding: str = "utf-8",
+    lm_encoding: str = "utf-8",
+) -> MixResult:
+    """Mix the models `lms`, or those at these paths, into the folder `out` (default: under outputs/).
+
+    Without `weights`, take those that give the file `text` the lowest perplexity. `encoding` is the text's,
+    and `lm_encoding` that of any ARPA files.
+    """
+    if isinstance(lms, str):
+        raise TypeError("mix() takes a list of models or their paths.")
+    if not lms or (text is None and weights is None):
+        raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
+    weights = None if weights is None else _checked(weights, len(lms))
+    if text is not None:
+        existing_file(text)
+    paths, names = list(map(path_of, lms)), list(map(name_of, lms))
+    within = () if out is None else (user_path(out).resolve(),)
+    models = [as_model(lm, lm_encoding, within) for lm in lms]
+    evenly = Mixture(models, [1 / len(models)] * len(models))
+    _warn_of_differences(names, evenly)
+    corpus = None if text is None else load_corpus(text, evenly.normalizer, encoding)
+    folder = OutputFolder(out, "mix", [MIXTURE_FILE, CURVE_FILE], [text, *paths], VERSION)
+
+    mixed, curve = None, []
+    alone: list[dict[str, float]] = [{} for _ in models]
+    if corpus is not None:
+        blocks = list(map(evenly.vocabulary.encode(corpus.types).take, corpus.blocks()))
+        ids, scores = np.concatenate(blocks), np.concatenate(list(evenly.log10_probs_of_each(blocks)), axis=1)
+        known = scores[:, ids != OOV_ID]
+        weights = weights or fit_weights(known).tolist()
+        mixed = Perplexity().plus(ids, interpolate(np.array(weights), scores))
+        alone = [_alone(*pair, ids) for pair in zip(evenly.components, scores, strict=True)]
+        curve = _curve(known) if len(models) == 2 else []
+    assert weights is not None
+    mixture = Mixture(models, weights)
+    if text is not None and not all(weights):
+        # A model of weight 0 takes its words, and its way of reading text, with it.
+        mixed = corpus_perplexity(mixture, load_corpus(text, mixture.normalizer, encoding))
+
+    components = [
+        {"path": path and str(path.resolve()), "vocabulary_size": len(model.vocabulary)} | figures
+        for path, model, figures in zip(paths, models, alone, strict=True)
+    ]
+    fields = {
+        "weights": weights,
+        **(mixed.as_dict() if mixed else {}),
+        "vocabulary_size": len(mixture.vocabulary),
+    }
+    with folder:
+        if len(saved := [path for path in paths if path]) == len(paths):
+            save_mixture(folder.path, folder.staged(MIXTURE_FILE), saved, models, weights, lm_encoding)
+            mixture.path = folder.path
+        elif (folder.path / MIXTURE_FILE).exists():
+            raise UserError(
+                f"{folder.path} holds a mixture, and this one cannot be saved. Give another out=."
+            )
+        else:
+            log.warning(f"{names[paths.index(None)]} has no path, so {folder.path} gets only the figures.")
+        if mixed and curve:
+            plot_mixing(curve, (weights[0], mixed.perplexity), names, folder.staged(CURVE_FILE))
+        folder.commit(fields | {"components": components} | ({"curve": curve} if curve else {}))
+    return MixResult(mixture, folder.path, weights, mixed, components)
+
+
+def fit_weights(log10_probs: np.ndarray) -> np.ndarray:
+    """Those of least cross-entropy, from each model's scores [models, tokens]. The problem is convex."""
+    probs = 10 ** (log10_probs - log10_probs.max(axis=0))
+
+    def cross_entropy(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # With the sum as a penalty, the best weights sum to 1 with no constraint.
+        mixed = weights @ probs
+        return weights.sum() - np.log(mixed).mean(), 1 - probs @ (1 / mixed) / len(mixed)
+
+    # Rounds of EM come near from anywhere. A line search alone can stall where a weight nears 0.
+    weights = np.full(len(probs), 1 / len(probs))
+    for _ in range(20):
+        weights = np.maximum(weights * (1 - cross_entropy(weights)[1]), _LEAST_WEIGHT)
+    bounds = optimize.Bounds(_LEAST_WEIGHT, 2)
+    weights = optimize.minimize(
+        cross_entropy, weights, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-13
+    ).x
+    return weights / weights.sum()
+
+
+def _checked(weights: Sequence[float], models: int) -> list[float]:
+    usable = len(weights) == models and min(weights) >= 0 and math.isclose(sum(weights), 1, abs_tol=0.011)
+    require(
+        usable, "weights", list(weights), f"{models} numbers from 0 to 1 that sum to 1, one for each model"
+    )
+    return [weight / sum(weights) for weight in weights]
+
+
+def _alone(component: Component, log10_probs: np.ndarray, ids: np.ndarray) -> dict[str, float]:
+    """The model's own perplexity, over the words that it knows."""
+    knows = component.knows[ids]
+    own = log10_probs[knows] - component.log10_shares[ids[knows]]
+    return {"perplexity": float(10 ** -own.mean()), "oovs": len(ids) - len(own)}
+
+
+def _curve(log10_probs: np.ndarray) -> list[tuple[float, float]]:
+    """Perplexity by the first model's weight. An end is left out if a word is impossible there."""
+    points = [
+        (step / 50, -interpolate(np.array([step, 50 - step]) / 50, log10_probs).mean()) for step in range(51)
+    ]
+    return [(weight, 10**entropy) for weight, entropy in points if entropy < math.inf]
+
+
+def _warn_of_differences(paths: Sequence[str], mixture: Mixture) -> None:
+    models, words = [component.model for component in mixture.components], len(mixture.vocabulary)
+    if any(len(model.vocabulary) < words for model in models):
+        sizes = "; ".join(
+            f"{path} knows {len(model.vocabulary):,} and lacks {words - len(model.vocabulary):,}"
+            for path, model in zip(paths, models, strict=True)
+        )
+        log.warning(
+            f"The vocabularies differ, so the perplexities cannot be compared. Of the mixture's {words:,} "
+            f"words, {sizes}. A model shares its probability of <unk> among the words that it lacks, or "
+            "gives them none. To avoid this, build n-grams with vocabulary=MODEL."
+        )
+    if others := [str(p) for p, m in zip(paths, models, strict=True) if m.normalizer != mixture.normalizer]:
+        log.warning(
+            f"The mixture reads text with {mixture.normalizer} for all its models. Check that this suits "
+            f"{', '.join(others)}."
+        )

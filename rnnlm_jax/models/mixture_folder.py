@@ -1,0 +1,78 @@
+"""A saved mixture: weights, and where its models are. docs/formats.md gives the layout."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import MIXTURE_FILE, read_versioned, reading, write_json
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.models.mixture import Mixture
+
+FORMAT = "rnnlm-jax mixture"
+VERSION = 1
+
+
+def save_mixture(
+    folder: Path,
+    file: Path,
+    paths: Sequence[Path],
+    models: Sequence[IncrementalModel],
+    weights: Sequence[float],
+    encoding: str,
+) -> None:
+    """`folder` is where it will lie, and `file` where to write it now. `encoding` is for ARPA files."""
+    components = [
+        {
+            "path": str(path.resolve()),
+            "relative_path": os.path.relpath(path.resolve(), folder.resolve()),
+            "weight": weight,
+            "fingerprint": model.fingerprint(),
+            **({} if encoding == "utf-8" else {"encoding": encoding}),
+        }
+        for path, model, weight in zip(paths, models, weights, strict=True)
+    ]
+    write_json(file, {"format": FORMAT, "version": VERSION, "components": components})
+
+
+def load_mixture(folder: Path, open_model: Callable[[Path, str], IncrementalModel]) -> Mixture:
+    stored = read_versioned(folder / MIXTURE_FILE, VERSION, ("format", "components"))
+    with reading(folder / MIXTURE_FILE):
+        components = [component for component in stored["components"] if component["weight"]]
+        weights = [float(component["weight"]) for component in components]
+        if stored["format"] != FORMAT or min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=1e-6):
+            raise ValueError("its format is wrong, or its weights do not sum to 1")
+        wanted = [
+            (
+                [(folder / c["relative_path"]).resolve(), Path(c["path"])],
+                c["fingerprint"],
+                c.get("encoding", "utf-8"),
+            )
+            for c in components
+        ]
+    mixture = Mixture([_component(folder, *one, open_model) for one in wanted], weights)
+    mixture.path = folder.absolute()
+    return mixture
+
+
+def _component(
+    folder: Path,
+    places: list[Path],
+    fingerprint: str,
+    encoding: str,
+    open_model: Callable[[Path, str], IncrementalModel],
+) -> IncrementalModel:
+    """The mixture may have moved with its models, or alone."""
+    places = list(dict.fromkeys(places))
+    problem = f"has moved or is gone: there is nothing at {' or '.join(map(str, places))}. Put it back"
+    for place in filter(Path.exists, places):
+        try:
+            model = open_model(place, encoding)
+        except UserError as error:
+            problem = f"cannot be opened. {error} Mend that"
+            continue
+        if model.fingerprint() == fingerprint:
+            return model
+        problem = f"has changed since its weight was set: {place}. Restore it"
+    raise UserError(f"A model of the mixture {folder} {problem}, or run rnnlm-mix again.")

@@ -1,0 +1,69 @@
+"""Drawing sentences from any model."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.lm.protocols import LanguageModel, direction_of
+from rnnlm_jax.text.vocabulary import END_ID
+
+log = logging.getLogger(__name__)
+
+_BATCH = 16
+
+
+def sample(
+    model: LanguageModel,
+    count: int = 10,
+    *,
+    seed: int = 1,
+    temperature: float = 1.0,
+    prefix: str = "",
+    max_words: int = 200,
+) -> Iterator[str]:
+    """Yield `count` independent sentences, each `prefix` and at most `max_words` further words.
+
+    Words are drawn in proportion to P(word) ** (1 / temperature); at 0 the likeliest is taken.
+    Under one seed, a larger `count` begins with the same sentences.
+    """
+    require_range("count", count, 1)
+    require_range("seed", seed, 0)
+    require_range("temperature", temperature, 0)
+    require_range("max_words", max_words, 1)
+    backward = direction_of(model) == "backward"
+    require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
+    (opening,) = model.normalizer.sentences([prefix], "The prefix")
+    if unknown := [word for word in opening if word not in model.vocabulary]:
+        log.warning(f"The model does not know these words of the prefix: {' '.join(unknown)}")
+
+    state = model.start(_BATCH)
+    for word in (END_ID, *model.vocabulary.encode(opening)):
+        state, first_log10_probs = model.advance(state, np.full(_BATCH, word))
+
+    def draw_batch(first: int) -> Iterator[str]:
+        generator = np.random.default_rng((seed, first))
+        sentences = [list(opening) for _ in range(min(_BATCH, count - first))]
+        running = np.arange(_BATCH) < len(sentences)
+        current, log10_probs = state, first_log10_probs
+        for _ in range(max_words):
+            words = _draw(log10_probs, temperature, generator)
+            running &= words != END_ID
+            if not running.any():
+                break
+            for row in np.flatnonzero(running):
+                sentences[row].append(model.vocabulary.words[words[row]])
+            current, log10_probs = model.advance(current, words)
+        return (" ".join(words[::-1] if backward else words) for words in sentences)
+
+    return (sentence for first in range(0, count, _BATCH) for sentence in draw_batch(first))
+
+
+def _draw(log10_probs: np.ndarray, temperature: float, generator: np.random.Generator) -> np.ndarray:
+    """One word for each row of `log10_probs` [batch, vocabulary]."""
+    if temperature == 0:
+        return log10_probs.argmax(axis=1)
+    below_best = (log10_probs - log10_probs.max(axis=1, keepdims=True)).astype(np.float64)
+    cumulative = np.exp(below_best * (np.log(10) / temperature)).cumsum(axis=1)
+    return (cumulative <= generator.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(axis=1)

@@ -1,0 +1,57 @@
+"""Finding a cell by its name. A name that only a stored run gives is never imported."""
+
+import os
+from importlib import import_module
+from pkgutil import iter_modules, resolve_name
+from typing import Any
+
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.neural import cells
+
+# The environment variable that lists import paths which may be used, with commas between them.
+CELLS_VARIABLE = "RNNLM_CELLS"
+BUILT_IN = sorted({module.name for module in iter_modules(cells.__path__)} - {"base", "gated", "registry"})
+_registered: dict[str, type] = {}
+
+
+def register_cell(cell: str | type) -> str:
+    """Let networks use your subclass of `Cell`, given as the class or its import path.
+
+    Returns the import path, which is its `ModelConfig.name`. Register it again before loading such a run.
+    """
+    from rnnlm_jax.neural.cells.base import Cell  # Flax takes seconds to import.
+
+    name = cell if isinstance(cell, str) else f"{cell.__module__}.{cell.__qualname__}"
+    try:
+        resolved = resolve_name(cell) if isinstance(cell, str) else cell
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"The cell {name} cannot be imported: {error}. Write it as package.module.Class, and install "
+            "that package or add its folder to PYTHONPATH."
+        ) from error
+    if not (isinstance(resolved, type) and issubclass(resolved, Cell)):
+        raise UserError(f"{name} is no cell. Make it a subclass of rnnlm_jax.Cell.")
+    _registered[name] = resolved
+    return name
+
+
+def is_import_path(name: str) -> bool:
+    return "." in name
+
+
+def check_cell_name(name: str) -> None:
+    if name in BUILT_IN or name in _registered or name in os.environ.get(CELLS_VARIABLE, "").split(","):
+        return
+    if is_import_path(name):
+        raise UserError(
+            f"The cell {name} is not registered, and its code is not imported unasked. If you trust it, set "
+            f"{CELLS_VARIABLE}={name} or, in Python, call rnnlm_jax.register_cell with that name."
+        )
+    require(False, "model.name", name, f"one of {', '.join(BUILT_IN)}, or the import path of your own cell")
+
+
+def cell_class(name: str) -> Any:
+    check_cell_name(name)
+    if name in BUILT_IN:
+        return import_module(f"{cells.__name__}.{name}").Layer
+    return _registered.get(name) or _registered[register_cell(name)]

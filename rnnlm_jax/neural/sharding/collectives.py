@@ -1,0 +1,42 @@
+"""What devices send each other inside a program. With one device, nothing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+AXIS = "devices"
+
+
+@dataclass(frozen=True)
+class Collectives:
+    devices: int
+
+    def index(self) -> Array | int:
+        return lax.axis_index(AXIS) if self.devices > 1 else 0
+
+    def all_gather(self, part: Array) -> Array:
+        """Every device's `part`, end to end."""
+        return lax.all_gather(part, AXIS, tiled=True) if self.devices > 1 else part
+
+    def all_reduce(self, tree: Any) -> Any:
+        """As one flat array, since CPU devices wait for each other once for each array."""
+        if self.devices == 1:
+            return tree
+        flat, unflatten = ravel_pytree(tree)
+        return unflatten(lax.psum(flat, AXIS))
+
+    def reduce_scatter(self, whole: Array) -> Array:
+        return lax.psum_scatter(whole, AXIS, tiled=True) if self.devices > 1 else whole
+
+    def local_rows(self, slots: Array, table_rows: int) -> Array:
+        """The row of each slot in this device's table, and -1 where another device holds it."""
+        rows = slots - self.index() * table_rows
+        return jnp.where((rows >= 0) & (rows < table_rows), rows, -1)
+
+
+def take_rows(table: Array, rows: Array) -> Array:
+    """Zeros for a row of -1."""
+    return jnp.asarray(table).at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)

@@ -1,0 +1,188 @@
+"""From an ARPA file's bytes to its entries. A compiled loop takes the ordinary lines, Python the rest."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_input
+from rnnlm_jax.ngram.arpa.kernels import Entries, Spellings, parse_entries
+from rnnlm_jax.ngram.config import MAX_ORDER
+from rnnlm_jax.ngram.trie import LOG10_ZERO, require_room
+from rnnlm_jax.text.reading import MAX_LINE_CHARACTERS
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 1 << 22
+_DATA_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*\\data\\[ \t\r]*\n", re.MULTILINE)
+_FIELD = re.compile(rb"[^ \t\r]+")
+_AGAIN = "Copy the file again, or have its toolkit write it again."
+_CONVERT = "Convert it with IRSTLM: compile-lm --text=yes FILE model.arpa"
+_OTHER_FORMATS = {
+    b"mmap lm http://kheafield.com/code": "a KenLM binary, which cannot be turned back into text. Give the "
+    "ARPA file that build_binary read, or make it again: lmplz -o ORDER < TEXT > model.arpa",
+    b"SRILM_BINARY_NGRAM": "an SRILM binary. Convert it: ngram -order ORDER -lm FILE -write-lm model.arpa",
+    b"iARPA": f"in IRSTLM's iARPA format, whose numbers are not ARPA's probabilities. {_CONVERT}",
+    b"qARPA": "in IRSTLM's quantised format. Give the ARPA file that quantize-lm read.",
+    b"Qblmt": "a quantised IRSTLM binary. Give the ARPA file that quantize-lm read.",
+    b"blmt": f"an IRSTLM binary. {_CONVERT}",
+}
+
+
+def is_arpa_file(path: Path) -> bool:
+    with open_input(path) as stream:
+        return _DATA_LINE.search(stream.read(_CHUNK_BYTES)) is not None
+
+
+class ArpaParser:
+    """Reads the header at once. Then take `unigrams`, and `entries` for each higher order in turn."""
+
+    def __init__(self, stream: IO[bytes], path: Path, encoding: str = "utf-8") -> None:
+        self._stream, self.path, self._encoding = stream, path, encoding
+        self._text, self._start, self._line = b"", 0, 0
+        self._warned = False
+        self._skip_to_data()
+        self.sizes: list[int] = []
+        while (fields := self._next_fields("its list of counts"))[0] == b"ngram":
+            count = re.fullmatch(rb"ngram (\d{1,9}) ?= ?(\d{1,18})", b" ".join(fields))
+            if not count or int(count[1]) != len(self.sizes) + 1:
+                raise self._unexpected(fields, f"ngram {len(self.sizes) + 1}=COUNT")
+            if len(self.sizes) == MAX_ORDER:
+                raise self.error(f"the order is over the limit of {MAX_ORDER}.", "Use a lower one.")
+            self.sizes.append(int(count[2]))
+        if not self.sizes:
+            raise self._unexpected(fields, "ngram 1=COUNT")
+        needed = sum(size * (40 + 8 * order) for order, size in enumerate(self.sizes, 1))
+        what = f"{path}, whose header lists {sum(self.sizes):,} n-grams,"
+        require_room(sum(self.sizes), needed, what, "Prune the model.")
+        self._pass_heading(fields, 0)
+
+    def error(self, problem: str, advice: str = _AGAIN, line: int | None = None) -> UserError:
+        return UserError(f"{self.path}, line {line or self._line}: {problem} {advice}")
+
+    def unigrams(self) -> Iterator[tuple[str, float, float]]:
+        """Each word, its log10 probability and its back-off."""
+        for filled in range(self.sizes[0]):
+            (word,), log10_prob, backoff = self._entry(1, filled)
+            try:
+                yield word.decode(self._encoding), log10_prob, backoff
+            except UnicodeDecodeError as error:
+                advice = "Add data.lm_encoding=latin-1 or the like, or convert it: iconv -f latin1 -t utf-8"
+                problem = f"the word {_shown([word])} is not valid {self._encoding.upper()}."
+                raise self.error(problem, advice) from error
+        self._end_section(1)
+
+    def entries(self, order: int, ids: dict[bytes, int], spellings: Spellings) -> Entries:
+        size, filled = self.sizes[order - 1], 0
+        entries = Entries(
+            np.empty((size, order), "i4"), *(np.empty(size, kind) for kind in ("f4", "f4", "i8"))
+        )
+        while True:
+            self._start, self._line, filled = parse_entries(
+                np.frombuffer(self._text, np.uint8), self._start, self._line, spellings, entries, filled
+            )
+            if filled == size:
+                break
+            words, entries.log10_probs[filled], entries.backoffs[filled] = self._entry(order, filled)
+            if missing := [word for word in words if word not in ids]:
+                raise self.error(f"the word {_shown(missing[:1])} is not among the 1-grams.")
+            entries.rows[filled], entries.lines[filled] = [ids[word] for word in words], self._line
+            filled += 1
+        self._end_section(order)
+        return entries
+
+    def _entry(self, order: int, filled: int) -> tuple[list[bytes], float, float]:
+        listed = self.sizes[order - 1]
+        fields = self._next_fields(f"the {order}-grams, after {filled:,} of {listed:,}")
+        if fields[0].startswith(b"\\"):
+            raise self.error(f"the {order}-grams end after {filled:,}, and the header lists {listed:,}.")
+        if len(fields) not in (order + 1, order + 2):
+            words = f"{order} word{'s' * (order > 1)}"
+            raise self._unexpected(fields, f"a log10 probability, {words} and perhaps a back-off")
+        log10_prob, backoff = map(self._number, (fields[0], [*fields, b"0"][order + 1]))
+        if log10_prob > 0 and not self._warned:
+            log.warning(
+                f"{self.path}, line {self._line}: a probability above 1 is read as 1, here and below."
+            )
+            self._warned = True
+        return fields[1 : order + 1], min(log10_prob, 0), backoff
+
+    def _number(self, field: bytes) -> float:
+        try:
+            value = float(field)
+        except ValueError:
+            value = math.nan
+        if not value <= -LOG10_ZERO:
+            raise self._unexpected([field], "the log10 of a probability or of a back-off, such as -1.25,")
+        return max(value, LOG10_ZERO)
+
+    def _end_section(self, order: int) -> None:
+        if not self.sizes[order - 1]:
+            return
+        fields = self._next_fields(f"the {order}-grams, with no \\end\\")
+        if not fields[0].startswith(b"\\"):
+            raise self.error(
+                f"there are more {order}-grams than the {self.sizes[order - 1]:,} in the header."
+            )
+        self._pass_heading(fields, order)
+
+    def _pass_heading(self, fields: list[bytes], order: int) -> None:
+        """Check the heading after `order`. Some writers leave out that of an empty order."""
+        following = order + 1
+        while following <= len(self.sizes) and not self.sizes[following - 1]:
+            if fields == [b"\\%d-grams:" % following]:
+                fields = self._next_fields(f"the {following}-grams, with no \\end\\")
+            following += 1
+        heading = f"\\{following}-grams:" if following <= len(self.sizes) else "\\end\\"
+        if fields != [heading.encode()]:
+            raise self._unexpected(fields, heading)
+
+    def _unexpected(self, fields: list[bytes], expected: str) -> UserError:
+        return self.error(f"expected {expected} and found {_shown(fields)}.")
+
+    def _skip_to_data(self) -> None:
+        self._text = self._stream.read(_CHUNK_BYTES)
+        opening = self._text.removeprefix(b"\xef\xbb\xbf").lstrip()
+        for signature, explanation in _OTHER_FORMATS.items():
+            if opening.startswith(signature):
+                raise UserError(f"{self.path} is {explanation}")
+        if not (data := _DATA_LINE.search(self._text)):
+            raise UserError(
+                f"{self.path} is no model: an ARPA file has a line \\data\\ near its start, and is in UTF-8 "
+                "with LF or CRLF line ends. Give such a file, or the folder that rnnlm-train, rnnlm-ngram "
+                "or rnnlm-mix wrote."
+            )
+        self._line = self._text.count(b"\n", 0, data.end())
+        self._take(self._text[data.end() :])
+
+    def _take(self, chunk: bytes) -> None:
+        """Make `chunk`, with the rest of its last line, the text in hand."""
+        rest = self._stream.readline(MAX_LINE_CHARACTERS)
+        if len(rest) == MAX_LINE_CHARACTERS:
+            line = self._line + chunk.count(b"\n") + 1
+            raise self.error(f"over the limit of {MAX_LINE_CHARACTERS:,} bytes.", line=line)
+        self._text, self._start = chunk + rest, 0
+        if self._text and not self._text.endswith(b"\n"):
+            self._text += b"\n"
+
+    def _next_fields(self, within: str) -> list[bytes]:
+        """Of the next line that has any."""
+        while True:
+            if self._start == len(self._text):
+                self._take(self._stream.read(_CHUNK_BYTES))
+                if not self._text:
+                    raise self.error(f"the file is truncated: it ends in {within}.")
+            end = self._text.index(b"\n", self._start)
+            fields = _FIELD.findall(self._text, self._start, end)
+            self._start, self._line = end + 1, self._line + 1
+            if fields:
+                return fields
+
+
+def _shown(fields: list[bytes]) -> str:
+    return repr(b" ".join(fields)[:80].decode(errors="replace")).replace("\\\\", "\\")

@@ -1,0 +1,37 @@
+"""Writing a model as an ARPA file that KenLM and SRILM load."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.core.files import open_output
+from rnnlm_jax.ngram.arpa.kernels import format_entries, spell
+from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.text.reading import START, UNKNOWN
+
+_BLOCK_ENTRIES = 1 << 16
+
+
+def write_arpa(model: NgramModel, path: Path) -> None:
+    """For a model that was estimated here, in which every n-gram has a probability."""
+    trie = model.trie
+    words = [*[*model.vocabulary.words, UNKNOWN][: trie.start_id], START]
+    spellings = spell([word.encode() for word in words])
+    # KenLM refuses a file without bigrams, and takes one whose list of them is empty.
+    sizes = trie.sizes if len(trie.sizes) > 1 else (*trie.sizes, 0)
+    bounds = np.cumsum([0, *sizes])
+    parents = np.repeat(np.arange(len(trie.backoffs), dtype=np.int32), np.diff(trie.children))
+    with open_output(path, "wb") as stream:
+        counts = "".join(f"ngram {order}={size}\n" for order, size in enumerate(sizes, 1))
+        stream.write(f"\\data\\\n{counts}".encode())
+        for order in range(1, len(sizes) + 1):
+            stream.write(f"\n\\{order}-grams:\n".encode())
+            for first in range(bounds[order - 1], bounds[order], _BLOCK_ENTRIES):
+                nodes = np.arange(first, min(first + _BLOCK_ENTRIES, bounds[order]))
+                backoffs = trie.backoffs[nodes] if order < len(trie.sizes) else np.zeros(len(nodes), "f4")
+                rows, ancestors = np.empty((len(nodes), order), np.int32), nodes
+                for column in reversed(range(order)):
+                    rows[:, column] = trie.words[ancestors]
+                    ancestors = parents[ancestors - sizes[0]] if column else ancestors
+                stream.write(format_entries(rows, trie.log10_probs[nodes], backoffs, spellings).data)
+        stream.write(b"\n\\end\\\n")

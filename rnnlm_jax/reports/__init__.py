@@ -1,0 +1,1 @@
+"""Tables and pages, and the report that compares runs."""

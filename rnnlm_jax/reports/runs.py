@@ -1,0 +1,172 @@
+"""Finding the runs under a folder, and what sets them apart."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, RUN_FILE, read_versioned, reading
+from rnnlm_jax.lm.perplexity import measure_for
+from rnnlm_jax.neural.storage.description import read_description
+from rnnlm_jax.sweeps.jobs import JOB_FILE, read_job
+from rnnlm_jax.training.config import config_from, flat_settings
+from rnnlm_jax.training.monitoring.metrics_log import read_metrics
+
+
+@dataclass
+class Run:
+    """A run's figures are None until it has finished."""
+
+    name: str
+    path: Path
+    status: str = "unfinished"
+    error: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # those in which the runs differ
+    valid_perplexity: float | None = None
+    test_perplexity: float | None = None
+    words_per_second: float | None = None
+    seconds: float | None = None
+    devices: int | None = None
+    vocabulary_size: int | None = None
+    hardware: dict[str, Any] | None = None
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+    valid_text: str | None = None  # its fingerprint
+    job: dict[str, Any] | None = None
+
+    @property
+    def measure(self) -> str:
+        """What its `perplexity` fields hold, and are called outside this class."""
+        return measure_for(self.config.get("model.direction", "forward"))
+
+
+def find_runs(folder: Path) -> list[Run]:
+    """In the order of their settings. A damaged run is listed as such."""
+    if not folder.is_dir():
+        raise UserError(f"{folder.absolute()} is not a folder. Give one that holds runs, such as a sweep's.")
+    runs, seen = [], set()
+    for place, inner, files in os.walk(folder, followlinks=True):
+        path, is_run = Path(place), bool({RUN_FILE, JOB_FILE} & set(files))
+        if path.resolve() in seen or is_run:
+            inner.clear()
+        if is_run and path.resolve() not in seen:
+            name = path.resolve().name if path == folder else path.relative_to(folder).as_posix()
+            runs.append(_read(Run(name, path.absolute())))
+        seen.add(path.resolve())
+    if not runs:
+        raise UserError(f"{folder} holds no runs. Give a folder that rnnlm-train wrote, or one above it.")
+    _find_differences(runs)
+    return sorted(runs, key=lambda run: ([in_order(value) for value in run.settings.values()], run.name))
+
+
+def in_order(value: Any) -> tuple[bool, float, str]:
+    """Numbers by size, then all else as text."""
+    return (False, value, "") if is_number(value) else (True, 0, shown(value))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def shown(value: Any) -> str:
+    """A setting as it is typed, with what cannot be printed as escapes."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def leading_keys(runs: Sequence[Run]) -> list[str]:
+    """The differing keys, without those that only follow the others, as automatic settings do."""
+
+    def kinds(keys: list[str]) -> int:
+        return len({tuple(shown(run.settings[key]) for key in keys) for run in runs})
+
+    leading = list(runs[0].settings) if runs else []
+    for key in reversed(leading):
+        if kinds([other for other in leading if other != key]) == kinds(leading):
+            leading.remove(key)
+    return leading
+
+
+def cautions(runs: Sequence[Run]) -> list[str]:
+    done = [run for run in runs if run.status == "finished"]
+    found = []
+    if len({(run.valid_text, run.vocabulary_size) for run in done}) > 1:
+        found.append(
+            "The runs differ in validation text or vocabulary, so their perplexities do not compare."
+        )
+    if len({run.measure for run in runs}) > 1:
+        found.append(
+            "A bidirectional model's pseudo-perplexity does not compare with a perplexity, so the pictures "
+            "leave those runs out."
+        )
+    if len({json.dumps(run.hardware) for run in done}) > 1:
+        found.append("The runs differ in hardware or library versions, which affects their speeds.")
+    if any(run.job and run.job["side_by_side"] for run in done):
+        found.append("Jobs ran side by side on one machine, so their speeds are lower than on an idle one.")
+    return found
+
+
+def _read(run: Run) -> Run:
+    try:
+        if (run.path / JOB_FILE).exists():
+            run.job = read_job(run.path)
+        if (run.path / RUN_FILE).exists():
+            description = read_description(run.path)
+            with reading(run.path / RUN_FILE):
+                run.config = flat_settings(asdict(config_from(description["config"])))
+                run.valid_text = description["texts"]["valid"]
+        if run.job and run.job["state"] == "failed":
+            run.status, run.error = "failed", run.job["error"]
+        if run.status != "failed" and (run.path / RESULT_FILE).exists():
+            _read_result(run)
+        else:
+            run.epochs = _curve(run, [r for r in read_metrics(run.path) if f"valid_{run.measure}" in r])
+    except UserError as error:
+        return Run(run.name, run.path, "unreadable", str(error), job=run.job, config=run.config)
+    return run
+
+
+def _read_result(run: Run) -> None:
+    path = run.path / RESULT_FILE
+    result = read_versioned(path, RESULT_VERSION, ("valid", "epochs"))
+    with reading(path):
+        run.status, run.epochs = "finished", _curve(run, result["epochs"])
+        run.valid_perplexity = float(result["valid"][run.measure])
+        run.test_perplexity = float(result["test"][run.measure]) if "test" in result else None
+        run.words_per_second = float(result["words_per_second"])
+        run.seconds = float(result["epochs"][-1]["seconds"])
+        run.devices, run.hardware = int(result.get("devices", 1)), result.get("hardware")
+        run.vocabulary_size = int(result["vocabulary_size"])
+
+
+def _curve(run: Run, records: list[dict[str, Any]]) -> list[dict[str, float]]:
+    keys = ("epoch", "seconds", f"valid_{run.measure}")
+    return [{key: float(record[key]) for key in keys} for record in records]
+
+
+def _find_differences(runs: list[Run]) -> None:
+    """One sweep's jobs differ in what was typed, and other runs in their whole configuration."""
+    if all(run.job for run in runs) and len({run.path.parent for run in runs}) == 1:
+        settings = [{k: _value(text) for k, text in run.job["settings"].items()} for run in runs if run.job]
+    else:
+        settings = [run.config | ({"devices": run.devices} if run.devices else {}) for run in runs]
+        for own, run in zip(settings, runs, strict=True):
+            if not own and run.job:
+                own.update({key: _value(text) for key, text in run.job["settings"].items()})
+    for key in dict.fromkeys(key for own in settings for key in own):
+        if len({shown(own[key]) for own in settings if key in own}) > 1:
+            for run, own in zip(runs, settings, strict=True):
+                run.settings[key] = own.get(key)
+
+
+def _value(text: str) -> Any:
+    for parse in (json.loads, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text

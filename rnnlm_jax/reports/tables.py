@@ -1,0 +1,74 @@
+"""One table, for a terminal, a spreadsheet, a paper or a page. What users named stays text in all."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+from tabulate import tabulate
+
+from rnnlm_jax.reports.runs import is_number, shown
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str  # its heading in CSV
+    heading: str
+    values: Sequence[Any]
+    style: str | None = None  # of figures, which may be missing; settings have none
+
+    @property
+    def numeric(self) -> bool:
+        return all(value is None or is_number(value) for value in self.values)
+
+    @property
+    def cells(self) -> list[str]:
+        if self.style is None:
+            return [shown(value) for value in self.values]
+        return ["" if value is None else shown(format(value, self.style)) for value in self.values]
+
+
+def as_text(columns: Sequence[Column], layout: str = "simple") -> str:
+    return tabulate(
+        zip(*(column.cells for column in columns), strict=True),
+        [shown(column.heading) for column in columns],
+        layout,
+        colalign=["right" if column.numeric else "left" for column in columns],
+        disable_numparse=True,
+    )
+
+
+def as_latex(columns: Sequence[Column]) -> str:
+    """It needs the package booktabs."""
+    return as_text(columns, "latex_booktabs") + "\n"
+
+
+def as_csv(columns: Sequence[Column]) -> str:
+    def cell(value: Any) -> Any:
+        if value is None or is_number(value):
+            return value
+        # A spreadsheet would take these for the start of a formula.
+        return f"'{shown(value)}" if shown(value).lstrip().startswith(("=", "+", "-", "@")) else shown(value)
+
+    text = io.StringIO()
+    rows = zip(*([column.key, *column.values] for column in columns), strict=True)
+    csv.writer(text).writerows(map(cell, row) for row in rows)
+    return text.getvalue()
+
+
+def as_html(columns: Sequence[Column], marked_row: int | None = None) -> str:
+    def cells(column: Column) -> list[str]:
+        kind = "number" if column.numeric else "text"
+        return [
+            f'<th class="{kind}" scope="col"><button>{escape(shown(column.heading))}</button></th>',
+            *(
+                f'<td class="{kind}" data-value="{value if is_number(value) else ""}">{escape(text)}</td>'
+                for value, text in zip(column.values, column.cells, strict=True)
+            ),
+        ]
+
+    head, *rows = map("".join, zip(*map(cells, columns), strict=True))
+    body = (f'<tr class="{"marked" * (index == marked_row)}">{row}</tr>' for index, row in enumerate(rows))
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(body)}</tbody></table>"

@@ -1,0 +1,1 @@
+"""Translating new text with a finished experiment's system."""

@@ -1,0 +1,119 @@
+"""`translate`: a file of new text through a finished experiment's system."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnlm_jax.core.files import (
+    PathLike,
+    open_output,
+    write_text,
+)
+from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.experiment.stages import Facts
+from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.metrics.references import same_length
+from rnnlm_jax.metrics.significance import p_value, resampled_scores
+from rnnlm_jax.models.loading import ModelSource, path_of
+from rnnlm_jax.models.scoring import DYNAMIC_RATE
+from rnnlm_jax.serving.translator import LoadedSystem
+from rnnlm_jax.text.parallel import read_tags, require_short
+from rnnlm_jax.text.reading import empty_text_error
+from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
+
+BEST_FILE, NBEST_FILE, STATIC_FILE, GRAPHS_FOLDER = "best.txt", "nbest.txt", "static.txt", "graphs"
+_BLOCK_SENTENCES = 1000
+
+
+@dataclass(frozen=True)
+class TranslateResult:
+    """`system` names the experiment's row, and `best` is the file. The figures come with corrections."""
+
+    folder: Path
+    sentences: int
+    system: str
+    best: Path
+    bleu: float | None = None
+    bleu_static: float | None = None
+    p_value: float | None = None
+
+
+def translate(
+    system: PathLike,
+    text: PathLike,
+    out: PathLike | None = None,
+    *,
+    lm: ModelSource | None = None,
+    beam: int = IN_SEARCH_BEAM,
+    history: int | None = IN_SEARCH_HISTORY,
+    corrections: PathLike | None = None,
+    dynamic_rate: float = DYNAMIC_RATE,
+    tags: PathLike | None = None,
+    write_graphs: bool = False,
+    encoding: str = "utf-8",
+    lm_encoding: str = "utf-8",
+) -> TranslateResult:
+    """Translate each line of the file `text`, into the folder `out` (default: a new one under outputs/).
+
+    See `Translator` for `lm`, which learns each line of any `corrections` once it has translated the text's.
+    """
+    translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
+    config, weights = translator.config, translator.weights
+
+    def read(path: PathLike) -> Sentences:
+        if not len(lines := Sentences.of(config.data.normalizer().read(path, encoding))):
+            raise empty_text_error(path)
+        require_short(lines, path)
+        return lines
+
+    source, corrected = read(text), []
+    translator.check_tags(tags is not None)
+    tagged = None if tags is None else read_tags(tags, source, encoding)
+    if corrections is not None:
+        files = [list(lines.texts()) for lines in (source, read(corrections))]
+        corrected = same_length([text, corrections], files)[1]
+        corrected += [""] * (len(source) - len(corrected))
+        translator.start_learning()
+    writes = [
+        BEST_FILE,
+        NBEST_FILE,
+        *[STATIC_FILE] * bool(corrected),
+        *[f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs,
+    ]
+
+    def blocks(size: int) -> Iterator[tuple[int, Sentences, Sentences | None]]:
+        for first in range(0, len(source), size):
+            own = slice(first, first + size)
+            yield first, source.select(own).compacted(), tagged and tagged.select(own)
+
+    with OutputFolder(out, "translate", writes, [text, tags, corrections, path_of(lm)]) as folder:
+        static, best, figures = list[str](), list[str](), dict[str, Any]()
+        for _, block, own_tags in blocks(_BLOCK_SENTENCES) if corrected else ():
+            static += translator.lists(block, own_tags).best(weights)
+        if graphs := folder.staged(GRAPHS_FOLDER) if write_graphs else None:
+            graphs.mkdir()
+        with open_output(folder.staged(NBEST_FILE)) as nbest:
+            for first, block, own_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
+                lists = translator.lists(block, own_tags, graphs, first)
+                best += lists.best(weights)
+                nbest.writelines(lists.ranked_lines(weights, first))
+                if corrected:
+                    translator.learn(corrected[first])
+        write_text(folder.staged(BEST_FILE), "".join(f"{line}\n" for line in best))
+        if corrected:
+            write_text(folder.staged(STATIC_FILE), "".join(f"{line}\n" for line in static))
+            figures = _gain(Measures([corrected], config.metrics), best, static, config.seed)
+        folder.commit({"sentences": len(source), "system": translator.name} | figures)
+    return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
+
+
+def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> Facts:
+    measure = measures.fast_bleu()
+    both = [measure.statistics(np.arange(len(lines)), lines) for lines in (learned, static)]
+    after, before = (float(measure.score(rows.sum(axis=0))) for rows in both)
+    differences = np.subtract(*(resampled_scores(measure, rows, seed) for rows in both))
+    return {"bleu": after, "bleu_static": before, "p_value": p_value(after - before, differences)}

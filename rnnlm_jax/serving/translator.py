@@ -1,0 +1,197 @@
+"""A finished experiment's system, ready for new text."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path
+from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.first_pass import open_translator
+from rnnlm_jax.experiment.stages import Facts, changed_files, read_description, stage_folder
+from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK, in_place_of, model_scores
+from rnnlm_jax.hypotheses.formats.entries import Features
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.models.dynamic import learning_copy
+from rnnlm_jax.models.loading import ModelSource, as_model, name_of, open_model, path_of
+from rnnlm_jax.models.scoring import DYNAMIC_RATE
+from rnnlm_jax.rescoring.config import MAX_HISTORY
+from rnnlm_jax.text.parallel import require_short
+from rnnlm_jax.text.reading import END, split_words
+from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
+from rnnlm_jax.translation.decoder import Decoder, InSearch
+from rnnlm_jax.translation.options import LM
+from rnnlm_jax.translation.tuning import rescaled
+
+_PARTS = ("phrases", "tuples", "tuple_ngram", "ngram")
+
+
+class Translator:
+    """The best system of the experiment in the folder `system`, rescoring included.
+
+    With `lm`, that model scores within the search instead: `beam` hypotheses for each number of
+    covered words, which merge if their last `history` words agree. `learn` then changes a copy of it, by
+    SGD at `dynamic_rate`.
+    """
+
+    def __init__(
+        self,
+        system: PathLike,
+        lm: ModelSource | None = None,
+        *,
+        beam: int = IN_SEARCH_BEAM,
+        history: int | None = IN_SEARCH_HISTORY,
+        dynamic_rate: float = DYNAMIC_RATE,
+    ) -> None:
+        self._system = LoadedSystem(system, lm, beam, history, dynamic_rate)
+
+    def translate(self, sentence: str, tags: str | None = None) -> str:
+        """`tags` has one for each word, if the experiment had `tuples.tags`."""
+        text = Sentences.of(self._system.config.data.normalizer().sentences([sentence]))
+        require_short(text, "The sentence")
+        tagged, words = None if tags is None else Sentences.of([split_words(tags)]), len(text.ids)
+        require(tagged is None or len(tagged.ids) == words, "tags", tags, f"{words} tags, one for each word")
+        return self._system.lists(text, tagged).best(self._system.weights)[0]
+
+    def learn(self, translation: str) -> None:
+        """Take a step on a corrected translation. No file changes."""
+        self._system.learn(" ".join(next(self._system.config.data.normalizer().sentences([translation]))))
+
+
+class LoadedSystem:
+    """What a `Translator` is made of. Its `weights` rank its `lists`."""
+
+    def __init__(
+        self,
+        system: PathLike,
+        lm: ModelSource | None,
+        beam: int,
+        history: int | None,
+        dynamic_rate: float,
+        lm_encoding: str = "utf-8",
+    ) -> None:
+        require_range("beam", beam, 1, 100_000)
+        require_range("history", history, 1, MAX_HISTORY)
+        require(0 < dynamic_rate < math.inf, "dynamic_rate", dynamic_rate, "a number above 0")
+        root = user_path(system)
+        description = _finished(root)
+        with reading(root / EXPERIMENT_FILE):
+            self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
+            self.config.decoder.check()
+            parts = (
+                description["system"]
+                if lm is None
+                else _weighted_for(path_of(lm), root, description["system"])
+            )
+            folders = {key: stage_folder(root, parts[key]) for key in _PARTS if key in parts}
+            models = {feature: stage_folder(root, path) for feature, path in parts["models"].items()}
+            weights = [stage_folder(root, parts[key]) for key in ("first_weights", "weights")]
+            self.name: str = parts["name"]
+        # Language models check their own arrays.
+        for folder in (folders[key] for key in ("phrases", "tuples") if key in folders):
+            for file in changed_files(folder):
+                if file.suffix == ".npy":
+                    raise UserError(
+                        f"{file} is damaged or missing. Restore it from a copy, or make it again: "
+                        "rnnlm-experiment out=FOLDER resume=true"
+                    )
+        self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
+        self._options_for = open_translator(folders, self.config.decoder)
+        self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
+        self._added, self._rate, self._has_learned = None, dynamic_rate, False
+        if lm is not None:
+            model = as_model(lm, lm_encoding)
+            if direction_of(model) != "forward":
+                raise UserError(
+                    f"{name_of(lm)} does not read from left to right, as the search does. Translate with "
+                    "write_graphs=true, and give it to rnnlm-rescore."
+                )
+            self._added = InSearch(model.feature_name + "0", model, beam, history)
+            self.weights = _for_search(self._first_weights, self.weights, list(models), self._added.name)
+            self._first_weights = self.weights
+
+    def learn(self, translation: str) -> None:
+        model = self.start_learning()
+        if words := next(model.normalizer.sentences([translation])):
+            # It learns what it scores.
+            list(model.log10_probs([model.vocabulary.encode([*words, END])]))
+
+    def start_learning(self) -> IncrementalModel:
+        if self._added is None:
+            raise UserError("Only a network within the search can learn from corrections. Give it as lm=.")
+        if not self._has_learned:
+            self._added = self._added._replace(
+                model=learning_copy(self._added.model, self._rate, "corrections")
+            )
+            self._has_learned = True
+        return self._added.model
+
+    def check_tags(self, has_tags: bool) -> None:
+        if has_tags != bool(self.config.tuples.tags):
+            raise UserError(
+                "The experiment had no tuples.tags. Leave out tags=."
+                if has_tags
+                else "The experiment's patterns work on your tags. Give those of the text as tags=."
+            )
+
+    def lists(
+        self, text: Sentences, tags: Sentences | None, graphs: Path | None = None, first_id: int = 0
+    ) -> NBest:
+        self.check_tags(tags is not None)
+        decoder = Decoder(self._options_for(text, tags), self.config.decoder, self._added)
+        lists = decoder.decode(self._first_weights, self.config.size, graphs, first_id)
+        scores = {
+            name: model_scores(lists, model, name == TUPLE_NETWORK) for name, model in self._models.items()
+        }
+        return in_place_of(lists, LM, scores) if scores else lists
+
+
+def _finished(root: Path) -> Facts:
+    description = read_description(root)
+    if description["system"] is None:
+        raise UserError(
+            f"The experiment in {root} has not finished. Go on with rnnlm-experiment out=FOLDER resume=true"
+        )
+    if not description["system"]:
+        raise UserError(
+            f"The experiment in {root} has no translator: it was given lists. Use its models with "
+            "rnnlm-tune and rnnlm-rescore."
+        )
+    return description
+
+
+def _weighted_for(lm: Path | None, root: Path, best: Facts) -> Facts:
+    """The best system on dev that has this model, or else the best that has a network of words."""
+
+    def fit(system: Facts) -> tuple[bool, bool, bool]:
+        others = [(root / path).resolve() for name, path in system["models"].items() if name != NGRAM]
+        return TUPLE_NETWORK not in system["models"], lm is not None and lm.resolve() in others, bool(others)
+
+    return max([best, *best.get("others", [])], key=fit)
+
+
+def _for_search(first: FeatureWeights, tuned: FeatureWeights, models: list[str], name: str) -> FeatureWeights:
+    """The last of the `models` gives its weight to `name`, and an n-gram beside it to the decoder's own.
+
+    Weights that were `tuned` on lists can favour paths that no list had. So these lie halfway to those of the
+    `first` pass, with its language model's weight shared alike.
+    """
+    beside = tuned.features[NGRAM][0] if len(models) > 1 else 0.0
+    own = tuned.features[models[-1]][0]
+    shares = first.features[LM][0] * math.log(10) / (abs(beside) + abs(own) or 1)
+
+    def adapted(weights: FeatureWeights, scale: float) -> Features:
+        shared = {feature: weights.features[feature] for feature in first.features if feature != LM}
+        return rescaled(
+            FeatureWeights(0.0, shared | {LM: [scale * beside / math.log(10)], name: [scale * own]})
+        ).features
+
+    one, other = adapted(first, shares), adapted(tuned, 1)
+    return FeatureWeights(
+        0.0, {feature: np.mean([one[feature], other[feature]], axis=0).tolist() for feature in one}
+    )

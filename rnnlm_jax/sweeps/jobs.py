@@ -1,0 +1,142 @@
+"""A sweep's jobs. Each is a process of its own, so that it can choose its devices, and crash alone."""
+
+import json
+import math
+import os
+import re
+import signal
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import psutil
+
+from rnnlm_jax.core.files import RESULT_FILE, read_versioned, write_json
+from rnnlm_jax.sweeps.job_devices import Accelerators
+from rnnlm_jax.training.signals import Interrupted, deferred_signals, handling_signals
+
+JOB_FILE = "job.json"
+LOG_FILE = "train.log"
+VERSION = 1
+# The environment variable that names the process with which a job ends.
+SWEEP_PID = "RNNLM_SWEEP_PID"
+# A job that has not begun to train has nothing to save, and so lets SIGTERM end it.
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """What the jobs of one sweep have in common."""
+
+    command: Sequence[str]  # trains, given keys
+    folder: Path
+    settings: dict[str, str]  # values as typed
+    side_by_side: bool  # whether jobs share this machine's cores
+    accelerators: Accelerators  # that they share out
+    sweep_pid: int | None  # unless jobs run on other machines
+
+    def run(self, swept: dict[str, str]) -> float:
+        """Train, resume or skip the job with these further settings. Returns its validation perplexity."""
+        folder = self.folder / _name(swept)
+        settings = self.settings | swept
+        finished = (folder / RESULT_FILE).exists() and (folder / JOB_FILE).exists()
+        if finished and read_job(folder)["settings"] == settings and read_job(folder)["state"] == "finished":
+            _say(f"{folder.name}: finished earlier")
+        elif not self._train(folder, settings):
+            return math.inf
+        valid = json.loads((folder / RESULT_FILE).read_bytes())["valid"]
+        return float(valid.get("perplexity") or valid["pseudo_perplexity"])
+
+    def _train(self, folder: Path, settings: dict[str, str]) -> bool:
+        def note(state: str, error: str | None = None) -> None:
+            fields = {"settings": settings, "side_by_side": self.side_by_side, "state": state, "error": error}
+            write_json(folder / JOB_FILE, {"version": VERSION, **fields})
+
+        folder.mkdir(parents=True, exist_ok=True)
+        note("unfinished")
+        keys = ({"devices": "1"} if self.side_by_side else {}) | settings | {"out": folder, "resume": "true"}
+        wanted = settings.get("devices", "")
+        with (
+            self.accelerators.claimed(max(int(wanted), 1) if wanted.isdecimal() else 1, self.folder) as own,
+            (folder / LOG_FILE).open("ab") as log,
+        ):
+            # A launcher's workers outlive a sweep that is killed, and go on through their queue.
+            if self.sweep_pid and not is_running(self.sweep_pid):
+                return False
+            where = "".join(f" on GPU {gpus}" for gpus in own.values())
+            _say(f"{folder.name}: started{where}; see {LOG_FILE} in its folder")
+            start = log.tell()
+            command = [*self.command, *(f"{key}={value}" for key, value in keys.items())]
+            status = _call(command, log, own | ({SWEEP_PID: str(self.sweep_pid)} if self.sweep_pid else {}))
+        if status in _STOPPED:
+            _say(f"{folder.name}: stopped")
+        elif status:
+            printed = (folder / LOG_FILE).read_bytes()[start:].decode(errors="replace").strip()
+            ended = f"killed by signal {-status}" if status < 0 else printed.rpartition("\n")[2]
+            note("failed", ended.removeprefix("error: "))
+            _say(f"{folder.name}: failed: {ended.removeprefix('error: ')}")
+        else:
+            note("finished")
+            _say(f"{folder.name}: finished")
+        return status == 0
+
+    @contextmanager
+    def stopped_by_signals(self) -> Iterator[None]:
+        """Let this machine's jobs save before the launcher, which may kill them, learns of a signal."""
+
+        def stop(number: int, _: FrameType | None) -> None:
+            running = []
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if process.cmdline()[1 : len(self.command)] == list(self.command[1:]):
+                        process.terminate()
+                        running.append(process)
+            psutil.wait_procs(running)
+            raise Interrupted(
+                f"Stopped the sweep. To go on, run rnnlm-train -m resume=true with out= set to {self.folder}",
+                number,
+            )
+
+        with handling_signals(stop):
+            yield
+
+
+def read_job(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / JOB_FILE, VERSION, ("settings", "side_by_side", "state", "error"))
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _call(command: list[str], log: Any, environment: dict[str, str]) -> int:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
+    ) as process:
+        # A launcher's worker gets Ctrl-C too, and must outlast its job's last save.
+        if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            return process.wait()
+        with deferred_signals():
+            return process.wait()
+
+
+def _name(swept: dict[str, str]) -> str:
+    """The same for a job however the sweep is widened or reordered."""
+    name = ",".join(f"{key}={Path(value).name}" for key, value in sorted(swept.items())) or "run"
+    plain = re.sub(r"[^\w=,.+-]", "_", name)[:100]
+    whole = ",".join(f"{key}={value}" for key, value in sorted(swept.items())) or "run"
+    return plain if plain == whole else f"{plain}-{zlib.crc32(whole.encode(errors='replace')):08x}"
+
+
+def _say(message: str) -> None:
+    # A launcher's worker has no logging set up.
+    print(message, file=sys.stderr, flush=True)

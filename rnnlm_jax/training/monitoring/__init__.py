@@ -1,0 +1,1 @@
+"""Progress lines, the metrics log and TensorBoard."""

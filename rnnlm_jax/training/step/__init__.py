@@ -1,0 +1,1 @@
+"""The jitted training step: batches, gradients and updates."""

@@ -1,0 +1,82 @@
+"""Cutting a step's batch from a piece of the text, on the device."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.output.maxent import MaxentPlan
+from rnnlm_jax.neural.output.word_layer import Capacity, WordIndex
+from rnnlm_jax.text.vocabulary import OOV_ID, following_words
+
+PADDING = OOV_ID
+
+
+class Piece(NamedTuple):
+    """The text of several steps in a row, which every device has whole."""
+
+    words: Any  # [steps * window + both margins, streams]: word ids, and -1 for unknown words
+    lengths: Any  # [streams]: how many targets each stream has; any others are padding
+    noise_seeds: Any  # [steps, 2]
+    fresh: Any  # whether the first step starts from the initial hidden state
+
+
+class Batch(NamedTuple):
+    """One step's input. Tokens are numbered by device, then time, then stream.
+
+    The inputs of a second side follow the first side's in time: two windows of words, from the right.
+    """
+
+    inputs: Array  # [devices, time, own streams]: word ids, and -1 for unknown words
+    targets: Array  # [devices, window, own streams]: PADDING after the text's end, and for unknown words
+    fresh: Array
+    maxent: Any  # a `MaxentPlan`, if the network has such features
+    noise_seeds: Array  # [2]: for dropout on the inputs and on the states
+    capacity: Capacity
+
+
+@dataclass(frozen=True)
+class Batcher:
+    network: Network
+    window: int
+    streams: int
+    devices: int
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """How many words a piece needs before its first target, and after its last."""
+        return self.network.history_length, (self.network.sides - 1) * (self.window + 1)
+
+    def batch(self, piece: Piece, step: Array | int, index: WordIndex, capacity: Capacity) -> Batch:
+        network, window, (before, after) = self.network, self.window, self.margins
+        words = lax.dynamic_slice_in_dim(piece.words, step * window, before + window + after)
+        inputs = words[before - 1 :][:window]
+        if network.sides > 1:
+            inputs = jnp.concatenate([inputs, following_words(words[before:])[: 2 * window][::-1]])
+        targets = self._by_device(self._scored(words[before:][:window], piece.lengths - step * window))
+        plan: MaxentPlan | None = None
+        if network.maxent:
+            histories = jax.vmap(self._by_device, 2, 3)(network.histories(words)[:window])
+            plan = network.maxent.plan(
+                histories.reshape(targets.size, -1), index.classes_of(targets.ravel()), capacity.chunks
+            )
+        fresh, noise_seeds = piece.fresh & (step == 0), piece.noise_seeds[step]
+        return Batch(self._by_device(inputs), targets, fresh, plan, noise_seeds, capacity)
+
+    def class_counts(self, piece: Piece, index: WordIndex) -> Array:
+        """[steps, classes]: how many targets each step has in each class."""
+        steps, classes = len(piece.noise_seeds), len(self.network.classes)
+        targets = self._scored(piece.words[self.margins[0] :][: steps * self.window], piece.lengths)
+        places = (jnp.arange(steps)[:, None], index.classes_of(targets).reshape(steps, -1))
+        return jnp.zeros((steps, classes), jnp.int32).at[places].add(1, wrap_negative_indices=False)
+
+    def _scored(self, words: Array, lengths: Array) -> Array:
+        return jnp.where(jnp.arange(len(words))[:, None] < lengths, words, PADDING)
+
+    def _by_device(self, array: Array) -> Array:
+        """[devices, time, own streams]. Streams that predict nothing make the shares equal."""
+        array = jnp.pad(array, ((0, 0), (0, -self.streams % self.devices)), constant_values=PADDING)
+        return array.reshape(len(array), self.devices, -1).swapaxes(0, 1)

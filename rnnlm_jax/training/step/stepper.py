@@ -1,0 +1,167 @@
+"""The compiled program that takes steps on all devices."""
+
+import math
+import time
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import ArrayLike
+
+from rnnlm_jax.neural.network import Network, Params
+from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer, wants_kernels
+from rnnlm_jax.neural.output.word_layer import Capacity, WordIndex
+from rnnlm_jax.neural.sharding.memory import array_bytes
+from rnnlm_jax.neural.sharding.placement import REPLICATED, Placement
+from rnnlm_jax.neural.sharding.row_split import split_rows
+from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
+from rnnlm_jax.training.step.batches import Batcher, Piece
+from rnnlm_jax.training.step.gradients import WindowLoss
+from rnnlm_jax.training.step.updates import TrainState, Updater
+
+_CALL_TOKENS = 1 << 21
+
+
+class Call(NamedTuple):
+    """Where a call stands."""
+
+    step: Any  # the next
+    steps: Any
+    rate_scales: Any  # [steps in the piece]
+    losses: Any  # [steps in the piece]: summed, in nats
+
+
+class SentPiece(NamedTuple):
+    piece: Piece
+    class_counts: Array  # [steps, classes]: of the targets
+
+
+class Stepper:
+    """Updates a network on `devices`, under settings that `fit_to_corpus` has completed."""
+
+    def __init__(
+        self,
+        network: Network,
+        train: TrainConfig,
+        optimizer: OptimizerConfig,
+        devices: Sequence[Any],
+        transformation: Any = None,
+    ) -> None:
+        assert train.streams is not None and train.dropout is not None and train.input_dropout is not None
+        self.network, self.row_wise, self.fast = network, optimizer.row_wise, train.fast
+        self.devices = devices
+        self.shape = (train.window, train.streams)
+        self.tokens = train.window * train.streams
+        self.compile_seconds = 0.0
+        split = split_rows(network.classes, network.vocabulary.counts, self.tokens, len(devices))
+        self.placement = Placement(devices, split, train.streams)
+        platform = self.placement.platform
+        # The oracle must not share the kernels that it checks.
+        form = train.word_layer if train.fast else "batched"
+        self.layer = make_word_layer(network, split, self.tokens, platform, form, train.precision)
+        # Each call keeps the devices idle for a moment.
+        self.steps_per_call = min(max(_CALL_TOKENS // self.tokens, 1), 64)
+        self.uses_kernels = wants_kernels(platform, train.word_layer)
+        self.batcher = Batcher(network, *self.shape, len(devices))
+        self.objective = WindowLoss(
+            network, self.layer, train.streams, train.bptt, train.dropout, train.input_dropout
+        )
+        self._updater = Updater(self.objective, optimizer, self.tokens, train.fast, transformation)
+        weights = network.weight_shapes
+        momentum = jax.eval_shape(partial(self._updater.initial_carry, streams=train.streams), weights)
+        self.state_shapes = TrainState(weights, momentum)
+        self._specs = specs = self.placement.specs(self.state_shapes)
+        self.count_program = self.placement.jit(self.batcher.class_counts, REPLICATED, REPLICATED)
+        # A loop of unknown length would make an accelerator ask the host after each step whether to go on.
+        self.program = self.placement.jit(
+            self._all_steps if self.uses_kernels else self._one_step,
+            (specs, REPLICATED, REPLICATED, REPLICATED, REPLICATED),
+            (specs, REPLICATED),
+            donate_argnums=0,
+        )
+        self._compiled: dict[Any, jax.stages.Compiled] = {}
+
+    @cached_property
+    def index(self) -> WordIndex:
+        return self.placement.replicate(self.layer.index)
+
+    def start(self, weights: Params) -> TrainState:
+        """The state before the first step, from weights on the host."""
+        weights = self.placement.put(weights)
+        own_streams = math.ceil(self.shape[1] / self.placement.split.devices)
+        initial = partial(self._updater.initial_carry, streams=own_streams)
+        momentum = self.placement.jit(initial, (self._specs.weights,), self._specs.momentum)(weights)
+        return TrainState(weights, momentum)
+
+    def with_streams(self, state: TrainState, streams: np.ndarray) -> TrainState:
+        """With these states [streams, state] for the next step to go on from."""
+        own = np.pad(streams, ((0, -len(streams) % self.placement.split.devices), (0, 0)))
+        return state._replace(momentum=state.momentum._replace(streams=self.placement.shard(own)))
+
+    def send(self, piece: Piece) -> SentPiece:
+        """Put it on the devices, which count its classes. The host does not wait for them."""
+        piece = self.placement.replicate(piece)
+        class_counts = self._call(self.count_program, piece, self.index, variant=len(piece.noise_seeds))
+        class_counts.copy_to_host_async()
+        return SentPiece(piece, class_counts)
+
+    def capacity(self, class_counts: ArrayLike) -> Capacity:
+        return capacity_for(self.network, self.layer, self.tokens, np.asarray(class_counts))
+
+    def run(
+        self, state: TrainState, sent: SentPiece, steps: int, rate_scale: ArrayLike
+    ) -> tuple[TrainState, Array]:
+        """Start the first `steps` of the piece. `rate_scale` is for all those steps or for each.
+
+        Returns the new state, which takes the old one's memory, and each step's summed loss.
+        """
+        rate_scales, losses = np.zeros((2, len(sent.class_counts)), np.float32)
+        rate_scales[:steps] = rate_scale
+        call = self.placement.replicate(Call(np.int32(0), np.int32(steps), rate_scales, losses))
+        given = (self.index, sent.piece, self.capacity(sent.class_counts))
+        for _ in range(1 if self.uses_kernels else steps):
+            state, call = self._call(self.program, state, call, *given, variant=(len(losses), given[2]))
+        return state, call.losses
+
+    def _call(self, program: Any, *arguments: Any, variant: Any) -> Any:
+        """Compiles each `variant` of a program once, and times that."""
+        if (program, variant) not in self._compiled:
+            began = time.monotonic()
+            self._compiled[program, variant] = program.lower(*arguments).compile()
+            self.compile_seconds += time.monotonic() - began
+        return self._compiled[program, variant](*arguments)
+
+    def bytes_on_each_device(self) -> int:
+        """An estimate of training's peak. Its factors were fitted to XLA's figures for an H100."""
+        state = self.placement.shapes_on_each(self.state_shapes)
+        words, hidden = state.weights.output_rows.shape
+        on_cpu, sides, weights = self.placement.platform == "cpu", self.network.sides, state.weights
+        gradient = 2 * array_bytes(weights.body)
+        if not (self.row_wise and self.fast):
+            gradient += array_bytes(weights) * 2 if on_cpu else array_bytes(weights) // 3
+        # Each matrix's inputs and outputs are kept for the backward pass, and have gradients.
+        matrices = [leaf.shape for leaf in jax.tree.leaves(weights.body.cell) if leaf.ndim > 1]
+        activations = sides * sum(map(sum, matrices)) + 2 * len(self.network.classes)
+        own_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
+        # Each device has all tokens in these two phases, of which the second reuses the first's memory.
+        word_layer = self.layer.working_floats(self.tokens, hidden) + 2.2 * self.tokens * hidden
+        embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.input_rows.shape[1]
+        floats = max(word_layer, embeddings) + self.tokens * own_token / len(self.devices)
+        return array_bytes(state) + gradient + int(4 * floats)
+
+    def _one_step(
+        self, state: TrainState, call: Call, index: WordIndex, piece: Piece, capacity: Capacity
+    ) -> tuple[TrainState, Call]:
+        batch = self.batcher.batch(piece, call.step, index, capacity)
+        state, loss = self._updater.step(state, index, batch, call.rate_scales[call.step])
+        return state, call._replace(step=call.step + 1, losses=call.losses.at[call.step].set(loss))
+
+    def _all_steps(self, state: TrainState, call: Call, *given: Any) -> tuple[TrainState, Call]:
+        def go_on(carry: tuple[TrainState, Call]) -> Array:
+            return (carry[1].step < call.steps) & jnp.isfinite(carry[1].losses).all()
+
+        return lax.while_loop(go_on, lambda carry: self._one_step(*carry, *given), (state, call))

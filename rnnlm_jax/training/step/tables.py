@@ -1,0 +1,100 @@
+"""Row-wise updates of the two vocabulary tables, on one device."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rnnlm_jax.neural.kernels import calls
+from rnnlm_jax.neural.output.compiled import CompiledWordLayer
+from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
+from rnnlm_jax.neural.sharding.collectives import take_rows
+from rnnlm_jax.training.step.gradients import EmbeddingGradient
+from rnnlm_jax.training.step.optimizers import RowRule
+
+# From the accumulators, the clipping factor and the rate's scale, to the new table and accumulators.
+EmbeddingUpdate = Callable[[Array, Array, Array], tuple[Array, Array]]
+
+
+def update_outputs(
+    rule: RowRule,
+    table: OutputTable,
+    accumulators: Array,
+    gradient: OutputTable,
+    used: Array,
+    rate_scale: Array,
+) -> tuple[OutputTable, Array]:
+    """A word's bias takes the step size of its row."""
+    rows, accumulators, step_sizes = rule.update(table.rows, accumulators, gradient.rows, used, rate_scale)
+    return OutputTable(rows, table.bias - step_sizes * gradient.bias), accumulators
+
+
+class TableUpdater:
+    """In XLA's own operations, which run on any device."""
+
+    def __init__(self, layer: WordLayer, input_rule: RowRule, output_rule: RowRule) -> None:
+        self._layer, self._input_rule, self._output_rule = layer, input_rule, output_rule
+
+    def update_words(
+        self,
+        table: OutputTable,
+        accumulators: Array,
+        rate_scale: Array,
+        states: Array,
+        targets: Targets,
+        extra: ExtraLogits | None,
+    ) -> tuple[WordLoss, tuple[OutputTable, Array]]:
+        """The word layer's loss, and the table and its accumulators after a step on that loss."""
+        loss, gradient = self._layer.gradients(table, states, targets, extra)
+        used = self._layer.rows_in_use(targets)
+        return loss, update_outputs(self._output_rule, table, accumulators, gradient, used, rate_scale)
+
+    def sum_embeddings(self, table: Array, gradient: EmbeddingGradient) -> tuple[Array, EmbeddingUpdate]:
+        """The squared norm of the `table`'s gradient, and the update to make once clipping is decided."""
+        # Each row's gradients are summed at its first input, which takes no sorting.
+        inputs = jnp.arange(len(gradient.rows))
+        firsts = jax.ops.segment_min(inputs, gradient.rows, len(table))
+        firsts = jnp.where(gradient.rows < 0, -1, firsts[gradient.rows])
+        sums = jax.ops.segment_sum(gradient.values, firsts, len(inputs))
+        rows = jnp.where(firsts == inputs, gradient.rows, len(table) + inputs)
+
+        def update(accumulators: Array, scale: Array, rate_scale: Array) -> tuple[Array, Array]:
+            old = take_rows(table, rows), take_rows(accumulators, rows)
+            new = self._input_rule.update(*old, scale * sums, jnp.ones(len(rows)), rate_scale)
+            return (
+                table.at[rows].set(new[0], mode="drop", unique_indices=True),
+                accumulators.at[rows].set(new[1], mode="drop", unique_indices=True),
+            )
+
+        return jnp.square(sums).sum(), update
+
+
+class CompiledTableUpdater(TableUpdater):
+    """By the CPU's kernels, which update the rows in use in place, while those are in cache."""
+
+    def update_words(
+        self,
+        table: OutputTable,
+        accumulators: Array,
+        rate_scale: Array,
+        states: Array,
+        targets: Targets,
+        extra: ExtraLogits | None,
+    ) -> tuple[WordLoss, tuple[OutputTable, Array]]:
+        step = self._output_rule.for_kernels(rate_scale)
+        result = calls.update_words(*table, accumulators, states, targets, extra, step)
+        loss = WordLoss(result.loss, result.grad_states, result.grad_extra)
+        return loss, (OutputTable(result.table, result.bias), result.accumulators)
+
+    def sum_embeddings(self, table: Array, gradient: EmbeddingGradient) -> tuple[Array, EmbeddingUpdate]:
+        def update(accumulators: Array, scale: Array, rate_scale: Array) -> tuple[Array, Array]:
+            step = self._input_rule.for_kernels(rate_scale)
+            return calls.update_embeddings(table, accumulators, *gradient, scale, step)
+
+        return calls.embedding_squared_norm(*gradient, len(table)), update
+
+
+def make_table_updater(layer: WordLayer, input_rule: RowRule, output_rule: RowRule) -> TableUpdater:
+    kind = CompiledTableUpdater if isinstance(layer, CompiledWordLayer) else TableUpdater
+    return kind(layer, input_rule, output_rule)

@@ -1,0 +1,137 @@
+"""One update on one device: by rows on the fast path, or by whole arrays."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from rnnlm_jax.neural.network import Body, Params
+from rnnlm_jax.neural.output.word_layer import OutputTable, WordIndex
+from rnnlm_jax.training.config import OptimizerConfig
+from rnnlm_jax.training.step.batches import Batch
+from rnnlm_jax.training.step.gradients import WindowLoss
+from rnnlm_jax.training.step.optimizers import ArrayRule, row_rules
+from rnnlm_jax.training.step.tables import make_table_updater, update_outputs
+
+
+class TrainCarry(NamedTuple):
+    """All that training carries from step to step besides the weights. Part of the checkpoint format."""
+
+    streams: Array  # [batch, state]: each stream's state
+    optax: Any
+    input_squares: Array  # [vocabulary]: row-wise Adagrad's sums
+    output_squares: Array  # [vocabulary]
+
+
+class TrainState(NamedTuple):
+    weights: Params
+    momentum: TrainCarry
+
+
+class Updater:
+    """`tokens` is the size of a step over all devices. Without `fast`, gradients come from the oracle."""
+
+    def __init__(
+        self,
+        objective: WindowLoss,
+        optimizer: OptimizerConfig,
+        tokens: int,
+        fast: bool,
+        transformation: Any = None,
+    ) -> None:
+        self._objective, self._tokens, self._fast = objective, tokens, fast
+        self._row_wise, self._clip = optimizer.row_wise, optimizer.clip
+        self._maxent_rate = optimizer.maxent_rate or 0.0
+        self._array_rule = ArrayRule(optimizer, transformation)
+        self._input_rule, self._output_rule = row_rules(optimizer, tokens)
+        self._tables = make_table_updater(objective.layer, self._input_rule, self._output_rule)
+
+    def initial_carry(self, weights: Params, streams: int) -> TrainCarry:
+        words, size = len(weights.input_rows), self._objective.network.state_size
+        optax_state = self._array_rule.init(weights.body if self._row_wise else weights)
+        return TrainCarry(jnp.zeros((streams, size)), optax_state, jnp.zeros(words), jnp.zeros(words))
+
+    def step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
+        """The new state, and the summed loss before it."""
+        step = self._sparse_step if self._row_wise and self._fast else self._dense_step
+        return step(state, index, batch, rate_scale)
+
+    def _sparse_step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
+        """The fast path: only the rows in use change."""
+        weights, momentum = state
+        table = OutputTable(weights.output_rows, weights.output_bias)
+        word_layer = partial(self._tables.update_words, table, momentum.output_squares, rate_scale)
+        window, (table, output_squares) = self._objective.sparse(
+            weights, momentum.streams, index, batch, word_layer
+        )
+        grad_embeddings, grad_body, grad_extra = window.gradient
+
+        squared_norm, update_embeddings = self._tables.sum_embeddings(weights.input_rows, grad_embeddings)
+        scale = self._clipping_scale(squared_norm, grad_body)
+        input_rows, input_squares = update_embeddings(momentum.input_squares, scale, rate_scale)
+        body, optax_state = self._update_arrays(
+            weights.body, momentum.optax, optax.tree.scale(scale, grad_body), rate_scale
+        )
+        maxent = self._objective.network.maxent
+        changes = optax.tree.scale(-self._maxent_rate * rate_scale, grad_extra)
+        hashed = maxent and maxent.add(weights.maxent, batch.maxent, *changes)
+        weights = Params(input_rows, body, table.rows, table.bias, hashed)
+        momentum = TrainCarry(window.state, optax_state, input_squares, output_squares)
+        return TrainState(weights, momentum), window.loss
+
+    def _dense_step(
+        self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
+    ) -> tuple[TrainState, Array]:
+        """Whole gradients and whole updates: for Optax's optimisers, and as the fast path's oracle."""
+        weights, momentum = state
+        differentiate = self._objective.fast if self._fast else self._objective.dense
+        window = differentiate(weights, momentum.streams, index, batch)
+        gradient = window.gradient
+        scale = self._clipping_scale(jnp.square(gradient.input_rows).sum(), gradient.body)
+        gradient = Params(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
+        if not self._row_wise:
+            weights, optax_state = self._update_arrays(weights, momentum.optax, gradient, rate_scale)
+            momentum = momentum._replace(streams=window.state, optax=optax_state)
+            return TrainState(weights, momentum), window.loss
+
+        body, optax_state = self._update_arrays(weights.body, momentum.optax, gradient.body, rate_scale)
+        classes = self._objective.network.classes
+        is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.inputs)
+        input_rows, input_squares, _ = self._input_rule.update(
+            weights.input_rows, momentum.input_squares, gradient.input_rows, is_input, rate_scale
+        )
+        table, output_squares = update_outputs(
+            self._output_rule,
+            OutputTable(weights.output_rows, weights.output_bias),
+            momentum.output_squares,
+            OutputTable(gradient.output_rows, gradient.output_bias),
+            jnp.isin(classes.of_word, index.classes_of(batch.targets)) & ~classes.alone,
+            rate_scale,
+        )
+        hashed = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
+        weights = Params(input_rows, body, table.rows, table.bias, hashed)
+        momentum = TrainCarry(window.state, optax_state, input_squares, output_squares)
+        return TrainState(weights, momentum), window.loss
+
+    def _clipping_scale(self, own_squared_norm: Array, grad_body: Body) -> Array:
+        """`own_squared_norm` is that of this device's embeddings' gradient.
+
+        The word layer is left out: it is updated first, and its gradient is bounded anyway.
+        """
+        if self._clip is None:
+            return jnp.ones_like(own_squared_norm)
+        squared_norm = self._objective.layer.collectives.all_reduce(own_squared_norm)
+        squared_norm += optax.tree.norm(grad_body, squared=True)
+        return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm))
+
+    def _update_arrays(
+        self, weights: Params | Body, state: Any, gradient: Params | Body, rate_scale: Array
+    ) -> tuple[Any, Any]:
+        mean = optax.tree.scale(1 / self._tokens, gradient)
+        return self._array_rule.update(weights, state, mean, rate_scale)

@@ -1,0 +1,59 @@
+"""The hypotheses that tuning chooses among, and one search over them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rnnlm_jax.hypotheses.formats.lines import gathered
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
+from rnnlm_jax.tuning.config import TuneConfig
+from rnnlm_jax.tuning.objective import Objective
+from rnnlm_jax.tuning.surface import Surface
+
+
+class Pool:
+    """Hypotheses' features and the objective's statistics, merged over rounds of tuning."""
+
+    def __init__(self, objective: Objective, lists: NBest, statistics: np.ndarray | None = None) -> None:
+        self.objective, self.first_id = objective, int(lists.sentences.min())
+        self.lists = replace(lists, hypotheses=[], entries=None, tuples=None)
+        self._statistics = self.statistics_of(lists) if statistics is None else statistics
+
+    def statistics_of(self, lists: NBest) -> np.ndarray:
+        return self.objective.statistics(lists.sentences - self.first_id, list(lists.hypotheses))
+
+    def extend(self, lists: NBest, statistics: np.ndarray | None = None) -> None:
+        statistics = self.statistics_of(lists) if statistics is None else statistics
+        self.lists, self._statistics = (
+            self.lists.followed_by(lists),
+            np.vstack([self._statistics, statistics]),
+        )
+
+    def sums(self, weights: FeatureWeights) -> np.ndarray:
+        """The statistics of the hypotheses that these weights choose, summed over sentences."""
+        return self._statistics[self.lists.best_rows(weights)].sum(axis=0)
+
+    def cost(self, weights: FeatureWeights) -> float:
+        return self.objective.cost(self.sums(weights))
+
+    def search(
+        self, start: FeatureWeights, names: list[str], config: TuneConfig, costs: list[float] | None = None
+    ) -> FeatureWeights:
+        """The best weights found for the features `names`, never worse than `start`.
+
+        The cost of every point that the simplex tries is appended to `costs`.
+        """
+        lists, labels = self.lists, self.lists.column_names(names)
+        before = np.array(column_weights(start, labels))
+        lowest = np.where(np.isin(labels, config.nonnegative), 0, -np.inf)
+        surface = Surface(
+            lists.sentences - self.first_id, lists.scores(start), lists.matrix(names), self._statistics
+        )
+        after = surface.search(
+            self.objective, before, lowest, config.restarts, config.seed, [] if costs is None else costs
+        )
+        # The search ran in float32, so check its result as rescoring will compute it.
+        vectors = (gathered(zip(labels, vector.tolist(), strict=True)) for vector in (before, after))
+        candidates = (replace(start, features=start.features | tuned, of_decoder=False) for tuned in vectors)
+        return min(candidates, key=self.cost)

@@ -1,0 +1,37 @@
+import jax
+import numpy as np
+import pytest
+
+from rnnlm_jax.lm.prefix_trees import prefix_tree
+from rnnlm_jax.neural.model import NeuralModel, scoring_placement
+from rnnlm_jax.neural.scorer import joined
+from rnnlm_jax.text.reading import Normalizer
+from tests.helpers import make_network, random_weights
+from tests.slow_networks import slow_log10_probs
+
+
+@pytest.mark.parametrize(("devices", "call_tokens"), [(1, 24), (2, 4)])
+def test_trees_that_go_round_the_buffer_of_states_score_as_whole_sentences(devices, call_tokens):
+    network = make_network((1, 2, 3), state="carry", maxent_size=500, maxent_order=3)
+    weights = jax.tree.map(lambda leaf: leaf / 2, random_weights(network))
+    placement = scoring_placement(network, jax.devices()[:devices])
+    model = NeuralModel(network, Normalizer(), placement.put(weights), placement)
+    model = model.for_short_texts(model.weights, placement, call_tokens)
+    contexts = [np.array(ids, np.int32) for ids in ([], [3, 0], [5, 1, 4, 0])]
+    roots = joined([model.score_block(model.initial_context(1), ids)[0] for ids in contexts])
+
+    generator = np.random.default_rng(0)
+    for count in (1, 7, 24, 60):
+        sentences = [
+            np.append(generator.choice([-1, 1, 2, 4], size), 0) for size in generator.integers(9, size=count)
+        ]
+        own_roots = generator.integers(-len(contexts), 0, count)
+        words, parents, nodes = prefix_tree(
+            np.concatenate(sentences), np.array(list(map(len, sentences))), own_roots
+        )
+        expected = [
+            slow_log10_probs(network, weights, np.append(contexts[root], ids))[-len(ids) :]
+            for root, ids in zip(own_roots, sentences, strict=True)
+        ]
+        found = model.log10_probs_in_tree(words, parents, roots)[nodes]
+        np.testing.assert_allclose(found, np.concatenate(expected), atol=1e-4)

@@ -1,0 +1,13 @@
+"""The stored examples of each format version, unpacked into `STORED`. README.md says how they were made."""
+
+import atexit
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+STORED = Path(tempfile.mkdtemp(prefix="rnnlm-jax-stored-"))
+atexit.register(shutil.rmtree, STORED, ignore_errors=True)
+for path in Path(__file__).parent.glob("*.tar.xz"):
+    with tarfile.open(path) as archive:
+        archive.extractall(STORED, filter="data")

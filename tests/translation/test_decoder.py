@@ -1,0 +1,112 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rnnlm_jax
+from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig
+from rnnlm_jax.hypotheses.formats.lines import gathered
+from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.weights import FeatureWeights
+from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.translation.config import DecoderConfig, PhraseConfig
+from rnnlm_jax.translation.decoder import Decoder, InSearch
+from rnnlm_jax.translation.extraction import extract_phrases
+from rnnlm_jax.translation.options import START_WEIGHTS, phrase_options
+from tests.helpers import floored_scores, random_model
+from tests.slow_translation import as_links, bitext_of, derivations, random_links, random_pairs, table_entries
+
+PAIRS = random_pairs(5, 14, 3, words=5)
+
+
+def decoder_for(sentences, table, lm, beam=100, limit=6, most=20, added=None):
+    options = phrase_options(Sentences.of(sentences), table, lm, most, limit)
+    return Decoder(options, DecoderConfig(beam, limit, most), added)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return extract_phrases(
+        bitext_of(PAIRS), as_links(bitext_of(PAIRS), random_links(1, PAIRS)), PhraseConfig(2)
+    )
+
+
+def language_model(order):
+    """It lacks the word t4."""
+    Path("text").write_text("".join(" ".join(target) + "\n" for _, target in random_pairs(0, 40, 6, words=4)))
+    return rnnlm_jax.train_ngram(DataConfig("text"), NgramConfig(order, "witten_bell"), "lm").model
+
+
+@pytest.mark.parametrize(
+    ("order", "limit", "with_network"), [(2, 0, 0), (3, 2, 0), (4, 3, 0), (2, 6, 0), (2, 3, 1)]
+)
+def test_a_wide_beam_equals_exhaustive_search(order, limit, with_network, table):
+    lm, generator = language_model(order), np.random.default_rng(order + limit)
+    entries, vector = table_entries(table), generator.uniform(-0.3, 1, 15 + with_network)
+    network = random_model("t0 t1 t3 t4 new")
+    sentences = [
+        ["s1"],
+        ["s0", "s3", "s1"],
+        ["s2", "new", "s4", "s4"],
+        ["new", "t1", "s3", "other", "|||"],
+        *(s for s, _ in PAIRS[:4]),
+    ]
+    added = InSearch("RNNLM0", network, 30_000, None) if with_network else None
+    decoder = decoder_for(sentences, table, lm, 3000, limit, 100, added)
+    weights = FeatureWeights(0.0, gathered(zip(decoder.names, vector.tolist(), strict=True)))
+    lists = decoder.decode(weights, 30)
+    for number, words in enumerate(sentences):
+        best = {}
+        for output, features in derivations(words, entries, limit):
+            best[" ".join(output)] = max(best.get(" ".join(output), -math.inf), features @ vector[:14])
+        for model, weight in zip(
+            (lm, network), vector[14:] * [math.log(10), 1][: 1 + with_network], strict=False
+        ):
+            for text, score in floored_scores(model, best).items():
+                best[text] += weight * score
+        own = lists.sentences == number
+        texts, scores = list(lists.hypotheses.select(own).texts()), lists.scores(weights)[own]
+        assert len(set(texts)) == len(texts)
+        np.testing.assert_allclose(scores, sorted(best.values(), reverse=True)[:30], atol=1e-4)
+        np.testing.assert_allclose(scores, [best[text] for text in texts], atol=1e-4)
+
+
+def test_written_graphs_give_the_same_lists(table):
+    sentences = [["s0", "s3", "|||", "s1", "s2", "s2", "s4"], [], ["<b>"]]
+    Path("graphs").mkdir()
+    decoder = decoder_for(sentences, table, language_model(3))
+    lists = decoder.decode(START_WEIGHTS, 50, Path("graphs"))
+    source = Source(DecoderOutput(graphs="graphs", size=50))
+    drawn = [one for number, graph in source.graphs() for one in source.draw(number, graph, FeatureWeights())]
+    assert [one.sentence for one in drawn] == lists.sentences.tolist() == [0] * 50 + [1, 2]
+    np.testing.assert_allclose([one.total for one in drawn], lists.scores(START_WEIGHTS), atol=1e-4)
+    np.testing.assert_allclose(
+        NBest.of_entries(drawn).scores(START_WEIGHTS), [one.total for one in drawn], atol=1e-5
+    )
+    assert lists.best(START_WEIGHTS)[1:] == ["", "<b>"] and "|||" in drawn[0].text
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_narrow_beam_still_covers_every_word_of_a_long_sentence(beam, table):
+    """These weights favour jumps, which is how a search paints itself into a corner."""
+    words = [f"n{place}" if place % 3 else "s1" for place in range(2000)]
+    weights = FeatureWeights(0.0, START_WEIGHTS.features | {"Distortion0": [-1.0]})
+    lists = decoder_for([words], table, language_model(2), beam, 30).decode(weights, 2)
+    copied = [word for word in next(lists.hypotheses.texts()).split() if word[0] == "n"]
+    assert copied != sorted(copied, key=words.index) == [word for word in words if word != "s1"]
+
+
+def test_a_sentences_list_does_not_depend_on_the_others(table):
+    """Nor is the model's feature approximate, under a narrow beam and a short history."""
+    sentences, network = [s for s, _ in random_pairs(3, 12, 25)] + [[]], random_model("t0 t1 t2 t3")
+    lm, weights = language_model(3), FeatureWeights(0.0, START_WEIGHTS.features | {"RNNLM0": [1.0]})
+    together, *alone = (
+        decoder_for(own, table, lm, 4, added=InSearch("RNNLM0", network, 5, 2)).decode(weights, 3)
+        for own in (sentences, *([words] for words in sentences))
+    )
+    texts = list(together.hypotheses.texts())
+    assert texts == [text for lists in alone for text in lists.hypotheses.texts()]
+    expected = floored_scores(network, texts)
+    np.testing.assert_allclose(together.matrix()[:-1, -1], [expected[text] for text in texts[:-1]], atol=1e-4)
