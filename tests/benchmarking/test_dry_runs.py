@@ -12,6 +12,8 @@ from rnnlm_jax.benchmarking.hlo import count_launches
 from rnnlm_jax.benchmarking.trial import dry_run
 from rnnlm_jax.cli import bench
 
+# Tests share a compilation cache, from which a GPU's programs cannot be read back here.
+pytestmark = pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache")
 needs_compiler = pytest.mark.skipif(not find_spec("jax_cuda12_plugin"), reason="needs the extra dry-run")
 
 PROGRAM = """HloModule step, is_scheduled=true

@@ -13,6 +13,7 @@ import sacrebleu
 from xopen import xopen
 
 import rnnlm_jax
+from rnnlm_jax.hypotheses.formats import lists
 from rnnlm_jax.text.reading import read_lines
 from tests.helpers import bigram_arpa, write_files
 
@@ -295,3 +296,22 @@ def test_ids_of_any_shape_are_not_scored_in_silence(command, result_of):
     )
     assert "keyed=true" in command("metrics hyp=hyp refs=ref")
     assert "both signs" in command("rescore nbest=signs", 2)
+
+
+def test_a_new_format_of_list_is_one_new_file(command, monkeypatch):
+    write_files(
+        list="0;a;-2\n0;b;-1\n",
+        semicolons_py="""from rnnlm_jax.hypotheses.formats.entries import in_moses_format
+NAME = "Semicolons"
+def recognises(opening):
+    return opening[0].count(";") == 2
+def read(lines, reading):
+    for sentence, words, total in (line.split(";") for line in lines):
+        if reading.wants(int(sentence)):
+            yield in_moses_format(int(sentence), words, {}, float(total), reading.subwords)
+""",
+    )
+    command("rescore nbest=list", 2)
+    monkeypatch.setattr(lists, "__path__", [*lists.__path__, str(Path.cwd())])
+    command("rescore nbest=list out=out")
+    assert written() == ["b"]
