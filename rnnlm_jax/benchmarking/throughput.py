@@ -55,10 +55,28 @@ _COUNTS = (
 
 @dataclass
 class BenchConfig:
-    """Each combination of the lists is measured. docs/configuration.md describes the keys.
+    """Settings of `bench`, which measures every combination of the lists' values.
 
-    If `models`, `streams` or `precision` is empty, `run` gives it. A `hidden` of None is the model's own.
-    With a `target`, each step is only compiled, for that GPU.
+    Attributes:
+        hidden: Sizes of the hidden layer. None keeps the model's.
+        classes: Numbers of word classes. None is the square root of the vocabulary's size.
+        vocabulary_size: Numbers of words, up to 20,000,000.
+        devices: Numbers of devices, over all processes. None is all that help.
+        tokens: The random text's length, from 10,000 to 500,000,000. Automatic settings follow it.
+        seconds: How long to time each combination, at least 0.1.
+        run: The settings that the lists do not give.
+        models: The networks to compare. If empty, `run.model`.
+        streams: Batch sizes, over all devices. If empty, `run.train.streams`.
+        precision: Values of `TrainConfig.precision`. If empty, that of `run.train`.
+        distributed: How several processes find each other.
+        require_accelerator: Refuse to run without a GPU or TPU.
+        target: `h100` only compiles each step for that GPU, and gives counts in place of speeds.
+
+    Example:
+        >>> models = [rnnlm_jax.ModelConfig("elman"), rnnlm_jax.ModelConfig("lstm")]
+        >>> config = rnnlm_jax.BenchConfig(models=models, hidden=[100, 200, 400])
+        >>> len(config.models) * len(config.hidden), config.seconds  # measurements, and the time for each
+        (6, 10.0)
     """
 
     hidden: Sequence[int | None] = (200,)
@@ -78,7 +96,21 @@ class BenchConfig:
 
 @dataclass(frozen=True)
 class BenchResult:
-    """Each of `rows` is as in result.json. `table` is for a terminal, and empty in all processes but 0."""
+    """What `bench` measured.
+
+    Attributes:
+        rows: Each combination's settings and figures, as in result.json. `words_per_second` counts training
+            tokens with `</s>`, and leaves out the time to compile.
+        table: The rows as text for a terminal. It is empty in all processes but 0.
+        folder: Where result.json, the tables and the plot were written.
+
+    Example:
+        >>> from pathlib import Path
+        >>> rows = [{"streams": 32, "words_per_second": 2e5}, {"streams": 128, "words_per_second": 3e5}]
+        >>> result = rnnlm_jax.BenchResult(rows, table="", folder=Path("speeds"))
+        >>> max(result.rows, key=lambda row: row["words_per_second"])["streams"]
+        128
+    """
 
     rows: list[dict[str, Any]]
     table: str
@@ -86,9 +118,23 @@ class BenchResult:
 
 
 def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
-    """Measure into the folder `out` (default: a new one under outputs/). Keep the machine idle meanwhile.
+    """Measure training speed on random text, each combination in a new process. Keep the machine idle.
 
-    With `config.distributed`, every process makes this same call, and process 0 writes.
+    Args:
+        config: What to measure. With `config.distributed`, every process makes this same call, and
+            process 0 writes.
+        out: The folder to write into. By default, a new one under outputs/.
+
+    Returns:
+        A `BenchResult`, with the training tokens per second of each combination.
+
+    Example:
+        >>> config = rnnlm_jax.BenchConfig(
+        ...     hidden=[8], vocabulary_size=[50], devices=[1], tokens=10_000, seconds=0.1
+        ... )
+        >>> (row,) = rnnlm_jax.bench(config, "speeds").rows
+        >>> row["model"], row["hidden"], row["words_per_second"] > 0
+        ('elman', 8, True)
     """
     trials = _trials(config)
     if config.distributed.wanted and out is None:

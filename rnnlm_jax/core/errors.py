@@ -5,7 +5,17 @@ from typing import Any
 
 
 class UserError(Exception):
-    """Bad input or settings. The message says what is wrong, where, and how to fix it."""
+    """Bad input or settings. The message says what is wrong, where, and how to fix it.
+
+    Any public function may raise it. The commands print its message and exit with status 2.
+
+    Example:
+        >>> try:
+        ...     rnnlm_jax.train_ngram(rnnlm_jax.DataConfig("train.txt"), rnnlm_jax.NgramConfig(order=0))
+        ... except rnnlm_jax.UserError as error:
+        ...     print(error)
+        ngram.order=0 is not valid: it must be between 1 and 64.
+    """
 
 
 class PeerLost(Exception):

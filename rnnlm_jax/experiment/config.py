@@ -45,7 +45,45 @@ class TuningConfig:
 
 @dataclass
 class ExperimentConfig(RunConfig):
-    """`data` names any corpus, and says how text is read. The rest of a `RunConfig` is for networks."""
+    """Settings of `run_experiment`, on top of those of a `RunConfig`.
+
+    The inherited fields configure the networks, which read forward, reset at each sentence, and take neither
+    `train.bptt` nor `init`. `data` names no files: it may name a corpus, and says how both sides are read.
+    docs/configuration.md lists the keys of each section.
+
+    Attributes:
+        parallel: The paths `train`, `dev` and `test`, without a language's suffix.
+        source: The suffix of the source language's files.
+        target: The suffix of the target language's files.
+        more_refs: Files of further references, as the lists `dev` and `test`.
+        metrics: How text is split into words, for tuning and scoring.
+        max_words: A training pair is dropped if a side has more words.
+        max_ratio: A training pair is dropped if one side is over this many times as long as the other.
+        max_sentences: Use only the first so many of dev and of test. None is all.
+        orders: The n-grams' orders, and the networks' BPTT steps or orders. None is 2-5, or 3-4 with tuples.
+        min_counts: With tuples, the networks' values of `data.min_count`. None is 3 and 5.
+        smoothing: The n-grams'. None is `modified_kneser_ney`, or `kneser_ney_backoff` with tuples.
+        more_bptt: BPTT steps of further networks to compare.
+        more_smoothings: Smoothings of further n-grams to compare.
+        size: Distinct translations in each N-best list.
+        translator: The first pass: `phrase` or `tuple`.
+        align: Rounds of EM for word alignment, or a file of alignments.
+        phrases: How phrase pairs are extracted and smoothed, or your own tables.
+        tuples: The tuple translator's n-gram order and reordering patterns.
+        decoder: The first pass's beam, distortion limit and translation options.
+        tune: The `objective`, `restarts` and `max_rounds` of tuning, as in `TuneConfig`.
+        write_tables: Also write the phrase and reordering tables in Moses's format.
+        nbest: Your decoder's N-best lists for `dev` and `test`, in place of the first pass.
+        graphs: Your decoder's word graphs for `dev` and `test`, likewise.
+        lm_feature: The feature of that output which our models replace. None detects it; `"none"` keeps all.
+
+    Example:
+        >>> config = rnnlm_jax.ExperimentConfig(source="es", target="en", translator="tuple")
+        >>> config.parallel.train, config.parallel.dev, config.parallel.test = "train", "dev", "test"
+        >>> config.check()
+        >>> config.all_orders, config.usual_smoothing
+        ([3, 4], 'kneser_ney_backoff')
+    """
 
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
     source: str | None = None

@@ -40,7 +40,27 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ExperimentResult:
-    """The rows are as in result.json, and `best` has the highest dev BLEU. `table` is for a terminal."""
+    """The systems that `run_experiment` compared.
+
+    Attributes:
+        folder: The experiment's folder, which `translate` and `Translator` take as `system`.
+        rows: The main systems, as in result.json. BLEU is from 0 to 100. Perplexities are per token, with
+            `</s>` and without unknown words.
+        further_rows: The other systems, such as those with both an n-gram and a network as features.
+        best: The row with the highest dev BLEU. The lower dev perplexity wins a tie.
+        table: The results as text for a terminal.
+        page: The HTML report.
+
+    Example:
+        >>> model, train = rnnlm_jax.ModelConfig(hidden=8), rnnlm_jax.TrainConfig(max_epochs=2)
+        >>> config = rnnlm_jax.ExperimentConfig(model=model, train=train, target="en", orders=[3])
+        >>> config.parallel.train, config.parallel.dev, config.parallel.test = "train", "dev", "dev"
+        >>> config.nbest.dev = config.nbest.test = "dev.nbest"
+        >>> config.lm_feature = "none"  # the lists have no language model to replace
+        >>> result = rnnlm_jax.run_experiment(config, "rescored")
+        >>> round(result.best["dev_bleu"]), result.page.name
+        (100, 'report.html')
+    """
 
     folder: Path
     rows: list[dict[str, Any]]
@@ -53,7 +73,25 @@ class ExperimentResult:
 def run_experiment(
     config: ExperimentConfig, out: PathLike | None = None, require_accelerator: bool = False
 ) -> ExperimentResult:
-    """Run into the folder `out` (default: a new one under outputs/), reusing the stages that still hold."""
+    """Build a translation system from parallel text, and compare n-grams, networks and mixtures in it.
+
+    Args:
+        config: The texts, the first pass and the models to compare.
+        out: The experiment's folder. By default, a new one under outputs/. Stages that are there already are
+            reused if their inputs and settings have not changed.
+        require_accelerator: Refuse to run without a GPU or TPU.
+
+    Returns:
+        An `ExperimentResult`, with each system's BLEU and perplexity.
+
+    Example:
+        >>> model, train = rnnlm_jax.ModelConfig(hidden=8), rnnlm_jax.TrainConfig(max_epochs=2)
+        >>> config = rnnlm_jax.ExperimentConfig(model=model, train=train, orders=[3], size=5)
+        >>> config.parallel.train, config.parallel.dev, config.parallel.test = "train", "dev", "test"
+        >>> config.source, config.target = "es", "en"
+        >>> [row["name"] for row in rnnlm_jax.run_experiment(config, "es-en").rows]
+        ['ngram-3', 'rnn-3', 'mixture-3']
+    """
     began = time.monotonic()
     config.check()
     join(DistributedConfig(), None, require_accelerator)

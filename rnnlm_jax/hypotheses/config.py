@@ -12,7 +12,24 @@ USUAL_PATHS, MAX_PATHS = 200, 100_000
 
 @dataclass
 class DecoderOutput:
-    """N-best lists, which are merged if there are several, or else word graphs."""
+    """The hypotheses that `rescore` and `tune` read: either N-best lists or word graphs.
+
+    Attributes:
+        nbest: Paths of N-best lists, whose format is recognised. Several are merged.
+        graphs: A file or folder of word graphs.
+        sentences: The sentence ids to take. None is all.
+        size: Distinct strings to draw from each graph, or hypotheses per sentence in OpenNMT's output.
+            None draws 200, or 1 after rescoring whole graphs without a bidirectional model.
+        subwords: The marks to undo before scoring: `bpe`, `sentencepiece` or `none`. `auto` follows the tuned
+            weights, and is otherwise `none`.
+        encoding: The encoding of the hypotheses, weights and references.
+
+    Example:
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"], sentences=range(2))
+        >>> result = rnnlm_jax.rescore(output, "rescored", lms=["my-ngram"])
+        >>> result.sentences, result.hypotheses
+        (2, 4)
+    """
 
     nbest: Sequence[PathLike] = ()
     graphs: PathLike | None = None

@@ -13,10 +13,34 @@ from rnnlm_jax.text.vocabulary import END_ID, Vocabulary, reversal
 
 
 class IncrementalModel(ABC):
-    """A `LanguageModel` made from three methods: `start`, `extend` and `log10_probs_after`.
+    """A base class that makes a `LanguageModel` from `start`, `extend` and `log10_probs_after`.
 
     A state is a NumPy array with a row for each history, so a search can copy, join and reorder states
     without knowing what they hold. Override another method only to make it faster.
+
+    Attributes:
+        vocabulary: The model's words. The id -1 stands for any other word.
+        normalizer: How the model splits a line into words.
+        feature_name: Its feature in an N-best list is this with a number, such as `UserLM0`.
+        direction: The order in which it reads a sentence: `forward`, `backward` or `both`.
+        path: Where it is saved, if it is.
+
+    Example:
+        >>> import numpy as np
+        >>> class Uniform(rnnlm_jax.IncrementalModel):
+        ...     vocabulary = rnnlm_jax.Vocabulary(["</s>", "a", "quiet", "room"], counts=[1, 1, 1, 1])
+        ...     normalizer = rnnlm_jax.Normalizer()
+        ...
+        ...     def start(self, batch):
+        ...         return np.zeros((batch, 0))
+        ...
+        ...     def extend(self, state, words):
+        ...         return state
+        ...
+        ...     def log10_probs_after(self, state, rows, words):
+        ...         return np.full(len(words), np.log10(1 / 4))
+        >>> round(rnnlm_jax.evaluate(Uniform(), "test.txt").perplexity, 3)
+        4.0
     """
 
     vocabulary: Vocabulary

@@ -28,9 +28,21 @@ def spoken(measure: str) -> str:
 
 @dataclass(frozen=True)
 class Perplexity:
-    """Totals over a text. `tokens` counts all words and `</s>`; `log10_prob` leaves out the `oovs`.
+    """A text's total log probability, and from it the perplexity per token. Each `</s>` is a token.
 
-    `measure` says what the figure is: for a bidirectional model, a `pseudo_perplexity`.
+    Attributes:
+        tokens: All words, known or not, and one `</s>` for each sentence.
+        oovs: The tokens outside the model's vocabulary.
+        log10_prob: The sum of the log10 probabilities of all tokens but the `oovs`.
+        log10_prob_with_oov: The sum over all tokens.
+        measure: `perplexity`, or `pseudo_perplexity` for a bidirectional model.
+        perplexity: 10 ** (-log10_prob / (tokens - oovs)).
+        perplexity_with_oov: 10 ** (-log10_prob_with_oov / tokens).
+
+    Example:
+        >>> totals = rnnlm_jax.Perplexity(tokens=5, oovs=1, log10_prob=-8.0, log10_prob_with_oov=-15.0)
+        >>> totals.perplexity, totals.perplexity_with_oov
+        (100.0, 1000.0)
     """
 
     tokens: int = 0

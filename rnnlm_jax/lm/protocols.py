@@ -13,7 +13,26 @@ OOV_LOG10_PROB = -7.0
 
 @runtime_checkable
 class LanguageModel(Protocol):
-    """A distribution over the next word. It works on ids of its `vocabulary`; -1 is any other word."""
+    """The protocol of a model that gives a distribution over the next word.
+
+    `log10_probs` scores running text. `start`, `advance` and `select` serve a search, which treats the state
+    as opaque. To write a model, subclass `IncrementalModel` or implement these members.
+
+    Attributes:
+        vocabulary: The model's words. Methods take their ids: 0 is `</s>`, and -1 any unknown word.
+        normalizer: How the model splits a line into words.
+
+    Example:
+        >>> import numpy as np
+        >>> model = rnnlm_jax.load("my-ngram")
+        >>> state, log10_probs = model.advance(model.start(1), np.array([0]))  # </s> begins a sentence
+        >>> state = model.select(state, np.array([0, 0]))  # two copies of that history
+        >>> state, log10_probs = model.advance(state, model.vocabulary.encode(["quiet", "room"]))
+        >>> log10_probs.shape == (2, len(model.vocabulary))
+        True
+        >>> [model.vocabulary.words[word] for word in log10_probs.argmax(axis=1)]
+        ['room', '.']
+    """
 
     @property
     def vocabulary(self) -> Vocabulary: ...
@@ -45,7 +64,23 @@ class LanguageModel(Protocol):
 
 @runtime_checkable
 class SentenceScorer(Protocol):
-    """Anything that gives whole sentences a score. That is enough to rescore N-best lists and tune."""
+    """The protocol of anything that scores whole sentences, which is enough for `rescore` and `tune`.
+
+    `score` takes strings, and gives a log10 probability or any other number for each.
+
+    Attributes:
+        name: Its feature in an N-best list is this with a number, such as `GPT0` for `GPT`.
+
+    Example:
+        >>> class Brevity:
+        ...     name = "Brevity"
+        ...
+        ...     def score(self, sentences):
+        ...         return [-len(sentence) for sentence in sentences]
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> rnnlm_jax.rescore(output, "rescored", lms=[Brevity()]).features_added
+        ['Brevity0', 'Length0']
+    """
 
     @property
     def name(self) -> str:

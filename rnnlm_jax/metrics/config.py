@@ -13,7 +13,21 @@ TOKENIZERS = ("none", "13a", "intl", "zh", "char")
 
 @dataclass
 class MetricOptions:
-    """The keys of these names; docs/configuration.md describes each."""
+    """How translations and references are read and split into words for the metrics.
+
+    Attributes:
+        tokenize: `none`, or sacreBLEU's `13a`, `intl`, `zh` or `char`.
+        lowercase: Ignore case.
+        ignore_punctuation: Drop tokens that are only punctuation, after any tokenising.
+        keyed: Whether each line has an utterance id. None decides from the lines.
+        num_refs: How many references each line of a file holds, between tabs.
+        refs_encoding: The references' encoding. None is that of the translations.
+
+    Example:
+        >>> options = rnnlm_jax.MetricOptions(tokenize="13a", lowercase=True, ignore_punctuation=True)
+        >>> options.words("A quiet room, please.")
+        ['a', 'quiet', 'room', 'please']
+    """
 
     tokenize: str = "none"
     lowercase: bool = False

@@ -27,7 +27,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TranslationScores:
-    """Each field is by the metric's name. The last two are empty without a baseline."""
+    """A system's corpus-level scores. All but NIST are percentages.
+
+    Each field is keyed by metric: `bleu`, `nist`, `ter`, `chrf`, `wer`, `per`, `ser` and `meteor`.
+
+    Attributes:
+        scores: The system's scores. Lower is better for TER, WER, PER and SER.
+        intervals: The ends of the 95% confidence interval, from 1,000 bootstrap resamples of the sentences.
+        signatures: The settings to publish beside each score.
+        baseline: The baseline's scores. It is empty without one.
+        p_values: The two-sided paired bootstrap test against the baseline. It is empty without one.
+
+    Example:
+        >>> result = rnnlm_jax.score_translations("dev.ref", ["dev.ref"])
+        >>> result.scores["wer"], result.intervals["wer"], result.p_values
+        (0.0, [0.0, 0.0], {})
+    """
 
     scores: dict[str, float]
     intervals: dict[str, list[float]]
@@ -46,7 +61,25 @@ def score_translations(
     seed: int = 1,
     encoding: str = "utf-8",
 ) -> TranslationScores:
-    """Score the file `hyp`, and test it against the file `baseline`. Given `out`, write result.json there."""
+    """Score a file of translations by BLEU, NIST, TER, chrF, WER, PER, SER and METEOR.
+
+    Args:
+        hyp: The translations, one a line.
+        refs: Files of references, each with a line for each translation.
+        out: A folder for result.json. By default, nothing is written.
+        baseline: Another system's translations, for a paired significance test.
+        options: How lines are split into words.
+        seed: The seed of the bootstrap resamples.
+        encoding: The files' encoding.
+
+    Returns:
+        `TranslationScores`, with a confidence interval for each metric.
+
+    Example:
+        >>> result = rnnlm_jax.score_translations("dev.hyp", ["dev.ref"], baseline="dev.ref")
+        >>> round(result.scores["ser"], 1), result.baseline["ser"]  # two of the three sentences are wrong
+        (66.7, 0.0)
+    """
     options = options or MetricOptions()
     options.check()
     require_range("seed", seed, 0)

@@ -16,7 +16,22 @@ MODEL_FILE = "model.rnnlm"
 def export(
     lm: ModelSource, out: PathLike | None = None, *, file: PathLike | None = None, binary: bool = False
 ) -> Path:
-    """Write the network at `lm` to `file` (default: model.rnnlm in the folder `out`), and return its path."""
+    """Write a network as a model file for Mikolov's rnnlm.
+
+    Args:
+        lm: A network that rnnlm can hold (see docs/from-rnnlm.md), or its path.
+        out: The folder for result.json. By default, a new one under outputs/.
+        file: The file to write. By default, model.rnnlm in `out`.
+        binary: Write rnnlm's binary format, in place of text.
+
+    Returns:
+        The model file's path.
+
+    Example:
+        >>> path = rnnlm_jax.export("my-run", "exported")
+        >>> path.name, path.read_text().splitlines()[0]
+        ('model.rnnlm', 'version: 10')
+    """
     model = as_model(lm)
     if not isinstance(model, NeuralModel):
         raise UserError(

@@ -15,10 +15,21 @@ ModelSource = PathLike | LanguageModel
 
 
 def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> LanguageModel:
-    """Open a run's best network, an n-gram model, an ARPA file, a mixture or an rnnlm model.
+    """Open a model of any kind. No code is run from its files.
 
-    This runs no code from it. A network is split over `devices` devices: by default one, or all if it is
-    too large for one. `encoding` is that of an ARPA file.
+    Args:
+        path: A run folder, whose best network is taken; an n-gram model's or a mixture's folder; an ARPA
+            file; or an rnnlm model file.
+        devices: How many devices to split a network over. By default one, or all if it is too large for one.
+        encoding: An ARPA file's encoding.
+
+    Returns:
+        A `LanguageModel`.
+
+    Example:
+        >>> model = rnnlm_jax.load("my-run")
+        >>> len(model.vocabulary), "room" in model.vocabulary
+        (12, True)
     """
     return open_model(user_path(path), devices, encoding=encoding)
 

@@ -32,7 +32,21 @@ _LEAST_WEIGHT = 1e-9
 
 @dataclass(frozen=True)
 class MixResult:
-    """`mixed` is on the text, if one was given. Each of `components` is as in result.json."""
+    """The mixture that `mix` made.
+
+    Attributes:
+        model: The mixture.
+        folder: Where it is saved, for `load`. If a component has no path, only the figures are there.
+        weights: Each component's weight. They sum to 1.
+        mixed: The mixture's perplexity on the text, or None if there was no text.
+        components: Each model's `path` and `vocabulary_size`. With a text, also its `oovs` and its
+            `perplexity` alone, with `</s>` and without those unknown words.
+
+    Example:
+        >>> result = rnnlm_jax.mix(["my-run", "my-ngram"], "dev.txt", "mixture", weights=[0.25, 0.75])
+        >>> result.weights, result.mixed.tokens, [model["oovs"] for model in result.components]
+        ([0.25, 0.75], 21, [0, 0])
+    """
 
     model: LanguageModel
     folder: Path
@@ -50,10 +64,25 @@ def mix(
     encoding: str = "utf-8",
     lm_encoding: str = "utf-8",
 ) -> MixResult:
-    """Mix the models `lms`, or those at these paths, into the folder `out` (default: under outputs/).
+    """Interpolate models linearly, word by word, and save the mixture.
 
-    Without `weights`, take those that give the file `text` the lowest perplexity. `encoding` is the text's,
-    and `lm_encoding` that of any ARPA files.
+    Args:
+        lms: The models, or their paths. All must read forward, or all backward.
+        text: The file to fit the weights to, and to measure the perplexity on. Optional with `weights`.
+        out: The mixture's folder. By default, a new one under outputs/.
+        weights: One for each model, summing to 1. By default, those that give `text` the lowest perplexity.
+        encoding: The text's encoding.
+        lm_encoding: The encoding of any ARPA files.
+
+    Returns:
+        A `MixResult`, with the mixture and its weights.
+
+    Example:
+        >>> result = rnnlm_jax.mix(["my-run", "my-ngram"], "dev.txt", "mixture")
+        >>> round(sum(result.weights), 6)
+        1.0
+        >>> result.mixed.perplexity < result.components[0]["perplexity"]
+        True
     """
     if isinstance(lms, str):
         raise TypeError("mix() takes a list of models or their paths.")

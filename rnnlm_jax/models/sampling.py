@@ -23,10 +23,22 @@ def sample(
     prefix: str = "",
     max_words: int = 200,
 ) -> Iterator[str]:
-    """Yield `count` independent sentences, each `prefix` and at most `max_words` further words.
+    """Draw independent sentences from a model.
 
-    Words are drawn in proportion to P(word) ** (1 / temperature); at 0 the likeliest is taken.
-    Under one seed, a larger `count` begins with the same sentences.
+    Args:
+        model: Any model but a bidirectional one.
+        count: How many sentences to draw.
+        seed: Under one seed, a larger `count` begins with the same sentences.
+        temperature: Words are drawn in proportion to P(word) ** (1 / temperature). 0 takes the likeliest.
+        prefix: The words that each sentence starts with. A backward model takes none.
+        max_words: A sentence is cut after this many drawn words.
+
+    Returns:
+        An iterator over the sentences, with the prefix and without `</s>`.
+
+    Example:
+        >>> list(rnnlm_jax.sample(rnnlm_jax.load("my-ngram"), 1, temperature=0, prefix="we need a quiet"))
+        ['we need a quiet room .']
     """
     require_range("count", count, 1)
     require_range("seed", seed, 0)

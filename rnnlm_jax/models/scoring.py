@@ -24,7 +24,22 @@ _BLOCK_TOKENS = 1 << 16
 
 @dataclass(frozen=True)
 class SentenceScore:
-    """`words` are as the model read them, and end with `</s>`. The other lists follow them."""
+    """One sentence's scores, token by token.
+
+    Attributes:
+        words: The tokens as the model read them, ending with `</s>`.
+        log10_probs: Each token's log10 probability. An unknown word gets -7 from a network, and that of
+            `<unk>` from an n-gram model.
+        oov: Whether each token is outside the vocabulary.
+        log10_prob: The sum of `log10_probs`, so with `</s>` and unknown words.
+
+    Example:
+        >>> (sentence,) = rnnlm_jax.score(rnnlm_jax.load("my-run"), ["a cheap room"])
+        >>> sentence.words, sentence.oov
+        (['a', 'cheap', 'room', '</s>'], [False, True, False, False])
+        >>> sentence.log10_probs[1]
+        -7.0
+    """
 
     words: list[str]
     log10_probs: list[float]
@@ -37,7 +52,21 @@ class SentenceScore:
 
 
 def score(model: LanguageModel, sentences: Iterable[str]) -> Iterator[SentenceScore]:
-    """Score each string, in order and in bounded memory. An empty one is scored as `</s>` alone."""
+    """Score sentences token by token, in bounded memory.
+
+    Args:
+        model: Any model. Its normalizer splits the sentences into words.
+        sentences: Strings without sentence marks. An empty one is scored as `</s>` alone.
+
+    Returns:
+        An iterator with a `SentenceScore` for each string, in order. Scores are log10 probabilities.
+
+    Example:
+        >>> model = rnnlm_jax.load("my-ngram")
+        >>> fluent, garbled = rnnlm_jax.score(model, ["we need a quiet room .", "we a need room quiet ."])
+        >>> round(fluent.log10_prob, 1), round(garbled.log10_prob, 1)
+        (-1.3, -16.1)
+    """
     if isinstance(sentences, str):
         raise TypeError("score() takes a list of sentences: pass [sentence] to score just one.")
     tokens = ([*words, END] for words in model.normalizer.sentences(sentences))
@@ -54,10 +83,25 @@ def evaluate(
     dynamic: bool = False,
     dynamic_rate: float | None = None,
 ) -> Perplexity:
-    """The perplexity of a text file, whose empty lines are skipped.
+    """Measure a model's perplexity on a text file.
 
-    Given `out`, write result.json and sentences.txt there, and with `per_word` also words.jsonl. With
-    `dynamic`, a copy of the model learns from each sentence after scoring it.
+    Args:
+        model: Any model.
+        text: A file with one sentence a line. Empty lines are skipped.
+        out: A folder for result.json and sentences.txt, which has each line's log10 probability with `</s>`
+            and unknown words. By default, nothing is written.
+        encoding: The file's encoding.
+        per_word: Also write each token's log10 probability, to words.jsonl in `out`.
+        dynamic: Let a copy of the model learn from each sentence after scoring it. It needs a network.
+        dynamic_rate: The learning rate for that, by default 0.07.
+
+    Returns:
+        A `Perplexity`, whose `perplexity` is per token, with `</s>` and without unknown words.
+
+    Example:
+        >>> result = rnnlm_jax.evaluate(rnnlm_jax.load("my-ngram"), "test.txt")
+        >>> round(result.perplexity, 1), result.tokens, result.oovs
+        (1.7, 14, 1)
     """
     existing_file(text)
     require(dynamic or dynamic_rate is None, "dynamic_rate", dynamic_rate, "left out without dynamic=true")

@@ -21,7 +21,21 @@ _WITH_ONE_DISCOUNT = ("kneser_ney", "kneser_ney_backoff", "absolute_discounting"
 
 @dataclass
 class NgramConfig:
-    """The `ngram.*` keys; docs/configuration.md describes each."""
+    """Settings of an n-gram model: the `ngram.*` keys.
+
+    Attributes:
+        order: The longest n-gram, from 1 to 64.
+        smoothing: `modified_kneser_ney`, `kneser_ney`, `kneser_ney_backoff`, `witten_bell`, `jelinek_mercer`,
+            `good_turing`, `absolute_discounting`, `additive` or `additive_plain`.
+        min_counts: The least count that is kept in each order. It begins with 1; the last holds for the rest.
+        discount: Between 0 and 1, for the smoothings with one discount. None estimates it for each order.
+        delta: What the additive smoothings add to each count. None is 1.
+
+    Example:
+        >>> config = rnnlm_jax.NgramConfig(order=4, smoothing="witten_bell", min_counts=[1, 1, 2])
+        >>> [config.min_count(order) for order in (1, 2, 3, 4)]
+        [1, 1, 2, 2]
+    """
 
     order: int = 5
     smoothing: str = "modified_kneser_ney"

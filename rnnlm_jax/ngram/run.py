@@ -34,7 +34,22 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class NgramResult:
-    """`ngrams` counts those of each order, and `weights` are Jelinek-Mercer's."""
+    """The model that `train_ngram` built.
+
+    Attributes:
+        model: The n-gram model.
+        folder: Where it is saved, for `load`.
+        valid: Its perplexity on the validation text, or None if there was none.
+        test: Its perplexity on the test text, or None if there was none.
+        ngrams: How many it has of each order, from 1 up. The unigrams include `<s>` and `<unk>`.
+        weights: Jelinek-Mercer's interpolation weights, from order 1 up. Empty for other smoothings.
+
+    Example:
+        >>> data = rnnlm_jax.DataConfig(train="train.txt", valid="dev.txt")
+        >>> result = rnnlm_jax.train_ngram(data, rnnlm_jax.NgramConfig(2, "jelinek_mercer"), "bigrams")
+        >>> result.ngrams, len(result.weights), result.valid.tokens, result.test
+        ([14, 19], 2, 21, None)
+    """
 
     model: LanguageModel
     folder: Path
@@ -52,10 +67,23 @@ def train_ngram(
     arpa: PathLike | None = None,
     vocabulary: LanguageModel | None = None,
 ) -> NgramResult:
-    """Build an n-gram model into the folder `out` (default: a new one under outputs/).
+    """Estimate a back-off n-gram model from text, and save it.
 
-    Also write it to the file `arpa`, if given. It knows the words of the model `vocabulary`, or else those
-    of the text. Raises `UserError` for bad settings or input.
+    Args:
+        data: The texts, and how to read them.
+        ngram: The order and smoothing. By default, 5-grams with modified Kneser-Ney.
+        out: The model's folder. By default, a new one under outputs/.
+        arpa: An ARPA file to write as well.
+        vocabulary: A model whose words to use. By default, those of the training text.
+
+    Returns:
+        An `NgramResult`, with the model and its perplexities.
+
+    Example:
+        >>> data = rnnlm_jax.DataConfig(train="train.txt", valid="dev.txt")
+        >>> result = rnnlm_jax.train_ngram(data, rnnlm_jax.NgramConfig(3, "witten_bell"), "trigrams")
+        >>> round(result.valid.perplexity, 2)
+        1.51
     """
     ngram = ngram or NgramConfig()
     data.check()

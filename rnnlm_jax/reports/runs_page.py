@@ -25,7 +25,19 @@ _FIGURES = (
 
 @dataclass(frozen=True)
 class Report:
-    """Each of `runs` is as in result.json. `table` is for a terminal."""
+    """The comparison of runs that `report` made.
+
+    Attributes:
+        runs: Each run's `name`, `status`, `settings` and figures, as in result.json. Perplexities are per
+            token, with `</s>` and without unknown words. The figures are None until a run has finished.
+        table: The runs as text for a terminal.
+        page: The HTML report. runs.csv and result.json lie beside it.
+
+    Example:
+        >>> (run,) = rnnlm_jax.report("my-run", "comparison").runs
+        >>> run["name"], run["status"], run["vocabulary_size"]
+        ('my-run', 'finished', 12)
+    """
 
     runs: list[dict[str, Any]]
     table: str
@@ -33,7 +45,20 @@ class Report:
 
 
 def report(runs: PathLike, out: PathLike | None = None) -> Report:
-    """Compare the runs under the folder `runs`, writing into `out` (default: a new folder under outputs/)."""
+    """Compare training runs by perplexity and speed, in a table and a page of plots.
+
+    Args:
+        runs: A folder with runs anywhere below it, such as a sweep's.
+        out: The folder to write into. By default, a new one under outputs/.
+
+    Returns:
+        A `Report`.
+
+    Example:
+        >>> result = rnnlm_jax.report("my-run", "comparison")
+        >>> len(result.runs), result.page.name
+        (1, 'report.html')
+    """
     source = user_path(runs)
     found = find_runs(source)
     folder = OutputFolder(out, "report", [CSV_FILE, PAGE_FILE])

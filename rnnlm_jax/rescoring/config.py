@@ -9,7 +9,22 @@ MAX_HISTORY = 100
 
 @dataclass
 class SearchConfig:
-    """The bounds on rescoring a whole graph. None lifts one."""
+    """The bounds on rescoring whole word graphs: the `search.*` keys.
+
+    None lifts a bound. With all four lifted the result is exact, and may take exponential memory.
+
+    Attributes:
+        history: Paths into a state merge if this many last words agree, up to 100.
+        beam: The most histories to keep for one state.
+        width: A history is dropped if it is so far behind its state's best, in log10 at the models' weights.
+        max_states: The most states of a graph once it is split by history.
+
+    Example:
+        >>> output, search = rnnlm_jax.DecoderOutput(graphs="lattice.slf"), rnnlm_jax.SearchConfig(beam=5)
+        >>> result = rnnlm_jax.rescore(output, "out", lms=["my-ngram"], weights="weights.txt", search=search)
+        >>> (result.folder / "first.txt").read_text(), (result.folder / "best.txt").read_text()
+        ('we need a room quiet .\\n', 'we need a quiet room .\\n')
+    """
 
     history: int | None = 20
     beam: int | None = 10

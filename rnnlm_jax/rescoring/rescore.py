@@ -37,7 +37,25 @@ GRAPHS_FOLDER, THOT_FOLDER = "graphs", "thot"
 
 @dataclass(frozen=True)
 class RescoreResult:
-    """The fields are as in result.json. Those of BLEU are None without references."""
+    """What `rescore` did. BLEU is from 0 to 100, and the last four fields are None without references.
+
+    Attributes:
+        folder: Where nbest.txt, best.txt, first.txt and result.json were written.
+        sentences: How many sentences were read.
+        hypotheses: How many hypotheses they have in all.
+        features_added: The names of the new features.
+        changed: How many sentences' best hypothesis is no longer the decoder's.
+        bleu_before: The BLEU of the decoder's choices, first.txt.
+        bleu: The BLEU of the choices under the weights, best.txt.
+        bleu_oracle: The BLEU of a greedy oracle: a lower bound on that of the best possible choices.
+        signature: BLEU's settings.
+
+    Example:
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> result = rnnlm_jax.rescore(output, "rescored", lms=["my-ngram"], refs=["dev.ref"])
+        >>> result.features_added, result.changed, round(result.bleu_oracle)
+        (['NgramLM0', 'Length0'], 0, 100)
+    """
 
     folder: Path
     sentences: int
@@ -62,10 +80,32 @@ def rescore(
     search: SearchConfig | None = None,
     lm_encoding: str = "utf-8",
 ) -> RescoreResult:
-    """Add a feature for each model in `lms`, and the length, and rank by `weights` or else as before.
+    """Add language models' scores and the length to a decoder's hypotheses, and rank them again.
 
-    With `search`, the models score whole graphs, and the lists are drawn afterwards.
-    Writes nbest.txt, best.txt, first.txt and result.json into `out` (default: a new folder under outputs/).
+    A model's feature is the hypothesis's log10 probability, with `</s>`. An unknown word scores -10, and no
+    word scores less.
+
+    Args:
+        output: The N-best lists or word graphs.
+        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a new one under
+            outputs/.
+        lms: Models, their paths or `SentenceScorer`s. Each adds a feature.
+        weights: A folder that `tune` wrote, or a file of weights. By default, the decoder's ranking stands.
+        refs: Files of references, to measure BLEU.
+        options: How lines are split into words for BLEU.
+        write_graphs: Also write the graphs, in Thot's format.
+        search: If given, the models score whole graphs within these bounds, and the lists are drawn
+            afterwards. It needs `lms` and `weights`.
+        lm_encoding: The encoding of any ARPA files.
+
+    Returns:
+        A `RescoreResult`.
+
+    Example:
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> result = rnnlm_jax.rescore(output, "rescored", lms=["my-ngram"], weights="weights.txt")
+        >>> result.changed, (result.folder / "best.txt").read_text().splitlines()[0]
+        (2, 'we need a quiet room .')
     """
     output.check()
     options = options or MetricOptions()

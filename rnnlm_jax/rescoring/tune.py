@@ -45,7 +45,28 @@ _OBJECTIVE_LABELS = {"bleu": "BLEU", "bleu_nist": "100 BLEU + 4 NIST", "ter": "T
 
 @dataclass(frozen=True)
 class TuneResult:
-    """The fields are as in result.json."""
+    """The weights that `tune` found. BLEU is from 0 to 100, and is measured on the tuning sentences.
+
+    Attributes:
+        folder: Where the weights are saved. `rescore` takes it as `weights`.
+        weights: The weight of the decoder's `total` and of each feature; a list if a feature has several.
+        tuned: The features whose weights were tuned.
+        bleu_before: BLEU under the starting weights.
+        bleu: BLEU under the tuned weights.
+        objective_before: The value of `TuneConfig.objective` under the starting weights.
+        objective: Its value under the tuned weights.
+        sentences: How many sentences were tuned on.
+        hypotheses: How many hypotheses they have in all, over all rounds.
+        rounds: Rounds of tuning and drawing from graphs. It is 1 for lists.
+        signature: BLEU's settings.
+        untuned: The features whose weights were left alone.
+
+    Example:
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> result = rnnlm_jax.tune(output, ["dev.ref"], "tuned", lms=["my-ngram"])
+        >>> result.tuned, result.untuned, result.weights["total"]
+        (['NgramLM0', 'Length0'], ['TM0'], 1.0)
+    """
 
     folder: Path
     weights: dict[str, float | list[float]]
@@ -72,9 +93,26 @@ def tune(
     options: MetricOptions | None = None,
     lm_encoding: str = "utf-8",
 ) -> TuneResult:
-    """Tune log-linear weights from `weights`, or else from the decoder's ranking, adding any `lms` first.
+    """Tune the log-linear weights of hypotheses' features against references, by downhill simplex.
 
-    Writes them into `out` (default: a new folder under outputs/), which `rescore` takes as its `weights`.
+    Args:
+        output: The N-best lists or word graphs of a development set.
+        refs: Files of references.
+        out: The folder for the weights. By default, a new one under outputs/.
+        config: The objective, and which weights to tune.
+        lms: Models, their paths or `SentenceScorer`s. Each adds a feature first, as in `rescore`.
+        weights: The weights to start from. By default, the decoder's ranking.
+        options: How lines are split into words for the objective.
+        lm_encoding: The encoding of any ARPA files.
+
+    Returns:
+        A `TuneResult`, whose `folder` is what `rescore` takes as `weights`.
+
+    Example:
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> result = rnnlm_jax.tune(output, ["dev.ref"], "tuned", lms=["my-ngram"])
+        >>> round(result.bleu_before), round(result.bleu)
+        (56, 100)
     """
     config, options = config or TuneConfig(), options or MetricOptions()
     for settings in (output, config, options):

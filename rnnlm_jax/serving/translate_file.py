@@ -31,7 +31,22 @@ _BLOCK_SENTENCES = 1000
 
 @dataclass(frozen=True)
 class TranslateResult:
-    """`system` names the experiment's row, and `best` is the file. The figures come with corrections."""
+    """What `translate` wrote. BLEU is from 0 to 100, and the last three fields are None without corrections.
+
+    Attributes:
+        folder: Where best.txt, nbest.txt and result.json were written.
+        sentences: How many lines were translated.
+        system: The name of the experiment's row whose weights were used.
+        best: The file of translations, with a line for each input line.
+        bleu: Their BLEU against the corrections.
+        bleu_static: The BLEU of the translations made without learning, static.txt.
+        p_value: The two-sided paired bootstrap test of those two.
+
+    Example:
+        >>> result = rnnlm_jax.translate("my-experiment", "source.txt", "translated")
+        >>> result.sentences, result.best.name, result.bleu
+        (2, 'best.txt', None)
+    """
 
     folder: Path
     sentences: int
@@ -57,9 +72,30 @@ def translate(
     encoding: str = "utf-8",
     lm_encoding: str = "utf-8",
 ) -> TranslateResult:
-    """Translate each line of the file `text`, into the folder `out` (default: a new one under outputs/).
+    """Translate a text file with the best system of a finished experiment.
 
-    See `Translator` for `lm`, which learns each line of any `corrections` once it has translated the text's.
+    Args:
+        system: The experiment's folder.
+        text: The source text, one sentence a line.
+        out: The folder to write into. By default, a new one under outputs/.
+        lm: A forward model, or its path, to use inside the search in place of rescoring.
+        beam: How many hypotheses `lm` scores for each number of covered words.
+        history: With `lm`, hypotheses merge if this many last words agree. None compares all words.
+        corrections: A file of corrected translations. A copy of `lm`, which must have a network, learns from
+            each line once that sentence is translated.
+        dynamic_rate: The learning rate for that.
+        tags: A file of the text's tags, if the experiment had `tuples.tags`.
+        write_graphs: Also write each sentence's word graph, as graphs/ID.wg.
+        encoding: The encoding of the text, tags and corrections.
+        lm_encoding: An ARPA file's encoding.
+
+    Returns:
+        A `TranslateResult`, whose `best` is the file of translations.
+
+    Example:
+        >>> print(rnnlm_jax.translate("my-experiment", "source.txt", "translated").best.read_text(), end="")
+        where is the dining room ?
+        good afternoon .
     """
     translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
     config, weights = translator.config, translator.weights

@@ -32,11 +32,18 @@ _PARTS = ("phrases", "tuples", "tuple_ngram", "ngram")
 
 
 class Translator:
-    """The best system of the experiment in the folder `system`, rescoring included.
+    """The best system of a finished experiment, for translating and post-editing sentence by sentence.
 
-    With `lm`, that model scores within the search instead: `beam` hypotheses for each number of
-    covered words, which merge if their last `history` words agree. `learn` then changes a copy of it, by
-    SGD at `dynamic_rate`.
+    Args:
+        system: The experiment's folder.
+        lm: A forward model, or its path, to use inside the search in place of rescoring.
+        beam: How many hypotheses `lm` scores for each number of covered words.
+        history: With `lm`, hypotheses merge if this many last words agree. None compares all words.
+        dynamic_rate: The rate of the SGD step that `learn` takes on a copy of `lm`.
+
+    Example:
+        >>> rnnlm_jax.Translator("my-experiment").translate("¿ dónde está el comedor ?")
+        'where is the dining room ?'
     """
 
     def __init__(

@@ -9,7 +9,24 @@ from rnnlm_jax.text.reading import Normalizer, check_encoding
 
 @dataclass
 class DataConfig:
-    """The `data.*` keys; docs/configuration.md describes each."""
+    """Which texts to use, and how to read them: the `data.*` keys. A file has one sentence a line.
+
+    Attributes:
+        train: The training file.
+        valid: The validation file. Where one is needed and this is None, part of `train` is held out.
+        test: The test file, if any.
+        corpus: A named corpus, such as `demo` or `ptb`, to use when `train` is None.
+        encoding: Any of Python's text encodings, or `utf-8-mac`, which composes accents.
+        lowercase: Lower-case the text.
+        tokenize: `none` splits at spaces and tabs; `13a` applies sacreBLEU's default tokeniser.
+        min_count: Words that occur less often in `train` become `<unk>`.
+        max_vocabulary: The most words to keep, counting `</s>` and `<unk>`.
+
+    Example:
+        >>> data = rnnlm_jax.DataConfig(train="train.txt", max_vocabulary=5)
+        >>> rnnlm_jax.train_ngram(data, rnnlm_jax.NgramConfig(2, "witten_bell")).model.vocabulary.words
+        ('</s>', '<unk>', 'a', 'room', '.')
+    """
 
     train: str | None = None
     valid: str | None = None

@@ -105,7 +105,17 @@ def tokenizer_13a() -> Callable[[str], str]:
 
 @dataclass(frozen=True)
 class Normalizer:
-    """How a line becomes words. A model stores its own, so that scoring repeats what training did."""
+    """How a line becomes words. A model stores its own, so that scoring repeats what training did.
+
+    Attributes:
+        lowercase: Lower-case the line.
+        tokenize: `none` splits at spaces and tabs; `13a` applies sacreBLEU's default tokeniser.
+
+    Example:
+        >>> normalizer = rnnlm_jax.Normalizer(lowercase=True, tokenize="13a")
+        >>> list(normalizer.sentences(["A room, please.", "<s> Thanks </s>"]))
+        [['a', 'room', ',', 'please', '.'], ['thanks']]
+    """
 
     lowercase: bool = False
     tokenize: str = "none"

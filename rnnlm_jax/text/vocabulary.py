@@ -14,7 +14,17 @@ OOV_ID = -1
 
 
 class Vocabulary:
-    """`words[i]` has id i and occurs `counts[i]` times in the training text. `</s>` is word 0."""
+    """The words that a model knows. A word's id is its index, and any other word has the id -1.
+
+    Attributes:
+        words: The words, which must begin with `</s>`.
+        counts: How often each occurs in the training text [vocabulary], or zeros if that is not known.
+
+    Example:
+        >>> vocabulary = rnnlm_jax.Vocabulary(["</s>", "a", "room"], counts=[2, 3, 1])
+        >>> vocabulary.encode(["a", "quiet", "room", "</s>"]).tolist()
+        [1, -1, 2, 0]
+    """
 
     def __init__(self, words: Sequence[str], counts: Sequence[int] | np.ndarray) -> None:
         self.words = tuple(words)

@@ -26,7 +26,25 @@ _ACCELERATOR_WARMUP_STEPS = 100
 
 @dataclass
 class OptimizerConfig:
-    """The `optimizer.*` keys; docs/configuration.md describes each."""
+    """How gradients become updates: the `optimizer.*` keys.
+
+    A rate of None is chosen automatically, by the rules in docs/configuration.md.
+
+    Attributes:
+        name: `row_adagrad`, `sgd`, or the name of an Optax optimiser.
+        rate: The learning rate, on a step's mean loss per token.
+        input_rate: The rate of the input embeddings, for `row_adagrad` and plain `sgd`.
+        output_rate: The rate of the output layer's word vectors, for the same two.
+        clip: The largest norm of the mean gradient below the word layer. None does not clip.
+        weight_decay: Each step shrinks matrices by rate * decay; under those two, only table rows in use.
+        options: Further arguments of the Optax optimiser.
+        maxent_rate: For those two, the SGD rate of the maximum-entropy weights, on the summed loss.
+
+    Example:
+        >>> adam = rnnlm_jax.OptimizerConfig("adam", rate=0.002, options={"b1": 0.8})
+        >>> adam.row_wise, rnnlm_jax.OptimizerConfig().row_wise  # whether a step can skip unused words
+        (False, True)
+    """
 
     name: str = "row_adagrad"
     rate: float | None = None
@@ -59,7 +77,32 @@ class OptimizerConfig:
 
 @dataclass
 class TrainConfig:
-    """The `train.*` keys; docs/configuration.md describes each."""
+    """The batches, regularisation and schedule of training: the `train.*` keys.
+
+    docs/configuration.md gives the rules for the automatic settings.
+
+    Attributes:
+        bptt: How many steps a gradient flows back. None is the whole window.
+        window: Tokens of each stream in one update.
+        streams: The batch size: pieces of text read side by side, over all devices. None is automatic.
+        dropout: The dropout rate on each layer's output. None is automatic.
+        input_dropout: The dropout rate on the input embeddings. None is automatic.
+        schedule: How the rates fall when validation stalls: `plateau` or `rnnlm`.
+        min_improvement: The relative gain in validation entropy below which an epoch stalls.
+        patience: How many stalls end training under `plateau`.
+        max_epochs: A limit on epochs.
+        max_steps: A limit on updates. The model is validated there.
+        checkpoint_seconds: The time between checkpoints within an epoch.
+        fast: False trains with the slow, dense reference implementation.
+        word_layer: On a CPU, `auto` and `looped` use the compiled kernels, and `batched` batched matmuls.
+        precision: `float32` or `bfloat16`, for matmuls' inputs. `auto` takes the second on an accelerator.
+        warmup_steps: Updates over which all rates rise linearly to their full size. None is automatic.
+
+    Example:
+        >>> config = rnnlm_jax.TrainConfig(streams=32, bptt=4, max_epochs=10)
+        >>> config.streams * config.window  # tokens in one update
+        512
+    """
 
     bptt: int | None = None
     window: int = 16
@@ -98,7 +141,23 @@ class TrainConfig:
 
 @dataclass
 class DistributedConfig:
-    """The `distributed.*` keys; docs/configuration.md describes each."""
+    """How the processes of one run find each other: the `distributed.*` keys.
+
+    Give `cluster`, or else all of `coordinator`, `processes` and `process_id`. The default is one process.
+
+    Attributes:
+        cluster: `slurm`, `ompi`, or `auto` for any that JAX knows, TPU pods included.
+        coordinator: The `HOST:PORT` at which process 0 listens. Open MPI 5 needs it beside `cluster`.
+        processes: How many there are.
+        process_id: This one's number, from 0.
+        join_seconds: How long to wait for all to start.
+        heartbeat_seconds: How long a process may stay silent before the run is given up.
+
+    Example:
+        >>> config = rnnlm_jax.DistributedConfig(coordinator="node0:1234", processes=2, process_id=0)
+        >>> config.wanted, rnnlm_jax.DistributedConfig().wanted
+        (True, False)
+    """
 
     cluster: str | None = None
     coordinator: str | None = None
@@ -129,7 +188,23 @@ class DistributedConfig:
 
 @dataclass
 class RunConfig:
-    """Everything that decides which model a run gives."""
+    """Everything that decides which network `train` gives.
+
+    Attributes:
+        data: The texts, and how to read them.
+        model: The architecture.
+        train: The batches, regularisation and schedule.
+        optimizer: The optimiser and its rates.
+        seed: The seed of the initial weights, the order of sentences and dropout.
+        init: A run folder or rnnlm model to go on from, in place of random weights.
+
+    Example:
+        >>> config = rnnlm_jax.RunConfig(rnnlm_jax.DataConfig("train.txt"), rnnlm_jax.ModelConfig("lstm"))
+        >>> config.train.max_epochs = 10
+        >>> config.check()
+        >>> config.model.hidden, config.optimizer.name
+        (200, 'row_adagrad')
+    """
 
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)

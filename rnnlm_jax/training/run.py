@@ -35,7 +35,23 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainResult:
-    """The best model of a run, and its figures. Each of `epochs` is as in result.json."""
+    """The network that `train` made, at its lowest validation perplexity.
+
+    Attributes:
+        model: The network.
+        folder: The run folder, for `load` and for resuming.
+        valid: Its perplexity on the validation text.
+        test: Its perplexity on the test text, or None if there was none.
+        words_per_second: Training tokens, with `</s>`, per second. Compiling, validating and saving are not
+            timed.
+        epochs: An entry for each validation, as in result.json, with `epoch` and `valid_perplexity`.
+
+    Example:
+        >>> data, model = rnnlm_jax.DataConfig("train.txt", "dev.txt"), rnnlm_jax.ModelConfig(hidden=8)
+        >>> result = rnnlm_jax.train(rnnlm_jax.RunConfig(data, model, rnnlm_jax.TrainConfig(max_epochs=2)))
+        >>> len(result.epochs), result.valid.tokens, result.test
+        (2, 21, None)
+    """
 
     model: LanguageModel
     folder: Path
@@ -58,17 +74,39 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     schedule: optax.Schedule | None = None,
 ) -> TrainResult:
-    """Train a network into the folder `out` (default: a new one under outputs/).
+    """Train a neural language model, and save it in a run folder.
 
-    With `resume`, go on from that folder's latest checkpoint. `devices` (default: all that help) counts
-    those of all processes; with `distributed`, each process makes this same call. `profile` records a few
-    steps. Seconds are counted from `began`, a `time.monotonic()`, or else from this call. Raises
-    `UserError` for bad settings or input and, with `require_accelerator`, if there is no GPU or TPU.
+    SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt`.
 
-    `optimizer` is an Optax transformation for all parameters, in place of `config.optimizer.name`; it runs on
-    one device. `schedule` gives `config.optimizer.rate` for each step, and the tables' rates follow in
-    proportion; with `optimizer`, it multiplies that one's updates. Neither is stored, so pass them again to
-    resume.
+    Args:
+        config: The texts, the network and how to train it.
+        out: The run folder. By default, a new one under outputs/.
+        resume: Go on from the latest checkpoint in `out`.
+        devices: How many devices to train on, over all processes. By default, all that help.
+        distributed: How several processes find each other. Each makes this same call.
+        profile: Record a JAX profile of up to 64 steps.
+        began: The `time.monotonic()` from which the logged seconds count. By default, this call's.
+        require_accelerator: Refuse to run without a GPU or TPU.
+        optimizer: An Optax transformation for all parameters, in place of `config.optimizer.name`. It runs on
+            one device. It is not stored, so pass it again to resume.
+        schedule: An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow
+            in proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.
+
+    Returns:
+        A `TrainResult`, with the best network and its perplexities.
+
+    Raises:
+        UserError: If the settings or the input are bad, or a required accelerator is missing.
+
+    Example:
+        >>> config = rnnlm_jax.RunConfig(
+        ...     data=rnnlm_jax.DataConfig(train="train.txt", valid="dev.txt"),
+        ...     model=rnnlm_jax.ModelConfig(hidden=8),
+        ...     train=rnnlm_jax.TrainConfig(max_epochs=2),
+        ... )
+        >>> result = rnnlm_jax.train(config, "new-run")
+        >>> result.valid.perplexity < len(result.model.vocabulary)  # better than guessing
+        True
     """
     return train_watched(
         config,

@@ -10,7 +10,25 @@ OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer")
 
 @dataclass
 class TuneConfig:
-    """How `tune` searches."""
+    """What `tune` optimises, and how it searches.
+
+    Attributes:
+        objective: `bleu`, `bleu_nist`, `ter` or `wer`.
+        features: Which to tune: `added`, `all`, `listed` (all, without the decoder's total), or names, as
+            `"added,GPT0"`. `auto` is `added` if rescoring added any, and otherwise `all`.
+        fixed: Features whose weights stay as they are.
+        nonnegative: Features whose weights stay at 0 or above.
+        restarts: Searches after the first, from random points near the best so far.
+        max_rounds: On graphs, the most rounds of tuning and drawing.
+        seed: The seed of the restarts and of any random weights.
+
+    Example:
+        >>> config = rnnlm_jax.TuneConfig(objective="wer", fixed=["Length0"], restarts=2)
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> result = rnnlm_jax.tune(output, ["dev.ref"], "tuned", config=config, lms=["my-ngram"])
+        >>> result.tuned, result.objective
+        (['NgramLM0'], 0.0)
+    """
 
     objective: str = "bleu"
     features: str = "auto"

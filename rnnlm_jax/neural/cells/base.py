@@ -12,11 +12,35 @@ from rnnlm_jax.neural.matmul import EXACT, Matmul
 
 
 class Cell(nn.Module):
-    """One recurrent layer, as a Flax module that runs over all time steps of a window.
+    """The base class of one recurrent layer: a Flax module that runs over all time steps of a window.
 
-    `bptt` is how many steps a gradient flows back, or None for the whole window. `matmul` multiplies at the
-    run's precision. `deterministic` is False in training, where the random stream `dropout` is there for
-    `nn.Dropout`.
+    A subclass defines `__call__`, and `register_cell` lets networks use it.
+
+    Attributes:
+        config: The network's settings.
+        bptt: How many steps a gradient flows back, or None for the whole window.
+        matmul: Multiplies matrices at the run's precision.
+        deterministic: False in training, where `nn.Dropout` finds the random stream `dropout`.
+        uses: The optional keys that the class accepts, of `model.embedding`, `model.layers`, `model.order`
+            and `train.bptt`.
+
+    Example:
+        >>> import flax.linen as nn, jax, jax.numpy as jnp
+        >>> class LeakyCell(rnnlm_jax.Cell):
+        ...     @nn.compact
+        ...     def __call__(self, inputs, state, keep):
+        ...         def step(previous, now):
+        ...             projected, kept = now
+        ...             current = (previous * kept[:, None] + jnp.tanh(projected)) / 2
+        ...             return current, current
+        ...
+        ...         _, states = jax.lax.scan(step, state, (nn.Dense(self.config.hidden)(inputs), keep))
+        ...         return states, states
+        >>> cell = LeakyCell(rnnlm_jax.ModelConfig(hidden=8))
+        >>> inputs, state, keep = jnp.ones((5, 2, 3)), jnp.zeros((2, 8)), jnp.ones((5, 2), bool)
+        >>> (outputs, states), params = cell.init_with_output(jax.random.key(0), inputs, state, keep)
+        >>> outputs.shape  # [time, batch, hidden]
+        (5, 2, 8)
     """
 
     config: ModelConfig

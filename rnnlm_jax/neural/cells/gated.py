@@ -17,7 +17,30 @@ Step = Callable[[Array, Array, Array], Array]
 
 
 class GatedCell(Cell):
-    """A subclass gives the number of `gates` and their `step`. A state begins with the layer's output."""
+    """A `Cell` that is defined by one step's formula, and gets truncated BPTT and a fast backward pass.
+
+    A subclass gives `gates` and `step`. Its state begins with the layer's output [batch, hidden]. If the
+    state holds more, as an LSTM's does, it also overrides `state_size`.
+
+    Attributes:
+        gates: How many blocks of `hidden` units `step` gets from each matmul: that of the input, with a bias,
+            and that of the previous output.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> class UpdateGateCell(rnnlm_jax.GatedCell):
+        ...     gates = 2
+        ...
+        ...     @staticmethod
+        ...     def step(from_input, from_output, previous):
+        ...         update, candidate = jnp.split(from_input + from_output, 2, axis=-1)
+        ...         return previous + jax.nn.sigmoid(update) * (jnp.tanh(candidate) - previous)
+        >>> cell = UpdateGateCell(rnnlm_jax.ModelConfig(hidden=8))
+        >>> inputs, state, keep = jnp.ones((5, 2, 3)), jnp.zeros((2, 8)), jnp.ones((5, 2), bool)
+        >>> params = jax.eval_shape(cell.init, jax.random.key(0), inputs, state, keep)["params"]
+        >>> params["input_kernel"].shape, params["kernel"].shape
+        ((3, 16), (8, 16))
+    """
 
     uses = ("model.embedding", "model.layers", "train.bptt")
     gates: ClassVar[int]

@@ -15,9 +15,29 @@ _registered: dict[str, type] = {}
 
 
 def register_cell(cell: str | type) -> str:
-    """Let networks use your subclass of `Cell`, given as the class or its import path.
+    """Let networks use your subclass of `Cell`.
 
-    Returns the import path, which is its `ModelConfig.name`. Register it again before loading such a run.
+    A run stores only the cell's import path, and loading never imports a path by itself. So register the cell
+    again before loading such a run, or name it in the environment variable RNNLM_CELLS.
+
+    Args:
+        cell: The class, or its import path.
+
+    Returns:
+        The import path, to give as `ModelConfig.name`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> class TanhCell(rnnlm_jax.GatedCell):
+        ...     gates = 1
+        ...
+        ...     @staticmethod
+        ...     def step(from_input, from_output, previous):
+        ...         return jnp.tanh(from_input + from_output)
+        >>> config = rnnlm_jax.ModelConfig(name=rnnlm_jax.register_cell(TanhCell))
+        >>> config.check()
+        >>> config.name
+        '__main__.TanhCell'
     """
     from rnnlm_jax.neural.cells.base import Cell  # Flax takes seconds to import.
 
