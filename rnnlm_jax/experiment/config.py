@@ -19,6 +19,8 @@ MAX_ORDER = 20
 
 @dataclass
 class ParallelConfig:
+    """The paths of the parallel texts, without a language's suffix."""
+
     train: str | None = None
     dev: str | None = None
     test: str | None = None
@@ -26,6 +28,8 @@ class ParallelConfig:
 
 @dataclass
 class GivenOutput:
+    """The paths of the user's own N-best lists or word graphs."""
+
     dev: str | None = None
     test: str | None = None
 
@@ -38,6 +42,8 @@ class MoreReferences:
 
 @dataclass
 class TuningConfig:
+    """The fields of a `TuneConfig` that an experiment lets the user set."""
+
     objective: str | None = None
     restarts: int = 8
     max_rounds: int = 12
@@ -112,6 +118,7 @@ class ExperimentConfig(RunConfig):
 
     @property
     def decodes(self) -> bool:
+        """Whether the experiment runs its own first pass, rather than reading the user's lists or graphs."""
         return self.nbest == self.graphs == GivenOutput()
 
     @property
@@ -182,17 +189,17 @@ class ExperimentConfig(RunConfig):
         )
 
     def _check_texts(self) -> None:
-        for part in ("train", "valid", "test"):
-            path = getattr(self.data, part)
+        for split in ("train", "valid", "test"):
+            path = getattr(self.data, split)
             require(
-                path is None, f"data.{part}", path, "left out: parallel.train, .dev and .test give the texts"
+                path is None, f"data.{split}", path, "left out: parallel.train, .dev and .test give the texts"
             )
         corpus = CORPORA.get(self.data.corpus or "")
         if self.parallel.train is not None or corpus is None or corpus.source is None:
-            needed = {f"parallel.{part}": path for part, path in vars(self.parallel).items()} | {
-                "target": self.target
-            }
-            needed |= {"source": self.source} if self.decodes else {}
+            needed = {f"parallel.{split}": path for split, path in vars(self.parallel).items()}
+            needed["target"] = self.target
+            if self.decodes:
+                needed["source"] = self.source
             if missing := [f"{key}=" for key, value in needed.items() if value is None]:
                 raise UserError(
                     f"The parallel text needs {', '.join(missing)}. For train.es and train.en, write "
@@ -216,10 +223,10 @@ class ExperimentConfig(RunConfig):
             aligns = self.phrases.table is None or self.align.file is None
             require(aligns, "align.file", self.align.file, "left out with phrases.table")
             return
-        for part in ("dev", "test"):
-            if (getattr(self.nbest, part) is None) == (getattr(self.graphs, part) is None):
+        for split in ("dev", "test"):
+            if (getattr(self.nbest, split) is None) == (getattr(self.graphs, split) is None):
                 raise UserError(
-                    f"Give your decoder's output for {part} too, as either nbest.{part} or graphs.{part}."
+                    f"Give your decoder's output for {split} too, as either nbest.{split} or graphs.{split}."
                 )
         unused = ("translator", "align", "phrases", "decoder", "write_tables")
         self._refuse_changes("With nbest.* or graphs.* nothing is decoded", *unused)
@@ -233,17 +240,14 @@ class ExperimentConfig(RunConfig):
     def _refuse_changes(self, reason: str, *keys: str) -> None:
         for key in keys:
             if (value := attrgetter(key)(self)) != attrgetter(key)(ExperimentConfig()):
-                raise UserError(f"Leave out {key}{'.*' * is_dataclass(value)}. {reason}.")
+                typed = f"{key}.*" if is_dataclass(value) else key
+                raise UserError(f"Leave out {typed}. {reason}.")
 
 
 def from_fields(default: Any, stored: dict[str, Any]) -> Any:
-    """The inverse of `asdict`. What `stored` lacks keeps its value in `default`."""
-    given = {
-        part.name: (getattr(default, part.name), stored[part.name])
-        for part in fields(default)
-        if part.name in stored
-    }
-    return replace(
-        default,
-        **{key: from_fields(old, new) if is_dataclass(old) else new for key, (old, new) in given.items()},
-    )
+    """Rebuild a dataclass from what `asdict` made of it. What `stored` lacks keeps its value in `default`."""
+    changes = {}
+    for name in (declared.name for declared in fields(default) if declared.name in stored):
+        section = getattr(default, name)
+        changes[name] = from_fields(section, stored[name]) if is_dataclass(section) else stored[name]
+    return replace(default, **changes)

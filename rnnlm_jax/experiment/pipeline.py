@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, write_json
@@ -118,7 +118,8 @@ def run_experiment(
             "seconds": time.monotonic() - began,
             "hardware": describe_machine(),
         }
-        changed, curves = experiment.translations_of(fields), experiment.mixing_curves()
+        changed = experiment.translations_of(fields)
+        curves = experiment.mixing_curves()
         table = results_page.write_report(output.staged(), config, fields, texts, changed, curves)
         describe(output.staged(), asdict(config), experiment.translators())
         # While stages move, neither system is whole. After a kill here, resuming finds all of them made.
@@ -146,21 +147,29 @@ def _further_inputs(config: ExperimentConfig) -> list[Path]:
     return files
 
 
+class _ParallelCorpus(NamedTuple):
+    text: str | None  # the training files' path, or the corpus's name
+    source: str | None
+    target: str | None
+
+
+def _corpus_of(config: ExperimentConfig) -> _ParallelCorpus:
+    named = None if config.parallel.train else CORPORA.get(config.data.corpus or "")
+    if named is None:
+        return _ParallelCorpus(
+            config.parallel.train or config.data.corpus, config.source or None, config.target or None
+        )
+    return _ParallelCorpus(config.data.corpus, config.source or named.source, config.target or named.target)
+
+
 def _require_same_corpus(earlier: Facts, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
-    """The same training files may have been edited, and the same text may have moved."""
-
-    def described(config: ExperimentConfig) -> tuple[Any, ...]:
-        named = None if config.parallel.train else CORPORA.get(config.data.corpus or "")
-        source, target = config.source or (named and named.source), config.target or (named and named.target)
-        return config.parallel.train or config.data.corpus, source, target
-
+    """Refuse to replace an experiment on another corpus. The same path or the same text counts as one."""
     with reading(stages.folder / EXPERIMENT_FILE):
-        before = described(from_fields(ExperimentConfig(), earlier["config"]))
-    now = described(config)
-    same_text = before[0] == now[0] or stages.has("text-train", text_needs(config, texts, "train"))
-    same_languages = all(
-        old == new or None in (old, new) for old, new in zip(before[1:], now[1:], strict=True)
-    )
+        before = _corpus_of(from_fields(ExperimentConfig(), earlier["config"]))
+    now = _corpus_of(config)
+    same_text = before.text == now.text or stages.has("text-train", text_needs(config, texts, "train"))
+    languages = ((before.source, now.source), (before.target, now.target))
+    same_languages = all(old == new or None in (old, new) for old, new in languages)
     if (stages.folder / STAGES_FOLDER).exists() and not (same_text and same_languages):
         old, new = (
             f"{text} ({source or 'given lists'} to {target})" for text, source, target in (before, now)
@@ -173,7 +182,7 @@ def _require_same_corpus(earlier: Facts, config: ExperimentConfig, texts: Texts,
 
 @contextmanager
 def _recorded_as_running(folder: Path, earlier: Facts | None, config: ExperimentConfig) -> Iterator[None]:
-    """Record the settings for resuming. Those that are refused give way to the earlier again."""
+    """Record the settings, for resuming. If they turn out to be invalid, restore the `earlier` record."""
     if earlier is not None and earlier["system"] is not None:
         describe(folder, earlier["config"], earlier["system"], pending=asdict(config))
     else:

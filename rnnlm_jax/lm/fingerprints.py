@@ -12,7 +12,7 @@ from rnnlm_jax.lm.protocols import LanguageModel
 
 
 def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
-    """Of a model's words, its way of reading text, and the `arrays` that decide its scores."""
+    """A SHA-256 of a model's words, its normalizer, and the `arrays` that decide its scores."""
     return fingerprint_from(model, [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays])
 
 

@@ -45,9 +45,9 @@ class IncrementalModel(ABC):
 
     vocabulary: Vocabulary
     normalizer: Normalizer
-    feature_name = "UserLM"  # its feature in an N-best list is this with a number
+    feature_name = "UserLM"
     direction = "forward"
-    path: Path | None = None  # where it is saved, if it is
+    path: Path | None = None
 
     @abstractmethod
     def start(self, batch: int) -> np.ndarray:
@@ -62,14 +62,18 @@ class IncrementalModel(ABC):
         """For each i, the log10 probability of `words[i]` after the history in row `rows[i]`."""
 
     def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The state of the histories in those `rows`, which may repeat and come in any order."""
         return state.take(rows, axis=0)
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        state, size = self.extend(state, np.asarray(words)), len(self.vocabulary)
+        """Append `words` [batch]; return the state and the next word's log10 probs [batch, vocabulary]."""
+        state = self.extend(state, np.asarray(words))
+        size = len(self.vocabulary)
         rows, next_words = np.divmod(np.arange(len(state) * size), size)
         return state, self.log10_probs_after(state, rows, next_words).reshape(-1, size)
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each block of whole sentences' ids [tokens], yield their log10 probabilities [tokens]."""
         for ids in blocks:
             order = reversal(ids) if self.direction == "backward" else slice(None)
             lengths = np.diff(np.flatnonzero(ids == END_ID), prepend=-1)
@@ -78,7 +82,8 @@ class IncrementalModel(ABC):
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
         """The log10 probability of each node's word in a `prefix_tree`, after the words above it."""
-        log10_probs, state = np.empty(len(words)), self.sentence_start()
+        log10_probs = np.empty(len(words))
+        state = self.sentence_start()
         # `state` has a row for each node from `above` up to `first`, and their children end at `end`.
         above, first = -1, 0
         while first < len(words):
@@ -94,17 +99,18 @@ class IncrementalModel(ABC):
         return self.extend(self.start(1), np.array([END_ID]))
 
     def fingerprint(self) -> str:
-        """Changes when the model's scores do. Mixtures store it, so its recipe is part of their format."""
+        """A hash that identifies the model. Mixtures store it, so how it is made is part of their format."""
         return fingerprint_of(self, [np.frombuffer(type(self).__qualname__.encode(), np.uint8)])
 
 
-def as_records(*parts: np.ndarray) -> np.ndarray:
-    """One array whose rows hold those of the `parts`, so that a search can move them without knowing them."""
-    records = np.empty(len(parts[0]), [("", part.dtype, part.shape[1:]) for part in parts])
-    for field, part in zip(fields_of(records), parts, strict=True):
-        field[:] = part
+def as_records(*arrays: np.ndarray) -> np.ndarray:
+    """Pack `arrays` [batch, ...] into one structured array [batch], so that a search moves them together."""
+    records = np.empty(len(arrays[0]), [("", array.dtype, array.shape[1:]) for array in arrays])
+    for field, array in zip(fields_of(records), arrays, strict=True):
+        field[:] = array
     return records
 
 
 def fields_of(records: np.ndarray) -> list[np.ndarray]:
+    """The inverse of `as_records`, as views."""
     return [records[name] for name in records.dtype.names or ()]

@@ -18,11 +18,12 @@ Block = TypeVar("Block")
 
 
 def measure_for(direction: str) -> str:
-    """Words' probabilities given both sides do not multiply to their sentence's, so give no perplexity."""
+    """The figure's name. A bidirectional model's word probabilities do not multiply to the sentence's."""
     return "pseudo_perplexity" if direction == "both" else "perplexity"
 
 
 def spoken(measure: str) -> str:
+    """A measure's name as it is written in prose."""
     return measure.replace("_", "-")
 
 

@@ -6,23 +6,28 @@ import numpy as np
 def prefix_tree(
     ids: np.ndarray, lengths: np.ndarray, roots: np.ndarray | int = -1
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct prefix's last word and parent, shortest first; and the prefix that each token ends.
+    """Merge the sentences that lie end to end in `ids` [tokens], and have these `lengths` [sentences].
 
-    Sentences share prefixes only if they have the same one of the negative `roots`.
+    A node is a distinct prefix, and shorter ones come first. Returns each node's last word [nodes] and parent
+    [nodes], and the node that ends at each token [tokens]. `roots` has the negative parent of each sentence's
+    first word, and only sentences with the same root share nodes.
     """
-    nodes, levels, size = np.empty(len(ids), np.int64), [], 0
+    nodes = np.empty(len(ids), np.int64)
+    levels = []
+    size = 0
     ends = lengths.cumsum()
-    places, parents = ends - lengths, np.full(len(lengths), roots, np.int64)
-    while len(places):
-        keys = parents << 32 | ids[places] + 1
+    positions = ends - lengths
+    parents = np.full(len(lengths), roots, np.int64)
+    while len(positions):
+        keys = parents << 32 | ids[positions] + 1
         # Sentences stay in their parents' order, and the stable sort is fast on nearly sorted keys.
         order = keys.argsort(kind="stable")
-        keys, places, ends = keys[order], places[order], ends[order]
+        keys, positions, ends = keys[order], positions[order], ends[order]
         is_new = np.append(True, keys[1:] != keys[:-1])
         levels.append(keys[is_new])
-        nodes[places] = parents = is_new.cumsum() + (size - 1)
+        nodes[positions] = parents = is_new.cumsum() + (size - 1)
         size += len(levels[-1])
-        longer = places + 1 < ends
-        parents, places, ends = parents[longer], places[longer] + 1, ends[longer]
+        longer = positions + 1 < ends
+        parents, positions, ends = parents[longer], positions[longer] + 1, ends[longer]
     keys = np.concatenate(levels or [np.zeros(0, np.int64)])
     return ((keys & 0xFFFFFFFF) - 1).astype(np.int32), (keys >> 32).astype(np.int32), nodes

@@ -22,11 +22,12 @@ class ModelScorer:
     """A word-by-word model as a `SentenceScorer`. It counts the `tokens` that it meets, and the `unknown`."""
 
     def __init__(self, model: IncrementalModel) -> None:
-        self.model, self.name = model, model.feature_name
+        self.model = model
+        self.name = model.feature_name
         self.tokens = self.unknown = 0
 
     def score(self, sentences: Iterable[str]) -> np.ndarray:
-        """`Sentences` are taken as split into the model's words already, which is far faster."""
+        """Each sentence's floored log10 probability, with `</s>`. `Sentences` skip the slow normalizer."""
         if not isinstance(sentences, Sentences):
             return self._scored(*self._encoded(sentences))
         ids = known_ids(self.model, sentences.types)
@@ -54,7 +55,7 @@ class ModelScorer:
 
 
 def known_ids(model: IncrementalModel, words: Iterable[str]) -> np.ndarray:
-    """A literal `<unk>` is unknown too."""
+    """The words' ids, with -1 for a literal `<unk>` as well as for words outside the vocabulary."""
     ids = model.vocabulary.encode(words)
     ids[ids == model.vocabulary.unknown_id] = OOV_ID
     return ids
@@ -65,7 +66,10 @@ def floored(log10_probs: np.ndarray, ids: np.ndarray) -> np.ndarray:
 
 
 def sentence_log10_probs(model: IncrementalModel, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Of sentences whose `ids` lie end to end, scoring what they share once where the model allows."""
+    """The floored log10 probability [sentences] of the sentences that lie end to end in `ids` [tokens].
+
+    Shared prefixes are scored once, unless the model is bidirectional.
+    """
     if direction_of(model) == "both":
         blocks = np.split(ids, lengths.cumsum()[_BLOCK_SENTENCES::_BLOCK_SENTENCES])
         scores = np.concatenate(list(model.log10_probs(blocks)))

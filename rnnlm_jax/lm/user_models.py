@@ -19,10 +19,11 @@ class _Batch(NamedTuple):
 
 
 class UserModel(IncrementalModel):
-    """A row of its state names a `_Batch` and a row of that, since the user's states cannot be joined."""
+    """An adapter for opaque states, which cannot be joined: each row points to a row of some `_Batch`."""
 
     def __init__(self, model: LanguageModel) -> None:
-        self._model, self.direction = model, direction_of(model)
+        self._model = model
+        self.direction = direction_of(model)
         self.vocabulary, self.normalizer = model.vocabulary, model.normalizer
 
     def start(self, batch: int) -> np.ndarray:
@@ -31,24 +32,26 @@ class UserModel(IncrementalModel):
         return as_records(batches, np.zeros(batch, np.int64))
 
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
-        batches, new_rows = np.empty(len(state), object), np.empty(len(state), np.int64)
-        for batch, places, rows in _by_batch(state):
-            extended = _Batch(*self._model.advance(self._model.select(batch.state, rows), words[places]))
-            for row, place in enumerate(places):
-                batches[place], new_rows[place] = extended, row
+        batches = np.empty(len(state), object)
+        new_rows = np.empty(len(state), np.int64)
+        for batch, positions, rows in _by_batch(state):
+            extended = _Batch(*self._model.advance(self._model.select(batch.state, rows), words[positions]))
+            for row, position in enumerate(positions):
+                batches[position] = extended
+                new_rows[position] = row
         return as_records(batches, new_rows)
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         log10_probs = np.empty(len(words))
-        for batch, places, batch_rows in _by_batch(state[rows]):
-            log10_probs[places] = batch.log10_probs[batch_rows, words[places]]
+        for batch, positions, batch_rows in _by_batch(state[rows]):
+            log10_probs[positions] = batch.log10_probs[batch_rows, words[positions]]
         return np.where(words == OOV_ID, OOV_LOG10_PROB, log10_probs)
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         return self._model.log10_probs(blocks)
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        """Sentence by sentence. A level of the tree would hold a whole distribution for every node."""
+        """Score sentence by sentence, since going by levels would hold a distribution for every node."""
         log10_probs = np.empty(len(words))
         for leaf in np.setdiff1d(np.arange(len(words)), parents):
             nodes = [leaf]
@@ -64,9 +67,9 @@ class UserModel(IncrementalModel):
 
 
 def _by_batch(state: np.ndarray) -> Iterator[tuple[_Batch, np.ndarray, np.ndarray]]:
-    """Each batch that the state's rows name, those rows, and the batch's rows that they stand for."""
+    """Group a state's rows by batch. Yield the batch, the rows' positions in `state`, and theirs in it."""
     batches, rows = fields_of(state)
     identities = np.array(list(map(id, batches)))
     for identity in np.unique(identities):
-        places = np.flatnonzero(identities == identity)
-        yield batches[places[0]], places, rows[places]
+        positions = np.flatnonzero(identities == identity)
+        yield batches[positions[0]], positions, rows[positions]

@@ -14,22 +14,28 @@ Model = TypeVar("Model", bound=LanguageModel)
 
 
 def learning_copy(model: Model, rate: float, key: str = "dynamic") -> Model:
-    """It learns in `log10_probs`, and otherwise serves only a search. `key` is what asked for it."""
+    """A copy of `model` whose networks take an SGD step on each sentence that `log10_probs` scores.
+
+    `key` is the setting that asked for it, for the error message.
+    """
     require(0 < rate < math.inf, "dynamic_rate", rate, "a number above 0")
     if not _has_network(model):
         raise UserError(
             f"Only a network, or a mixture that has one, can learn as it scores. Leave out {key}=."
         )
-    return _learning(model, rate)
+    return _with_learners(model, rate)
 
 
 def _has_network(model: Any) -> bool:
-    parts = model.components if isinstance(model, Mixture) else []
-    return isinstance(model, NeuralModel) or any(_has_network(part.model) for part in parts)
+    if isinstance(model, Mixture):
+        return any(_has_network(component.model) for component in model.components)
+    return isinstance(model, NeuralModel)
 
 
-def _learning(model: Any, rate: float) -> Any:
+def _with_learners(model: Any, rate: float) -> Any:
     if isinstance(model, Mixture):
         model = copy(model)
-        model.components = [part._replace(model=_learning(part.model, rate)) for part in model.components]
+        model.components = [
+            component._replace(model=_with_learners(component.model, rate)) for component in model.components
+        ]
     return Learner(model, rate) if isinstance(model, NeuralModel) else model

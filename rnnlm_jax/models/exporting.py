@@ -43,6 +43,7 @@ def export(
             path = folder.path / MODEL_FILE
             write_file(folder.staged(MODEL_FILE), stored)
         else:
-            write_file(path := folder.named_file(file, "file", "rnnlm model", is_rnnlm_file), stored)
+            path = folder.named_file(file, "file", "rnnlm model", is_rnnlm_file)
+            write_file(path, stored)
         folder.commit({"file": str(path), "binary": binary, "hidden": len(stored.activation)})
     return path

@@ -35,7 +35,7 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
 
 
 def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
-    """From a path, one of our models, or a user's. The other arguments are as for `open_model`."""
+    """Open a path, or wrap a user's `LanguageModel`. `encoding` and `within` are as for `open_model`."""
     if isinstance(lm, (str, os.PathLike)):
         return open_model(user_path(lm), within=within, encoding=encoding)
     if isinstance(lm, IncrementalModel):
@@ -51,14 +51,14 @@ def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] 
 
 
 def path_of(lm: object) -> Path | None:
-    """Where a model that is given by its path or as an object is saved, if it is."""
+    """Where a model, given as a path or an object, is saved. None if it exists only in memory."""
     if isinstance(lm, (str, os.PathLike)):
         return user_path(lm)
     return lm.path if isinstance(lm, IncrementalModel) else None
 
 
 def name_of(lm: object) -> str:
-    """For messages."""
+    """What messages call a model: its path, or else its name or class."""
     name = getattr(lm, "name", type(lm).__name__)
     return str(path_of(lm) or name)
 
@@ -66,7 +66,7 @@ def name_of(lm: object) -> str:
 def open_model(
     path: Path, devices: int | None = None, within: tuple[Path, ...] = (), encoding: str = "utf-8"
 ) -> IncrementalModel:
-    """`within` lists the mixtures that the model is to be part of."""
+    """As `load`. `within` has the folders of the mixtures that contain this model, to refuse a cycle."""
     if path.resolve() in within:
         raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
     if path.name in MODEL_FILES and path.is_file():
@@ -81,7 +81,10 @@ def open_model(
 
         return load_ngram(path)
     if (path / MIXTURE_FILE).is_file():
-        return load_mixture(path, lambda part, own: open_model(part, devices, (*within, path.resolve()), own))
+        enclosing = (*within, path.resolve())
+        return load_mixture(
+            path, lambda component, encoding: open_model(component, devices, enclosing, encoding)
+        )
     if not path.exists():
         raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
     if is_rnnlm_file(path):
@@ -93,8 +96,8 @@ def open_model(
 
         return read_arpa(path, encoding)
     nearby = [*sorted(path.glob("*/"), reverse=True), *path.absolute().parents]
-    found = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
-    example = next((f", such as {folder}" for folder in found), "")
+    model_folders = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
+    example = next((f", such as {folder}" for folder in model_folders), "")
     raise UserError(
         f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, an rnnlm "
         f"model, or a folder that rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{example}."

@@ -88,26 +88,31 @@ def mix(
         raise TypeError("mix() takes a list of models or their paths.")
     if not lms or (text is None and weights is None):
         raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
-    weights = None if weights is None else _checked(weights, len(lms))
+    weights = None if weights is None else _normalized(weights, len(lms))
     if text is not None:
         existing_file(text)
     paths, names = list(map(path_of, lms)), list(map(name_of, lms))
     within = () if out is None else (user_path(out).resolve(),)
     models = [as_model(lm, lm_encoding, within) for lm in lms]
-    evenly = Mixture(models, [1 / len(models)] * len(models))
-    _warn_of_differences(names, evenly)
-    corpus = None if text is None else load_corpus(text, evenly.normalizer, encoding)
+    uniform = Mixture(models, [1 / len(models)] * len(models))
+    _warn_of_differences(names, uniform)
+    corpus = None if text is None else load_corpus(text, uniform.normalizer, encoding)
     folder = OutputFolder(out, "mix", [MIXTURE_FILE, CURVE_FILE], [text, *paths], VERSION)
 
-    mixed, curve = None, []
-    alone: list[dict[str, float]] = [{} for _ in models]
+    mixed = None
+    curve = []
+    component_figures: list[dict[str, float]] = [{} for _ in models]
     if corpus is not None:
-        blocks = list(map(evenly.vocabulary.encode(corpus.types).take, corpus.blocks()))
-        ids, scores = np.concatenate(blocks), np.concatenate(list(evenly.log10_probs_of_each(blocks)), axis=1)
+        blocks = list(map(uniform.vocabulary.encode(corpus.types).take, corpus.blocks()))
+        ids = np.concatenate(blocks)
+        scores = np.concatenate(list(uniform.log10_probs_of_each(blocks)), axis=1)
         known = scores[:, ids != OOV_ID]
-        weights = weights or fit_weights(known).tolist()
+        if weights is None:
+            weights = fit_weights(known).tolist()
         mixed = Perplexity().plus(ids, interpolate(np.array(weights), scores))
-        alone = [_alone(*pair, ids) for pair in zip(evenly.components, scores, strict=True)]
+        component_figures = [
+            _component_figures(*pair, ids) for pair in zip(uniform.components, scores, strict=True)
+        ]
         curve = _curve(known) if len(models) == 2 else []
     assert weights is not None
     mixture = Mixture(models, weights)
@@ -116,8 +121,8 @@ def mix(
         mixed = corpus_perplexity(mixture, load_corpus(text, mixture.normalizer, encoding))
 
     components = [
-        {"path": path and str(path.resolve()), "vocabulary_size": len(model.vocabulary)} | figures
-        for path, model, figures in zip(paths, models, alone, strict=True)
+        {"path": str(path.resolve()) if path else None, "vocabulary_size": len(model.vocabulary)} | figures
+        for path, model, figures in zip(paths, models, component_figures, strict=True)
     ]
     fields = {
         "weights": weights,
@@ -141,7 +146,7 @@ def mix(
 
 
 def fit_weights(log10_probs: np.ndarray) -> np.ndarray:
-    """Those of least cross-entropy, from each model's scores [models, tokens]. The problem is convex."""
+    """The mixture weights of least cross-entropy, from `log10_probs` [models, tokens]. It is convex."""
     probs = 10 ** (log10_probs - log10_probs.max(axis=0))
 
     def cross_entropy(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -160,7 +165,7 @@ def fit_weights(log10_probs: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _checked(weights: Sequence[float], models: int) -> list[float]:
+def _normalized(weights: Sequence[float], models: int) -> list[float]:
     usable = len(weights) == models and min(weights) >= 0 and math.isclose(sum(weights), 1, abs_tol=0.011)
     require(
         usable, "weights", list(weights), f"{models} numbers from 0 to 1 that sum to 1, one for each model"
@@ -168,11 +173,11 @@ def _checked(weights: Sequence[float], models: int) -> list[float]:
     return [weight / sum(weights) for weight in weights]
 
 
-def _alone(component: Component, log10_probs: np.ndarray, ids: np.ndarray) -> dict[str, float]:
-    """The model's own perplexity, over the words that it knows."""
+def _component_figures(component: Component, log10_probs: np.ndarray, ids: np.ndarray) -> dict[str, float]:
+    """One model's perplexity outside the mixture, over the tokens that it knows, and its unknown tokens."""
     knows = component.knows[ids]
-    own = log10_probs[knows] - component.log10_shares[ids[knows]]
-    return {"perplexity": float(10 ** -own.mean()), "oovs": len(ids) - len(own)}
+    unshared = log10_probs[knows] - component.log10_shares[ids[knows]]
+    return {"perplexity": float(10 ** -unshared.mean()), "oovs": len(ids) - len(unshared)}
 
 
 def _curve(log10_probs: np.ndarray) -> list[tuple[float, float]]:
@@ -184,7 +189,8 @@ def _curve(log10_probs: np.ndarray) -> list[tuple[float, float]]:
 
 
 def _warn_of_differences(paths: Sequence[str], mixture: Mixture) -> None:
-    models, words = [component.model for component in mixture.components], len(mixture.vocabulary)
+    models = [component.model for component in mixture.components]
+    words = len(mixture.vocabulary)
     if any(len(model.vocabulary) < words for model in models):
         sizes = "; ".join(
             f"{path} knows {len(model.vocabulary):,} and lacks {words - len(model.vocabulary):,}"
@@ -195,7 +201,10 @@ def _warn_of_differences(paths: Sequence[str], mixture: Mixture) -> None:
             f"words, {sizes}. A model shares its probability of <unk> among the words that it lacks, or "
             "gives them none. To avoid this, build n-grams with vocabulary=MODEL."
         )
-    if others := [str(p) for p, m in zip(paths, models, strict=True) if m.normalizer != mixture.normalizer]:
+    others = [
+        path for path, model in zip(paths, models, strict=True) if model.normalizer != mixture.normalizer
+    ]
+    if others:
         log.warning(
             f"The mixture reads text with {mixture.normalizer} for all its models. Check that this suits "
             f"{', '.join(others)}."

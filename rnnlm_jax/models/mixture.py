@@ -16,16 +16,17 @@ from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 
 
 class Component(NamedTuple):
-    """A model, and how the mixture's ids meet it. The arrays' last entries serve the id -1."""
+    """A model of a mixture. The arrays are indexed by the mixture's word ids; the last entry serves -1."""
 
     model: IncrementalModel
     ids: np.ndarray  # the model's id of each word, or of <unk>
     log10_shares: np.ndarray  # what each word gets of that id's probability
-    knows: np.ndarray
+    knows: np.ndarray  # whether the word is in the model's vocabulary
 
 
 def _component(model: IncrementalModel, vocabulary: Vocabulary) -> Component:
-    ids, unknown = model.vocabulary.encode(vocabulary.words), model.vocabulary.unknown_id
+    ids = model.vocabulary.encode(vocabulary.words)
+    unknown = model.vocabulary.unknown_id
     knows = ids != OOV_ID
     ids[~knows] = unknown
     sharing = ids == unknown
@@ -41,7 +42,7 @@ def interpolate(weights: np.ndarray, log10_probs: np.ndarray) -> np.ndarray:
 
 
 class Mixture(IncrementalModel):
-    """It knows every word that a model knows, and a model of weight 0 takes no part.
+    """A weighted sum of models, over the union of their vocabularies. A model of weight 0 is left out.
 
     A model shares its probability of `<unk>` equally between `<unk>` and the words that it lacks, or gives
     them nothing if it has no `<unk>`. So each stays a distribution, and so does their weighted sum.
@@ -68,17 +69,17 @@ class Mixture(IncrementalModel):
         )
 
     def fingerprint(self) -> str:
-        parts = "".join(component.model.fingerprint() for component in self.components)
-        return fingerprint_of(self, [self.weights, np.frombuffer(parts.encode(), np.uint8)])
+        fingerprints = "".join(component.model.fingerprint() for component in self.components)
+        return fingerprint_of(self, [self.weights, np.frombuffer(fingerprints.encode(), np.uint8)])
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return (interpolate(self.weights, each) for each in self.log10_probs_of_each(blocks))
+        return (interpolate(self.weights, scores) for scores in self.log10_probs_of_each(blocks))
 
     def log10_probs_of_each(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """For each block, [components, tokens]."""
+        """For each block of ids, every component's log10 probabilities [components, tokens]."""
 
-        def scored(component: Component, own: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-            to_score, to_share = tee(own)
+        def scored(component: Component, id_blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+            to_score, to_share = tee(id_blocks)
             scores = component.model.log10_probs(map(component.ids.take, to_score))
             return map(np.add, scores, map(component.log10_shares.take, to_share))
 
@@ -87,33 +88,38 @@ class Mixture(IncrementalModel):
         )
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
-        each = [
-            c.model.log10_probs_in_tree(c.ids[words], parents) + c.log10_shares[words]
-            for c in self.components
+        scores = [
+            component.model.log10_probs_in_tree(component.ids[words], parents) + component.log10_shares[words]
+            for component in self.components
         ]
-        return interpolate(self.weights, np.array(each))
+        return interpolate(self.weights, np.array(scores))
 
     def start(self, batch: int) -> np.ndarray:
-        """A row holds each model's state."""
+        """Each row of the state is a record, with a field for each component's state."""
         return as_records(*(component.model.start(batch) for component in self.components))
 
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
-        return as_records(*(c.model.extend(part, c.ids[words]) for c, part in self._with_states(state)))
+        states = [
+            component.model.extend(substate, component.ids[words])
+            for component, substate in self._with_states(state)
+        ]
+        return as_records(*states)
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        each = [
-            c.model.log10_probs_after(part, rows, c.ids[words]) + c.log10_shares[words]
-            for c, part in self._with_states(state)
+        scores = [
+            component.model.log10_probs_after(substate, rows, component.ids[words])
+            + component.log10_shares[words]
+            for component, substate in self._with_states(state)
         ]
-        return interpolate(self.weights, np.array(each))
+        return interpolate(self.weights, np.array(scores))
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        states, rows = [], []
-        for (model, ids, log10_shares, _), before in self._with_states(state):
-            after, log10_probs = model.advance(before, ids[words])
-            states.append(after)
-            rows.append(log10_probs[:, ids[:-1]] + log10_shares[:-1])
-        return as_records(*states), interpolate(self.weights, np.array(rows))
+        states, scores = [], []
+        for component, substate in self._with_states(state):
+            advanced, log10_probs = component.model.advance(substate, component.ids[words])
+            states.append(advanced)
+            scores.append(log10_probs[:, component.ids[:-1]] + component.log10_shares[:-1])
+        return as_records(*states), interpolate(self.weights, np.array(scores))
 
     def _with_states(self, state: np.ndarray) -> Iterator[tuple[Component, np.ndarray]]:
         return zip(self.components, fields_of(state), strict=True)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import MIXTURE_FILE, read_versioned, reading, write_json
@@ -14,6 +15,12 @@ FORMAT = "rnnlm-jax mixture"
 VERSION = 1
 
 
+class _StoredComponent(NamedTuple):
+    paths: list[Path]  # where to look for it, in this order
+    fingerprint: str
+    encoding: str
+
+
 def save_mixture(
     folder: Path,
     file: Path,
@@ -22,7 +29,10 @@ def save_mixture(
     weights: Sequence[float],
     encoding: str,
 ) -> None:
-    """`folder` is where it will lie, and `file` where to write it now. `encoding` is for ARPA files."""
+    """Write a mixture's description to `file`, with paths relative to its final `folder`.
+
+    `encoding` is that of any ARPA files among the `models`.
+    """
     components = [
         {
             "path": str(path.resolve()),
@@ -43,36 +53,32 @@ def load_mixture(folder: Path, open_model: Callable[[Path, str], IncrementalMode
         weights = [float(component["weight"]) for component in components]
         if stored["format"] != FORMAT or min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=1e-6):
             raise ValueError("its format is wrong, or its weights do not sum to 1")
-        wanted = [
-            (
-                [(folder / c["relative_path"]).resolve(), Path(c["path"])],
-                c["fingerprint"],
-                c.get("encoding", "utf-8"),
+        entries = [
+            _StoredComponent(
+                [(folder / component["relative_path"]).resolve(), Path(component["path"])],
+                component["fingerprint"],
+                component.get("encoding", "utf-8"),
             )
-            for c in components
+            for component in components
         ]
-    mixture = Mixture([_component(folder, *one, open_model) for one in wanted], weights)
+    mixture = Mixture([_open_component(folder, entry, open_model) for entry in entries], weights)
     mixture.path = folder.absolute()
     return mixture
 
 
-def _component(
-    folder: Path,
-    places: list[Path],
-    fingerprint: str,
-    encoding: str,
-    open_model: Callable[[Path, str], IncrementalModel],
+def _open_component(
+    folder: Path, entry: _StoredComponent, open_model: Callable[[Path, str], IncrementalModel]
 ) -> IncrementalModel:
-    """The mixture may have moved with its models, or alone."""
-    places = list(dict.fromkeys(places))
+    """Try both of a model's paths, since the mixture may have moved with its models or alone."""
+    places = list(dict.fromkeys(entry.paths))
     problem = f"has moved or is gone: there is nothing at {' or '.join(map(str, places))}. Put it back"
     for place in filter(Path.exists, places):
         try:
-            model = open_model(place, encoding)
+            model = open_model(place, entry.encoding)
         except UserError as error:
             problem = f"cannot be opened. {error} Mend that"
             continue
-        if model.fingerprint() == fingerprint:
+        if model.fingerprint() == entry.fingerprint:
             return model
         problem = f"has changed since its weight was set: {place}. Restore it"
     raise UserError(f"A model of the mixture {folder} {problem}, or run rnnlm-mix again.")

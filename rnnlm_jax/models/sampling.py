@@ -46,17 +46,17 @@ def sample(
     require_range("max_words", max_words, 1)
     backward = direction_of(model) == "backward"
     require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
-    (opening,) = model.normalizer.sentences([prefix], "The prefix")
-    if unknown := [word for word in opening if word not in model.vocabulary]:
+    (prefix_words,) = model.normalizer.sentences([prefix], "The prefix")
+    if unknown := [word for word in prefix_words if word not in model.vocabulary]:
         log.warning(f"The model does not know these words of the prefix: {' '.join(unknown)}")
 
     state = model.start(_BATCH)
-    for word in (END_ID, *model.vocabulary.encode(opening)):
+    for word in (END_ID, *model.vocabulary.encode(prefix_words)):
         state, first_log10_probs = model.advance(state, np.full(_BATCH, word))
 
     def draw_batch(first: int) -> Iterator[str]:
         generator = np.random.default_rng((seed, first))
-        sentences = [list(opening) for _ in range(min(_BATCH, count - first))]
+        sentences = [list(prefix_words) for _ in range(min(_BATCH, count - first))]
         running = np.arange(_BATCH) < len(sentences)
         current, log10_probs = state, first_log10_probs
         for _ in range(max_words):

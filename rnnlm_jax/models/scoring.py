@@ -110,13 +110,15 @@ def evaluate(
         from rnnlm_jax.models.dynamic import learning_copy  # JAX takes seconds to import.
 
         model = learning_copy(model, rate)
-    writes = [SENTENCES_FILE, *[WORDS_FILE] * per_word]
+    writes = [SENTENCES_FILE, WORDS_FILE] if per_word else [SENTENCES_FILE]
     tokens = ([*words, END] if words else [] for words in model.normalizer.read(text, encoding))
     totals = Perplexity(measure=measure_for(direction_of(model)))
     with ExitStack() as claim:
         folder = None if out is None else claim.enter_context(OutputFolder(out, "eval", writes, [text]))
         with ExitStack() as opened:
-            files = {n: opened.enter_context(open_output(folder.staged(n))) for n in writes} if folder else {}
+            files = {}
+            if folder:
+                files = {name: opened.enter_context(open_output(folder.staged(name))) for name in writes}
             for block, ids, log10_probs in scored_blocks(model, tokens):
                 totals = totals.plus(ids, log10_probs)
                 if file := files.get(SENTENCES_FILE):
@@ -134,6 +136,8 @@ def evaluate(
 def scored_blocks(
     model: LanguageModel, sentences: Iterable[list[str]]
 ) -> Iterator[tuple[list[list[str]], np.ndarray, np.ndarray]]:
+    """Yield blocks of `sentences`, each with its ids [tokens] and their log10 probabilities [tokens]."""
+
     def blocks() -> Iterator[list[list[str]]]:
         block, size = [], 0
         for tokens in sentences:
@@ -154,7 +158,8 @@ def _line_totals(block: list[list[str]], log10_probs: np.ndarray) -> list[float]
 
 
 def _by_sentence(block: list[list[str]], ids: np.ndarray, log10_probs: np.ndarray) -> Iterator[SentenceScore]:
-    values, unknown = log10_probs.tolist(), (ids == OOV_ID).tolist()
+    values = log10_probs.tolist()
+    unknown = (ids == OOV_ID).tolist()
     start = 0
     for tokens in block:
         end = start + len(tokens)

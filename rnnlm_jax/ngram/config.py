@@ -64,5 +64,5 @@ class NgramConfig:
             require_range("ngram.delta", self.delta, 1e-9, 10**9)
 
     def min_count(self, order: int) -> int:
-        """The list's last count holds for the orders past it."""
+        """The least count that an n-gram of this order needs to be kept."""
         return self.min_counts[min(order, len(self.min_counts)) - 1]

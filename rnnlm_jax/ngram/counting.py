@@ -21,7 +21,7 @@ _SMOOTHING_BYTES_PER_NGRAM = 56
 class Counts(NamedTuple):
     """The sorted n-grams of one order. The unigrams are all ids, seen or not; `<s>` has a count of 0."""
 
-    words: np.ndarray  # the last one
+    words: np.ndarray  # each n-gram's last word
     counts: np.ndarray
     parents: np.ndarray  # into the order below: the n-gram without its last word
     suffixes: np.ndarray  # into the order below: the n-gram without its first word
@@ -54,10 +54,10 @@ def count_ngrams(text: np.ndarray, order: int) -> list[Counts]:
         before = text[positions - 1]
         positions, counts, suffixes, firsts = _prepend_word(before, positions, lower.counts, ids, END_ID)
         # Two neighbours share their parent if they share their first word and their suffixes' parent.
-        opens_family = np.diff(lower.parents[suffixes], prepend=np.int32(-1)) != 0
-        opens_family[firsts[firsts < len(counts)]] = True
+        is_first_child = np.diff(lower.parents[suffixes], prepend=np.int32(-1)) != 0
+        is_first_child[firsts[firsts < len(counts)]] = True
         with_children = np.flatnonzero((lower.words != END_ID) & (lower.counts > 0)).astype(np.int32)
-        parents = with_children[opens_family.cumsum(dtype=np.int32) - 1]
+        parents = with_children[is_first_child.cumsum(dtype=np.int32) - 1]
         levels.append(Counts(lower.words[suffixes], counts, parents, suffixes))
         total = sum(len(level.words) for level in levels)
         require_room(total, _SMOOTHING_BYTES_PER_NGRAM * total, f"A model of {total:,} n-grams", _ADVICE)
@@ -69,10 +69,11 @@ def count_ngrams(text: np.ndarray, order: int) -> list[Counts]:
 def _prepend_word(
     before: np.ndarray, positions: np.ndarray, counts: np.ndarray, ids: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """`positions` lists `counts[g]` starts of each sorted n-gram g, and `before` the word before each.
+    """From sorted n-grams to sorted (n+1)-grams, by a counting sort on the word before each occurrence.
 
-    Returns the same two for the n-grams that begin with those words, `stop` aside; then those n-grams'
-    suffixes, and for each word the first n-gram that begins with it.
+    `positions` lists the `counts[g]` starts in the text of each n-gram g, and `before` the word before each.
+    Occurrences after the word `stop` are dropped. Returns the longer n-grams' positions, counts and suffixes,
+    and for each of the `ids` words the first of them that begins with it.
     """
     next_place, next_ngram = np.zeros(ids + 1, np.int64), np.zeros(ids + 1, np.int64)
     latest = np.full(ids, -1, np.int32)
@@ -89,7 +90,8 @@ def _prepend_word(
     firsts = next_ngram.copy()
 
     longer_positions = np.empty(next_place[-1], np.int32)
-    longer_counts, suffixes = np.zeros(next_ngram[-1], np.int32), np.empty(next_ngram[-1], np.int32)
+    longer_counts = np.zeros(next_ngram[-1], np.int32)
+    suffixes = np.empty(next_ngram[-1], np.int32)
     latest[:] = -1
     index = 0
     for suffix, count in enumerate(counts):

@@ -14,7 +14,10 @@ from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, Trie, join_levels
 def estimate(
     text: np.ndarray, counted: list[Counts], config: NgramConfig, words: int, weights: Sequence[float] = ()
 ) -> Trie:
-    """`words` is the vocabulary's size, and `weights` are Jelinek-Mercer's for each order."""
+    """Smooth the `counted` n-grams of a `marked_text` into a back-off model.
+
+    `words` is the vocabulary's size, and `weights` are Jelinek-Mercer's for each order.
+    """
     smoothing = BY_NAME[config.smoothing]
     start = len(counted[0].words) - 1
     predicted = start if smoothing.follows_lmplz or counted[0].counts[start - 1] else words
@@ -71,7 +74,8 @@ def _probs_and_backoffs(
 
     `lower` is each n-gram's probability in the order below.
     """
-    parents, shares = order.level.parents, smoothing.shares(order)
+    parents = order.level.parents
+    shares = smoothing.shares(order)
     if not smoothing.follows_srilm:
         shares *= kept
         backoffs = np.maximum(1 - order.sum_by_context(shares), 0)
@@ -97,7 +101,7 @@ def _probs_and_backoffs(
 
 
 def _pruned(levels: list[Level], counted: list[Counts], kept: list[np.ndarray]) -> list[Level]:
-    """Parts of a kept n-gram stay too, at the probability that backing off gives them: KenLM needs them."""
+    """Drop the n-grams that are not `kept`, except prefixes and suffixes of kept ones, which KenLM needs."""
     for n in range(len(levels) - 1, 0, -1):
         kept[n - 1][counted[n].parents[kept[n]]] = True
         kept[n - 1][counted[n].suffixes[kept[n]]] = True

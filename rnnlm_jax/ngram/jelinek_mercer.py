@@ -17,15 +17,15 @@ _MARGIN = 1e-4
 def fit_weights(counted: list[Counts], vocabulary: Vocabulary, valid: Corpus) -> list[float]:
     ids = vocabulary.encode(valid.types)[np.concatenate(list(valid.blocks()))]
     known = ids != OOV_ID
-    frequencies, applies = _relative_frequencies(counted, np.where(known, ids, unknown_id(vocabulary)))
-    frequencies, applies = frequencies[:, known], applies[:, known]
+    frequencies, context_seen = _relative_frequencies(counted, np.where(known, ids, unknown_id(vocabulary)))
+    frequencies, context_seen = frequencies[:, known], context_seen[:, known]
 
     def weights_at(point: np.ndarray) -> np.ndarray:
         return (1 - _MARGIN) * expit(point)
 
     def cross_entropy(point: np.ndarray) -> float:
         probs = np.full(frequencies.shape[1], 1 / len(vocabulary))
-        for weight, frequency, seen in zip(weights_at(point), frequencies, applies, strict=True):
+        for weight, frequency, seen in zip(weights_at(point), frequencies, context_seen, strict=True):
             probs += weight * seen * (frequency - probs)
         return float(-np.log(probs).mean())
 
@@ -33,7 +33,7 @@ def fit_weights(counted: list[Counts], vocabulary: Vocabulary, valid: Corpus) ->
 
 
 def _relative_frequencies(counted: list[Counts], ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's in each order, and whether its context was seen there; both [order, tokens]."""
+    """Each token's relative frequency in each order, and whether its context was seen: [order, tokens]."""
     levels = []
     for level in counted:
         frequency = level.counts / np.bincount(level.parents, level.counts)[level.parents]
@@ -44,5 +44,5 @@ def _relative_frequencies(counted: list[Counts], ids: np.ndarray) -> tuple[np.nd
     contexts = np.vstack([trie.score(ids, previous)[1], trie.sentence_start()])[previous].T
     nodes = np.array([trie.find(of_order, ids) for of_order in contexts], np.int32).reshape(contexts.shape)
     frequencies = np.where(nodes == ABSENT, 0, trie.log10_probs[nodes])
-    applies = (contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts])
-    return np.vstack([trie.log10_probs[ids], frequencies]), np.vstack([np.ones(len(ids), bool), applies])
+    context_seen = (contexts != ABSENT) & (trie.children[contexts + 1] > trie.children[contexts])
+    return np.vstack([trie.log10_probs[ids], frequencies]), np.vstack([np.ones(len(ids), bool), context_seen])

@@ -13,7 +13,7 @@ _interpreted_lookups_left = 10_000
 
 
 def runner(loop: Callable[..., Any], lookups: int) -> Callable[..., Any]:
-    """One of this module's loops, in the form that should make about that many `lookups`."""
+    """`loop` itself while this process has made few `lookups`, and from then on its compiled form."""
     global _interpreted_lookups_left
     _interpreted_lookups_left -= lookups
     return loop if _interpreted_lookups_left >= 0 else _compiled_loops()[loop]
@@ -55,9 +55,11 @@ def back_off(trie: Any, states: np.ndarray, source: int, target: int, columns: r
     may be the same.
     """
     words, log10_probs, backoffs, children = trie
-    log10_prob, is_listed = 0.0, False
+    log10_prob = 0.0
+    is_listed = False
     for column in range(columns.stop - 1, columns.start - 1, -1):
-        context, child = states[source, column], ABSENT
+        context = states[source, column]
+        child = ABSENT
         if context != ABSENT:
             child = child_of(words, children, context, word)
             if not is_listed:

@@ -18,7 +18,7 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 
 class NgramModel(IncrementalModel):
-    """A word outside the vocabulary is scored as `<unk>`, and stays in the context as that.
+    """A back-off model. A word outside the vocabulary is scored as `<unk>`, and stays in the context as that.
 
     A row of its state holds the trie's nodes for the history's last word, its last two, and so on.
     """
@@ -33,8 +33,11 @@ class NgramModel(IncrementalModel):
         path: Path | None = None,
         fingerprint: str | None = None,
     ) -> None:
-        self.trie, self.vocabulary, self.normalizer = trie, vocabulary, normalizer
-        self.path, self._fingerprint = path, fingerprint
+        self.trie = trie
+        self.vocabulary = vocabulary
+        self.normalizer = normalizer
+        self.path = path
+        self._fingerprint = fingerprint
 
     def start(self, batch: int) -> np.ndarray:
         return np.full((batch, len(self.trie.sizes) - 1), ABSENT, np.int32)
@@ -48,7 +51,8 @@ class NgramModel(IncrementalModel):
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Only words that have followed some context are looked up. The rest back off to their unigrams."""
-        trie, state = self.trie, self.extend(state, np.asarray(words))
+        trie = self.trie
+        state = self.extend(state, np.asarray(words))
         log10_probs = np.tile(trie.log10_probs[: trie.sizes[0]], (len(state), 1))
         for row, nodes in enumerate(state):
             contexts = nodes[nodes != ABSENT]

@@ -7,10 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import (
-    NGRAM_FILE,
-    PathLike,
-)
+from rnnlm_jax.core.files import NGRAM_FILE, PathLike
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
@@ -90,8 +87,9 @@ def train_ngram(
     ngram.check()
     if vocabulary is not None and (data.min_count > 1 or data.max_vocabulary is not None):
         raise UserError("vocabulary= fixes the words. Leave out data.min_count and data.max_vocabulary.")
-    lender = getattr(vocabulary, "path", None)
-    inputs = [*locate_texts(data), lender, lender and lender / NGRAM_FILE]
+    inputs = list(locate_texts(data))
+    if vocabulary_path := getattr(vocabulary, "path", None):
+        inputs += [vocabulary_path, vocabulary_path / NGRAM_FILE]
     folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES], inputs, VERSION)
     arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
     train, valid, test = load_texts(data)
@@ -102,7 +100,7 @@ def train_ngram(
     if vocabulary is None:
         words = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
     else:
-        words = _borrowed_words(vocabulary, train, data.normalizer())
+        words = _vocabulary_from(vocabulary, train, data.normalizer())
     log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
 
     text = marked_text(train, words)
@@ -112,7 +110,7 @@ def train_ngram(
     del text, counted
     with folder:
         save_ngram(model, folder.staged(), {"data": asdict(data.absolute()), "ngram": asdict(ngram)})
-        on_valid, on_test = (corpus_perplexity(model, part) if part else None for part in (valid, test))
+        on_valid, on_test = (corpus_perplexity(model, corpus) if corpus else None for corpus in (valid, test))
         fields = {
             **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
             **({"test": on_test.as_dict()} if on_test else {}),
@@ -129,16 +127,18 @@ def train_ngram(
     return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
 
 
-def _borrowed_words(lender: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:
-    if lender.normalizer not in (normalizer, Normalizer()):
+def _vocabulary_from(model: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:
+    """The words of `model`, with their counts in `train`."""
+    if model.normalizer not in (normalizer, Normalizer()):
         raise UserError(
-            f"The model in vocabulary= reads text with {lender.normalizer}. Add the same settings here."
+            f"The model in vocabulary= reads text with {model.normalizer}. Add the same settings here."
         )
-    ids, counts = lender.vocabulary.encode(train.types), train.counts()
+    ids = model.vocabulary.encode(train.types)
+    counts = train.counts()
     if outside := int(counts[ids == OOV_ID].sum()):
         log.warning(
             f"{outside:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}."
         )
-    ids[ids == OOV_ID] = lender.vocabulary.unknown_id
+    ids[ids == OOV_ID] = model.vocabulary.unknown_id
     known = ids != OOV_ID
-    return Vocabulary(lender.vocabulary.words, np.bincount(ids[known], counts[known], len(lender.vocabulary)))
+    return Vocabulary(model.vocabulary.words, np.bincount(ids[known], counts[known], len(model.vocabulary)))

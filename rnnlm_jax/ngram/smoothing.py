@@ -66,9 +66,8 @@ def _three_discounts(order: Order) -> np.ndarray:
     having = order.counts_of_counts(4)
     if (last := order.last_in_lmplz) is not None:
         # lmplz tallies one n-gram by its plain count. On a small text that moves the perplexity.
-        having += (np.arange(5) == order.level.counts[last]).astype(int) - (
-            np.arange(5) == order.counts[last]
-        )
+        having += np.arange(5) == order.level.counts[last]
+        having -= np.arange(5) == order.counts[last]
     if having[1:4].all():
         count = np.arange(1, 4)
         discounts = count - (count + 1) * having[1] / (having[1] + 2 * having[2]) * having[2:] / having[1:4]

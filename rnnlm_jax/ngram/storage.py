@@ -22,8 +22,9 @@ _ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": 
 
 
 def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
-    """Into a `folder` that holds no other."""
-    arrays = _arrays_folder(folder, fingerprint := model.fingerprint())
+    """Write the model's arrays and description into a `folder` that holds no other model."""
+    fingerprint = model.fingerprint()
+    arrays = _arrays_folder(folder, fingerprint)
     for name, dtype in _ARRAYS.items():
         with replacing(arrays / f"{name}.npy") as scratch:
             np.save(scratch, getattr(model.trie, name).astype(dtype, copy=False))
@@ -43,29 +44,32 @@ def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
 
 
 def load_ngram(folder: Path) -> NgramModel:
-    """The arrays are memory-mapped. They are read whole only if they have changed since their last check."""
+    """Open a model memory-mapped. Its arrays are read whole only if they changed since their last check."""
     stored = read_versioned(folder / NGRAM_FILE, VERSION, ())
     with reading(folder / NGRAM_FILE):
-        vocabulary, sizes = Vocabulary(stored["words"], stored["counts"]), tuple(stored["ngrams"])
+        vocabulary = Vocabulary(stored["words"], stored["counts"])
+        sizes = tuple(stored["ngrams"])
         if stored["format"] != FORMAT or sizes[0] != start_id(vocabulary) + 1:
             raise ValueError("its format or its number of words is wrong")
         arrays = _arrays_folder(folder, stored["fingerprint"])
         lengths = (sum(sizes), sum(sizes), sum(sizes[:-1]), sum(sizes[:-1]) + 1)
         mapped = {name: _mapped(arrays, name, length) for name, length in zip(_ARRAYS, lengths, strict=True)}
-        trie, normalizer = Trie(**mapped, sizes=sizes), Normalizer(**stored["normalizer"])
+        trie = Trie(**mapped, sizes=sizes)
+        normalizer = Normalizer(**stored["normalizer"])
         model = NgramModel(trie, vocabulary, normalizer, folder.absolute(), stored["fingerprint"])
         if fingerprint_of(model, []) != stored["vocabulary_fingerprint"]:
             raise ValueError("its words do not match their fingerprint")
-        checksums, recorded = _checksums(arrays, trie), dict(stored.get("crc32", {}))
+        checksums = _checksums(arrays, trie)
+        recorded = dict(stored.get("crc32", {}))
     if fingerprint_from(model, list(checksums.values())) != stored["fingerprint"]:
-        changed = (f"{name}.npy" for name, found in checksums.items() if recorded.get(name, found) != found)
+        changed = (f"{name}.npy" for name, crc in checksums.items() if recorded.get(name, crc) != crc)
         with reading(arrays / next(changed, "")):
             raise ValueError(f"its checksum is not the one in {NGRAM_FILE}")
     return model
 
 
 def _checksums(arrays: Path, trie: Trie) -> dict[str, int]:
-    """Of each file's values, without its header, as the model's fingerprint takes them."""
+    """The CRC-32 of each array's file without its header, which is what the model's fingerprint takes."""
     paths = {name: arrays / f"{name}.npy" for name in _ARRAYS}
     return {
         name: crc32(path, path.stat().st_size - 4 * len(getattr(trie, name))) for name, path in paths.items()

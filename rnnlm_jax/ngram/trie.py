@@ -82,7 +82,7 @@ class Level(NamedTuple):
 
 def join_levels(levels: Sequence[Level]) -> Trie:
     sizes = tuple(len(level.words) for level in levels)
-    families = [
+    child_counts = [
         np.bincount(upper.parents, minlength=size) for upper, size in zip(levels[1:], sizes, strict=False)
     ]
     return Trie(
@@ -91,7 +91,7 @@ def join_levels(levels: Sequence[Level]) -> Trie:
         np.concatenate(
             [levels[0].backoffs[:0], *(level.backoffs for level in levels[:-1])], dtype=np.float32
         ),
-        np.concatenate([sizes[:1], *families], dtype=np.int32).cumsum(dtype=np.int32),
+        np.concatenate([sizes[:1], *child_counts], dtype=np.int32).cumsum(dtype=np.int32),
         sizes,
     )
 

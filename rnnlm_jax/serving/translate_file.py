@@ -7,11 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.core.files import (
-    PathLike,
-    open_output,
-    write_text,
-)
+from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.measures import Measures
@@ -25,7 +21,10 @@ from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 
-BEST_FILE, NBEST_FILE, STATIC_FILE, GRAPHS_FOLDER = "best.txt", "nbest.txt", "static.txt", "graphs"
+BEST_FILE = "best.txt"
+NBEST_FILE = "nbest.txt"
+STATIC_FILE = "static.txt"
+GRAPHS_FOLDER = "graphs"
 _BLOCK_SENTENCES = 1000
 
 
@@ -98,7 +97,8 @@ def translate(
         good afternoon .
     """
     translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
-    config, weights = translator.config, translator.weights
+    config = translator.config
+    weights = translator.weights
 
     def read(path: PathLike) -> Sentences:
         if not len(lines := Sentences.of(config.data.normalizer().read(path, encoding))):
@@ -106,7 +106,8 @@ def translate(
         require_short(lines, path)
         return lines
 
-    source, corrected = read(text), []
+    source = read(text)
+    corrected = []
     translator.check_tags(tags is not None)
     tagged = None if tags is None else read_tags(tags, source, encoding)
     if corrections is not None:
@@ -114,27 +115,31 @@ def translate(
         corrected = same_length([text, corrections], files)[1]
         corrected += [""] * (len(source) - len(corrected))
         translator.start_learning()
-    writes = [
-        BEST_FILE,
-        NBEST_FILE,
-        *[STATIC_FILE] * bool(corrected),
-        *[f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs,
-    ]
+    writes = [BEST_FILE, NBEST_FILE]
+    if corrected:
+        writes.append(STATIC_FILE)
+    if write_graphs:
+        writes.append(f"{GRAPHS_FOLDER}/[0-9]*.wg")
 
     def blocks(size: int) -> Iterator[tuple[int, Sentences, Sentences | None]]:
         for first in range(0, len(source), size):
-            own = slice(first, first + size)
-            yield first, source.select(own).compacted(), tagged and tagged.select(own)
+            span = slice(first, first + size)
+            yield first, source.select(span).compacted(), None if tagged is None else tagged.select(span)
 
     with OutputFolder(out, "translate", writes, [text, tags, corrections, path_of(lm)]) as folder:
-        static, best, figures = list[str](), list[str](), dict[str, Any]()
-        for _, block, own_tags in blocks(_BLOCK_SENTENCES) if corrected else ():
-            static += translator.lists(block, own_tags).best(weights)
-        if graphs := folder.staged(GRAPHS_FOLDER) if write_graphs else None:
+        static = list[str]()
+        best = list[str]()
+        figures = dict[str, Any]()
+        if corrected:
+            for _, block, block_tags in blocks(_BLOCK_SENTENCES):
+                static += translator.lists(block, block_tags).best(weights)
+        graphs = None
+        if write_graphs:
+            graphs = folder.staged(GRAPHS_FOLDER)
             graphs.mkdir()
         with open_output(folder.staged(NBEST_FILE)) as nbest:
-            for first, block, own_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
-                lists = translator.lists(block, own_tags, graphs, first)
+            for first, block, block_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
+                lists = translator.lists(block, block_tags, graphs, first)
                 best += lists.best(weights)
                 nbest.writelines(lists.ranked_lines(weights, first))
                 if corrected:
@@ -148,8 +153,9 @@ def translate(
 
 
 def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> Facts:
+    """BLEU with and without learning from the corrections, and the p-value of the difference."""
     measure = measures.fast_bleu()
-    both = [measure.statistics(np.arange(len(lines)), lines) for lines in (learned, static)]
-    after, before = (float(measure.score(rows.sum(axis=0))) for rows in both)
-    differences = np.subtract(*(resampled_scores(measure, rows, seed) for rows in both))
+    statistics = [measure.statistics(np.arange(len(lines)), lines) for lines in (learned, static)]
+    after, before = (float(measure.score(rows.sum(axis=0))) for rows in statistics)
+    differences = np.subtract(*(resampled_scores(measure, rows, seed) for rows in statistics))
     return {"bleu": after, "bleu_static": before, "p_value": p_value(after - before, differences)}

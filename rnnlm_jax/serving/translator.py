@@ -28,7 +28,7 @@ from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.options import LM
 from rnnlm_jax.translation.tuning import rescaled
 
-_PARTS = ("phrases", "tuples", "tuple_ngram", "ngram")
+_TRANSLATOR_STAGES = ("phrases", "tuples", "tuple_ngram", "ngram")
 
 
 class Translator:
@@ -58,20 +58,21 @@ class Translator:
         self._system = LoadedSystem(system, lm, beam, history, dynamic_rate)
 
     def translate(self, sentence: str, tags: str | None = None) -> str:
-        """`tags` has one for each word, if the experiment had `tuples.tags`."""
+        """Return the best translation. If the experiment had `tuples.tags`, `tags` has one for each word."""
         text = Sentences.of(self._system.config.data.normalizer().sentences([sentence]))
         require_short(text, "The sentence")
-        tagged, words = None if tags is None else Sentences.of([split_words(tags)]), len(text.ids)
+        tagged = None if tags is None else Sentences.of([split_words(tags)])
+        words = len(text.ids)
         require(tagged is None or len(tagged.ids) == words, "tags", tags, f"{words} tags, one for each word")
         return self._system.lists(text, tagged).best(self._system.weights)[0]
 
     def learn(self, translation: str) -> None:
-        """Take a step on a corrected translation. No file changes."""
+        """Adapt the copy of `lm` to a corrected translation, by SGD. No file changes."""
         self._system.learn(" ".join(next(self._system.config.data.normalizer().sentences([translation]))))
 
 
 class LoadedSystem:
-    """What a `Translator` is made of. Its `weights` rank its `lists`."""
+    """An experiment's decoder and models in memory. `lists` decodes text, and `weights` rank the result."""
 
     def __init__(
         self,
@@ -86,19 +87,17 @@ class LoadedSystem:
         require_range("history", history, 1, MAX_HISTORY)
         require(0 < dynamic_rate < math.inf, "dynamic_rate", dynamic_rate, "a number above 0")
         root = user_path(system)
-        description = _finished(root)
+        description = _finished_description(root)
         with reading(root / EXPERIMENT_FILE):
             self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
             self.config.decoder.check()
-            parts = (
-                description["system"]
-                if lm is None
-                else _weighted_for(path_of(lm), root, description["system"])
-            )
-            folders = {key: stage_folder(root, parts[key]) for key in _PARTS if key in parts}
-            models = {feature: stage_folder(root, path) for feature, path in parts["models"].items()}
-            weights = [stage_folder(root, parts[key]) for key in ("first_weights", "weights")]
-            self.name: str = parts["name"]
+            entry = description["system"]
+            if lm is not None:
+                entry = _system_tuned_for(path_of(lm), root, entry)
+            folders = {key: stage_folder(root, entry[key]) for key in _TRANSLATOR_STAGES if key in entry}
+            models = {feature: stage_folder(root, path) for feature, path in entry["models"].items()}
+            weights = [stage_folder(root, entry[key]) for key in ("first_weights", "weights")]
+            self.name: str = entry["name"]
         # Language models check their own arrays.
         for folder in (folders[key] for key in ("phrases", "tuples") if key in folders):
             for file in changed_files(folder):
@@ -110,7 +109,9 @@ class LoadedSystem:
         self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
         self._options_for = open_translator(folders, self.config.decoder)
         self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
-        self._added, self._rate, self._has_learned = None, dynamic_rate, False
+        self._in_search = None
+        self._rate = dynamic_rate
+        self._has_learned = False
         if lm is not None:
             model = as_model(lm, lm_encoding)
             if direction_of(model) != "forward":
@@ -118,25 +119,28 @@ class LoadedSystem:
                     f"{name_of(lm)} does not read from left to right, as the search does. Translate with "
                     "write_graphs=true, and give it to rnnlm-rescore."
                 )
-            self._added = InSearch(model.feature_name + "0", model, beam, history)
-            self.weights = _for_search(self._first_weights, self.weights, list(models), self._added.name)
+            self._in_search = InSearch(model.feature_name + "0", model, beam, history)
+            self.weights = _search_weights(
+                self._first_weights, self.weights, list(models), self._in_search.name
+            )
             self._first_weights = self.weights
 
     def learn(self, translation: str) -> None:
         model = self.start_learning()
         if words := next(model.normalizer.sentences([translation])):
-            # It learns what it scores.
+            # A learning copy updates itself on whatever it scores.
             list(model.log10_probs([model.vocabulary.encode([*words, END])]))
 
     def start_learning(self) -> IncrementalModel:
-        if self._added is None:
+        """Replace the model in the search by a learning copy, if that is not done yet, and return it."""
+        if self._in_search is None:
             raise UserError("Only a network within the search can learn from corrections. Give it as lm=.")
         if not self._has_learned:
-            self._added = self._added._replace(
-                model=learning_copy(self._added.model, self._rate, "corrections")
+            self._in_search = self._in_search._replace(
+                model=learning_copy(self._in_search.model, self._rate, "corrections")
             )
             self._has_learned = True
-        return self._added.model
+        return self._in_search.model
 
     def check_tags(self, has_tags: bool) -> None:
         if has_tags != bool(self.config.tuples.tags):
@@ -149,8 +153,9 @@ class LoadedSystem:
     def lists(
         self, text: Sentences, tags: Sentences | None, graphs: Path | None = None, first_id: int = 0
     ) -> NBest:
+        """Decode `text` into N-best lists with the system's features, writing any graphs into `graphs`."""
         self.check_tags(tags is not None)
-        decoder = Decoder(self._options_for(text, tags), self.config.decoder, self._added)
+        decoder = Decoder(self._options_for(text, tags), self.config.decoder, self._in_search)
         lists = decoder.decode(self._first_weights, self.config.size, graphs, first_id)
         scores = {
             name: model_scores(lists, model, name == TUPLE_NETWORK) for name, model in self._models.items()
@@ -158,7 +163,7 @@ class LoadedSystem:
         return in_place_of(lists, LM, scores) if scores else lists
 
 
-def _finished(root: Path) -> Facts:
+def _finished_description(root: Path) -> Facts:
     description = read_description(root)
     if description["system"] is None:
         raise UserError(
@@ -172,7 +177,7 @@ def _finished(root: Path) -> Facts:
     return description
 
 
-def _weighted_for(lm: Path | None, root: Path, best: Facts) -> Facts:
+def _system_tuned_for(lm: Path | None, root: Path, best: Facts) -> Facts:
     """The best system on dev that has this model, or else the best that has a network of words."""
 
     def fit(system: Facts) -> tuple[bool, bool, bool]:
@@ -182,23 +187,27 @@ def _weighted_for(lm: Path | None, root: Path, best: Facts) -> Facts:
     return max([best, *best.get("others", [])], key=fit)
 
 
-def _for_search(first: FeatureWeights, tuned: FeatureWeights, models: list[str], name: str) -> FeatureWeights:
-    """The last of the `models` gives its weight to `name`, and an n-gram beside it to the decoder's own.
+def _search_weights(
+    first: FeatureWeights, tuned: FeatureWeights, models: list[str], name: str
+) -> FeatureWeights:
+    """The weights for decoding with a model in the search, whose feature is `name`.
 
-    Weights that were `tuned` on lists can favour paths that no list had. So these lie halfway to those of the
-    `first` pass, with its language model's weight shared alike.
+    It takes the tuned weight of the last of the rescoring `models`, and the decoder's n-gram takes that of
+    any n-gram beside it. Weights that were `tuned` on lists can favour paths that no list had. So they are
+    averaged with those of the `first` pass, whose language model's weight is split in the same ratio.
     """
-    beside = tuned.features[NGRAM][0] if len(models) > 1 else 0.0
-    own = tuned.features[models[-1]][0]
-    shares = first.features[LM][0] * math.log(10) / (abs(beside) + abs(own) or 1)
+    ngram_weight = tuned.features[NGRAM][0] if len(models) > 1 else 0.0
+    model_weight = tuned.features[models[-1]][0]
+    first_scale = first.features[LM][0] * math.log(10) / (abs(ngram_weight) + abs(model_weight) or 1)
 
     def adapted(weights: FeatureWeights, scale: float) -> Features:
         shared = {feature: weights.features[feature] for feature in first.features if feature != LM}
-        return rescaled(
-            FeatureWeights(0.0, shared | {LM: [scale * beside / math.log(10)], name: [scale * own]})
-        ).features
+        lm_weights = {LM: [scale * ngram_weight / math.log(10)], name: [scale * model_weight]}
+        return rescaled(FeatureWeights(0.0, shared | lm_weights)).features
 
-    one, other = adapted(first, shares), adapted(tuned, 1)
-    return FeatureWeights(
-        0.0, {feature: np.mean([one[feature], other[feature]], axis=0).tolist() for feature in one}
-    )
+    from_first, from_tuned = adapted(first, first_scale), adapted(tuned, 1)
+    means = {
+        feature: np.mean([from_first[feature], from_tuned[feature]], axis=0).tolist()
+        for feature in from_first
+    }
+    return FeatureWeights(0.0, means)

@@ -17,7 +17,7 @@ MAX_WINDOW = 4096
 # The `optimizer.name` of a run that was given an Optax transformation.
 CUSTOM_OPTIMIZER = "custom"
 MAX_STREAMS = 65_536
-# Of the usual rates, for a model that is trained already.
+# The share of the usual learning rates that a run gets if it starts from a trained model.
 _ADAPTING_SHARE = 0.25
 # The largest automatic batches. With fewer streams than the second, a GPU mostly waits for its launches.
 _CPU_STREAMS, ACCELERATOR_STREAMS = 128, 1024
@@ -219,7 +219,7 @@ class RunConfig:
         require_range("seed", self.seed, 0, 2**32 - 1)
 
     def absolute(self) -> "RunConfig":
-        """With paths that hold from any working folder."""
+        """A copy with absolute paths."""
         model = replace(self.model, class_file=absolute_path(self.model.class_file))
         return replace(
             self, data=self.data.absolute(), model=model, init=absolute_path(_saved_path(self.init))
@@ -227,7 +227,7 @@ class RunConfig:
 
 
 def _saved_path(init: Any) -> PathLike | None:
-    """A run records where it began, so a model stands for its path."""
+    """The path of `init`, which may be a model. A run records where it began, so that must be saved."""
     if init is None or isinstance(init, (str, os.PathLike)):
         return init
     path = getattr(init, "path", None)
@@ -236,7 +236,7 @@ def _saved_path(init: Any) -> PathLike | None:
 
 
 def config_from(stored: dict[str, Any]) -> RunConfig:
-    """The inverse of `asdict`."""
+    """Rebuild a `RunConfig` from what `asdict` made of it."""
     return RunConfig(
         DataConfig(**stored["data"]),
         ModelConfig(**stored["model"]),
@@ -252,22 +252,21 @@ def flat_settings(config: dict[str, Any]) -> dict[str, Any]:
     """A `RunConfig`, as `asdict` gives it, by its keys on the command line."""
     flat: dict[str, Any] = {}
     for name, section in config.items():
-        flat |= (
-            {f"{name}.{key}": v for key, v in section.items()}
-            if isinstance(section, dict)
-            else {name: section}
-        )
+        if isinstance(section, dict):
+            flat |= {f"{name}.{key}": value for key, value in section.items()}
+        else:
+            flat[name] = section
     return flat
 
 
 def with_precision(train: TrainConfig, platform: str) -> TrainConfig:
-    """Decide `auto`: an accelerator's tensor cores are for all but the oracle."""
+    """Resolve `precision=auto`: bfloat16 on an accelerator, unless `train.fast` is off, and else float32."""
     automatic = "bfloat16" if platform != "cpu" and train.fast else "float32"
     return replace(train, precision=automatic if train.precision == "auto" else train.precision)
 
 
 def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
-    """Take from a run's `stored` settings the open ones that would otherwise follow the hardware."""
+    """For resuming: take the automatic settings that depend on the hardware from the `stored` run."""
     train, optimizer = replace(config.train), replace(config.optimizer)
     train.streams = train.streams or stored.train.streams
     if train.warmup_steps is None:
@@ -281,7 +280,7 @@ def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
 
 
 def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "cpu") -> RunConfig:
-    """Fill in what was left open, for a text of `tokens` tokens and a vocabulary of `words`."""
+    """Choose the automatic settings, for a text of `tokens` tokens and a vocabulary of `words`."""
     model, optimizer = replace(config.model), replace(config.optimizer)
     train = with_precision(config.train, platform)
     if model.classes is None:
@@ -294,7 +293,7 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
         # Larger steps are faster for each word, but beyond 128 streams they cost perplexity.
         train.streams = min(max(2 ** round(math.log2(tokens / 6400)), 4), _CPU_STREAMS)
         if platform != "cpu":
-            # As large as leaves 600 updates an epoch.
+            # The largest batch that leaves 600 updates an epoch.
             filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
             train.streams = max(train.streams, filling)
     largeness = 0.0 if platform == "cpu" else _largeness(train.streams)
@@ -320,7 +319,7 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
 
 
 def _largeness(streams: int) -> float:
-    """On a log scale, from 0 at a CPU's largest automatic batch to 1 at an accelerator's."""
+    """A batch's size on a log scale, from 0 at a CPU's largest automatic batch to 1 at an accelerator's."""
     return min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
 
 

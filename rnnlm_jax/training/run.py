@@ -137,7 +137,7 @@ def train_watched(
     optimizer: optax.GradientTransformation | None = None,
     schedule: optax.Schedule | None = None,
 ) -> TrainResult:
-    """`rate_scale` is the factor on all learning rates with which a new run begins."""
+    """As `train`, with a `watcher` of its progress. A new run begins with all rates times `rate_scale`."""
     began = time.monotonic() if began is None else began
     if optimizer is not None:
         config = replace(config, optimizer=replace(config.optimizer, name=CUSTOM_OPTIMIZER, rate=1.0))
@@ -159,7 +159,7 @@ def train_watched(
                 "devices": devices,
                 "whether there is a data.test": bool(dataset.test),
             }
-            | {f"the words of data.{part}": fingerprint for part, fingerprint in texts.items()}
+            | {f"the words of data.{split}": fingerprint for split, fingerprint in texts.items()}
         )
         stepper = make_stepper(network, config, devices, optimizer)
 
@@ -181,7 +181,7 @@ def train_watched(
         hosts.require_visible(folder / RUN_FILE)
         reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
         rate = config.optimizer.rate or 1.0
-        factors = schedule and (lambda step: float(schedule(step)) / rate)
+        factors = None if schedule is None else (lambda step: float(schedule(step)) / rate)
         trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale, factors)
         # An earlier result would pass for this one's if the run were stopped.
         hosts.on_leader(lambda: (folder / RESULT_FILE).unlink(missing_ok=True))
@@ -215,21 +215,24 @@ def _fields(result: TrainResult, dataset: Dataset, stepper: Stepper, progress: P
 
 
 def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Path) -> None:
-    (window, streams), classes = stepper.shape, len(stepper.network.classes)
+    window, streams = stepper.shape
+    classes = len(stepper.network.classes)
     model = config.model
-    parts = (
-        model.name,
-        {"backward": "backward", "both": "bidirectional (its figures are pseudo-perplexities)"}.get(
-            model.direction
-        ),
-        f"{f'{model.layers} x ' * (model.layers > 1)}{model.hidden} hidden, {classes} classes",
-        f"{model.maxent_size:,} maximum-entropy weights" * bool(model.maxent_size),
-        f"state {model.state}, dropout {config.train.dropout:g}",
-        config.init and f"from {config.init}",
-    )
+    traits = [model.name]
+    if model.direction == "backward":
+        traits.append("backward")
+    elif model.direction == "both":
+        traits.append("bidirectional (its figures are pseudo-perplexities)")
+    size = f"{model.layers} x {model.hidden}" if model.layers > 1 else f"{model.hidden}"
+    traits.append(f"{size} hidden, {classes} classes")
+    if model.maxent_size:
+        traits.append(f"{model.maxent_size:,} maximum-entropy weights")
+    traits.append(f"state {model.state}, dropout {config.train.dropout:g}")
+    if config.init:
+        traits.append(f"from {config.init}")
     log.info(
         f"Text: {dataset.train.tokens:,} tokens, {len(dataset.vocabulary):,} words in the vocabulary\n"
-        f"Network: {', '.join(filter(None, parts))}\n"
+        f"Network: {', '.join(traits)}\n"
         f"Steps: {streams} streams x {window} words, {config.optimizer.name}, "
         f"{'fast path' if stepper.fast else 'dense oracle'}, {config.train.precision}\n"
         f"Devices: {len(stepper.devices)} x {stepper.devices[0].device_kind}"

@@ -15,22 +15,25 @@ _NUMBER_BYTES = 32
 
 
 class Spellings(NamedTuple):
+    """The vocabulary as arrays, for compiled code to look words up and to write them."""
+
     letters: np.ndarray  # all words' UTF-8, end to end
     starts: np.ndarray  # [words + 1]
     table: np.ndarray  # word ids by hash, with linear probing; -1 where empty
 
 
 class Entries(NamedTuple):
-    """Those of one order."""
+    """An ARPA file's entries of one order."""
 
     rows: np.ndarray  # [entries, order]: word ids
     log10_probs: np.ndarray
     backoffs: np.ndarray
-    lines: np.ndarray
+    lines: np.ndarray  # each entry's line number
 
 
 def spell(words: Sequence[bytes]) -> Spellings:
-    letters, starts = np.frombuffer(b"".join(words), np.uint8), np.cumsum([0, *map(len, words)])
+    letters = np.frombuffer(b"".join(words), np.uint8)
+    starts = np.cumsum([0, *map(len, words)])
     spellings = Spellings(letters, starts, np.full(4 << len(words).bit_length(), -1, np.int32))
     _fill_table(*spellings)
     return spellings
@@ -63,18 +66,27 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     """The decimal number at `at`, or NaN if there is no ordinary one, and the place after it."""
     negative = text[at] == _MINUS
     at += negative
-    value, digits, exponent, after_point = 0.0, 0, 0, False
+    value = 0.0
+    digits = 0
+    exponent = 0
+    after_point = False
     while _ZERO <= text[at] < _ZERO + 10 or (text[at] == _POINT and not after_point):
         if text[at] == _POINT:
             after_point = True
         else:
-            value, digits, exponent = 10 * value + (text[at] - _ZERO), digits + 1, exponent - after_point
+            value = 10 * value + (text[at] - _ZERO)
+            digits = digits + 1
+            exponent = exponent - after_point
         at += 1
     if (text[at] == _SMALL_E or text[at] == _LARGE_E) and (text[at + 1] == _MINUS or text[at + 1] == _PLUS):
-        sign, power, at = -1 if text[at + 1] == _MINUS else 1, 0, at + 2
-        digits *= _ZERO <= text[at] < _ZERO + 10
+        sign = -1 if text[at + 1] == _MINUS else 1
+        power = 0
+        at = at + 2
+        if not _ZERO <= text[at] < _ZERO + 10:
+            digits = 0
         while _ZERO <= text[at] < _ZERO + 10 and power < 1000:
-            power, at = 10 * power + int(np.int64(text[at])) - _ZERO, at + 1
+            power = 10 * power + int(np.int64(text[at])) - _ZERO
+            at = at + 1
         exponent += sign * power
     if not digits or not -300 <= exponent <= 20 or not (_is_gap(text[at]) or text[at] == _LF):
         return np.nan, at
@@ -102,14 +114,17 @@ def parse_entries(
         for column in range(rows.shape[1]):
             while _is_gap(text[at]):
                 at += 1
-            first, slot = at, 0x811C9DC5
+            first = at
+            slot = 0x811C9DC5
             while text[at] > _SPACE or not (_is_gap(text[at]) or text[at] == _LF):
-                slot, at = _hashed(slot, text[at]), at + 1
+                slot = _hashed(slot, text[at])
+                at = at + 1
             while True:
                 word = table[slot & (len(table) - 1)]
                 if word < 0:
                     return start, line, filled
-                same, length = 0, starts[word + 1] - starts[word]
+                same = 0
+                length = starts[word + 1] - starts[word]
                 while same < length == at - first and letters[starts[word] + same] == text[first + same]:
                     same += 1
                 if same == length:
@@ -123,15 +138,20 @@ def parse_entries(
             at += 1
         if text[at] != _LF or not (-99 <= log10_prob <= 0 and -99 <= backoff <= 99):
             break
-        log10_probs[filled], backoffs[filled], lines[filled] = log10_prob, backoff, line + 1
-        start, line, filled = at + 1, line + 1, filled + 1
+        log10_probs[filled] = log10_prob
+        backoffs[filled] = backoff
+        lines[filled] = line + 1
+        start = at + 1
+        line = line + 1
+        filled = filled + 1
     return start, line, filled
 
 
 @njit(nogil=True)
 def sorting_order(rows: np.ndarray, ids: int) -> np.ndarray:
-    """A stable counting sort by each column, from the last."""
-    order, resorted = np.arange(len(rows), dtype=np.int32), np.empty(len(rows), np.int32)
+    """The permutation that sorts `rows` of ids below `ids`: a radix sort, from the last column."""
+    order = np.arange(len(rows), dtype=np.int32)
+    resorted = np.empty(len(rows), np.int32)
     keys = np.empty(len(rows), np.int32)
     for column in range(rows.shape[1] - 1, -1, -1):
         for index in range(len(rows)):
@@ -149,7 +169,7 @@ def sorting_order(rows: np.ndarray, ids: int) -> np.ndarray:
 
 @njit(nogil=True)
 def locate(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each of the sorted `rows` first stands `among` others, whose columns alone count; or -1."""
+    """For each of the sorted `rows`, where its prefix first stands in the sorted `among`, or -1."""
     places = np.full(len(rows), -1, np.int32)
     index, place = 0, 0
     while index < len(rows) and place < len(among):
@@ -174,8 +194,10 @@ def _write_number(text: np.ndarray, at: int, value: float) -> int:
     point = at + 1 + (scaled >= 10 ** (_DECIMALS + 1)) + (scaled >= 10 ** (_DECIMALS + 2))
     for place in range(point + _DECIMALS, at - 1, -1):
         if place != point:
-            text[place], scaled = _ZERO + scaled % 10, scaled // 10
-    text[point], at = _POINT, point + _DECIMALS + 1
+            text[place] = _ZERO + scaled % 10
+            scaled = scaled // 10
+    text[point] = _POINT
+    at = point + _DECIMALS + 1
     while text[at - 1] == _ZERO:
         at -= 1
     return at - (text[at - 1] == _POINT)
@@ -190,15 +212,19 @@ def format_entries(
     size = len(rows) * _NUMBER_BYTES
     for word in rows.ravel():
         size += starts[word + 1] - starts[word] + 1
-    text, at = np.empty(size, np.uint8), 0
+    text = np.empty(size, np.uint8)
+    at = 0
     for index in range(len(rows)):
         at = _write_number(text, at, log10_probs[index])
         for column in range(rows.shape[1]):
-            text[at], at = _SPACE if column else _TAB, at + 1
+            text[at] = _SPACE if column else _TAB
+            at = at + 1
             for place in range(starts[rows[index, column]], starts[rows[index, column] + 1]):
-                text[at], at = letters[place], at + 1
+                text[at] = letters[place]
+                at = at + 1
         if backoffs[index]:
             text[at] = _TAB
             at = _write_number(text, at + 1, backoffs[index])
-        text[at], at = _LF, at + 1
+        text[at] = _LF
+        at = at + 1
     return text[:at]

@@ -40,11 +40,15 @@ def is_arpa_file(path: Path) -> bool:
 
 
 class ArpaParser:
-    """Reads the header at once. Then take `unigrams`, and `entries` for each higher order in turn."""
+    """Reads an ARPA file's header at once. Then call `unigrams`, and `entries` for each higher order."""
 
     def __init__(self, stream: IO[bytes], path: Path, encoding: str = "utf-8") -> None:
-        self._stream, self.path, self._encoding = stream, path, encoding
-        self._text, self._start, self._line = b"", 0, 0
+        self._stream = stream
+        self.path = path
+        self._encoding = encoding
+        self._text = b""
+        self._start = 0
+        self._line = 0
         self._warned = False
         self._skip_to_data()
         self.sizes: list[int] = []
@@ -78,7 +82,8 @@ class ArpaParser:
         self._end_section(1)
 
     def entries(self, order: int, ids: dict[bytes, int], spellings: Spellings) -> Entries:
-        size, filled = self.sizes[order - 1], 0
+        size = self.sizes[order - 1]
+        filled = 0
         entries = Entries(
             np.empty((size, order), "i4"), *(np.empty(size, kind) for kind in ("f4", "f4", "i8"))
         )
@@ -91,7 +96,8 @@ class ArpaParser:
             words, entries.log10_probs[filled], entries.backoffs[filled] = self._entry(order, filled)
             if missing := [word for word in words if word not in ids]:
                 raise self.error(f"the word {_shown(missing[:1])} is not among the 1-grams.")
-            entries.rows[filled], entries.lines[filled] = [ids[word] for word in words], self._line
+            entries.rows[filled] = [ids[word] for word in words]
+            entries.lines[filled] = self._line
             filled += 1
         self._end_section(order)
         return entries
@@ -102,9 +108,10 @@ class ArpaParser:
         if fields[0].startswith(b"\\"):
             raise self.error(f"the {order}-grams end after {filled:,}, and the header lists {listed:,}.")
         if len(fields) not in (order + 1, order + 2):
-            words = f"{order} word{'s' * (order > 1)}"
+            words = "1 word" if order == 1 else f"{order} words"
             raise self._unexpected(fields, f"a log10 probability, {words} and perhaps a back-off")
-        log10_prob, backoff = map(self._number, (fields[0], [*fields, b"0"][order + 1]))
+        log10_prob = self._number(fields[0])
+        backoff = self._number(fields[-1]) if len(fields) == order + 2 else 0.0
         if log10_prob > 0 and not self._warned:
             log.warning(
                 f"{self.path}, line {self._line}: a probability above 1 is read as 1, here and below."
@@ -166,12 +173,13 @@ class ArpaParser:
         if len(rest) == MAX_LINE_CHARACTERS:
             line = self._line + chunk.count(b"\n") + 1
             raise self.error(f"over the limit of {MAX_LINE_CHARACTERS:,} bytes.", line=line)
-        self._text, self._start = chunk + rest, 0
+        self._text = chunk + rest
+        self._start = 0
         if self._text and not self._text.endswith(b"\n"):
             self._text += b"\n"
 
     def _next_fields(self, within: str) -> list[bytes]:
-        """Of the next line that has any."""
+        """The fields of the next line that is not blank. `within` names the section, for an error."""
         while True:
             if self._start == len(self._text):
                 self._take(self._stream.read(_CHUNK_BYTES))
@@ -179,7 +187,8 @@ class ArpaParser:
                     raise self.error(f"the file is truncated: it ends in {within}.")
             end = self._text.index(b"\n", self._start)
             fields = _FIELD.findall(self._text, self._start, end)
-            self._start, self._line = end + 1, self._line + 1
+            self._start = end + 1
+            self._line = self._line + 1
             if fields:
                 return fields
 

@@ -37,7 +37,7 @@ def read_arpa(path: Path, encoding: str = "utf-8") -> NgramModel:
 
 
 def _read_unigrams(parser: ArpaParser) -> tuple[list[str], Entries]:
-    """The words run from `</s>` to the unknown word and `<s>`, which are added if need be."""
+    """The words and their entries: `</s>` first, and `<unk>` and `<s>` last. Those are added if missing."""
     listed: dict[str, tuple[float, float]] = {}
     for word, log10_prob, backoff in parser.unigrams():
         if word == END and word in listed:
@@ -68,7 +68,7 @@ def _sorted(entries: Entries, ids: int) -> Entries:
 
 
 def _checked(entries: Entries, words: list[str], parser: ArpaParser) -> Entries:
-    """Sorted, and with no n-gram twice."""
+    """Sort one order's entries, and refuse an n-gram that is listed twice."""
     entries = _sorted(entries, len(words))
     repeats = np.flatnonzero(np.diff(locate(entries.rows, entries.rows)) == 0)
     if len(repeats):
@@ -87,8 +87,12 @@ def _has_seen_unknown(sections: list[Entries]) -> bool:
 
 
 def _levels(sections: list[Entries]) -> list[Level]:
-    """Uses up `sections`. Pruning may have dropped an n-gram's parent, which returns as a mere context."""
-    levels, ids = [], len(sections[0].rows)
+    """Link each order to the one below, emptying `sections` to save memory.
+
+    Pruning may have dropped an n-gram's parent. That is put back as a context with no probability.
+    """
+    levels = []
+    ids = len(sections[0].rows)
     while sections:
         rows, log10_probs, backoffs, _ = sections.pop()
         parents = locate(rows, sections[-1].rows) if sections else np.zeros(len(rows), np.int32)

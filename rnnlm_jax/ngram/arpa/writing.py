@@ -13,7 +13,7 @@ _BLOCK_ENTRIES = 1 << 16
 
 
 def write_arpa(model: NgramModel, path: Path) -> None:
-    """For a model that was estimated here, in which every n-gram has a probability."""
+    """Write a model in which every n-gram has a probability, as in all that `estimate` makes."""
     trie = model.trie
     words = [*[*model.vocabulary.words, UNKNOWN][: trie.start_id], START]
     spellings = spell([word.encode() for word in words])
@@ -29,9 +29,11 @@ def write_arpa(model: NgramModel, path: Path) -> None:
             for first in range(bounds[order - 1], bounds[order], _BLOCK_ENTRIES):
                 nodes = np.arange(first, min(first + _BLOCK_ENTRIES, bounds[order]))
                 backoffs = trie.backoffs[nodes] if order < len(trie.sizes) else np.zeros(len(nodes), "f4")
-                rows, ancestors = np.empty((len(nodes), order), np.int32), nodes
+                rows = np.empty((len(nodes), order), np.int32)
+                ancestors = nodes
                 for column in reversed(range(order)):
                     rows[:, column] = trie.words[ancestors]
-                    ancestors = parents[ancestors - sizes[0]] if column else ancestors
+                    if column:
+                        ancestors = parents[ancestors - sizes[0]]
                 stream.write(format_entries(rows, trie.log10_probs[nodes], backoffs, spellings).data)
         stream.write(b"\n\\end\\\n")
