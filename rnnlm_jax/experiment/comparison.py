@@ -1,13 +1,13 @@
 """The systems that an experiment compares: the thesis's with phrases, or the second paper's with tuples."""
 
 import json
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from rnnlm_jax.core.files import RESULT_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.first_pass import FirstPass, decoded, phrase_stage, tuple_stage
+from rnnlm_jax.experiment.first_pass import FirstPass, phrase_stage, run_first_pass, tuple_stage
 from rnnlm_jax.experiment.given_lists import given_lists
 from rnnlm_jax.experiment.language_models import LanguageModels
 from rnnlm_jax.experiment.scores import perplexity_on, scores_on_test, translations
@@ -18,115 +18,160 @@ from rnnlm_jax.experiment.texts import Texts
 _PAPERS_MIN_COUNTS = (3, 5)
 
 
+@dataclass(frozen=True)
+class _Settings:
+    """The columns of a row of result.json that say which model rescored the lists."""
+
+    lm: str
+    order: int
+    bptt: int | None = None
+    smoothing: str | None = None
+    min_count: int | None = None
+    units: str = "words"
+
+
 class Comparison:
+    """Builds each system, and keeps a row of result.json for it under its name."""
+
     def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
         self._config, self._texts, self._stages = config, texts, stages
-        self._rescorer, self._lms = Rescorer(config, texts, stages), LanguageModels(config, texts, stages)
+        self._rescorer = Rescorer(config, texts, stages)
+        self._lms = LanguageModels(config, texts, stages)
         self._network_name = "feedforward" if self._lms.has_order else "rnn"
+        self._first_passes: dict[int, FirstPass] = {}  # by the order of the decoder's n-gram
         self._systems: dict[str, System] = {}
         self._rows: dict[str, Facts] = {}
-        self._models: dict[str, Path] = {}
-        self._further: set[str] = set()
-        self._passes: dict[int, FirstPass] = {}
-        self._sizes: Facts = dict.fromkeys(("phrase_pairs", "tuples", "patterns"))
+        self._model_folders: dict[str, Path] = {}  # of the rows that have one model to report on
+        self._further_names: set[str] = set()  # of the rows that go into `further_rows`
+        self._table_sizes: Facts = dict.fromkeys(("phrase_pairs", "tuples", "patterns"))
 
     def run(self) -> None:
-        (self._with_tuples if self._config.by_tuples else self._with_phrases)()
-        texts, systems = self._texts, self._systems
-
-        def measure(_: Path) -> Facts:
-            baselines = {name: row["baseline"] for name, row in self._rows.items()}
-            found = scores_on_test(systems, baselines, texts.measures("test"), self._config.seed)
-            for name, row in self._rows.items():
-                model = row["perplexity"] and self._models[name]
-                found["systems"][name]["test_perplexity"] = model and perplexity_on(
-                    model, texts.target("test")
-                )
-            return found
-
-        needs = [*(system.tested for system in systems.values()), *texts.scoring("test"), self._config.seed]
-        for name, figures in (scores := self._stages.run("scores", needs, measure).facts)["systems"].items():
+        if self._config.by_tuples:
+            self._add_tuple_systems()
+        else:
+            self._add_phrase_systems()
+        tested = [system.tested for system in self._systems.values()]
+        needs = [*tested, *self._texts.scoring("test"), self._config.seed]
+        scores = self._stages.run("scores", needs, lambda _: self._test_scores()).facts
+        for name, figures in scores["systems"].items():
             self._rows[name] |= figures
         self._signature = scores["signature"]
 
-    def _with_phrases(self) -> None:
-        config, smoothing = self._config, self._config.usual_smoothing
-        given = config, self._texts, self._stages
+    def _test_scores(self) -> Facts:
+        baselines = {name: row["baseline"] for name, row in self._rows.items()}
+        scores = scores_on_test(self._systems, baselines, self._texts.measures("test"), self._config.seed)
+        for name, row in self._rows.items():
+            perplexity = None
+            if row["perplexity"]:
+                perplexity = perplexity_on(self._model_folders[name], self._texts.target("test"))
+            scores["systems"][name]["test_perplexity"] = perplexity
+        return scores
+
+    def _add_phrase_systems(self) -> None:
+        config, texts, stages = self._config, self._texts, self._stages
+        smoothing = config.usual_smoothing
         if config.decodes:
-            phrases = phrase_stage(*given)
-            self._sizes["phrase_pairs"] = phrases.facts["pairs"]
+            phrases = phrase_stage(config, texts, stages)
+            self._table_sizes["phrase_pairs"] = phrases.facts["pairs"]
         for order in config.all_orders:
             if config.decodes:
                 parts = {"phrases": phrases, "ngram": self._lms.ngram(order, smoothing)}
-                self._passes[order] = decoded(*given, parts, order)
+                self._first_passes[order] = run_first_pass(config, texts, stages, parts, order)
             else:
-                self._passes[order] = given_lists(*given)
-            for kind in ("ngram", "network", "mixture", "beside"):
-                self._add_thesis_row(kind, order, order, smoothing)
-            for other, kind in product(config.more_smoothings, ("ngram", "mixture")):
-                self._add_thesis_row(kind, order, order, other)
-        for steps in config.more_bptt:
-            self._add_thesis_row("mixture", self._best_ngram()["order"], steps, smoothing)
+                self._first_passes[order] = given_lists(config, texts, stages)
+            self._add_ngram(order, smoothing)
+            self._add_network(order)
+            self._add_mixture(order, order, smoothing)
+            self._add_ngram_and_network(order, smoothing)
+            for other_smoothing in config.more_smoothings:
+                self._add_ngram(order, other_smoothing)
+                self._add_mixture(order, order, other_smoothing)
+        for bptt in config.more_bptt:
+            self._add_mixture(self._best_ngram()["order"], bptt, smoothing)
 
-    def _add_thesis_row(self, kind: str, order: int, steps: int, smoothing: str) -> None:
-        """On the lists of the n-gram `order`, with the network of that many `steps`."""
-        lms, is_usual = self._lms, smoothing == self._config.usual_smoothing
-        lm = {"network": self._network_name, "beside": f"ngram+{self._network_name}"}.get(kind, kind)
-        name = f"{lm}-{order}{f'-bptt{steps}' * (steps != order)}{f'-{smoothing}' * (not is_usual)}"
-        models = {} if kind == "network" else {NGRAM: lms.ngram(order, smoothing)}
-        if kind != "ngram":
-            models[NETWORK] = lms.network(steps)
-        if kind == "mixture":
-            models = {MIXTURE: lms.mixture(models[NETWORK], models[NGRAM])}
-        if kind == "beside" or steps != order or not is_usual:
-            self._further.add(name)
-        settings = {
-            "bptt": None if kind == "ngram" else steps,
-            "smoothing": None if kind == "network" else smoothing,
-        }
-        alone = None if kind == "beside" else next(iter(models.values()))
-        self._add(name, order, models, alone, lm=lm, **settings)
-
-    def _with_tuples(self) -> None:
-        config, smoothing, order = self._config, self._config.usual_smoothing, self._config.tuples.order
-        tuples = tuple_stage(config, self._texts, self._stages)
-        self._sizes |= {"tuples": tuples.facts["pairs"], "patterns": tuples.facts["patterns"]}
-        of_tuples = LanguageModels(config, self._texts, self._stages, tuples)
+    def _add_ngram(self, order: int, smoothing: str) -> None:
         ngram = self._lms.ngram(order, smoothing)
-        parts = {"tuples": tuples, "tuple_ngram": of_tuples.ngram(order, smoothing), "ngram": ngram}
-        self._passes[order] = decoded(config, self._texts, self._stages, parts, order)
-        self._add(f"ngram-{order}", order, {NGRAM: ngram}, ngram, lm="ngram", smoothing=smoothing)
-        kinds = (("words", self._lms, NETWORK), ("tuples", of_tuples, TUPLE_NETWORK))
+        self._add_by_settings(_Settings("ngram", order, smoothing=smoothing), {NGRAM: ngram})
+
+    def _add_network(self, order: int) -> None:
+        network = self._lms.network(order)
+        self._add_by_settings(_Settings(self._network_name, order, bptt=order), {NETWORK: network})
+
+    def _add_mixture(self, order: int, bptt: int, smoothing: str) -> None:
+        ngram = self._lms.ngram(order, smoothing)
+        mixture = self._lms.mixture(self._lms.network(bptt), ngram)
+        self._add_by_settings(_Settings("mixture", order, bptt, smoothing), {MIXTURE: mixture})
+
+    def _add_ngram_and_network(self, order: int, smoothing: str) -> None:
+        """As two features, each with its own weight."""
+        models = {NGRAM: self._lms.ngram(order, smoothing), NETWORK: self._lms.network(order)}
+        self._add_by_settings(_Settings(f"ngram+{self._network_name}", order, order, smoothing), models)
+
+    def _add_by_settings(self, settings: _Settings, models: dict[str, Stage]) -> None:
+        """Add a system on the lists of its own order. Its name shows any settings that are not the usual."""
+        name = usual_name = f"{settings.lm}-{settings.order}"
+        if settings.bptt not in (None, settings.order):
+            name += f"-bptt{settings.bptt}"
+        if settings.smoothing not in (None, self._config.usual_smoothing):
+            name += f"-{settings.smoothing}"
+        only_model = next(iter(models.values())) if len(models) == 1 else None
+        self._add(name, settings, settings.order, models, only_model)
+        if name != usual_name or only_model is None:
+            self._further_names.add(name)
+
+    def _add_tuple_systems(self) -> None:
+        config, texts, stages = self._config, self._texts, self._stages
+        smoothing = config.usual_smoothing
+        order = config.tuples.order
+        tuples = tuple_stage(config, texts, stages)
+        self._table_sizes |= {"tuples": tuples.facts["pairs"], "patterns": tuples.facts["patterns"]}
+        tuple_lms = LanguageModels(config, texts, stages, tuples)
+        ngram = self._lms.ngram(order, smoothing)
+        parts = {"tuples": tuples, "tuple_ngram": tuple_lms.ngram(order, smoothing), "ngram": ngram}
+        self._first_passes[order] = run_first_pass(config, texts, stages, parts, order)
+        self._add_ngram(order, smoothing)
         min_counts = sorted(set(config.min_counts or _PAPERS_MIN_COUNTS))
-        for (units, lms, feature), least, own in product(kinds, min_counts, config.all_orders):
-            name, network = f"{self._network_name}-{own}-k{least}-{units}", lms.network(own, least)
-            settings = {"lm": self._network_name, "order": own, "min_count": least, "units": units}
-            self._add(name, order, {NGRAM: ngram, feature: network}, network, **settings)
-            if units == "tuples":
-                self._further.add(name)
+        for units, lms, feature in (("words", self._lms, NETWORK), ("tuples", tuple_lms, TUPLE_NETWORK)):
+            for min_count, network_order in product(min_counts, config.all_orders):
+                name = f"{self._network_name}-{network_order}-k{min_count}-{units}"
+                network = lms.network(network_order, min_count)
+                settings = _Settings(self._network_name, network_order, min_count=min_count, units=units)
+                self._add(name, settings, order, {NGRAM: ngram, feature: network}, network)
+                if units == "tuples":
+                    self._further_names.add(name)
 
     def _add(
-        self, name: str, lists: int, models: dict[str, Stage], model: Stage | None, **settings: Any
+        self,
+        name: str,
+        settings: _Settings,
+        lists_order: int,
+        models: dict[str, Stage],
+        reported: Stage | None,
     ) -> None:
-        """A row on the `lists` of that order. `model` is the one whose perplexity it gives."""
-        self._systems[name] = system = self._rescorer.system(name, self._passes[lists], models)
-        if model is not None:
-            self._models[name] = model.folder
+        """Rescore the lists of the first pass of `lists_order` with `models`, and add the system's row.
+
+        The row's perplexity is that of the `reported` model.
+        """
+        system = self._rescorer.system(name, self._first_passes[lists_order], models)
+        self._systems[name] = system
+        model_facts: Facts = {}
+        if reported is not None:
+            self._model_folders[name] = reported.folder
+            model_facts = reported.facts
+        baseline = f"ngram-{lists_order}"
         self._rows[name] = {
             "name": name,
-            "lm": None,
-            "order": lists,
-            **dict.fromkeys(("bptt", "smoothing", "min_count")),
-            "units": "words",
-            **{key: model and model.facts.get(key) for key in ("lambda", "perplexity")},
+            **asdict(settings),
+            "lambda": model_facts.get("lambda"),
+            "perplexity": model_facts.get("perplexity"),
             "dev_bleu": system.tuned.facts["bleu"],
-            "baseline": None if name == f"ngram-{lists}" else f"ngram-{lists}",
-            "model": model and self._relative(model),
-            "translations": f"{self._relative(system.tested)}/{BEST_FILE}",
-        } | settings
+            "baseline": None if name == baseline else baseline,
+            "model": None if reported is None else _relative_path(reported),
+            "translations": f"{_relative_path(system.tested)}/{BEST_FILE}",
+        }
 
     def _ranked(self) -> list[Facts]:
-        """By dev BLEU, and then by dev perplexity."""
+        """The rows from the highest dev BLEU down. Ties go to the lower dev perplexity."""
         return sorted(
             self._rows.values(),
             key=lambda row: (-round(row["dev_bleu"], 6), row["perplexity"] or float("inf")),
@@ -137,43 +182,51 @@ class Comparison:
 
     def results(self) -> Facts:
         return {
-            "rows": [row for name, row in self._rows.items() if name not in self._further],
-            "further_rows": [row for name, row in self._rows.items() if name in self._further],
+            "rows": [row for name, row in self._rows.items() if name not in self._further_names],
+            "further_rows": [row for name, row in self._rows.items() if name in self._further_names],
             "best": self._ranked()[0],
             "best_ngram": self._best_ngram(),
             "best_rescored": next(row for row in self._ranked() if row["lm"] != "ngram"),
             "signature": self._signature,
             "corpus": self._texts.statistics(),
             "dropped": self._texts.dropped,
-            **self._sizes,
+            **self._table_sizes,
             "stages": self._stages.timings,
         }
 
-    def translations_of(self, fields: Facts) -> tuple[list[str], list[str]]:
-        """The best rescored system's, before and after."""
-        row = fields["best_rescored"]
+    def translations_of(self, results: Facts) -> tuple[list[str], list[str]]:
+        """The test translations of the best rescored system's baseline, and of that system."""
+        row = results["best_rescored"]
         return translations(self._systems[row["baseline"]]), translations(self._systems[row["name"]])
 
     def mixing_curves(self) -> Facts:
-        names = (name for name, row in self._rows.items() if row["lm"] == "mixture")
-        return {name: json.loads((self._models[name] / RESULT_FILE).read_bytes())["curve"] for name in names}
+        """Each mixture's dev perplexity as a function of λ, under its row's name."""
+        return {
+            name: json.loads((self._model_folders[name] / RESULT_FILE).read_bytes())["curve"]
+            for name, row in self._rows.items()
+            if row["lm"] == "mixture"
+        }
 
     def translators(self) -> Facts:
-        """What a `Translator` needs of the best system and of the `others`; nothing after given lists."""
+        """The stages from which a `Translator` opens the best system, with the rest under `others`.
 
-        def described(name: str) -> Facts:
-            system = self._systems[name]
-            stages = system.first_pass.parts | {
-                "first_weights": system.first_pass.tuned,
-                "weights": system.tuned,
-            }
-            models = {feature: self._relative(stage) for feature, stage in system.models.items()}
-            return {"name": name, "models": models} | {
-                key: self._relative(stage) for key, stage in stages.items()
-            }
+        It is empty if the lists came from the user's decoder.
+        """
+        if not self._config.decodes:
+            return {}
+        best, *others = (self._stage_paths(row["name"]) for row in self._ranked())
+        return best | {"others": others}
 
-        best, *others = (described(row["name"]) for row in self._ranked())
-        return best | {"others": others} if self._config.decodes else {}
+    def _stage_paths(self, name: str) -> Facts:
+        system = self._systems[name]
+        return {
+            "name": name,
+            "models": {feature: _relative_path(stage) for feature, stage in system.models.items()},
+            **{role: _relative_path(stage) for role, stage in system.first_pass.parts.items()},
+            "first_weights": _relative_path(system.first_pass.tuned),
+            "weights": _relative_path(system.tuned),
+        }
 
-    def _relative(self, stage: Stage) -> str:
-        return f"{STAGES_FOLDER}/{stage.folder.name}"
+
+def _relative_path(stage: Stage) -> str:
+    return f"{STAGES_FOLDER}/{stage.folder.name}"

@@ -94,7 +94,7 @@ def tuple_stage(config: ExperimentConfig, texts: Texts, stages: Stages) -> Stage
     )
 
 
-def decoded(
+def run_first_pass(
     config: ExperimentConfig, texts: Texts, stages: Stages, parts: dict[str, Stage], order: int
 ) -> FirstPass:
     def decoder(part: str) -> Decoder:

@@ -20,19 +20,19 @@ from rnnlm_jax.rescoring.whole_graphs import search_graphs
 log = logging.getLogger(__name__)
 
 
-def _offer_own_choice(source: Source, sentence: int, graph: Graph, first: Choices) -> None:
-    """The decoder's may not be among those that other weights draw."""
+def _offer_decoders_best(source: Source, sentence: int, graph: Graph, first_pass: Choices) -> None:
+    """Record the decoder's own best path, which other weights may not draw."""
     choice = NBest.of_entries(list(source.along(sentence, graph, graph.best_paths(FeatureWeights(), 1))))
-    first.offer(choice, choice.totals)
+    first_pass.offer(choice, choice.totals)
 
 
 def drawn(
-    source: Source, weights: FeatureWeights | None, first: Choices, folder: Path | None
+    source: Source, weights: FeatureWeights | None, first_pass: Choices, folder: Path | None
 ) -> Iterator[Entry]:
-    """Each graph's best paths. `first` gets the decoder's choices, and any `folder` the graphs."""
+    """Each graph's best paths. `first_pass` gets the decoder's own best, and any `folder` the graphs."""
     for sentence, graph in source.graphs():
         if weights is not None:
-            _offer_own_choice(source, sentence, graph, first)
+            _offer_decoders_best(source, sentence, graph, first_pass)
         yield from source.draw(sentence, graph, weights or FeatureWeights())
         if folder is not None:
             write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")
@@ -41,7 +41,7 @@ def drawn(
 def searched(
     source: Source,
     weights: FeatureWeights,
-    first: Choices,
+    first_pass: Choices,
     folder: Path | None,
     adder: FeatureAdder,
     config: SearchConfig,
@@ -50,12 +50,14 @@ def searched(
 
     The hypotheses come without the models' scores, which merging has made inexact on all but the best path.
     """
-    two_sided = any(direction_of(model) == "both" for model in adder.models)
-    size = source.config.size or (USUAL_PATHS if two_sided else 1)
-    if two_sided:
+    has_bidirectional = any(direction_of(model) == "both" for model in adder.models)
+    size = source.config.size or (USUAL_PATHS if has_bidirectional else 1)
+    if has_bidirectional:
         log.warning(f"A bidirectional model needs whole sentences, so it scores each graph's {size} best.")
-    for found in search_graphs(source.graphs(), adder, weights, config):
-        _offer_own_choice(source, found.sentence, found.graph, first)
-        yield from source.along(found.sentence, found.graph, paths_of(found.lattice, size))
+    for expanded in search_graphs(source.graphs(), adder, weights, config):
+        _offer_decoders_best(source, expanded.sentence, expanded.graph, first_pass)
+        yield from source.along(expanded.sentence, expanded.graph, paths_of(expanded.lattice, size))
         if folder is not None:
-            write_thot_graph(found.as_graph(), adder.matched(weights), folder / f"{found.sentence:06d}.wg")
+            write_thot_graph(
+                expanded.as_graph(), adder.matched(weights), folder / f"{expanded.sentence:06d}.wg"
+            )

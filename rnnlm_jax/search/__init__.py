@@ -1,1 +1,1 @@
-"""The beam search that decodes and that rescores graphs, and the best paths of what it finds."""
+"""The beam search that decodes and rescores word graphs, and the N best paths of a graph."""

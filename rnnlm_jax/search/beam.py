@@ -1,112 +1,181 @@
-"""The one beam search.
+"""The beam search that both decodes and rescores word graphs.
 
-A *stack* holds hypotheses that can be compared: those that cover as many source words, or that stand at
-one state of a word graph. A *step* fills at once every stack that needs only earlier ones, in many sentences,
-so that a network sees large batches. `Expansions` says how hypotheses can go on, features score those *candidates*,
-and candidates that no later step can tell apart become one *node*.
+A *stack* holds hypotheses that compete: those that cover the same number of source words, or that end at
+the same state of a word graph. A *step* fills every stack that needs only earlier ones, in many sentences
+at once, so that a network sees large batches. In each step, `Expansions` proposes *candidates*, the
+features score them, and candidates with equal states are recombined into one *node* of the search graph.
+Each candidate of a node that survives pruning becomes an *arc* into it.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
 from rnnlm_jax.search.heap import push, replace_top
-from rnnlm_jax.search.paths import MIXER
+from rnnlm_jax.search.paths import HASH_MULTIPLIER
 from rnnlm_jax.text.sentences import bounds_of, ranges
 
-# An arc's columns. The last two are for the expansions' own use.
-SOURCE, LABEL, NOTES, ARC_COLUMNS = 0, 1, 2, 4
-_BEST, _LAST, _BEFORE, _CHOSEN = range(4)
+# The columns of `arcs`: the source node, the label, and from `EXTRA` on, two for the expansions' own use.
+SOURCE, LABEL, EXTRA = range(3)
+ARC_COLUMNS = EXTRA + 2
+# The columns of `values`: the weighted score, and from `FEATURES` on, each feature's log10 probability.
+SCORE, FEATURES = range(2)
+# Recombined candidates form a linked list, from the `last` through each `previous` to the first, where that
+# is -1. The first holds the list's `best` and `last`. If the node is kept, its best also gets `last`.
+_LINK = np.dtype([("best", np.int64), ("last", np.int64), ("previous", np.int64)], align=True)
 
 
 class Candidates(NamedTuple):
-    stacks: np.ndarray
-    bounds: np.ndarray  # [stacks + 1]: of each one's candidates
-    arcs: np.ndarray  # [candidates, ARC_COLUMNS]
-    states: np.ndarray  # [candidates, columns]: the expansions' and then each feature's
-    values: np.ndarray  # [candidates, 1 + features]: the score, and each feature's log10 probability
-    future_costs: np.ndarray  # [candidates]: an estimate of the score that is still to come
-    ends: np.ndarray  # [candidates]: whether the sentence ends with it
+    """The arcs that one step proposes, grouped by the stack that they lead to."""
 
-    def cut(self, bounds: np.ndarray, rows: np.ndarray | slice) -> "Candidates":
-        return Candidates(self.stacks, bounds, *(array[rows] for array in self[2:]))
+    stacks: np.ndarray  # [stacks]: those that the step fills
+    bounds: np.ndarray  # [stacks + 1]: of each stack's candidates
+    arcs: np.ndarray  # [candidates, ARC_COLUMNS]
+    states: np.ndarray  # [candidates, columns]: the expansions' columns, and then each feature's
+    values: np.ndarray  # [candidates, FEATURES + features]
+    future_costs: np.ndarray  # [candidates]: an estimate of the score still to come, so higher is better
+    ends: np.ndarray  # [candidates]: whether it completes the sentence
+
+    def select(self, rows: np.ndarray | slice, bounds: np.ndarray) -> "Candidates":
+        """`bounds` are the stacks' among the selected `rows`."""
+        return Candidates(
+            self.stacks,
+            bounds,
+            self.arcs[rows],
+            self.states[rows],
+            self.values[rows],
+            self.future_costs[rows],
+            self.ends[rows],
+        )
+
+
+class _Survivors(NamedTuple):
+    """The nodes that are left of a step's candidates after recombination and pruning."""
+
+    best: np.ndarray  # [nodes]: each node's best candidate
+    bounds: np.ndarray  # [stacks + 1]: of each stack's nodes
+    links: np.ndarray  # [candidates] of `_LINK`
+
+
+class _Scratch(NamedTuple):
+    slots: np.ndarray  # a hash table from a state to the first candidate that has it, or -1
+    heap_keys: np.ndarray
+    heap_items: np.ndarray
+
+
+class _GraphArrays(NamedTuple):
+    """Those of a `SearchGraph`, in a form that Numba takes."""
+
+    states: np.ndarray
+    totals: np.ndarray
+    entering: np.ndarray
+    arcs: np.ndarray
+    values: np.ndarray
+
+
+class SentenceGraph(NamedTuple):
+    """One sentence's part of a search graph, with its nodes numbered from 0."""
+
+    arcs: np.ndarray  # [arcs]: their rows in the search graph
+    sources: np.ndarray  # [arcs]
+    entering: np.ndarray  # [nodes + 1]: the bounds of the arcs into each node
 
 
 class SearchGraph:
-    """Nodes and their arcs, step by step. The first nodes begin the sentences."""
+    """The nodes and arcs of all sentences, in the order of the steps. Node i is the start of sentence i.
 
-    def __init__(self, stack_bounds: np.ndarray, first: list[int], features: int) -> None:
-        self._stack_bounds, self.size = stack_bounds, len(stack_bounds) - 1
-        self.nodes = np.tile(np.array(first, np.int64), (self.size, 1))
-        self.totals = np.zeros(self.size)  # the best score from the start
-        self.stacks = np.zeros((stack_bounds[-1], 2), np.int64)  # the bounds of each one's nodes
+    The arrays have spare rows: only `size` nodes and their arcs are in use.
+    """
+
+    def __init__(self, stack_bounds: np.ndarray, initial_state: list[int], features: int) -> None:
+        self._stack_bounds = stack_bounds
+        self.size = len(stack_bounds) - 1
+        self.states = np.tile(np.array(initial_state, np.int64), (self.size, 1))  # [nodes, columns]
+        self.totals = np.zeros(self.size)  # each node's best score from the start
+        self.stacks = np.zeros((stack_bounds[-1], 2), np.int64)  # the bounds of each stack's nodes
         self.stacks[stack_bounds[:-1]] = np.arange(self.size)[:, None] + [0, 1]
-        self.entering = np.zeros(self.size + 1, np.int64)  # the bounds of each node's arcs
-        self.arcs, self.values = np.zeros((0, ARC_COLUMNS), np.int32), np.zeros((0, 1 + features))
+        self.entering = np.zeros(self.size + 1, np.int64)  # the bounds of the arcs into each node
+        self.arcs = np.zeros((0, ARC_COLUMNS), np.int32)
+        self.values = np.zeros((0, FEATURES + features))
 
     def blank_candidates(self, stacks: np.ndarray, count: int) -> Candidates:
         return Candidates(
-            stacks,
-            np.zeros(len(stacks) + 1, np.int64),
-            np.empty((count, ARC_COLUMNS), np.int32),
-            np.empty((count, self.nodes.shape[1]), np.int64),
-            np.empty((count, self.values.shape[1])),
-            np.empty(count),
-            np.empty(count, bool),
+            stacks=stacks,
+            bounds=np.zeros(len(stacks) + 1, np.int64),
+            arcs=np.empty((count, ARC_COLUMNS), np.int32),
+            states=np.empty((count, self.states.shape[1]), np.int64),
+            values=np.empty((count, self.values.shape[1])),
+            future_costs=np.empty(count),
+            ends=np.empty(count, bool),
         )
 
-    def add(self, candidates: Candidates, best: np.ndarray, bounds: np.ndarray, links: np.ndarray) -> None:
-        """Make a node of each of the `best` candidates, with all arcs into it."""
-        size, arcs = self.size + len(best), self.entering[self.size] + len(candidates.ends)
-        self.nodes, self.totals = _with_room(self.nodes, size), _with_room(self.totals, size)
+    def totals_of(self, candidates: Candidates) -> np.ndarray:
+        """The score of the best path from the start through each candidate."""
+        return self.totals[candidates.arcs[:, SOURCE]] + candidates.values[:, SCORE]
+
+    def add(self, candidates: Candidates, survivors: _Survivors) -> None:
+        """Append the surviving nodes, with all arcs into them."""
+        size = self.size + len(survivors.best)
+        most_arcs = self.entering[self.size] + len(candidates.arcs)
+        self.states = _with_room(self.states, size)
+        self.totals = _with_room(self.totals, size)
         self.entering = _with_room(self.entering, size + 1)
-        self.arcs, self.values = _with_room(self.arcs, arcs), _with_room(self.values, arcs)
-        self.stacks[candidates.stacks, 0], self.stacks[candidates.stacks, 1] = bounds[:-1], bounds[1:]
-        self.stacks[candidates.stacks] += self.size
-        own = self.nodes, self.totals, self.entering, self.arcs, self.values
-        _add_nodes(best, links, candidates.states, candidates.arcs, candidates.values, self.size, *own)
+        self.arcs = _with_room(self.arcs, most_arcs)
+        self.values = _with_room(self.values, most_arcs)
+        bounds = self.size + survivors.bounds
+        self.stacks[candidates.stacks, 0] = bounds[:-1]
+        self.stacks[candidates.stacks, 1] = bounds[1:]
+        arrays = _GraphArrays(self.states, self.totals, self.entering, self.arcs, self.values)
+        _add_nodes(candidates, survivors, arrays, self.size)
         self.size = size
 
-    def part(self, sentence: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its arcs; and their sources and each node's bounds among them, with its nodes counted from 0."""
+    def of_sentence(self, sentence: int) -> SentenceGraph:
         firsts, ends = self.stacks[self._stack_bounds[sentence] : self._stack_bounds[sentence + 1]].T
-        nodes, first_arcs = ranges(firsts, ends - firsts), self.entering[firsts]
-        arcs, numbers = ranges(first_arcs, self.entering[ends] - first_arcs), np.empty(self.size, np.int64)
-        numbers[nodes] = np.arange(len(nodes))
+        nodes = ranges(firsts, ends - firsts)
+        first_arcs = self.entering[firsts]
+        arcs = ranges(first_arcs, self.entering[ends] - first_arcs)
+        renumbered = np.empty(self.size, np.int64)
+        renumbered[nodes] = np.arange(len(nodes))
         entering = bounds_of(self.entering[nodes + 1] - self.entering[nodes])
-        return arcs, numbers[self.arcs[arcs, SOURCE]], entering
+        return SentenceGraph(arcs, renumbered[self.arcs[arcs, SOURCE]], entering)
 
 
 class Expansions(Protocol):
-    stack_bounds: np.ndarray  # [sentences + 1]. Each one's stacks come after those that lead to them
-    first: list[int]  # its columns of a sentence's first node
-    steps: int
-    reach: int  # the most steps that an arc spans
+    """The search space: how the hypotheses of earlier stacks extend into later ones."""
+
+    stack_bounds: np.ndarray  # [sentences + 1]: of each sentence's stacks, which are in topological order
+    initial_state: list[int]  # its columns of the state at a sentence's start
+    step_count: int
+    max_arc_steps: int  # the most steps that one arc spans
 
     def candidates(self, step: int, graph: SearchGraph) -> Candidates:
-        """With the expansions' own columns and scores. Steps count from 1."""
+        """With all but the features' state columns and scores filled in. Steps count from 1."""
         ...
 
 
 class Feature(ABC):
-    """By default it remembers nothing of its own."""
+    """A weighted score that depends on a hypothesis's history, such as a language model's."""
 
     weight = 0.0
-    first: Sequence[int] = ()  # its columns of a sentence's first node
+    initial_state: Sequence[int] = ()  # its columns of the state at a sentence's start
     is_costly = False
-    # How far its score stands in for the costly ones', while candidates are chosen for those.
-    guide = 0.0
+    # Added to `weight` while the shortlist is chosen, where this feature stands in for the costly ones.
+    proxy_weight = 0.0
 
     @abstractmethod
-    def score(self, candidates: Candidates, nodes: np.ndarray, column: int) -> np.ndarray:
-        """Each candidate's log10 probability. It fills its columns of their states, which begin at `column`."""
+    def score(self, candidates: Candidates, node_states: np.ndarray, first_column: int) -> np.ndarray:
+        """Return each candidate's log10 probability, and fill in its state from `first_column` on."""
 
     def keep(self, best: np.ndarray, first_needed: int) -> None:
-        """Those of the last candidates are now nodes, and no node before `first_needed` will be gone on from."""
+        """Note that the `best` of the candidates just scored have become nodes.
+
+        No node before `first_needed` will be expanded again.
+        """
         return
 
 
@@ -117,43 +186,64 @@ def search(
     width: float = math.inf,
     shortlist: bool = False,
 ) -> SearchGraph:
-    """A stack keeps its `beam` best nodes, and none more than `width` below the best.
+    """Each stack keeps its `beam` best nodes, and none more than `width` below its best.
 
-    With `shortlist`, that choice comes before the costly features, which see only each node's best candidate.
+    With `shortlist`, the beam is applied before the costly features, which see only each node's best
+    candidate.
     """
-    parts = [expansions.first, *(feature.first for feature in features)]
-    columns, first = np.cumsum(list(map(len, parts))).tolist(), [value for part in parts for value in part]
-    graph, step_firsts = SearchGraph(expansions.stack_bounds, first, len(features)), [0]
+    initial_states = [expansions.initial_state, *(feature.initial_state for feature in features)]
+    first_columns = np.cumsum(list(map(len, initial_states))).tolist()
+    graph = SearchGraph(expansions.stack_bounds, list(chain(*initial_states)), len(features))
+    first_node_of_step = [0]
 
     def score(candidates: Candidates, costly: bool) -> None:
         for index, feature in enumerate(features):
             if feature.is_costly == costly:
-                candidates.values[:, 1 + index] = found = feature.score(
-                    candidates, graph.nodes, columns[index]
-                )
-                candidates.values[:, 0] += feature.weight * found
+                log10_probs = feature.score(candidates, graph.states, first_columns[index])
+                candidates.values[:, FEATURES + index] = log10_probs
+                candidates.values[:, SCORE] += feature.weight * log10_probs
 
-    def totals(candidates: Candidates) -> np.ndarray:
-        return graph.totals[candidates.arcs[:, SOURCE]] + candidates.values[:, 0]
-
-    for step in range(1, expansions.steps + 1):
+    for step in range(1, expansions.step_count + 1):
         candidates = expansions.candidates(step, graph)
         score(candidates, costly=False)
         if shortlist:
-            guides = [
-                f.guide * candidates.values[:, 1 + index] for index, f in enumerate(features) if f.guide
-            ]
-            best, bounds, _ = _best_nodes(
-                candidates, totals(candidates) + sum(guides), np.zeros_like(candidates.ends), beam
-            )
-            candidates = candidates.cut(bounds, best)
+            candidates = _shortlisted(candidates, graph.totals_of(candidates), features, beam)
         score(candidates, costly=True)
-        best, bounds, links = _best_nodes(candidates, totals(candidates), candidates.ends, beam, width)
-        step_firsts.append(graph.size)
-        graph.add(candidates, best, bounds, links)
+        survivors = _survivors(candidates, graph.totals_of(candidates), beam, width)
+        first_node_of_step.append(graph.size)
+        graph.add(candidates, survivors)
+        first_needed = first_node_of_step[max(step + 1 - expansions.max_arc_steps, 0)]
         for feature in features:
-            feature.keep(best, step_firsts[max(step + 1 - expansions.reach, 0)])
+            feature.keep(survivors.best, first_needed)
     return graph
+
+
+def _shortlisted(
+    candidates: Candidates, totals: np.ndarray, features: Sequence[Feature], beam: int | None
+) -> Candidates:
+    proxy_scores = sum(
+        feature.proxy_weight * candidates.values[:, FEATURES + index]
+        for index, feature in enumerate(features)
+        if feature.proxy_weight
+    )
+    # Complete hypotheses stay apart here, or the costly features would see only one of them.
+    unfinished = candidates._replace(ends=np.zeros_like(candidates.ends))
+    survivors = _survivors(unfinished, totals + proxy_scores, beam, math.inf)
+    return candidates.select(survivors.best, survivors.bounds)
+
+
+def _survivors(candidates: Candidates, totals: np.ndarray, beam: int | None, width: float) -> _Survivors:
+    count = len(totals)
+    survivors = _Survivors(
+        best=np.empty(count, np.int64), bounds=np.zeros_like(candidates.bounds), links=np.empty(count, _LINK)
+    )
+    scratch = _Scratch(
+        slots=np.empty(4 * np.diff(candidates.bounds).max() + 2, np.int64),
+        heap_keys=np.empty(count),
+        heap_items=np.empty(count, np.int64),
+    )
+    _recombine_and_prune(candidates, totals, beam or count, width, scratch, survivors)
+    return survivors._replace(best=survivors.best[: survivors.bounds[-1]])
 
 
 def _with_room(array: np.ndarray, rows: int) -> np.ndarray:
@@ -164,106 +254,87 @@ def _with_room(array: np.ndarray, rows: int) -> np.ndarray:
     return larger
 
 
-def _best_nodes(
-    candidates: Candidates, totals: np.ndarray, alike: np.ndarray, beam: int | None, width: float = math.inf
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each kept node's best candidate, the stacks' bounds among those, and the links between a node's candidates."""
-    count, bounds = len(totals), np.zeros_like(candidates.bounds)
-    links, slots = (
-        np.empty((count, 4), np.int64),
-        np.empty(4 * np.diff(candidates.bounds).max() + 2, np.int64),
-    )
-    work = links, slots, np.empty(count), np.empty(count, np.int64)
-    _recombine(
-        candidates.bounds,
-        candidates.states,
-        alike,
-        totals,
-        candidates.future_costs,
-        beam or count,
-        width,
-        bounds,
-        *work,
-    )
-    return links[: bounds[-1], _CHOSEN].copy(), bounds, links
-
-
 @njit(nogil=True)
-def _recombine(
-    bounds: np.ndarray,
-    states: np.ndarray,
-    alike: np.ndarray,
+def _recombine_and_prune(
+    candidates: Candidates,
     totals: np.ndarray,
-    future_costs: np.ndarray,
     beam: int,
     width: float,
-    kept_bounds: np.ndarray,
-    links: np.ndarray,
-    slots: np.ndarray,
-    keys: np.ndarray,
-    items: np.ndarray,
+    scratch: _Scratch,
+    survivors: _Survivors,
 ) -> None:
-    """`slots` is a hash table of each node's first candidate, whose `links` name its best and its last."""
+    """Fill in `survivors`. It is one function because Numba counts references to a call's arrays."""
+    _, bounds, _, states, _, future_costs, ends = candidates
+    slots, keys, items = scratch
+    kept_best, kept_bounds, links = survivors
     for stack in range(len(bounds) - 1):
-        mask, made = 1, np.int64(0)
+        mask = 1
         while mask < 2 * (bounds[stack + 1] - bounds[stack]):
             mask = 2 * mask + 1
         for slot in range(mask + 1):
             slots[slot] = -1
-        for own in range(bounds[stack], bounds[stack + 1]):
-            compared, slot = 0 if alike[own] else states.shape[1], 0
+
+        # Recombine: link each candidate to the earlier ones with its state.
+        for candidate in range(bounds[stack], bounds[stack + 1]):
+            # Complete hypotheses have no future to differ in, so all become one final node.
+            compared = 0 if ends[candidate] else states.shape[1]
+            hashed = 0
             for column in range(compared):
-                slot = (slot + states[own, column]) * MIXER
-            slot = (slot >> 32) & mask
+                hashed = (hashed + states[candidate, column]) * HASH_MULTIPLIER
+            slot = (hashed >> 32) & mask
             while slots[slot] >= 0:
                 column = 0
-                while column < compared and states[slots[slot], column] == states[own, column]:
+                while column < compared and states[slots[slot], column] == states[candidate, column]:
                     column += 1
                 if column == compared:
                     break
                 slot = (slot + 1) & mask
             if slots[slot] < 0:
-                slots[slot], links[own, _BEST], links[own, _LAST] = own, own, -1
-            first = slots[slot]
-            links[own, _BEFORE], links[first, _LAST] = links[first, _LAST], own
-            if totals[own] > totals[links[first, _BEST]]:
-                links[first, _BEST] = own
-        for own in range(bounds[stack], bounds[stack + 1]):
-            if links[own, _BEFORE] < 0:
-                push(keys, items, made, totals[links[own, _BEST]] + future_costs[own], own)
-                made += 1
-        kept, least = kept_bounds[stack], keys[0] - width if made else 0.0
-        while made and kept < kept_bounds[stack] + beam and keys[0] >= least:
-            best, made = links[items[0], _BEST], made - 1
-            links[kept, _CHOSEN], links[best, _LAST], kept = best, links[items[0], _LAST], kept + 1
-            replace_top(keys, items, made, keys[made], items[made])
+                slots[slot] = candidate
+                links[candidate]["best"] = candidate
+                links[candidate]["last"] = -1
+            head = links[slots[slot]]
+            links[candidate]["previous"] = head["last"]
+            head["last"] = candidate
+            if totals[candidate] > totals[head["best"]]:
+                head["best"] = candidate
+
+        # Prune: take nodes from a heap, best first, until the beam or the width is reached.
+        heap_size = np.int64(0)
+        for candidate in range(bounds[stack], bounds[stack + 1]):
+            if links[candidate]["previous"] < 0:
+                estimate = totals[links[candidate]["best"]] + future_costs[candidate]
+                push(keys, items, heap_size, estimate, candidate)
+                heap_size += 1
+        kept = kept_bounds[stack]
+        threshold = keys[0] - width if heap_size else 0.0
+        while heap_size and kept < kept_bounds[stack] + beam and keys[0] >= threshold:
+            head = links[items[0]]
+            kept_best[kept] = head["best"]
+            links[head["best"]]["last"] = head["last"]
+            kept += 1
+            heap_size -= 1
+            replace_top(keys, items, heap_size, keys[heap_size], items[heap_size])
         kept_bounds[stack + 1] = kept
 
 
 @njit(nogil=True)
-def _add_nodes(
-    best: np.ndarray,
-    links: np.ndarray,
-    states: np.ndarray,
-    tried_arcs: np.ndarray,
-    tried_values: np.ndarray,
-    size: int,
-    nodes: np.ndarray,
-    totals: np.ndarray,
-    entering: np.ndarray,
-    arcs: np.ndarray,
-    values: np.ndarray,
-) -> None:
-    for node in range(size, size + len(best)):
-        own, place = best[node - size], entering[node]
-        totals[node] = totals[tried_arcs[own, SOURCE]] + tried_values[own, 0]
-        for column in range(nodes.shape[1]):
-            nodes[node, column] = states[own, column]
-        own = links[own, _LAST]
-        while own >= 0:
+def _add_nodes(candidates: Candidates, survivors: _Survivors, graph: _GraphArrays, first_node: int) -> None:
+    _, _, new_arcs, new_states, new_values, _, _ = candidates
+    kept_best, _, links = survivors
+    states, totals, entering, arcs, values = graph
+    for node in range(first_node, first_node + len(kept_best)):
+        best = kept_best[node - first_node]
+        totals[node] = totals[new_arcs[best, SOURCE]] + new_values[best, SCORE]
+        for column in range(states.shape[1]):
+            states[node, column] = new_states[best, column]
+        arc = entering[node]
+        candidate = links[best]["last"]
+        while candidate >= 0:
             for column in range(arcs.shape[1]):
-                arcs[place, column] = tried_arcs[own, column]
+                arcs[arc, column] = new_arcs[candidate, column]
             for column in range(values.shape[1]):
-                values[place, column] = tried_values[own, column]
-            place, own = place + 1, links[own, _BEFORE]
-        entering[node + 1] = place
+                values[arc, column] = new_values[candidate, column]
+            arc += 1
+            candidate = links[candidate]["previous"]
+        entering[node + 1] = arc

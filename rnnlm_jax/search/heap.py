@@ -21,7 +21,7 @@ def push(keys: np.ndarray, items: np.ndarray, size: Index, key: float, item: Ind
 
 @njit(nogil=True)
 def replace_top(keys: np.ndarray, items: np.ndarray, size: Index, key: float, item: Index) -> None:
-    """To pop, lower the size by one and give the entry at that index."""
+    """Replace the greatest entry. To pop it, lower `size` by one and pass the entry at that index."""
     place, child = 0, 1
     while child < size:
         child += bool(child + 1 < size and keys[child + 1] > keys[child])

@@ -12,25 +12,34 @@ from rnnlm_jax.core.jit import njit
 from rnnlm_jax.search.heap import push, replace_top
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 
-_PLACE, _REST, _SUFFIX = range(3)
-MIXER = -0x61C8864680B583EB
+HASH_MULTIPLIER = -0x61C8864680B583EB  # 2**64 over the golden ratio, as a signed integer
+# A path to the end: one arc, and then an earlier such path.
+_PATH = np.dtype(
+    [
+        ("rank", np.int64),  # the arc, as an index into `_Scratch.ranked`
+        ("rest", np.int64),  # the path that follows the arc, or -1
+        ("rest_hash", np.int64),  # of that path's words
+        ("rest_score", np.float64),
+    ],
+    align=True,
+)
 
 
 class Lattice(NamedTuple):
-    """It runs from state 0 to its last. Arcs are sorted by their targets, and labels spell them."""
+    """A graph from state 0 to its last state, with its arcs sorted by their targets."""
 
     sources: np.ndarray  # [arcs]
     scores: np.ndarray  # [arcs]
     labels: np.ndarray  # [arcs]
-    entering: np.ndarray  # [states + 1]: the bounds of each state's arcs
+    entering: np.ndarray  # [states + 1]: the bounds of the arcs into each state
     word_bounds: np.ndarray  # [labels + 1]
-    words: np.ndarray
+    words: np.ndarray  # the ids of the labels' words, end to end
 
     @staticmethod
     def of(
         sources: np.ndarray, scores: np.ndarray, labels: np.ndarray, entering: np.ndarray, phrases: Sentences
     ) -> "Lattice":
-        """With the types that the search is compiled for."""
+        """Convert to the types that the search is compiled for. `phrases` has each label's words."""
         return Lattice(
             sources.astype(np.int64), scores, labels.astype(np.int64), entering, phrases.bounds, phrases.ids
         )
@@ -39,18 +48,27 @@ class Lattice(NamedTuple):
         return np.repeat(np.arange(len(self.entering) - 1), np.diff(self.entering))
 
     def with_arcs(self, arcs: np.ndarray, sources: np.ndarray, entering: np.ndarray) -> "Lattice":
-        """Copies of those `arcs`, between other states."""
+        """A lattice of copies of these `arcs`, between the states that the other arguments give."""
         return Lattice(sources, self.scores[arcs], self.labels[arcs], entering, self.word_bounds, self.words)
 
 
+class _Scratch(NamedTuple):
+    ranked: np.ndarray  # [arcs]: the arcs into each state from the best down, or -1 until it is reached
+    paths: np.ndarray  # of `_PATH`
+    heap_keys: np.ndarray
+    heap_items: np.ndarray  # into `paths`
+    visited: np.ndarray  # a hash set of pairs of a state and the words after it, with 0 in free slots
+
+
 def best_from_start(lattice: Lattice) -> np.ndarray:
-    """[states], with -inf where there is no path."""
+    """[states]: the score of the best path from the start, or -inf where there is none."""
     best = np.full(len(lattice.entering) - 1, -np.inf)
     _forward(lattice.sources, lattice.scores, lattice.entering, best)
     return best
 
 
 def best_through_arcs(lattice: Lattice) -> np.ndarray:
+    """[arcs]: the score of the best complete path through each arc."""
     to_end = np.full(len(lattice.entering) - 1, -np.inf)
     _backward(lattice.sources, lattice.scores, lattice.entering, to_end)
     return (
@@ -61,16 +79,22 @@ def best_through_arcs(lattice: Lattice) -> np.ndarray:
 
 
 def best_strings(lattice: Lattice, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The arcs of each string's best path, end to end from the best string down; and their bounds."""
-    through = best_from_start(lattice)[lattice.sources] + lattice.scores
-    room = 1 << max(len(through), 64 * count).bit_length()
+    """The best path of each of the `count` best strings: their arcs end to end, and each path's bounds."""
+    from_start = best_from_start(lattice)[lattice.sources] + lattice.scores
+    room = 1 << max(len(from_start), 64 * count).bit_length()
     while True:
-        arcs, lengths = np.empty(room, np.int64), np.zeros(count, np.int64)
-        heap = (np.empty(room), np.empty(room, np.int64))
-        steps, seen = (np.empty((room, 3), np.int64), np.empty(room)), np.zeros(2 * room, np.int64)
-        found = _search(*lattice, through, np.full(len(through), -1), *heap, *steps, seen, arcs, lengths)
-        if found >= 0:
-            return arcs[: lengths.sum()], bounds_of(lengths[:found])
+        arcs = np.empty(room, np.int64)
+        lengths = np.zeros(count, np.int64)
+        scratch = _Scratch(
+            ranked=np.full(len(from_start), -1),
+            paths=np.empty(room, _PATH),
+            heap_keys=np.empty(room),
+            heap_items=np.empty(room, np.int64),
+            visited=np.zeros(2 * room, np.int64),
+        )
+        strings = _search(lattice, from_start, scratch, arcs, lengths)
+        if strings >= 0:
+            return arcs[: lengths.sum()], bounds_of(lengths[:strings])
         room *= 4
 
 
@@ -92,77 +116,87 @@ def _backward(sources: np.ndarray, scores: np.ndarray, entering: np.ndarray, bes
 
 @njit(nogil=True)
 def _search(
-    sources: np.ndarray,
-    scores: np.ndarray,
-    labels: np.ndarray,
-    entering: np.ndarray,
-    word_bounds: np.ndarray,
-    words: np.ndarray,
-    through: np.ndarray,
-    ranked: np.ndarray,
-    keys: np.ndarray,
-    items: np.ndarray,
-    steps: np.ndarray,
-    after: np.ndarray,
-    seen: np.ndarray,
-    arcs: np.ndarray,
-    lengths: np.ndarray,
+    lattice: Lattice, from_start: np.ndarray, scratch: _Scratch, arcs: np.ndarray, lengths: np.ndarray
 ) -> int:
-    """Returns how many strings it has put into `arcs` and `lengths`, or -1 if it needs more room.
+    """Return how many strings it has put into `arcs` and `lengths`, or -1 if it needs more room.
 
-    A step takes the arc at a place in `ranked`, before the rest of a path, which scores `after`.
+    `from_start` has the best score from the start up to and including each arc.
     """
-    found = written = made = waiting = visits = np.int64(0)
-    state, step, suffix, score = len(entering) - 2, np.int64(-1), np.int64(1), 0.0
-    while found < len(lengths):
-        key = (suffix + state) * MIXER | 1
-        slot = (key >> 32) & (len(seen) - 1)
-        while seen[slot] and seen[slot] != key:
-            slot = (slot + 1) & (len(seen) - 1)
-        is_new, seen[slot], visits = not seen[slot], key, visits + 1
-        first, size = entering[state], entering[state + 1] - entering[state]
-        if made + 2 > len(after) or waiting + size + 1 > len(keys) or visits > len(after):
+    sources, scores, labels, entering, word_bounds, words = lattice
+    ranked, paths, keys, items, visited = scratch
+    final_state = len(entering) - 2
+    strings = written = path_count = heap_size = visits = np.int64(0)
+    # The current path, the state at which it begins, and its hash and score.
+    path = np.int64(-1)
+    state = final_state
+    hashed = np.int64(1)
+    score = 0.0
+    while strings < len(lengths):
+        key = (hashed + state) * HASH_MULTIPLIER | 1
+        slot = (key >> 32) & (len(visited) - 1)
+        while visited[slot] and visited[slot] != key:
+            slot = (slot + 1) & (len(visited) - 1)
+        is_new = not visited[slot]
+        visited[slot] = key
+        visits += 1
+        first = entering[state]
+        degree = entering[state + 1] - first
+        if path_count + 2 > len(paths) or heap_size + degree + 1 > len(keys) or visits > len(paths):
             return -1
+
         if is_new and state:
             if ranked[first] < 0:
-                # Each state's arcs are ranked when it is first met, in the heap's spare end.
-                for arc in range(first, first + size):
-                    push(keys[waiting:], items[waiting:], arc - first, through[arc], arc)
-                for left in range(size - 1, -1, -1):
-                    ranked[first + size - 1 - left] = items[waiting]
-                    replace_top(
-                        keys[waiting:], items[waiting:], left, keys[waiting + left], items[waiting + left]
-                    )
+                # A state's arcs are sorted when it is first reached, in the heap's spare end.
+                spare_keys, spare_items = keys[heap_size:], items[heap_size:]
+                for arc in range(first, first + degree):
+                    push(spare_keys, spare_items, arc - first, from_start[arc], arc)
+                for left in range(degree - 1, -1, -1):
+                    ranked[first + degree - 1 - left] = spare_items[0]
+                    replace_top(spare_keys, spare_items, left, spare_keys[left], spare_items[left])
             # The best arc keeps the bound. Following it at once also stops ties from spreading the search.
-            steps[made, _PLACE], steps[made, _REST], steps[made, _SUFFIX], after[made] = (
-                first,
-                step,
-                suffix,
-                score,
-            )
-            step, made = made, made + 1
+            longer = paths[path_count]
+            longer["rank"] = first
+            longer["rest"] = path
+            longer["rest_hash"] = hashed
+            longer["rest_score"] = score
+            path = path_count
+            path_count += 1
         else:
-            while is_new and step >= 0:
-                if written == len(arcs):
-                    return -1
-                arcs[written], step = ranked[steps[step, _PLACE]], steps[step, _REST]
-                written, lengths[found] = written + 1, lengths[found] + 1
-            found += is_new
-            if not waiting:
+            if is_new:
+                # The path has reached the start with a new string.
+                while path >= 0:
+                    if written == len(arcs):
+                        return -1
+                    arcs[written] = ranked[paths[path]["rank"]]
+                    path = paths[path]["rest"]
+                    written += 1
+                    lengths[strings] += 1
+                strings += 1
+            if not heap_size:
                 break
-            step, waiting = items[0], waiting - 1
-            replace_top(keys, items, waiting, keys[waiting], items[waiting])
+            path = items[0]
+            heap_size -= 1
+            replace_top(keys, items, heap_size, keys[heap_size], items[heap_size])
 
-        place, rest, suffix = steps[step, _PLACE], steps[step, _REST], steps[step, _SUFFIX]
-        target = len(entering) - 2 if rest < 0 else sources[ranked[steps[rest, _PLACE]]]
-        if place + 1 < entering[target + 1] and through[ranked[place + 1]] > -np.inf:
-            steps[made, _PLACE], steps[made, _REST], steps[made, _SUFFIX] = place + 1, rest, suffix
-            after[made] = after[step]
-            push(keys, items, waiting, after[step] + through[ranked[place + 1]], made)
-            made, waiting = made + 1, waiting + 1
-        arc = ranked[place]
+        # Queue the path that differs only in taking the next best arc into the same state.
+        current = paths[path]
+        rank, rest = current["rank"], current["rest"]
+        target = final_state if rest < 0 else sources[ranked[paths[rest]["rank"]]]
+        if rank + 1 < entering[target + 1] and from_start[ranked[rank + 1]] > -np.inf:
+            sibling = paths[path_count]
+            sibling["rank"] = rank + 1
+            sibling["rest"] = rest
+            sibling["rest_hash"] = current["rest_hash"]
+            sibling["rest_score"] = current["rest_score"]
+            push(keys, items, heap_size, current["rest_score"] + from_start[ranked[rank + 1]], path_count)
+            path_count += 1
+            heap_size += 1
+
+        arc = ranked[rank]
+        hashed = current["rest_hash"]
         for index in range(word_bounds[labels[arc] + 1] - 1, word_bounds[labels[arc]] - 1, -1):
-            suffix = (suffix + words[index] + 1) * MIXER
-            suffix ^= (suffix >> 32) & 0xFFFFFFFF
-        state, score = sources[arc], after[step] + scores[arc]
-    return int(found)
+            hashed = (hashed + words[index] + 1) * HASH_MULTIPLIER
+            hashed ^= (hashed >> 32) & 0xFFFFFFFF
+        state = sources[arc]
+        score = current["rest_score"] + scores[arc]
+    return int(strings)

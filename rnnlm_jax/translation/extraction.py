@@ -11,7 +11,7 @@ from rnnlm_jax.translation.alignment import Links, reach_of
 from rnnlm_jax.translation.config import PhraseConfig
 from rnnlm_jax.translation.phrase_table import Phrases, PhraseTable
 
-MONOTONE, SWAP, APART = range(3)
+MONOTONE, SWAP, DISCONTINUOUS = range(3)
 _ORIENTATION_PRIOR = 0.5
 _BYTES_PER_OCCURRENCE = 220
 
@@ -40,7 +40,7 @@ def extract_phrases(bitext: Bitext, links: Links, config: PhraseConfig) -> Phras
 
     reordering = np.empty((len(keys), 6), np.float32)
     for side, orientations in enumerate(_orientations(bitext, links, *spans)):
-        for kind in (MONOTONE, SWAP, APART):
+        for kind in (MONOTONE, SWAP, DISCONTINUOUS):
             seen = np.bincount(pair[orientations == kind], minlength=len(keys))
             reordering[:, 3 * side + kind] = np.log(
                 (seen + _ORIENTATION_PRIOR) / (counts + 3 * _ORIENTATION_PRIOR)
@@ -99,7 +99,9 @@ def _orientations(bitext: Bitext, links: Links, *spans: np.ndarray) -> list[np.n
         (target_firsts + target_lengths, (firsts + lengths, firsts - 1)),
     ):
         in_order, swapped = (is_linked(left, right) for left in lefts)
-        found.append(np.where(in_order == swapped, APART, np.where(in_order, MONOTONE, SWAP)).astype(np.int8))
+        found.append(
+            np.where(in_order == swapped, DISCONTINUOUS, np.where(in_order, MONOTONE, SWAP)).astype(np.int8)
+        )
     return found
 
 

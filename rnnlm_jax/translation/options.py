@@ -13,9 +13,9 @@ from rnnlm_jax.ngram.trie import unknown_id
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
-from rnnlm_jax.translation.expansions import Choices
-from rnnlm_jax.translation.phrase_table import NO_PHRASE, PhraseTable
-from rnnlm_jax.translation.reordering import ANY_STEPS, Steps
+from rnnlm_jax.translation.expansions import WeightedOptions
+from rnnlm_jax.translation.phrase_table import BACKWARD, FORWARD, NO_PHRASE, PhraseTable
+from rnnlm_jax.translation.reordering import ANY_ORDER, PatternArcs
 
 LM, WORD_PENALTY, UNKNOWN_PENALTY = "LM0", "WordPenalty0", "UnknownWordPenalty0"
 PHRASE_SCORES, PHRASE_PENALTY = "TranslationModel0", "PhrasePenalty0"
@@ -33,40 +33,43 @@ START_WEIGHTS = FeatureWeights(
         LM: [0.5],
     },
 )
-_COPYING = -100.0
-# The weights choose among this many times `decoder.options`, which are picked by the table's third score.
+_COPY_PENALTY = -100.0
+# The weights choose among this many times `decoder.options` entries. Those are the best by one column of the
+# table's scores: P(target | source) for phrases, and the count for tuples.
 _SHORTLIST = 5
+_SHORTLIST_COLUMN = 2
 
 
 class Matches(NamedTuple):
-    """A table's entries for a text, sorted by source phrase; then a copy of each word that has none alone."""
+    """A text's options: the table's entries by source phrase, and then a copy of each unknown word."""
 
     spans: np.ndarray  # [tokens, length - 1]: the source phrase that begins there, or `NO_PHRASE`
     sources: np.ndarray  # [options]
-    pairs: Bitext
-    entries: np.ndarray
+    pairs: Bitext  # each option's words
+    entries: np.ndarray  # the table's row for each option that is not a copy
 
-    def of(self, scores: np.ndarray) -> np.ndarray:
-        """Each option's row of the table's `scores`."""
+    def rows_of(self, scores: np.ndarray) -> np.ndarray:
+        """Each option's row of the table's `scores`, with zeros for a copy."""
         return np.pad(
             scores[self.entries].astype(float), ((0, len(self.sources) - len(self.entries)), (0, 0))
         )
 
     def penalties(self) -> dict[str, np.ndarray]:
         is_copy = np.arange(len(self.sources)) >= len(self.entries)
-        return {WORD_PENALTY: -self.pairs.target.lengths, UNKNOWN_PENALTY: _COPYING * is_copy}
+        return {WORD_PENALTY: -self.pairs.target.lengths, UNKNOWN_PENALTY: _COPY_PENALTY * is_copy}
 
 
 class Ngrams(NamedTuple):
-    """An n-gram model, and what each option gives it to read."""
+    """An n-gram model, with the tokens that each option adds to its history."""
 
     model: NgramModel
-    phrases: Sentences  # in its ids
-    log10_probs: np.ndarray  # [options]: in no context
+    phrases: Sentences  # in the model's ids
+    log10_probs: np.ndarray  # [options]: without context
 
     @staticmethod
     def of(model: NgramModel, phrases: Sentences) -> "Ngrams":
-        ids, unknown = model.vocabulary.encode(phrases.types)[phrases.ids], unknown_id(model.vocabulary)
+        ids = model.vocabulary.encode(phrases.types)[phrases.ids]
+        unknown = unknown_id(model.vocabulary)
         ids[ids == OOV_ID] = unknown
         # Each phrase follows a `</s>`, which begins no n-gram.
         previous = np.arange(-1, len(ids), dtype=np.int32)
@@ -80,20 +83,20 @@ class Ngrams(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """All that the decoder needs of a translation model. Its features are those of the `start_weights`."""
+    """A text with its translation options. The features are those that `start_weights` names."""
 
     text: Sentences
     matches: Matches
     start_weights: FeatureWeights
     features: dict[str, np.ndarray]  # those that need no context, [options] or [options, values]
     ngrams: dict[str, Ngrams]
-    reordering: np.ndarray  # [options, 6]
-    limit: int  # the longest jump
-    steps: Steps = ANY_STEPS
+    reordering: np.ndarray  # [options, 6]: as in `PhraseTable`
+    distortion_limit: int  # the longest jump
+    pattern_arcs: PatternArcs = ANY_ORDER
     tuples: Sentences | None = None  # each option as one word
 
-    def weighted(self, weights: FeatureWeights, most: int) -> tuple[np.ndarray, Choices]:
-        """The `most` best options of each phrase, and their scores."""
+    def weighted(self, weights: FeatureWeights, max_options: int) -> tuple[np.ndarray, WeightedOptions]:
+        """The indices of each source phrase's `max_options` best options, and their weighted scores."""
 
         def weights_of(name: str, width: int = 1) -> np.ndarray:
             return np.array(column_weights(weights, [name] * width))
@@ -105,26 +108,30 @@ class Options:
         estimates = scores + sum(
             math.log(10) * weights_of(name) * lm.log10_probs for name, lm in self.ngrams.items()
         )
-        spans, sources = self.matches[:2]
-        kept = _best_of_each(sources, estimates, most)
+        spans, sources = self.matches.spans, self.matches.sources
+        kept = _best_of_each(sources, estimates, max_options)
         bounds = np.searchsorted(sources[kept], np.arange(spans.max(initial=0) + 2))
         reordering = self.reordering[kept] * weights_of(REORDERING, 6)
         # Options that score the next orientation alike can recombine.
-        _, examples, rows = np.unique(self.reordering[kept, 3:], True, True, axis=0)
-        return kept, Choices(
-            np.where(spans[..., None] == NO_PHRASE, 0, bounds[spans[..., None] + np.arange(2)]),
-            scores[kept],
-            estimates[kept],
-            reordering[:, :3].copy(),
-            rows.ravel(),
-            np.pad(reordering[examples, 3:], ((0, 1), (0, 0))),
-            weights_of(DISTORTION)[0],
+        _, examples, rows = np.unique(
+            self.reordering[kept, FORWARD], return_index=True, return_inverse=True, axis=0
+        )
+        return kept, WeightedOptions(
+            spans=np.where(spans[..., None] == NO_PHRASE, 0, bounds[spans[..., None] + np.arange(2)]),
+            scores=scores[kept],
+            estimates=estimates[kept],
+            backward=reordering[:, BACKWARD].copy(),
+            forward_rows=rows.ravel(),
+            forward=np.pad(reordering[examples, FORWARD], ((0, 1), (0, 0))),
+            distortion_weight=weights_of(DISTORTION)[0],
         )
 
 
-def phrase_options(text: Sentences, table: PhraseTable, lm: NgramModel, most: int, limit: int) -> Options:
-    matches = find_matches(text, table, most)
-    features = {PHRASE_SCORES: matches.of(table.scores), PHRASE_PENALTY: np.ones(len(matches.sources))}
+def phrase_options(
+    text: Sentences, table: PhraseTable, lm: NgramModel, max_options: int, distortion_limit: int
+) -> Options:
+    matches = find_matches(text, table, max_options)
+    features = {PHRASE_SCORES: matches.rows_of(table.scores), PHRASE_PENALTY: np.ones(len(matches.sources))}
     ngrams = {LM: Ngrams.of(lm, matches.pairs.target)}
     return Options(
         text,
@@ -132,23 +139,24 @@ def phrase_options(text: Sentences, table: PhraseTable, lm: NgramModel, most: in
         START_WEIGHTS,
         features | matches.penalties(),
         ngrams,
-        matches.of(table.reordering),
-        limit,
+        matches.rows_of(table.reordering),
+        distortion_limit,
     )
 
 
-def find_matches(text: Sentences, table: PhraseTable, most: int) -> Matches:
-    found = table.source.find_spans(text)
-    phrases, spans = np.unique(found, return_inverse=True)
+def find_matches(text: Sentences, table: PhraseTable, max_options: int) -> Matches:
+    span_phrases = table.source.find_spans(text)
+    phrases, spans = np.unique(span_phrases, return_inverse=True)
     firsts, ends = (np.searchsorted(table.sources, phrases, side) for side in ("left", "right"))
-    spans = np.where((ends > firsts)[spans], spans, NO_PHRASE).reshape(found.shape)
-    entries, sources = ranges(firsts, ends - firsts), np.repeat(np.arange(len(phrases)), ends - firsts)
-    shortlist = _best_of_each(sources, table.scores[entries, 2], _SHORTLIST * most)
+    spans = np.where((ends > firsts)[spans], spans, NO_PHRASE).reshape(span_phrases.shape)
+    entries = ranges(firsts, ends - firsts)
+    sources = np.repeat(np.arange(len(phrases)), ends - firsts)
+    shortlist = _best_of_each(sources, table.scores[entries, _SHORTLIST_COLUMN], _SHORTLIST * max_options)
     entries, sources = entries[shortlist], sources[shortlist]
 
     unknown = spans[:, 0] == NO_PHRASE
-    copied, own = np.unique(text.ids[unknown], return_inverse=True)
-    spans[unknown, 0] = len(phrases) + own
+    copied, copy_numbers = np.unique(text.ids[unknown], return_inverse=True)
+    spans[unknown, 0] = len(phrases) + copy_numbers
     copies = Sentences(text.types, copied, bounds_of(np.ones(len(copied), np.int64))).compacted()
     sides = table.source.spelled(table.sources[entries]), table.target.spelled(table.targets[entries])
     return Matches(
@@ -159,6 +167,6 @@ def find_matches(text: Sentences, table: PhraseTable, most: int) -> Matches:
     )
 
 
-def _best_of_each(groups: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
-    """The indices of the `most` best in each of the sorted `groups`, from the best down."""
-    return np.lexsort((-scores, groups))[np.arange(len(groups)) - np.searchsorted(groups, groups) < most]
+def _best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the `count` best in each of the sorted `groups`, from the best down."""
+    return np.lexsort((-scores, groups))[np.arange(len(groups)) - np.searchsorted(groups, groups) < count]

@@ -11,6 +11,8 @@ from rnnlm_jax.text.packed_words import packed, unpacked
 from rnnlm_jax.text.sentences import Sentences, bounds_of
 
 NO_PHRASE = -1
+# The columns of `PhraseTable.reordering`: the orientations towards the previous phrase, and the next.
+BACKWARD, FORWARD = slice(0, 3), slice(3, 6)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from rnnlm_jax.translation.alignment import Links
 from rnnlm_jax.translation.config import TupleConfig
 from rnnlm_jax.translation.options import LM, UNKNOWN_PENALTY, WORD_PENALTY, Ngrams, Options, find_matches
 from rnnlm_jax.translation.phrase_table import PhraseTable
-from rnnlm_jax.translation.reordering import learn_patterns, steps_for
+from rnnlm_jax.translation.reordering import learn_patterns, pattern_arcs_for
 from rnnlm_jax.translation.tuples import cut_tuples, tuple_names, tuple_table
 
 TUPLE_LM, LEXICON = "TupleLM0", "Lexicon0"
@@ -47,32 +47,34 @@ class TupleModel:
         return TupleModel(PhraseTable.load(folder), PhraseTable.load(folder / _PATTERNS_FOLDER), classes)
 
     def options(
-        self, text: Sentences, tags: Sentences | None, of_tuples: NgramModel, lm: NgramModel, most: int
+        self, text: Sentences, tags: Sentences | None, tuple_lm: NgramModel, lm: NgramModel, max_options: int
     ) -> Options:
         if tags is None:
             tags = Sentences(
                 self.patterns.source.types, self.classes[self.table.source.numbered(text)], text.bounds
             )
-        matches = find_matches(text, self.table, most)
+        matches = find_matches(text, self.table, max_options)
         tuples = Sentences.of([name] for name in tuple_names(matches.pairs))
         return Options(
-            text,
-            matches,
-            START_WEIGHTS,
-            {LEXICON: matches.of(self.table.scores)[:, :2]} | matches.penalties(),
-            {TUPLE_LM: Ngrams.of(of_tuples, tuples), LM: Ngrams.of(lm, matches.pairs.target)},
-            np.zeros((len(tuples), 6)),
-            2 * len(self.patterns.target.types) - 2,
-            steps_for(tags, self.patterns),
-            tuples,
+            text=text,
+            matches=matches,
+            start_weights=START_WEIGHTS,
+            features={LEXICON: matches.rows_of(self.table.scores)[:, :2]} | matches.penalties(),
+            ngrams={TUPLE_LM: Ngrams.of(tuple_lm, tuples), LM: Ngrams.of(lm, matches.pairs.target)},
+            reordering=np.zeros((len(tuples), 6)),
+            # A jump can span two of the longest patterns. The types are its positions and `</s>`.
+            distortion_limit=2 * len(self.patterns.target.types) - 2,
+            pattern_arcs=pattern_arcs_for(tags, self.patterns),
+            tuples=tuples,
         )
 
 
 def learn_tuple_model(
     bitext: Bitext, tags: Sentences | None, links: Links, config: TupleConfig, rounds: int
 ) -> tuple[TupleModel, Sentences]:
-    """With the training text as tuples. IBM 1 takes so many `rounds`."""
-    tuples, classes = cut_tuples(bitext, links, config.max_pattern > 1), np.zeros(0, np.int32)
+    """The model, and the training text as tuples. `rounds` are IBM model 1's iterations of EM."""
+    tuples = cut_tuples(bitext, links, unfolds=config.max_pattern > 1)
+    classes = np.zeros(0, np.int32)
     if tags is None:
         classes = _word_classes(bitext.source, config.classes)
         tags = Sentences(
@@ -83,10 +85,11 @@ def learn_tuple_model(
 
 
 def _word_classes(text: Sentences, count: int) -> np.ndarray:
-    """A word that the text lacks gets the class that has the most words."""
+    """The class of each of the text's types, and then of unseen words, which join the largest class."""
     counts = np.bincount(text.ids, minlength=len(text.types))
     ranks = np.argsort(np.append(END_ID, np.argsort(-counts[1:], kind="stable") + 1))
-    ids, size = ranks[text.with_ends()], int(np.count_nonzero(counts)) + 1
+    ids = ranks[text.with_ends()]
+    size = int(np.count_nonzero(counts)) + 1
     bigrams = sparse.csr_array((np.ones(len(ids), np.int64), (np.roll(ids, 1), ids)), (size, size))
     labels = learn_class_labels(bigrams, min(count + 1, size))
     labels = np.append(labels, np.bincount(labels[1:]).argmax())
