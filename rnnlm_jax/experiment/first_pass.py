@@ -27,10 +27,12 @@ LISTS_FILE, LINKS_FILE, GRAPHS_FOLDER = "lists.npz", "alignment.txt", "graphs"
 
 
 class FirstPass(NamedTuple):
+    """The stages that hold a decoder's weights and its N-best lists."""
+
     tuned: Stage  # its folder has the weights, and its facts name the `lm_feature`
     dev: Stage
     test: Stage
-    parts: dict[str, Stage]  # of our translator, as `open_translator` takes them
+    parts: dict[str, Stage]  # the translator's models, if it is ours, as `open_translator` takes them
 
 
 def dev_objective(config: ExperimentConfig, texts: Texts) -> Objective:
@@ -40,17 +42,22 @@ def dev_objective(config: ExperimentConfig, texts: Texts) -> Objective:
 def open_translator(
     folders: dict[str, Path], config: DecoderConfig
 ) -> Callable[[Sentences, Sentences | None], Options]:
-    """From an `ngram`, and either `phrases` or `tuples` and a `tuple_ngram`. It takes a text and its tags."""
+    """A function from a text and its tags to their translation options.
+
+    `folders` has an `ngram`, and either `phrases`, or `tuples` and a `tuple_ngram`.
+    """
     lm = load_ngram(folders["ngram"])
     if "phrases" in folders:
         table = PhraseTable.load(folders["phrases"])
         return lambda text, _: phrase_options(text, table, lm, config.options, config.distortion_limit)
-    model, of_tuples = TupleModel.load(folders["tuples"]), load_ngram(folders["tuple_ngram"])
-    return lambda text, tags: model.options(text, tags, of_tuples, lm, config.options)
+    model, tuple_lm = TupleModel.load(folders["tuples"]), load_ngram(folders["tuple_ngram"])
+    return lambda text, tags: model.options(text, tags, tuple_lm, lm, config.options)
 
 
 def phrase_stage(config: ExperimentConfig, texts: Texts, stages: Stages) -> Stage:
-    bitext, settings, encoding = texts.bitext("train"), config.phrases, config.data.encoding
+    bitext = texts.bitext("train")
+    settings = config.phrases
+    encoding = config.data.encoding
 
     def saved(table: PhraseTable, out: Path) -> Facts:
         table.save(out)
@@ -83,8 +90,10 @@ def tuple_stage(config: ExperimentConfig, texts: Texts, stages: Stages) -> Stage
     alignment = _alignment_stage(config, texts, stages)
 
     def build(out: Path) -> Facts:
-        given = texts.bitext("train"), texts.tags["train"], _links(alignment, texts)
-        model, text = learn_tuple_model(*given, config.tuples, config.align.ibm1)
+        links = _links(alignment, texts)
+        model, text = learn_tuple_model(
+            texts.bitext("train"), texts.tags["train"], links, config.tuples, config.align.ibm1
+        )
         model.save(out)
         text.write(out / TEXT_FILE)
         return {"pairs": len(model.table.sources), "patterns": len(model.patterns.sources)}
@@ -97,6 +106,8 @@ def tuple_stage(config: ExperimentConfig, texts: Texts, stages: Stages) -> Stage
 def run_first_pass(
     config: ExperimentConfig, texts: Texts, stages: Stages, parts: dict[str, Stage], order: int
 ) -> FirstPass:
+    """Tune the translator that is made of `parts` on dev, and decode dev and test."""
+
     def decoder(part: str) -> Decoder:
         options_for = open_translator({name: stage.folder for name, stage in parts.items()}, config.decoder)
         return Decoder(options_for(texts.bitext(part).source, texts.tags[part]), config.decoder)
@@ -127,18 +138,19 @@ def run_first_pass(
 
 
 def _alignment_stage(config: ExperimentConfig, texts: Texts, stages: Stages) -> Stage:
-    bitext, given = texts.bitext("train"), config.align.file
+    bitext = texts.bitext("train")
+    links_file = config.align.file
 
     def build(out: Path) -> None:
         links = (
-            read_links(Path(given), bitext, texts.kept, config.data.encoding)
-            if given
+            read_links(Path(links_file), bitext, texts.kept, config.data.encoding)
+            if links_file
             else align(bitext, config.align)
         )
         write_links(links, bitext, out / LINKS_FILE)
 
-    how = [contents_of(given), texts.kept.nonzero()[0].tolist()] if given else config.align
-    return stages.run("alignment", [[side.fingerprint for side in bitext], how], build)
+    method = [contents_of(links_file), texts.kept.nonzero()[0].tolist()] if links_file else config.align
+    return stages.run("alignment", [[side.fingerprint for side in bitext], method], build)
 
 
 def _links(alignment: Stage, texts: Texts) -> Links:

@@ -22,15 +22,15 @@ from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.transcripts import Transcripts
 
-# What the totals hold besides the listed features.
+# The feature for whatever the decoder's totals hold besides the listed features.
 UNLISTED = "Unlisted0"
 _MAX_COLUMNS = 100
-# Of Moses, old Moses, Thot, Joshua, cdec and HTK.
+# The language model's feature in Moses, old Moses, Thot, Joshua, cdec and HTK.
 _LM_FEATURES = ("LM0", "lm", "lmw", "lm_0", "LanguageModel", "language")
 
 
 def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> FirstPass:
-    """The weights are those that give the decoder's totals."""
+    """Read the user's lists, and fit the weights that reproduce their decoder's totals."""
 
     def needs(part: str) -> list[object]:
         files = (contents_of(getattr(kind, part)) for kind in (config.nbest, config.graphs))
@@ -46,13 +46,15 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
 
     def build_dev(out: Path) -> Facts:
         lists = _read_lists(config, texts, "dev")
-        weights, name = _decoders_weights(lists), _lm_feature(config.lm_feature, list(lists.features))
+        weights = _decoders_weights(lists)
+        name = _lm_feature(config.lm_feature, list(lists.features))
         weights.save(out)
         save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
         return {"lm_feature": name}
 
     def build_test(out: Path) -> None:
-        lists, weights = _read_lists(config, texts, "test"), read_weights(dev.folder, "utf-8")
+        lists = _read_lists(config, texts, "test")
+        weights = read_weights(dev.folder, "utf-8")
         if dev.facts["lm_feature"] not in [*lists.features, "none"]:
             raise UserError(
                 f"The test lists lack {dev.facts['lm_feature']}. Give the same system's for dev and test."
@@ -62,9 +64,8 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
     # Revision 1 took some graphs' marks, scores and source factors for words.
     revision = 1 if config.graphs == GivenOutput() else 2
     dev = stages.run("lists-dev", [*needs("dev"), config.lm_feature], build_dev, revision=revision)
-    return FirstPass(
-        dev, dev, stages.run("lists-test", [dev, *needs("test")], build_test, revision=revision), {}
-    )
+    test = stages.run("lists-test", [dev, *needs("test")], build_test, revision=revision)
+    return FirstPass(tuned=dev, dev=dev, test=test, parts={})
 
 
 def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
@@ -73,33 +74,37 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
         DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding)
     )
     drawn = (
-        one for sentence, graph in source.graphs() for one in source.draw(sentence, graph, FeatureWeights())
+        entry
+        for sentence, graph in source.graphs()
+        for entry in source.draw(sentence, graph, FeatureWeights())
     )
     hypotheses = list(source.lists() if nbest else drawn)
-    ids, target = source.sentences(need_all=True), texts.target(part)
-    if (keyed := texts.utterances[part]) and (own := source.utterances()):
+    ids = source.sentences(need_all=True)
+    target = texts.target(part)
+    if (text_ids := texts.utterances[part]) and (listed_ids := source.utterances()):
         # The lists take the order of the text.
-        numbers = Transcripts(nbest or graphs, list(map(str, own.values())), list(own))
-        wanted = numbers.of(keyed[: len(target)], texts.files[part][-1])
+        numbers = Transcripts(nbest or graphs, list(map(str, listed_ids.values())), list(listed_ids))
+        wanted = numbers.of(text_ids[: len(target)], texts.files[part][-1])
         places = {int(number): place for place, number in enumerate(wanted)}
         hypotheses = [
-            replace(one, sentence=places[one.sentence]) for one in hypotheses if one.sentence in places
+            replace(entry, sentence=places[entry.sentence])
+            for entry in hypotheses
+            if entry.sentence in places
         ]
         ids = list(range(len(target)))
     if len(ids) not in (len(target), texts.lines[part]):
         raise UserError(
             f"{nbest or graphs} has {len(ids):,} sentences, and {texts.files[part][-1]} has "
-            f"{texts.lines[part]:,} "
-            "lines. Give one reference line for each."
+            f"{texts.lines[part]:,} lines. Give one reference line for each."
         )
-    hypotheses = [one for one in hypotheses if one.sentence < ids[0] + len(target)]
+    hypotheses = [entry for entry in hypotheses if entry.sentence < ids[0] + len(target)]
     lists = _as_arrays(hypotheses, config.data.normalizer(), nbest or graphs)
     warn_of_mismatch(lists.best(FeatureWeights()), list(target.texts()), config.metrics)
     return lists
 
 
 def _as_arrays(entries: list[Entry], normalizer: Normalizer, origin: str) -> NBest:
-    """With sentences that count from 0, and words as the experiment's texts have them."""
+    """The lists, with sentences numbered from 0 and words normalised like the experiment's texts."""
     lists = NBest.of_entries(entries)
     if len(lists.column_names()) > _MAX_COLUMNS:
         raise UserError(
@@ -111,14 +116,16 @@ def _as_arrays(entries: list[Entry], normalizer: Normalizer, origin: str) -> NBe
 
 
 def _decoders_weights(lists: NBest) -> FeatureWeights:
-    """Those that best explain how the totals differ within each sentence, by robust least squares."""
+    """The weights that best explain how totals differ within each sentence, by robust least squares."""
     table = np.column_stack([lists.matrix(), lists.totals])
     differences = table - table[lists.best_rows(FeatureWeights())][lists.sentences]
     # A penalty that is not listed moves a few totals far. They must not bias the fit.
-    trust = np.ones((len(differences), 1))
+    row_weights = np.ones((len(differences), 1))
     for _ in range(10):
-        weights = np.linalg.lstsq(trust * differences[:, :-1], trust[:, 0] * differences[:, -1])[0]
-        trust = (np.abs(differences @ np.append(weights, -1))[:, None] + 1e-3) ** -0.5
+        weights = np.linalg.lstsq(row_weights * differences[:, :-1], row_weights[:, 0] * differences[:, -1])[
+            0
+        ]
+        row_weights = (np.abs(differences @ np.append(weights, -1))[:, None] + 1e-3) ** -0.5
     return FeatureWeights(
         0.0, gathered(zip(lists.column_names(), weights.tolist(), strict=True)) | {UNLISTED: [1.0]}
     )
@@ -129,12 +136,12 @@ def _with_unlisted(lists: NBest, weights: FeatureWeights) -> NBest:
     return lists.with_feature(UNLISTED, lists.totals - lists.scores(weights))
 
 
-def _lm_feature(typed: str | None, names: list[str]) -> str:
-    found = [name for name in ([typed] if typed else _LM_FEATURES) if name in [*names, "none"]]
-    if not found:
+def _lm_feature(requested: str | None, names: list[str]) -> str:
+    matches = [name for name in ([requested] if requested else _LM_FEATURES) if name in [*names, "none"]]
+    if not matches:
         raise UserError(
             "Which feature is the language model's? The lists have "
             f"{listed(names) or 'none'}. "
             "Name it with lm_feature=, or keep them all with lm_feature=none."
         )
-    return found[0]
+    return matches[0]

@@ -22,20 +22,27 @@ TEXT_FILE = "target.txt"
 
 
 def text_needs(config: ExperimentConfig, texts: Texts, part: str) -> list[Any]:
+    """What the stage that writes this part's target text depends on."""
     normalizer = config.data.normalizer()
-    return [texts.target(part).fingerprint, *[normalizer] * (normalizer != Normalizer())]
+    needs: list[Any] = [texts.target(part).fingerprint]
+    if normalizer != Normalizer():
+        needs.append(normalizer)
+    return needs
 
 
 class LanguageModels:
     """Each stage's folder is a model, and its facts have the dev `perplexity`. None reads the test text.
 
-    Given the stage of the `tuples`, they model those. Dev has none, so networks hold out some of the text.
+    With the stage of the `tuples`, the models are of tuples. Dev has no tuples, so networks then validate on
+    a held-out part of the training text.
     """
 
     def __init__(
         self, config: ExperimentConfig, texts: Texts, stages: Stages, tuples: Stage | None = None
     ) -> None:
-        self._config, self._stages, self._suffix = config, stages, "-tuples" * bool(tuples)
+        self._config, self._stages = config, stages
+        self._of_tuples = tuples is not None
+        self._suffix = "-tuples" if self._of_tuples else ""
 
         def text(part: str) -> Stage:
             needs = text_needs(config, texts, part)
@@ -59,29 +66,31 @@ class LanguageModels:
     def ngram(self, order: int, smoothing: str) -> Stage:
         def build(out: Path) -> Facts:
             result = train_ngram(self._data(), NgramConfig(order, smoothing), out)
-            return {"perplexity": result.valid and result.valid.perplexity}
+            return {"perplexity": result.valid.perplexity if result.valid else None}
 
         return self._stages.run(
             f"ngram-{order}-{smoothing}{self._suffix}", [*self._texts, self._limits], build
         )
 
     def network(self, order: int, min_count: int | None = None) -> Stage:
-        """The thesis calls the steps of BPTT a network's order."""
-        config, limits = self._config, {"min_count": min_count} if min_count else {}
-        model, settings = config.model, with_precision(config.train, default_platform())
+        """`order` is a feed-forward network's, or else the steps of BPTT, which the thesis calls an order."""
+        config = self._config
+        limits = {"min_count": min_count} if min_count else {}
+        model = config.model
+        settings = with_precision(config.train, default_platform())
         if self.has_order:
             model = replace(model, order=order)
         elif "train.bptt" in make_cell(model).uses:
             settings = replace(settings, bptt=order)
         else:
             order = min(config.all_orders)
-        if self._suffix:
+        if self._of_tuples:
             model = replace(model, class_file=None)
 
         def build(out: Path) -> Facts:
             run = RunConfig(self._data(**limits), model, settings, config.optimizer, config.seed)
             result = train(run, out, resume=(out / RUN_FILE).exists())
-            return {"perplexity": None if self._suffix else result.valid.perplexity}
+            return {"perplexity": None if self._of_tuples else result.valid.perplexity}
 
         described = [
             replace(model, class_file=None),
@@ -89,7 +98,8 @@ class LanguageModels:
             settings,
             config.optimizer,
         ]
-        name = f"network-{order}{f'-k{min_count}' * bool(min_count)}{self._suffix}"
+        cutoff = f"-k{min_count}" if min_count else ""
+        name = f"network-{order}{cutoff}{self._suffix}"
         return self._stages.run(
             name, [*self._texts, self._limits | limits, *described, config.seed], build, resumes=True
         )

@@ -20,18 +20,20 @@ def label_of(row: Facts) -> str:
 
 
 def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[str]) -> Figure:
-    """Dev and test side by side, with a line for each of the rows' `labels`."""
+    """Dev and test BLEU against the rows' `key`, with a line for each distinct one of their `labels`."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     dev, test = figure.subplots(1, 2)
     lines = defaultdict(list)
     for row, label in zip(rows, labels, strict=True):
         lines[label].append(row)
-    for index, (label, own) in enumerate(lines.items()):
-        own.sort(key=lambda row: row[key])
-        colour, places = f"C{index}", [row[key] + 0.07 * (index - (len(lines) - 1) / 2) for row in own]
-        dev.plot(places, [row["dev_bleu"] for row in own], "o-", color=colour, label=label)
-        test.plot(places, [row["test_bleu"] for row in own], color=colour)
-        for place, row in zip(places, own, strict=True):
+    for index, (label, line_rows) in enumerate(lines.items()):
+        line_rows.sort(key=lambda row: row[key])
+        colour = f"C{index}"
+        # Lines are shifted apart, so that their intervals do not overlap.
+        places = [row[key] + 0.07 * (index - (len(lines) - 1) / 2) for row in line_rows]
+        dev.plot(places, [row["dev_bleu"] for row in line_rows], "o-", color=colour, label=label)
+        test.plot(places, [row["test_bleu"] for row in line_rows], color=colour)
+        for place, row in zip(places, line_rows, strict=True):
             differs = row["p_value"] is None or row["p_value"] < SIGNIFICANT
             test.plot([place] * 2, row["test_bleu_interval"], "_-", color=colour, linewidth=1)
             test.plot(
@@ -46,13 +48,13 @@ def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[s
 
 
 def perplexities(rows: Sequence[Facts], curves: Facts) -> Figure:
-    """By order, and each mixture's by λ."""
+    """Dev perplexity by order, and each mixture's by λ."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     by_order, by_weight = figure.subplots(1, 2)
     for label in dict.fromkeys(map(label_of, rows)):
-        own = [(row["order"], row["perplexity"]) for row in rows if label_of(row) == label]
+        points = [(row["order"], row["perplexity"]) for row in rows if label_of(row) == label]
         # A mixture may lie on one of its models.
-        by_order.plot(*zip(*own, strict=True), "x--" if label == "mixture" else "o-", label=label)
+        by_order.plot(*zip(*points, strict=True), "x--" if label == "mixture" else "o-", label=label)
     for index, row in enumerate(row for row in rows if row["lm"] == "mixture"):
         curve = curves[row["name"]]
         by_weight.plot(

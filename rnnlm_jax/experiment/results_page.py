@@ -49,9 +49,10 @@ def write_report(
     changed: Sequence[list[str]],
     curves: Facts,
 ) -> str:
-    """`changed` has the best rescored system's translations, before and after. Returns a plain table.
+    """Write the page and the tables, and return a plain table for the terminal.
 
-    `curves` has each mixture's perplexity by λ, under its row's name.
+    `changed` has the best rescored system's translations before and after rescoring. `curves` has each
+    mixture's perplexity by λ, under its row's name.
     """
     tables = _tables(result)
     for name, columns in tables.items():
@@ -105,6 +106,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
     seconds = Counter[str]()
     for stage in result["stages"]:
         seconds[_STAGES[stage["stage"].partition("-")[0]]] += stage["seconds"]
+    mixture_columns = [("lambda", "lambda", ".2f")] if any(row["lm"] == "mixture" for row in rows) else []
     counts = ("sentences", "words", "vocabulary", "unknown_words")
     return {
         "corpus": [
@@ -113,7 +115,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
         ],
         "perplexity": table(
             [row for row in rows if row["perplexity"]],
-            *[("lambda", "lambda", ".2f")] * any(row["lm"] == "mixture" for row in rows),
+            *mixture_columns,
             ("perplexity", "dev perplexity", ".3f"),
             ("test_perplexity", "test perplexity", ".3f"),
         ),
@@ -156,7 +158,8 @@ def _sections(
     def bleu_picture(rows: list[Facts], key: str, title: str, labels: list[str]) -> str:
         return page.picture(partial(result_plots.bleu_against, rows, key, title, labels), f"BLEU by {title}")
 
-    rows, ngram, rescored = _all_rows(result), result["best_ngram"], result["best_rescored"]
+    rows = _all_rows(result)
+    ngram, rescored = result["best_ngram"], result["best_rescored"]
     yield page.paragraph(
         f"Chosen on dev, the best n-gram system is {ngram['name']}, with a test BLEU of "
         f"{ngram['test_bleu']:.2f}. "
@@ -183,19 +186,19 @@ def _sections(
     yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))
     mixtures = [row for row in rows if row["lm"] == "mixture"]
     if config.more_bptt:
-        own = [
+        plotted = [
             row
             for row in mixtures
             if (row["order"], row["smoothing"]) == (ngram["order"], config.usual_smoothing)
         ]
         yield page.heading("Longer BPTT")
         yield bleu_picture(
-            own, "bptt", "steps of BPTT", [f"mixture with the {ngram['order']}-gram"] * len(own)
+            plotted, "bptt", "steps of BPTT", [f"mixture with the {ngram['order']}-gram"] * len(plotted)
         )
     if config.more_smoothings:
-        own = [row for row in mixtures if row["bptt"] == row["order"]]
+        plotted = [row for row in mixtures if row["bptt"] == row["order"]]
         yield page.heading("Smoothings")
-        yield bleu_picture(own, "order", "order", [f"mixture with {row['smoothing']}" for row in own])
+        yield bleu_picture(plotted, "order", "order", [f"mixture with {row['smoothing']}" for row in plotted])
     yield page.heading("Perplexity")
     if mixtures:
         yield page.picture(
@@ -208,29 +211,35 @@ def _sections(
     yield page.paragraph("Higher is better for NIST, METEOR and chrF, and lower for the error rates.")
     yield table("metrics")
     yield page.heading("Corpus")
-    dropped = result["dropped"]
-    yield page.paragraph(
-        f"Of {texts.lines['train']:,} training pairs, {dropped['empty']:,} empty, {dropped['overlong']:,} "
-        "overlong and "
-        f"{dropped['unequal']:,} very unequal ones were dropped."
-        + f" Dev and test are cut to their first {config.max_sentences or 0:,} sentences."
-        * bool(config.max_sentences)
-        + f" Test has {len(texts.references['test'])} references." * bool(config.more_refs.test)
-        + "".join(
-            f" There are {count:,} {name.replace('_', ' ')}."
-            for name in ("phrase_pairs", "tuples", "patterns")
-            if (count := result[name])
-        )
-    )
+    yield page.paragraph(_corpus_summary(config, result, texts))
     yield table("corpus")
     yield page.heading("Timings")
-    reused = sum(stage["reused"] for stage in result["stages"])
-    yield page.paragraph(
-        f"On {hardware_in_words(result['hardware'] | {'platform': 'cpu'})}. Compiling is included."
-        + f" {reused} of the {len(result['stages'])} stages were reused, and count with their earlier times."
-        * bool(reused)
-    )
+    yield page.paragraph(_timings_summary(result))
     yield table("timings")
+
+
+def _corpus_summary(config: ExperimentConfig, result: Facts, texts: Texts) -> str:
+    dropped = result["dropped"]
+    sentences = [
+        f"Of {texts.lines['train']:,} training pairs, {dropped['empty']:,} empty, {dropped['overlong']:,} "
+        f"overlong and {dropped['unequal']:,} very unequal ones were dropped."
+    ]
+    if config.max_sentences:
+        sentences.append(f"Dev and test are cut to their first {config.max_sentences:,} sentences.")
+    if config.more_refs.test:
+        sentences.append(f"Test has {len(texts.references['test'])} references.")
+    for name in ("phrase_pairs", "tuples", "patterns"):
+        if result[name]:
+            sentences.append(f"There are {result[name]:,} {name.replace('_', ' ')}.")
+    return " ".join(sentences)
+
+
+def _timings_summary(result: Facts) -> str:
+    text = f"On {hardware_in_words(result['hardware'] | {'platform': 'cpu'})}. Compiling is included."
+    stages = result["stages"]
+    if reused := sum(stage["reused"] for stage in stages):
+        text += f" {reused} of the {len(stages)} stages were reused, and count with their earlier times."
+    return text
 
 
 def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
@@ -239,22 +248,23 @@ def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) 
     old, new = (measure.statistics(np.arange(len(before)), lines) for lines in (before, after))
     # What each change alone does to the whole text's BLEU.
     gains = bleu(old.sum(axis=0) - old + new) - bleu(old.sum(axis=0))
-    row, changed = result["best_rescored"], sum(map(str.__ne__, before, after))
+    row = result["best_rescored"]
+    changed = sum(map(str.__ne__, before, after))
     yield page.heading("What rescoring changed")
     yield page.paragraph(
         f"From {row['baseline']} to {row['name']}, {changed:,} of the {len(before):,} test translations "
-        "changed: "
-        f"{(gains > 1e-9).sum():,} raise BLEU and {(gains < -1e-9).sum():,} lower it. These move it most."
+        f"changed: {(gains > 1e-9).sum():,} raise BLEU and {(gains < -1e-9).sum():,} lower it. "
+        "These move it most."
     )
     for title, signed in (("For the better", gains), ("For the worse", -gains)):
         chosen = [index for index in np.argsort(-signed, kind="stable")[:_EXAMPLES] if signed[index] > 1e-9]
-        yield f"<h3>{title}</h3>" + page.paragraph("None.") * (not chosen)
+        yield f"<h3>{title}</h3>" + ("" if chosen else page.paragraph("None."))
         for index in chosen:
-            given = zip(
+            corpus_lines = zip(
                 ("source", "reference")[-len(sides) :], (escape(side[index]) for side in sides), strict=True
             )
             marked = zip(("before", "after"), _differences(before[index], after[index]), strict=True)
-            entries = [("line", str(index + 1)), *given, *marked]
+            entries = [("line", str(index + 1)), *corpus_lines, *marked]
             yield (
                 "<dl>"
                 + "".join(f'<dt>{term}</dt><dd dir="auto">{html}</dd>' for term, html in entries)
@@ -263,11 +273,13 @@ def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) 
 
 
 def _differences(*texts: str) -> list[str]:
-    """Each as HTML, with the words that the other lacks marked."""
+    """Both texts as HTML, each with the words that the other lacks marked."""
     old, new = (text.split(" ") for text in texts)
-    found: tuple[list[str], list[str]] = [], []
+    marked: tuple[list[str], list[str]] = [], []
     for kind, *places in SequenceMatcher(None, old, new).get_opcodes():
-        for parts, words in zip(found, (old[places[0] : places[1]], new[places[2] : places[3]]), strict=True):
+        for parts, words in zip(
+            marked, (old[places[0] : places[1]], new[places[2] : places[3]]), strict=True
+        ):
             if html := escape(" ".join(words)):
                 parts.append(html if kind == "equal" else f"<mark>{html}</mark>")
-    return [" ".join(parts) for parts in found]
+    return [" ".join(parts) for parts in marked]

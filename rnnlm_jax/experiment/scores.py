@@ -23,7 +23,7 @@ def translations(system: System) -> list[str]:
 def scores_on_test(
     systems: dict[str, System], baselines: dict[str, str], measures: Measures, seed: int
 ) -> Facts:
-    """By name. Each system that has an entry in `baselines` is tested against that one."""
+    """Each system's metrics by name, with its gain and p-value against its entry in `baselines`."""
     # Systems mostly agree, so each translation is measured once.
     distinct: dict[tuple[int, str], int] = {}
     rows = {
@@ -31,25 +31,25 @@ def scores_on_test(
         for name, system in systems.items()
     }
     sentences, texts = np.array([sentence for sentence, _ in distinct]), [text for _, text in distinct]
-    found: Facts = {name: {} for name in systems}
+    scores: Facts = {name: {} for name in systems}
     resampled = {}
     for metric in NAMES:
         measure = measures[metric]
         statistics = measure.statistics(sentences, texts)
-        for name, own in rows.items():
-            found[name][f"test_{metric}"] = float(measure.score(statistics[own].sum(axis=0)))
-        for name, own in rows.items() if metric in WITH_INTERVALS else ():
-            resampled[metric, name] = resampled_scores(measure, statistics[own], seed)
-            found[name][f"test_{metric}_interval"] = interval(resampled[metric, name])
-    for name, figures in found.items():
+        for name, system_rows in rows.items():
+            scores[name][f"test_{metric}"] = float(measure.score(statistics[system_rows].sum(axis=0)))
+            if metric in WITH_INTERVALS:
+                resampled[metric, name] = resampled_scores(measure, statistics[system_rows], seed)
+                scores[name][f"test_{metric}_interval"] = interval(resampled[metric, name])
+    for name, figures in scores.items():
         figures |= {"gain": None, "p_value": None}
-        if other := baselines.get(name):
-            gain = figures["test_bleu"] - found[other]["test_bleu"]
+        if baseline := baselines.get(name):
+            gain = figures["test_bleu"] - scores[baseline]["test_bleu"]
             figures |= {
                 "gain": gain,
-                "p_value": p_value(gain, resampled["bleu", name] - resampled["bleu", other]),
+                "p_value": p_value(gain, resampled["bleu", name] - resampled["bleu", baseline]),
             }
-    return {"systems": found, "signature": measures["bleu"].signature}
+    return {"systems": scores, "signature": measures["bleu"].signature}
 
 
 def perplexity_on(model_folder: Path, target: Sentences) -> float:

@@ -41,7 +41,10 @@ class Stage(NamedTuple):
 
 
 class Stages:
-    """With `keeps_old`, new stages wait in a folder of their own, and the old stay usable until `adopt`."""
+    """Runs stages, or reuses those that are up to date.
+
+    With `keeps_old`, new stages wait in a separate folder, and the old ones stay usable until `adopt`.
+    """
 
     def __init__(self, folder: Path, keeps_old: bool = False) -> None:
         self.folder = folder
@@ -60,8 +63,9 @@ class Stages:
         resumes: bool = False,
         revision: int = 1,
     ) -> Stage:
-        """`needs` are stages and settings. `build` gets an empty folder, or what it left if it `resumes`.
+        """Build the stage unless it was last made from the same `needs`, which are stages and settings.
 
+        `build` gets an empty folder, or with `resumes`, whatever an interrupted build left there.
         Raise the `revision` with any change of code that changes the stage's result.
         """
         if name in self._done:
@@ -131,9 +135,11 @@ def _remove(folder: Path) -> None:
 
 
 def describe(folder: Path, config: Facts, system: Facts | None = None, pending: Facts | None = None) -> None:
-    """`pending` has the settings of a rerun that has not finished."""
+    """Write experiment.json. `pending` has the settings of a rerun that has not finished."""
     description = {"format": FORMAT, "version": VERSION, "config": config, "system": system}
-    write_json(folder / EXPERIMENT_FILE, description | ({"pending": pending} if pending else {}))
+    if pending:
+        description["pending"] = pending
+    write_json(folder / EXPERIMENT_FILE, description)
 
 
 def read_description(folder: Path) -> Facts:
@@ -144,11 +150,13 @@ def read_description(folder: Path) -> Facts:
 
 def contents_of(path: str | None) -> list[str]:
     """Checksums of a file, or of a folder's files, which may then move without being taken for new."""
-    found = []
-    for file in files_of(path, ".wg") if path else []:
+    if not path:
+        return []
+    digests = []
+    for file in files_of(path, ".wg"):
         with existing_file(file).open("rb") as stream:
-            found.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return found
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digests
 
 
 def _record(folder: Path) -> Facts:
@@ -158,8 +166,9 @@ def _record(folder: Path) -> Facts:
 
 
 def changed_files(folder: Path) -> list[Path]:
-    """Those of a finished stage that are missing, or not as they were written."""
-    record, files = _record(folder), _files(folder)
+    """The files of a finished stage that are missing, or no longer as they were written."""
+    record = _record(folder)
+    files = _files(folder)
     with reading(folder / STAGE_FILE):
         checksums = dict(record.get("crc32", {}))
         return [
@@ -172,7 +181,7 @@ def changed_files(folder: Path) -> list[Path]:
 
 
 def stage_folder(root: Path, path: str) -> Path:
-    """A stage that experiment.json names. The experiment may be someone else's, so it must lie within."""
+    """A stage that experiment.json names. That file may be a stranger's, so it must lie in `root`."""
     folder = root / path
     if folder.resolve().parent != (root / STAGES_FOLDER).resolve():
         raise UserError(
@@ -182,7 +191,7 @@ def stage_folder(root: Path, path: str) -> Path:
 
 
 def _files(folder: Path) -> dict[str, Path]:
-    """Those that later stages read. Word graphs, logs and pictures may be deleted to make room."""
+    """The files that later stages read. Word graphs, logs and pictures may be deleted to make room."""
     return {
         path.relative_to(folder).as_posix(): path
         for path in folder.rglob("*")

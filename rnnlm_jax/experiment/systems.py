@@ -42,7 +42,7 @@ def model_scores(lists: NBest, model: IncrementalModel, of_tuples: bool) -> np.n
 
 
 def in_place_of(lists: NBest, replaced: str, added: dict[str, np.ndarray]) -> NBest:
-    """With the `added` features, and without the one that they replace."""
+    """The lists with the `added` features instead of the `replaced` one."""
     lists = lists.without_feature(replaced)
     for name, values in added.items():
         lists = lists.with_feature(name, values)
@@ -53,7 +53,7 @@ class Rescorer:
     def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
         self._config, self._texts, self._stages = config, texts, stages
         self._objective = dev_objective(config, texts)
-        # Systems share lists and models, and those of one first pass come together.
+        # Systems share lists and models, and those of one first pass are built in a row.
         self._lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
         self._log10_probs = lru_cache(8)(
             lambda lists, model, of_tuples: model_scores(self._lists(lists), open_model(model), of_tuples)
@@ -62,7 +62,9 @@ class Rescorer:
         self._statistics = lru_cache(1)(self._dev_statistics)
 
     def system(self, name: str, first_pass: FirstPass, models: dict[str, Stage]) -> System:
-        replaced, config = first_pass.tuned.facts["lm_feature"], self._config.tuning()
+        """Add the `models`' scores to the first pass's lists, tune on dev, and translate test."""
+        replaced = first_pass.tuned.facts["lm_feature"]
+        config = self._config.tuning()
 
         def rescored(lists: Stage) -> NBest:
             added = {
@@ -72,7 +74,8 @@ class Rescorer:
             return in_place_of(self._lists(lists.folder), replaced, added)
 
         def tune(out: Path) -> Facts:
-            lists, statistics = rescored(first_pass.dev), self._statistics(first_pass.dev.folder)
+            lists = rescored(first_pass.dev)
+            statistics = self._statistics(first_pass.dev.folder)
             before = read_weights(first_pass.tuned.folder, "utf-8")
             start = _starting_weights(
                 self._lists(first_pass.dev.folder), before, replaced, lists, list(models)
@@ -80,7 +83,7 @@ class Rescorer:
             pool = Pool(self._objective, lists, statistics)
             names = [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)]
             weights = pool.search(start, names, config)
-            # Their paths are those within the experiment, which may move.
+            # The models' paths are relative, since the experiment may move.
             tuned_with = {
                 feature: FeatureModel(
                     f"{STAGES_FOLDER}/{model.folder.name}", self._fingerprint(model.folder), "none"

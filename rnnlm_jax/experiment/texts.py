@@ -34,14 +34,14 @@ PARTS = ("train", "dev", "test")
 
 @dataclass(frozen=True)
 class Texts:
-    """By part. With another decoder's output, the source side is not read."""
+    """The corpus. Dictionaries are keyed by part. With another decoder's lists, the source is not read."""
 
     languages: list[str]
     sides: dict[str, list[Sentences]]
     files: dict[str, list[Path]]
     kept: np.ndarray  # whether each pair of the training files is used
     dropped: dict[str, int]
-    lines: dict[str, int]  # in the files
+    lines: dict[str, int]  # the number in the files, before any are dropped
     references: dict[str, list[Sentences]]  # of dev and test: the target side, and any others
     tags: dict[str, Sentences | None]  # of the source words, if the user gives any
     metrics: MetricOptions
@@ -63,7 +63,7 @@ class Texts:
         return self.sides[part][-1]
 
     def write_target(self, part: str, path: Path) -> None:
-        """Before any lower-casing and tokenising, which a model made from it does itself, and so records."""
+        """Write it before lower-casing and tokenising, so that a model trained on it records those steps."""
         if self.data.normalizer() == Normalizer():
             return self.target(part).write(path)
         (lines,), _ = paired_lines(
@@ -77,22 +77,22 @@ class Texts:
         return Bitext(*self.sides[part])
 
     def statistics(self) -> list[Facts]:
-        def words(side: Sentences) -> dict[str, int]:
+        def word_counts(side: Sentences) -> dict[str, int]:
             return {
                 word: count
                 for word, count in zip(side.types, np.bincount(side.ids).tolist(), strict=False)
                 if count
             }
 
-        known = [words(side) for side in self.sides["train"]]
+        known = [word_counts(side) for side in self.sides["train"]]
         return [
             {
                 "part": part,
                 "language": language,
                 "sentences": len(side),
                 "words": len(side.ids),
-                "vocabulary": len(own := words(side)),
-                "unknown_words": sum(count for word, count in own.items() if word not in seen),
+                "vocabulary": len(counts := word_counts(side)),
+                "unknown_words": sum(count for word, count in counts.items() if word not in seen),
             }
             for part in PARTS
             for language, side, seen in zip(self.languages, self.sides[part], known, strict=True)
@@ -100,12 +100,13 @@ class Texts:
 
 
 def read_texts(config: ExperimentConfig) -> Texts:
-    prefixes, languages = vars(config.parallel), [config.source, config.target]
+    prefixes = vars(config.parallel)
+    languages = [config.source, config.target]
     if config.parallel.train is None:
         assert config.data.corpus is not None
         corpus = CORPORA[config.data.corpus]
-        own = dict(zip(PARTS, parallel_prefixes(config.data.corpus), strict=True))
-        prefixes = {part: prefixes[part] or own[part] for part in PARTS}
+        corpus_prefixes = dict(zip(PARTS, parallel_prefixes(config.data.corpus), strict=True))
+        prefixes = {part: prefixes[part] or corpus_prefixes[part] for part in PARTS}
         languages = [config.source or corpus.source, config.target or corpus.target]
     names = [str(language) for language in (languages if config.decodes else languages[1:])]
     files = {part: [side_file(prefixes[part], language) for language in names] for part in PARTS}
@@ -140,7 +141,8 @@ def read_texts(config: ExperimentConfig) -> Texts:
     if not kept.all():
         log.warning(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
     sides["train"] = [side.select(kept) for side in sides["train"]]
-    tags["train"] = tags["train"] and tags["train"].select(kept)
+    if tags["train"] is not None:
+        tags["train"] = tags["train"].select(kept)
     return Texts(
         names, sides, files, kept, dropped, lines, references, tags, config.metrics, utterances, config.data
     )

@@ -116,7 +116,7 @@ class ModelFeature(Feature):
         sources, rows = np.unique(candidates.arcs[:, SOURCE], return_inverse=True)
         prefixes = self._node_prefixes.take(sources - self._first_node, 0)
         last_words = np.zeros(count, np.int32)
-        log10_probs = np.zeros(count)
+        log10_probs: np.ndarray = np.zeros(count)
         if len(ids):
             # Phrases from one node often begin alike, and a tree scores each shared prefix once.
             words, parents, tree_nodes = prefix_tree(ids, lengths[has_words], rows[has_words] - len(sources))

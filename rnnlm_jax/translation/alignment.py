@@ -1,4 +1,4 @@
-"""Links between the words of sentence pairs: learning them both ways, joining those, and their files."""
+"""Links between the words of sentence pairs: learning them, symmetrising them, and their files."""
 
 import re
 from array import array
@@ -29,22 +29,28 @@ class Links(NamedTuple):
     target: np.ndarray
 
 
-def reach_of(
-    side: Sentences, own: np.ndarray, others: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Its bounds, and the lowest and highest token that each of its own is linked to; else 2**62 and -1."""
+class LinkRanges(NamedTuple):
+    """For each token of one side, the lowest and highest token of the other side that it is linked to."""
+
+    bounds: np.ndarray  # [sentences + 1]: of this side's tokens
+    lowest: np.ndarray  # [tokens]: 2**62 if it has no link
+    highest: np.ndarray  # [tokens]: -1 if it has no link
+
+
+def link_ranges(side: Sentences, tokens: np.ndarray, other_tokens: np.ndarray) -> LinkRanges:
+    """Link i joins `tokens[i]` of this `side` to `other_tokens[i]`."""
     lowest, highest = np.full(len(side.ids), 2**62), np.full(len(side.ids), -1)
-    np.minimum.at(lowest, own, others)
-    np.maximum.at(highest, own, others)
-    return side.bounds, lowest, highest
+    np.minimum.at(lowest, tokens, other_tokens)
+    np.maximum.at(highest, tokens, other_tokens)
+    return LinkRanges(side.bounds, lowest, highest)
 
 
 def align(bitext: Bitext, config: AlignConfig) -> Links:
     cells = find_cells(bitext)
     models = ["ibm1"] * config.ibm1 + ["ibm2"] * config.ibm2 + ["hmm"] * config.hmm
 
-    def one_way(turned: bool) -> np.ndarray:
-        aligner = Aligner(bitext, cells, turned)
+    def one_way(reverse: bool) -> np.ndarray:
+        aligner = Aligner(bitext, cells, reverse)
         for model in models:
             aligner.maximize(model, aligner.expect(model))
         aligner.expect(models[-1])
@@ -54,13 +60,18 @@ def align(bitext: Bitext, config: AlignConfig) -> Links:
         return symmetrized(bitext, *pool.map(one_way, (False, True)))
 
 
-def symmetrized(bitext: Bitext, of_target: np.ndarray, of_source: np.ndarray) -> Links:
-    """By grow-diag-final-and (Koehn et al., 2003), from each token's place in the other sentence, or -1."""
+def symmetrized(bitext: Bitext, target_links: np.ndarray, source_links: np.ndarray) -> Links:
+    """Join two one-way alignments by grow-diag-final-and (Koehn et al., 2003).
+
+    Each has, for every token of that side, its link's position in the other sentence, or -1.
+    """
     longest = max(side.lengths.max() for side in bitext)
-    found = np.empty((2, len(of_target) + len(of_source)), np.int64)
-    work = np.empty((longest, longest), bool), np.empty((2, longest), bool)
-    count = _grow(bitext.source.bounds, bitext.target.bounds, of_target, of_source, *work, found)
-    return Links(*found[:, :count])
+    most = len(target_links) + len(source_links)
+    links = Links(np.empty(most, np.int64), np.empty(most, np.int64))
+    linked = np.empty((longest, longest), bool)
+    used = np.empty((2, longest), bool)
+    count = _grow(bitext.source.bounds, bitext.target.bounds, target_links, source_links, linked, used, links)
+    return Links(links.source[:count], links.target[:count])
 
 
 def write_links(links: Links, bitext: Bitext, path: Path) -> None:
@@ -73,68 +84,79 @@ def write_links(links: Links, bitext: Bitext, path: Path) -> None:
 
 
 def read_links(path: Path, bitext: Bitext, kept: np.ndarray, encoding: str = "utf-8") -> Links:
-    """The file has a line for each entry of `kept`, and `bitext` only the pairs that are."""
+    """The file has a line for every training pair, and `bitext` only the pairs where `kept` is true."""
     lines = list(read_lines(path, encoding))
     if len(lines) < len(kept) or any(map(str.strip, lines[len(kept) :])):
         raise UserError(
             f"The numbers of lines differ: {path} has {len(lines):,}, and the training text {len(kept):,}. "
             "Give each pair one line, which is empty if it has no links."
         )
-    found, (source, target) = array("q"), bitext
+    source, target = bitext
+    tokens = array("q")
     for pair, index in enumerate(np.flatnonzero(kept).tolist()):
         for text in lines[index].split():
             link = _LINK.fullmatch(text)
             if not link or int(link[1]) >= source.lengths[pair] or int(link[2]) >= target.lengths[pair]:
                 raise UserError(
                     f"{path}, line {index + 1}: {text[:40]!r} is no link between {source.lengths[pair]} "
-                    "source "
-                    f"and {target.lengths[pair]} target words. Write SOURCE-TARGET, counting the tokens "
-                    "from 0."
+                    f"source and {target.lengths[pair]} target words. Write SOURCE-TARGET, counting the "
+                    "tokens from 0."
                 )
-            found.extend((source.bounds[pair] + int(link[1]), target.bounds[pair] + int(link[2])))
-    return Links(*np.unique(np.array(found, np.int64).reshape(-1, 2), axis=0).T.copy())
+            tokens.extend((source.bounds[pair] + int(link[1]), target.bounds[pair] + int(link[2])))
+    return Links(*np.unique(np.array(tokens, np.int64).reshape(-1, 2), axis=0).T.copy())
 
 
 @njit(nogil=True)
 def _grow(
     source_bounds: np.ndarray,
     target_bounds: np.ndarray,
-    of_target: np.ndarray,
-    of_source: np.ndarray,
+    target_links: np.ndarray,
+    source_links: np.ndarray,
     linked: np.ndarray,
     used: np.ndarray,
-    found: np.ndarray,
+    links: Links,
 ) -> int:
+    """Fill in `links` and return their number. `linked` and `used` are scratch space for one pair."""
+    source_used, target_used = used[0], used[1]
+    source_tokens, target_tokens = links
     count = 0
     for pair in range(len(source_bounds) - 1):
-        left, right = source_bounds[pair], target_bounds[pair]
-        rows, columns = source_bounds[pair + 1] - left, target_bounds[pair + 1] - right
+        first_source, first_target = source_bounds[pair], target_bounds[pair]
+        rows, columns = source_bounds[pair + 1] - first_source, target_bounds[pair + 1] - first_target
         for place in range(max(rows, columns)):
-            used[0, place] = used[1, place] = False
+            source_used[place] = target_used[place] = False
+        # The intersection.
         for i in range(rows):
             for j in range(columns):
-                linked[i, j] = of_source[left + i] == j and of_target[right + j] == i
+                linked[i, j] = source_links[first_source + i] == j and target_links[first_target + j] == i
                 if linked[i, j]:
-                    used[0, i] = used[1, j] = True
+                    source_used[i] = target_used[j] = True
+        # Grow-diag: add neighbours from the union, if either word is still without a link.
         grew = True
         while grew:
             grew = False
             for cell in range(rows * columns):
-                for neighbour in range(8 if linked[cell // columns, cell % columns] else 0):
-                    i, j = (
-                        cell // columns + _NEIGHBOURS[neighbour, 0],
-                        cell % columns + _NEIGHBOURS[neighbour, 1],
-                    )
-                    is_free = 0 <= i < rows and 0 <= j < columns and not (used[0, i] and used[1, j])
-                    if is_free and (of_source[left + i] == j or of_target[right + j] == i):
-                        linked[i, j] = used[0, i] = used[1, j] = grew = True
+                row, column = cell // columns, cell % columns
+                if not linked[row, column]:
+                    continue
+                for neighbour in range(len(_NEIGHBOURS)):
+                    i, j = row + _NEIGHBOURS[neighbour, 0], column + _NEIGHBOURS[neighbour, 1]
+                    is_free = 0 <= i < rows and 0 <= j < columns and not (source_used[i] and target_used[j])
+                    if is_free and (
+                        source_links[first_source + i] == j or target_links[first_target + j] == i
+                    ):
+                        linked[i, j] = source_used[i] = target_used[j] = grew = True
+        # Final-and: add the union's links between two words that both have none.
         for place in range(columns + rows):
-            i = of_target[right + place] if place < columns else place - columns
-            j = place if place < columns else of_source[left + i]
-            if min(i, j) >= 0 and not (used[0, i] or used[1, j]):
-                linked[i, j] = used[0, i] = used[1, j] = True
+            i = target_links[first_target + place] if place < columns else place - columns
+            j = place if place < columns else source_links[first_source + i]
+            if min(i, j) >= 0 and not (source_used[i] or target_used[j]):
+                linked[i, j] = source_used[i] = target_used[j] = True
         for cell in range(rows * columns):
             if linked[cell // columns, cell % columns]:
-                found[0, count], found[1, count] = left + cell // columns, right + cell % columns
+                source_tokens[count], target_tokens[count] = (
+                    first_source + cell // columns,
+                    first_target + cell % columns,
+                )
                 count += 1
     return count

@@ -58,16 +58,16 @@ def read_tables(phrase_path: Path, reordering_path: Path | None, encoding: str, 
     (source, sources), (target, targets) = (
         Phrases.of(both.ids, both.types, both.bounds[side:-1:2], both.lengths[side::2]) for side in (0, 1)
     )
-    keys, reordered = np.split(sources * (len(target.keys) + 1) + targets, [len(scores) // 4])
+    keys, reordering_keys = np.split(sources * (len(target.keys) + 1) + targets, [len(scores) // 4])
     order = np.argsort(keys, kind="stable")
     reordering = np.zeros((len(keys), 6), np.float32)
     if reordering_path is not None:
-        by_key = np.argsort(reordered)
-        own = by_key[np.searchsorted(reordered, keys[order], sorter=by_key).clip(max=len(by_key) - 1)]
-        listed = reordered[own] == keys[order]
-        reordering[listed] = _logs(orientations, 6)[own[listed]]
-        if not listed.all():
-            log.warning(f"{reordering_path} lacks {(~listed).sum():,} of the {len(keys):,} phrase pairs.")
+        by_key = np.argsort(reordering_keys)
+        rows = by_key[np.searchsorted(reordering_keys, keys[order], sorter=by_key).clip(max=len(by_key) - 1)]
+        is_listed = reordering_keys[rows] == keys[order]
+        reordering[is_listed] = _logs(orientations, 6)[rows[is_listed]]
+        if not is_listed.all():
+            log.warning(f"{reordering_path} lacks {(~is_listed).sum():,} of the {len(keys):,} phrase pairs.")
     return PhraseTable(source, target, sources[order], targets[order], _logs(scores, 4)[order], reordering)
 
 
@@ -78,7 +78,8 @@ def _logs(values: "array[float]", width: int) -> np.ndarray:
 
 def _entries(path: Path, encoding: str, width: int, scores: "array[float]") -> Iterator[list[str]]:
     """Each line's source phrase and then its target phrase. Its `width` numbers go into `scores`."""
-    lines, overlong = Lines(path, encoding), 0
+    lines = Lines(path, encoding)
+    overlong = 0
     with lines.located():
         for line in lines:
             fields = list(map(split_words, line.split(SEPARATOR)[:3]))

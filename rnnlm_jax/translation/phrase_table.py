@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,21 @@ NO_PHRASE = -1
 BACKWARD, FORWARD = slice(0, 3), slice(3, 6)
 
 
+class SpanPairs(NamedTuple):
+    """Pairs of a source and a target span, by their first tokens in the running texts and their lengths."""
+
+    source_firsts: np.ndarray
+    source_lengths: np.ndarray
+    target_firsts: np.ndarray
+    target_lengths: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Phrases:
-    """A trie. Phrase p + 1 has `keys[p]`: the phrase without its last word, times the types, plus that word.
+    """A trie of phrases, of which phrase 0 is empty.
 
-    Phrase 0 is empty, and the keys are sorted.
+    Phrase p + 1 has `keys[p]`, which is `prefix * len(types) + word`: its last word, and the number of the
+    phrase before that word. The keys are sorted.
     """
 
     types: list[str]
@@ -29,17 +40,23 @@ class Phrases:
     def of(
         ids: np.ndarray, types: list[str], firsts: np.ndarray, lengths: np.ndarray
     ) -> tuple["Phrases", np.ndarray]:
-        """The trie of these spans of `ids`, and each one's phrase."""
+        """The trie of these spans of `ids`, and each span's phrase number."""
         longest = np.zeros(len(ids), np.int64)
         np.maximum.at(longest, firsts, lengths)
-        at, found, levels, size = np.zeros(len(ids), np.int64), np.zeros(len(firsts), np.int64), [], 1
+        prefixes = np.zeros(len(ids), np.int64)  # the longest phrase so far from each token
+        numbers = np.zeros(len(firsts), np.int64)
+        levels = []
+        size = 1
         for length in range(1, longest.max(initial=1) + 1):
             starts = np.flatnonzero(longest >= length)
-            keys, own = np.unique(at[starts] * len(types) + ids[starts + length - 1], return_inverse=True)
-            at[starts], size = size + own, size + len(keys)
-            found[lengths == length] = at[firsts[lengths == length]]
+            keys, ranks = np.unique(
+                prefixes[starts] * len(types) + ids[starts + length - 1], return_inverse=True
+            )
+            prefixes[starts] = size + ranks
+            size += len(keys)
+            numbers[lengths == length] = prefixes[firsts[lengths == length]]
             levels.append(keys)
-        return Phrases(types, np.concatenate(levels)), found
+        return Phrases(types, np.concatenate(levels)), numbers
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -59,38 +76,43 @@ class Phrases:
             last = words[starts + len(columns)]
             wanted = phrases * len(self.types) + last
             places = np.searchsorted(self.keys, wanted)
-            found = (np.searchsorted(self.keys, wanted, "right") > places) & (last != NO_PHRASE)
+            is_known = (np.searchsorted(self.keys, wanted, "right") > places) & (last != NO_PHRASE)
             columns.append(np.full(len(words), NO_PHRASE))
-            columns[-1][starts[found]] = places[found] + 1
-            found &= starts + len(columns) < ends[starts]
-            starts, phrases = starts[found], places[found] + 1
+            columns[-1][starts[is_known]] = places[is_known] + 1
+            is_known &= starts + len(columns) < ends[starts]
+            starts, phrases = starts[is_known], places[is_known] + 1
         return np.column_stack(columns)
 
     def spelled(self, phrases: np.ndarray) -> Sentences:
-        lengths, steps = np.zeros(len(phrases), np.int64), []
+        """The words of these phrase numbers."""
+        lengths = np.zeros(len(phrases), np.int64)
+        from_the_end = []
         owners, phrases = np.flatnonzero(phrases), phrases[phrases > 0]
         while len(owners):
             phrases, words = np.divmod(self.keys[phrases - 1], len(self.types))
             lengths[owners] += 1
-            steps.append((owners, words))
+            from_the_end.append((owners, words))
             owners, phrases = owners[phrases > 0], phrases[phrases > 0]
         bounds = bounds_of(lengths)
         ids = np.empty(bounds[-1], np.int32)
-        for back, (owners, words) in enumerate(steps, 1):
+        for back, (owners, words) in enumerate(from_the_end, 1):
             ids[bounds[owners + 1] - back] = words
         return Sentences(self.types, ids, bounds)
 
 
 @dataclass(frozen=True, eq=False)
 class PhraseTable:
-    """Sorted by source phrase. Phrases' scores are natural logs, in Moses's order; tuples have others."""
+    """Sorted by source phrase. The scores are natural logs, in Moses's order.
+
+    Tables of tuples and of reordering patterns have other scores: see `tuple_table` and `learn_patterns`.
+    """
 
     source: Phrases
     target: Phrases
     sources: np.ndarray  # [pairs]
     targets: np.ndarray  # [pairs]
-    scores: np.ndarray  # [pairs, 4]: P(source | target), its lexical weight, P(target | source), and its
-    reordering: np.ndarray  # [pairs, 6]: monotone, swap and apart, towards the phrase before and then after
+    scores: np.ndarray  # [pairs, 4]: P(source | target) and P(target | source), each with its lexical weight
+    reordering: np.ndarray  # [pairs, 6]: monotone, swap and discontinuous, `BACKWARD` and `FORWARD`
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -106,10 +128,8 @@ class PhraseTable:
             with reading(folder / f"{name}.npy"):
                 return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
 
-        sides = (
+        source, target = (
             Phrases(unpacked(mapped(f"{side}_types")), mapped(f"{side}_keys"))
             for side in ("source", "target")
         )
-        return PhraseTable(
-            next(sides), next(sides), *map(mapped, ("sources", "targets", "scores", "reordering"))
-        )
+        return PhraseTable(source, target, *map(mapped, ("sources", "targets", "scores", "reordering")))

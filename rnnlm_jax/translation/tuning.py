@@ -23,7 +23,7 @@ _PATIENCE, _LEAST_GAIN = 2, 2e-4
 def tune_decoder(
     decoder: Decoder, objective: Objective, config: TuneConfig
 ) -> tuple[FeatureWeights, list[float]]:
-    """The weights whose own translations were best, and the BLEU of each round's."""
+    """The weights of the round whose 1-best translations were best, and each round's BLEU."""
     rounds = _DecodingRounds(decoder, objective)
     first = rounds.decode(decoder.start_weights)
     pool = Pool(objective, first.new, first.statistics)
@@ -34,21 +34,23 @@ def tune_decoder(
 
 
 class _DecodingRounds:
-    """Decodes the tuning text, and records the cost and the BLEU of each round's own translations."""
+    """Decodes the tuning text, and records the cost and the BLEU of each round's 1-best translations."""
 
     def __init__(self, decoder: Decoder, objective: Objective) -> None:
         self._decoder, self._objective = decoder, objective
         self.tried: list[tuple[float, FeatureWeights]] = []
         self.bleus: list[float] = []
-        self._seen, self._stalls = set[int](), 0
+        self._seen: set[int] = set()
+        self._stalls = 0
 
     def decode(self, weights: FeatureWeights) -> Round:
-        objective, number = self._objective, len(self.tried)
+        objective = self._objective
+        number = len(self.tried)
         lists = self._decoder.decode(weights, _LIST_SIZE)
         statistics = objective.statistics(lists.sentences, list(lists.hypotheses))
         sums = statistics[lists.best_rows(weights)].sum(axis=0)
         improved = objective.cost(sums) < min((cost for cost, _ in self.tried), default=np.inf) - _LEAST_GAIN
-        # The first lists cover too little for their weights to be a fair mark.
+        # The first lists are too sparse to tune well on, so their rounds do not count as stalls.
         self._stalls = 0 if improved or number < 3 else self._stalls + 1
         self.tried.append((objective.cost(sums), weights))
         self.bleus.append(objective.bleu(sums))
@@ -58,7 +60,10 @@ class _DecodingRounds:
 
 
 def rescaled(weights: FeatureWeights) -> FeatureWeights:
-    """Only ratios count, so their size would drift until it rivalled the penalty for copying a word."""
+    """The tuned weights, scaled to an L1 norm of 1.
+
+    Only their ratios count, so their size would drift until it rivalled the fixed penalty for copying a word.
+    """
     tuned = {name: np.array(values) for name, values in weights.features.items() if name != UNKNOWN_PENALTY}
     size = sum(np.abs(values).sum() for values in tuned.values()) or 1
     return FeatureWeights(
@@ -67,7 +72,7 @@ def rescaled(weights: FeatureWeights) -> FeatureWeights:
 
 
 def _unseen(lists: NBest, statistics: np.ndarray, seen: set[int]) -> np.ndarray:
-    """To the search, hypotheses are the same if their sentence, features and statistics are."""
+    """Which hypotheses are new by sentence, features and statistics. They are added to `seen`."""
     rows = np.column_stack([lists.sentences, lists.matrix().round(3) + 0.0, statistics])
     keys = [hash(row.tobytes()) for row in rows]
     new = np.array([key not in seen for key in keys])

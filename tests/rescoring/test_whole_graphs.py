@@ -30,7 +30,7 @@ def write_graphs(count, states, extra_arcs, words):
                 for s, t in pairs
             ]
         )
-        lines = (f"{s} {t} {score} {' '.join(own)}\n" for s, t, score, own in graphs[-1])
+        lines = (f"{s} {t} {score} {' '.join(phrase)}\n" for s, t, score, phrase in graphs[-1])
         Path(f"graphs/{number}.wg").write_text(f"{states - 2} {states - 1}\n" + "".join(lines))
     return graphs
 
@@ -43,8 +43,8 @@ def paths_of(arcs, finals, state=0):
             yield from ((words + rest, score + later) for rest, later in paths_of(arcs, finals, target))
 
 
-def found_in(output):
-    return [(one.sentence, one.text, one.total) for one in Source(DecoderOutput([output])).lists()]
+def hypotheses_in(output):
+    return [(entry.sentence, entry.text, entry.total) for entry in Source(DecoderOutput([output])).lists()]
 
 
 @pytest.fixture
@@ -64,10 +64,8 @@ def models(trained, texts):
 
 @pytest.mark.parametrize("names", ["NgramLM0", "MixLM0", "RNNLM0 BackLM0"])
 def test_without_bounds_it_equals_exhaustive_rescoring(names, models):
-    graphs, lms = (
-        write_graphs(20, 7, 14, ["w1", "w2", "W10", "w17", "a", "room", "<unk>"]),
-        [models[name] for name in names.split()],
-    )
+    graphs = write_graphs(20, 7, 14, ["w1", "w2", "W10", "w17", "a", "room", "<unk>"])
+    lms = [models[name] for name in names.split()]
     Path("weights").write_text("total 0.5\nLength0 2\n" + "".join(f"{name} 0.7\n" for name in names.split()))
     output = DecoderOutput(graphs="graphs", size=5)
     rnnlm_jax.rescore(output, "out", lms=lms, weights="weights", search=UNBOUNDED, write_graphs=True)
@@ -83,7 +81,7 @@ def test_without_bounds_it_equals_exhaustive_rescoring(names, models):
             (number, text, pytest.approx(best[text], abs=1e-3))
             for text in sorted(best, key=best.get, reverse=True)[:5]
         ]
-    assert found_in("out") == expected == found_in("again")
+    assert hypotheses_in("out") == expected == hypotheses_in("again")
 
 
 def test_an_ngrams_own_history_loses_nothing_and_the_bounds_hold(models):
@@ -95,10 +93,11 @@ def test_an_ngrams_own_history_loses_nothing_and_the_bounds_hold(models):
         rnnlm_jax.rescore(
             output, name, lms=["ngram3"], weights="weights", search=SearchConfig(*bounds), write_graphs=True
         )
-        ((_, _, total),), ((_, graph),) = found_in(name), read_graphs(f"{name}/graphs", "utf-8")
+        ((_, _, total),) = hypotheses_in(name)
+        ((_, graph),) = read_graphs(f"{name}/graphs", "utf-8")
         # The written graph's best path has the exact score, however much was merged.
         rnnlm_jax.rescore(DecoderOutput(graphs=f"{name}/graphs", size=1), "again")
-        assert found_in("again")[0][2] == pytest.approx(total, abs=1e-3)
+        assert hypotheses_in("again")[0][2] == pytest.approx(total, abs=1e-3)
         return total, len({arc.target for arc in graph.arcs})
 
     best, states = searched("exact", 2, None, None, None)
@@ -121,7 +120,7 @@ def test_an_empty_graph_and_a_model_of_both_sides(caplog):
     output = DecoderOutput(graphs="graphs")
     rnnlm_jax.rescore(output, "out", lms=lms, weights="weights", search=SearchConfig(), write_graphs=True)
     rnnlm_jax.rescore(output, "list", lms=lms, weights="weights")
-    assert found_in("out") == found_in("list") and "each graph's 200 best" in caplog.text
+    assert hypotheses_in("out") == hypotheses_in("list") and "each graph's 200 best" in caplog.text
     assert Path("out/best.txt").read_text() == "\na room\n"
 
 
@@ -134,7 +133,7 @@ def test_a_real_lattice_scores_no_worse_than_its_list(real_data, result_of):
         "sentences=0:2",
     ]
     assert rescore.main([*keys, "out=list"]) == rescore.main([*keys, "out=whole", "whole_graph=true"]) == 0
-    listed, whole = found_in("list"), found_in("whole")
+    listed, whole = hypotheses_in("list"), hypotheses_in("whole")
     assert len(whole) == 2
     assert all(total >= max(row[2] for row in listed if row[0] == number) for number, _, total in whole)
 

@@ -19,43 +19,47 @@ from tests.slow_translation import (
 )
 
 
-def trained(pairs, turned, models):
+def trained(pairs, reverse, models):
     """The aligner, and a function that names the entries of its two tables for words, hidden word first."""
-    bitext = bitext_of([pair[::-1] for pair in pairs] if turned else pairs)
+    bitext = bitext_of([pair[::-1] for pair in pairs] if reverse else pairs)
     cells = find_cells(bitext)
-    aligner = Aligner(bitext, cells, turned)
+    aligner = Aligner(bitext, cells, reverse)
     for model in models:
         aligner.maximize(model, aligner.expect(model))
     sides = [[side.types[word] for word in words] for side, words in zip(bitext, cells[2:], strict=True)]
     keys = [
-        *zip(*sides[:: -1 if turned else 1], strict=True),
-        *((None, word) for word in bitext[not turned].types[1:]),
+        *zip(*sides[:: -1 if reverse else 1], strict=True),
+        *((None, word) for word in bitext[not reverse].types[1:]),
     ]
-    return aligner, lambda of_pairs, of_none: dict(zip(keys, [*of_pairs, *of_none[1:]], strict=True))
+    return aligner, lambda pair_values, null_values: dict(
+        zip(keys, [*pair_values, *null_values[1:]], strict=True)
+    )
 
 
-@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
-    ("theirs", "models"), [(IBMModel1, ["ibm1"] * 2), (IBMModel2, ["ibm1"] * 4 + ["ibm2"] * 2)]
+    ("nltk_model", "models"), [(IBMModel1, ["ibm1"] * 2), (IBMModel2, ["ibm1"] * 4 + ["ibm2"] * 2)]
 )
-def test_the_ibm_models_are_nltks(theirs, models, turned, monkeypatch):
+def test_the_ibm_models_are_nltks(nltk_model, models, reverse, monkeypatch):
     """NLTK miscounts a word that comes twice in a sentence, so none does."""
     monkeypatch.setattr(alignment_models, "_BLOCK_CELLS", 40)
     pairs = random_pairs(0, 40, 4, repeats=False)
-    expected = theirs([AlignedSent(target, source) for source, target in pairs], 2).translation_table
-    aligner, named = trained(pairs, turned, models)
-    for (hidden, observed), found in named(aligner.lexicon, aligner.from_none).items():
-        assert found == pytest.approx(expected[observed][hidden], abs=1e-9)
+    expected = nltk_model([AlignedSent(target, source) for source, target in pairs], 2).translation_table
+    aligner, named = trained(pairs, reverse, models)
+    for (hidden, observed), actual in named(aligner.lexicon, aligner.null_lexicon).items():
+        assert actual == pytest.approx(expected[observed][hidden], abs=1e-9)
 
 
-@pytest.mark.parametrize("turned", [False, True])
-def test_the_hmm_sums_over_every_alignment(turned):
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_hmm_sums_over_every_alignment(reverse):
     pairs = random_pairs(1, 25, 4)
-    aligner, named = trained(pairs, turned, ["ibm1", "hmm", "hmm"])
+    aligner, named = trained(pairs, reverse, ["ibm1", "hmm", "hmm"])
     jumps = dict(enumerate(aligner.jumps, -(len(aligner.jumps) // 2)))
-    expected, posteriors = hmm_counts(pairs, named(aligner.lexicon, aligner.from_none), jumps)
-    of_pairs, of_none, _, of_jumps = aligner.expect("hmm")
-    for event, count in (named(of_pairs, of_none) | dict(zip(jumps, of_jumps, strict=True))).items():
+    expected, posteriors = hmm_counts(pairs, named(aligner.lexicon, aligner.null_lexicon), jumps)
+    pair_values, null_values, _, jump_counts = aligner.expect("hmm")
+    for event, count in (
+        named(pair_values, null_values) | dict(zip(jumps, jump_counts, strict=True))
+    ).items():
         assert count == pytest.approx(expected[event], abs=1e-9)
     assert [row[link + 1] for row, link in zip(posteriors, aligner.links, strict=True)] == pytest.approx(
         list(map(max, posteriors))
@@ -64,16 +68,17 @@ def test_the_hmm_sums_over_every_alignment(turned):
 
 def test_symmetrising_follows_the_definition():
     pairs, generator = random_pairs(2, 300, 7), np.random.default_rng(0)
-    of_target = [generator.integers(-1, len(source), len(target)) for source, target in pairs]
-    of_source = [generator.integers(-1, len(target), len(source)) for source, target in pairs]
+    target_links = [generator.integers(-1, len(source), len(target)) for source, target in pairs]
+    source_links = [generator.integers(-1, len(target), len(source)) for source, target in pairs]
     expected = [
         grow_diag_final_and(
-            {(i, j) for j, i in enumerate(one) if i >= 0}, {(i, j) for i, j in enumerate(other) if j >= 0}
+            {(i, j) for j, i in enumerate(one_way) if i >= 0},
+            {(i, j) for i, j in enumerate(other_way) if j >= 0},
         )
-        for one, other in zip(of_target, of_source, strict=True)
+        for one_way, other_way in zip(target_links, source_links, strict=True)
     ]
-    found = symmetrized(bitext_of(pairs), np.concatenate(of_target), np.concatenate(of_source))
-    np.testing.assert_array_equal(found, as_links(bitext_of(pairs), expected))
+    actual = symmetrized(bitext_of(pairs), np.concatenate(target_links), np.concatenate(source_links))
+    np.testing.assert_array_equal(actual, as_links(bitext_of(pairs), expected))
 
 
 def test_a_cipher_with_a_swap_is_aligned():
@@ -91,15 +96,15 @@ def test_links_survive_their_file_however_it_is_saved():
     write_links(as_links(bitext, sets), bitext, file)
     lines = file.read_text().splitlines()
     assert set() in sets and [sorted(line.split()) for line in lines] == [
-        sorted(f"{i}-{j}" for i, j in own) for own in sets
+        sorted(f"{i}-{j}" for i, j in pair_links) for pair_links in sets
     ]
     file.write_bytes(
         ("\ufeff" + "".join("\t ".join(line.split()[::-1] * 2) + "\r\n" for line in [*lines, ""])).encode()
     )
     kept = np.arange(30) % 3 > 0
-    found = read_links(file, bitext.select(kept), kept)
+    actual = read_links(file, bitext.select(kept), kept)
     np.testing.assert_array_equal(
-        found, as_links(bitext.select(kept), [own for n, own in enumerate(sets) if n % 3])
+        actual, as_links(bitext.select(kept), [pair_links for n, pair_links in enumerate(sets) if n % 3])
     )
 
 

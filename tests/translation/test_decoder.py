@@ -21,9 +21,9 @@ from tests.slow_translation import as_links, bitext_of, derivations, random_link
 PAIRS = random_pairs(5, 14, 3, words=5)
 
 
-def decoder_for(sentences, table, lm, beam=100, limit=6, most=20, added=None):
-    options = phrase_options(Sentences.of(sentences), table, lm, most, limit)
-    return Decoder(options, DecoderConfig(beam, limit, most), added)
+def decoder_for(sentences, table, lm, beam=100, limit=6, max_options=20, added=None):
+    options = phrase_options(Sentences.of(sentences), table, lm, max_options, limit)
+    return Decoder(options, DecoderConfig(beam, limit, max_options), added)
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,10 @@ def language_model(order):
     ("order", "limit", "with_network"), [(2, 0, 0), (3, 2, 0), (4, 3, 0), (2, 6, 0), (2, 3, 1)]
 )
 def test_a_wide_beam_equals_exhaustive_search(order, limit, with_network, table):
-    lm, generator = language_model(order), np.random.default_rng(order + limit)
-    entries, vector = table_entries(table), generator.uniform(-0.3, 1, 15 + with_network)
+    lm = language_model(order)
+    generator = np.random.default_rng(order + limit)
+    entries = table_entries(table)
+    vector = generator.uniform(-0.3, 1, 15 + with_network)
     network = random_model("t0 t1 t3 t4 new")
     sentences = [
         ["s1"],
@@ -66,8 +68,8 @@ def test_a_wide_beam_equals_exhaustive_search(order, limit, with_network, table)
         ):
             for text, score in floored_scores(model, best).items():
                 best[text] += weight * score
-        own = lists.sentences == number
-        texts, scores = list(lists.hypotheses.select(own).texts()), lists.scores(weights)[own]
+        rows = lists.sentences == number
+        texts, scores = list(lists.hypotheses.select(rows).texts()), lists.scores(weights)[rows]
         assert len(set(texts)) == len(texts)
         np.testing.assert_allclose(scores, sorted(best.values(), reverse=True)[:30], atol=1e-4)
         np.testing.assert_allclose(scores, [best[text] for text in texts], atol=1e-4)
@@ -79,11 +81,13 @@ def test_written_graphs_give_the_same_lists(table):
     decoder = decoder_for(sentences, table, language_model(3))
     lists = decoder.decode(START_WEIGHTS, 50, Path("graphs"))
     source = Source(DecoderOutput(graphs="graphs", size=50))
-    drawn = [one for number, graph in source.graphs() for one in source.draw(number, graph, FeatureWeights())]
-    assert [one.sentence for one in drawn] == lists.sentences.tolist() == [0] * 50 + [1, 2]
-    np.testing.assert_allclose([one.total for one in drawn], lists.scores(START_WEIGHTS), atol=1e-4)
+    drawn = [
+        entry for number, graph in source.graphs() for entry in source.draw(number, graph, FeatureWeights())
+    ]
+    assert [entry.sentence for entry in drawn] == lists.sentences.tolist() == [0] * 50 + [1, 2]
+    np.testing.assert_allclose([entry.total for entry in drawn], lists.scores(START_WEIGHTS), atol=1e-4)
     np.testing.assert_allclose(
-        NBest.of_entries(drawn).scores(START_WEIGHTS), [one.total for one in drawn], atol=1e-5
+        NBest.of_entries(drawn).scores(START_WEIGHTS), [entry.total for entry in drawn], atol=1e-5
     )
     assert lists.best(START_WEIGHTS)[1:] == ["", "<b>"] and "|||" in drawn[0].text
 
@@ -103,8 +107,8 @@ def test_a_sentences_list_does_not_depend_on_the_others(table):
     sentences, network = [s for s, _ in random_pairs(3, 12, 25)] + [[]], random_model("t0 t1 t2 t3")
     lm, weights = language_model(3), FeatureWeights(0.0, START_WEIGHTS.features | {"RNNLM0": [1.0]})
     together, *alone = (
-        decoder_for(own, table, lm, 4, added=InSearch("RNNLM0", network, 5, 2)).decode(weights, 3)
-        for own in (sentences, *([words] for words in sentences))
+        decoder_for(text, table, lm, 4, added=InSearch("RNNLM0", network, 5, 2)).decode(weights, 3)
+        for text in (sentences, *([words] for words in sentences))
     )
     texts = list(together.hypotheses.texts())
     assert texts == [text for lists in alone for text in lists.hypotheses.texts()]

@@ -26,9 +26,9 @@ def table_of(pairs, links, max_length=7, smoothing="none"):
     )
 
 
-def assert_same(found, expected):
-    assert found.keys() == expected.keys()
-    np.testing.assert_allclose([found[key] for key in expected], list(expected.values()), rtol=1e-5)
+def assert_same(entries, expected):
+    assert entries.keys() == expected.keys()
+    np.testing.assert_allclose([entries[key] for key in expected], list(expected.values()), rtol=1e-5)
 
 
 @pytest.mark.parametrize("max_length", [1, 3, 7])
@@ -44,15 +44,17 @@ def test_the_textbooks_pairs_are_nltks():
         "michael geht davon aus , dass er im haus bleibt",
     )
     links = {(0, 0), (1, 1), (1, 2), (1, 3), (2, 5), (3, 6), (4, 9), (5, 9), (6, 7), (7, 7), (8, 8)}
-    found = table_entries(table_of([tuple(map(str.split, texts))], [links], 10))
-    assert len(found) == 24 and set(found) == {entry[2:] for entry in phrase_extraction(*texts, list(links))}
+    entries = table_entries(table_of([tuple(map(str.split, texts))], [links], 10))
+    assert len(entries) == 24 and set(entries) == {
+        entry[2:] for entry in phrase_extraction(*texts, list(links))
+    }
 
 
 def test_smoothing_by_hand():
     pairs = [(["a"], ["x"])] * 2 + [(["a"], ["y"]), (["b"], ["y"])]
-    found = table_entries(table_of(pairs, [{(0, 0)}] * 4, smoothing="kneser_ney"))
+    entries = table_entries(table_of(pairs, [{(0, 0)}] * 4, smoothing="kneser_ney"))
     # The discount is 2 / (2 + 2 * 1). Of the three pairs, x is in one and y in two.
-    assert [found[pair][2] for pair in (("a", "x"), ("a", "y"), ("b", "y"))] == pytest.approx(
+    assert [entries[pair][2] for pair in (("a", "x"), ("a", "y"), ("b", "y"))] == pytest.approx(
         [(1.5 + 1 / 3) / 3, (0.5 + 2 / 3) / 3, 0.5 + 0.5 * 2 / 3]
     )
 
@@ -81,12 +83,12 @@ def test_mosess_own_lines_are_read(caplog):
     Path("reordering").write_text(
         "la casa ||| the house ||| .6 .2 .2 .1 .1 .8\nother ||| x ||| 1 1 1 1 1 1\n"
     )
-    found = table_entries(read_tables(Path("table"), Path("reordering"), "utf-8", False))
+    entries = table_entries(read_tables(Path("table"), Path("reordering"), "utf-8", False))
     expected = {
         ("la casa", "the house"): [0.5, 0.25, 1, 0.01, 0.6, 0.2, 0.2, 0.1, 0.1, 0.8],
         ("&#124;", "&#124;"): [1, 1, 1, np.exp(-100), *[1] * 6],
     }
-    assert_same(found, expected)
+    assert_same(entries, expected)
     assert "lacks 1 of the 2" in caplog.text
 
 

@@ -24,7 +24,7 @@ from tests.slow_translation import as_links, bitext_of, random_links, random_pai
 def learned(pairs, links, tags=None, **settings):
     bitext = bitext_of(pairs)
     return learn_tuple_model(
-        bitext, tags and Sentences.of(tags), as_links(bitext, links), TupleConfig(**settings), 3
+        bitext, Sentences.of(tags) if tags else None, as_links(bitext, links), TupleConfig(**settings), 3
     )
 
 
@@ -39,7 +39,7 @@ def finest_cut(length, links, unfolds):
         valid = []
         for cuts in combinations(places, size):
             parts = [(a, b, [i for i, j in links if a <= j < b]) for a, b in pairwise([0, *cuts, length])]
-            ranges = [(min(own), max(own) + 1) for _, _, own in parts]
+            ranges = [(min(linked), max(linked) + 1) for _, _, linked in parts]
             if all(a[1] <= b[0] for a, b in pairwise(sorted(ranges) if unfolds else ranges)):
                 valid.append([(*source, a, b) for source, (a, b, _) in zip(ranges, parts, strict=True)])
         if valid:
@@ -57,12 +57,14 @@ def test_tuples_are_the_unique_finest_cut(unfolds):
     )
     for n, (source, target) in enumerate(pairs):
         left, right = bitext.source.bounds[n], bitext.target.bounds[n]
-        own = spans[:, bounds[n] : bounds[n + 1]].T.tolist()
-        found = [(s - left, s + a - left, t - right, t + b - right) for s, a, t, b in own if b]
-        assert found == (
+        sentence_spans = np.transpose(spans)[bounds[n] : bounds[n + 1]].tolist()
+        with_target = [
+            (s - left, s + a - left, t - right, t + b - right) for s, a, t, b in sentence_spans if b
+        ]
+        assert with_target == (
             finest_cut(len(target), links[n], unfolds) if links[n] else [(0, len(source), 0, len(target))]
         )
-        assert all(a == 1 and left <= s < left + len(source) for s, a, _, b in own if not b)
+        assert all(a == 1 and left <= s < left + len(source) for s, a, _, b in sentence_spans if not b)
 
 
 def test_an_example_by_hand():
@@ -107,13 +109,16 @@ def orders_of(tags, patterns, covered=frozenset()):
     if len(covered) == len(tags):
         yield []
         return
-    steps = {len(covered)} if covered == set(range(len(covered))) else set()
-    for (own, places), start in product(patterns, range(len(tags))):
+    next_words = {len(covered)} if covered == set(range(len(covered))) else set()
+    for (pattern_tags, places), start in product(patterns, range(len(tags))):
         order = [*range(start), *(start + int(place) for place in places.split())]
-        if tags[start:][: len(own.split())] == own.split() and set(order[: len(covered)]) == covered:
-            steps |= set(order[max(len(covered), start) : len(covered) + 1])
-    for step in steps:
-        yield from ([step, *rest] for rest in orders_of(tags, patterns, covered | {step}))
+        if (
+            tags[start:][: len(pattern_tags.split())] == pattern_tags.split()
+            and set(order[: len(covered)]) == covered
+        ):
+            next_words |= set(order[max(len(covered), start) : len(covered) + 1])
+    for word in next_words:
+        yield from ([word, *rest] for rest in orders_of(tags, patterns, covered | {word}))
 
 
 def cuts_of(words, order, entries):
@@ -123,10 +128,13 @@ def cuts_of(words, order, entries):
     for length in range(1, len(order) + 1):
         text = " ".join(words[place] for place in order[:length])
         options = [(pair, [*np.log(scores[:2]), 0]) for pair, scores in entries.items() if pair[0] == text]
+        if not options and length == 1:
+            options = [((text, text), [0, 0, -100])]
         if order[:length] == list(range(order[0], order[0] + length)):
-            for pair, own in options or [((text, text), [0, 0, -100])] * (length == 1):
+            for pair, features in options:
                 yield from (
-                    ([pair, *rest], later + own) for rest, later in cuts_of(words, order[length:], entries)
+                    ([pair, *rest], later + features)
+                    for rest, later in cuts_of(words, order[length:], entries)
                 )
 
 
@@ -140,8 +148,8 @@ def test_a_wide_beam_equals_exhaustive_search():
     model.save(Path("model"))
     model, entries, patterns = TupleModel.load(Path("model")), table_entries(model.table), patterns_of(model)
     lms = []
-    for name, own in (("tuples", text), ("words", bitext_of(pairs).target)):
-        own.write(Path(name))
+    for name, corpus in (("tuples", text), ("words", bitext_of(pairs).target)):
+        corpus.write(Path(name))
         lms.append(rnnlm_jax.train_ngram(DataConfig(name), NgramConfig(3, "witten_bell"), f"lm-{name}").model)
     sentences = [["s1", "new", "s0"], *(source for source, _ in random_pairs(8, 10, 5, words=5))]
     tags = [
@@ -160,20 +168,20 @@ def test_a_wide_beam_equals_exhaustive_search():
     for number, words in enumerate(sentences):
         orders = list(orders_of(tags[number], patterns))
         ways[1 < len(orders) < math.factorial(len(words))] += 1
-        found = [
-            (" ".join(f"{s}|{t}".replace(" ", "_") for s, t in own), " ".join(t for _, t in own if t), values)
+        derivations = [
+            (" ".join(f"{s}|{t}".replace(" ", "_") for s, t in cut), " ".join(t for _, t in cut if t), values)
             for order in orders
-            for own, values in cuts_of(words, order, entries)
+            for cut, values in cuts_of(words, order, entries)
         ]
-        scores = [floored_scores(lm, {row[side] for row in found}) for side, lm in enumerate(lms)]
+        scores = [floored_scores(lm, {row[side] for row in derivations}) for side, lm in enumerate(lms)]
         best = {}
-        for names, output, (*lexicon, copies) in found:
+        for names, output, (*lexicon, copies) in derivations:
             lm_scores = math.log(10) * scores[0][names], math.log(10) * scores[1][output]
             total = vector @ [*lexicon, -len(output.split()), copies, *lm_scores]
             best[output] = max(best.get(output, -math.inf), total)
-        own = lists.sentences == number
+        rows = lists.sentences == number
         np.testing.assert_allclose(
-            lists.scores(weights)[own], sorted(best.values(), reverse=True)[:20], atol=1e-4
+            lists.scores(weights)[rows], sorted(best.values(), reverse=True)[:20], atol=1e-4
         )
     assert ways[True] >= 3
     np.testing.assert_allclose(
