@@ -28,7 +28,9 @@ def compile_step(
     """
     require_splittable(config, devices)
     stepper = Stepper(network, config.train, config.optimizer, absent_devices(target, devices))
-    steps, index, abstract = stepper.steps_per_call, stepper.layer.index, stepper.placement.abstract
+    steps = stepper.steps_per_call
+    index = stepper.layer.index
+    abstract = stepper.placement.abstract
     sample = random_corpus(network.vocabulary, steps * stepper.tokens, config.seed)
     piece = jax.tree.map(np.asarray, Epoch(sample, stepper.batcher, (config.seed, 0)).piece(0, steps))
     capacity = stepper.capacity(jax.jit(stepper.batcher.class_counts)(piece, index))
@@ -37,16 +39,20 @@ def compile_step(
     began = time.monotonic()
     step = _compiled(stepper.program, *abstract((stepper.state_shapes, call, index, piece, capacity)))
     for_each_piece = [_compiled(stepper.count_program, *abstract((piece, index)))]
-    host_bytes, corpus_bytes = array_bytes((call, piece)) / steps, 0
+    host_bytes = array_bytes((call, piece)) / steps
+    corpus_bytes = 0
     if tokens <= MAX_TOKENS:
         sizes = (tokens, len(network.vocabulary), *[math.ceil(tokens / SENTENCE_TOKENS)] * 2)
         corpus = CorpusArrays(*(jax.ShapeDtypeStruct((size,), np.int32) for size in sizes))
-        firsts, backward = piece.lengths, network.config.direction == "backward"
+        firsts = piece.lengths
+        backward = network.config.direction == "backward"
         for_each_piece.append(_compiled(take_runs, *abstract((corpus, firsts)), len(piece.words), backward))
         host_bytes += (firsts.nbytes - piece.words.nbytes) / steps
         host_bytes += array_bytes((corpus.starts, corpus.ends)) * stepper.tokens / tokens
         corpus_bytes = array_bytes(corpus)
-    seconds, memory, program = time.monotonic() - began, step.memory_analysis(), step.as_text()
+    seconds = time.monotonic() - began
+    memory = step.memory_analysis()
+    program = step.as_text()
 
     launches = count_launches(program)
     piece_launches = sum(count_launches(other.as_text()).total() for other in for_each_piece)

@@ -12,8 +12,8 @@ _OPCODE = re.compile(r" = .*? ([a-z][\w-]*)\(")
 
 def count_launches(program: str) -> Counter[str]:
     """How often each kind of instruction runs as a kernel, a library call, a copy or a collective."""
-    found = _COMPUTATION.findall(program)
-    bodies = {name: body for _, name, body in found}
+    computations = _COMPUTATION.findall(program)
+    bodies = {name: body for _, name, body in computations}
 
     def called(line: str) -> Counter[str]:
         return count(re.findall(r"(?:body|calls|to_apply)=%([\w.-]+)", line)[0])
@@ -31,4 +31,4 @@ def count_launches(program: str) -> Counter[str]:
                 launches[opcode.removesuffix("-start")] += 1
         return launches
 
-    return count(next(name for is_entry, name, _ in found if is_entry))
+    return count(next(name for is_entry, name, _ in computations if is_entry))

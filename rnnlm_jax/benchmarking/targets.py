@@ -31,9 +31,8 @@ def absent_devices(target: str, count: int) -> list[Any]:
 
     shape = f"1x{-(-count // _GPUS_ON_A_HOST)}x{min(count, _GPUS_ON_A_HOST)}"
     try:
-        return get_topology_desc(target, "cuda", target_config=TARGETS[target], topology=shape).devices[
-            :count
-        ]
+        topology = get_topology_desc(target, "cuda", target_config=TARGETS[target], topology=shape)
+        return topology.devices[:count]
     except NotImplementedError as error:
         raise UserError(
             f"target={target} needs XLA's GPU compiler, though no GPU or driver. On Linux, run in the clone: "

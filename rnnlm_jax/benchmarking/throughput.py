@@ -141,12 +141,13 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
         raise UserError("With several processes, each would make a folder of its own. Add out=FOLDER.")
     writes = [CSV_FILE, LATEX_FILE, PROGRAM_FILE if config.target else PLOT_FILE]
     output = OutputFolder(out, "bench", writes)
-    folder, rows = output.path, list[dict[str, Any]]()
+    folder = output.path
+    rows: list[dict[str, Any]] = []
     for number, trial in enumerate(trials, 1):
         log.info(f"{'Compiling' if config.target else 'Measuring'} {number} of {len(trials)}")
         reply = _measure(trial)
         rows.append(reply["row"])
-        # After each, so that a size that is too large loses no others.
+        # Write after each trial, so that a size that is too large loses no earlier rows.
         if reply["leads"]:
             with output:
                 _write(config, rows, output)
@@ -154,7 +155,7 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
         return BenchResult(rows, "", folder)
     table = as_text([column for column in _columns(rows) if any(column.cells)])
     machine = max((row["hardware"] for row in rows), key=lambda hardware: hardware["cores"])
-    note = "Compiled and not run, so these are counts and not speeds.\n" * bool(config.target)
+    note = "Compiled and not run, so these are counts and not speeds.\n" if config.target else ""
     return BenchResult(rows, f"{table}\n{note}Hardware: {hardware_in_words(machine)}", folder)
 
 
@@ -166,7 +167,8 @@ def _write(config: BenchConfig, rows: list[dict[str, Any]], output: OutputFolder
     columns = [*_columns(rows), hardware]
     write_text(folder / CSV_FILE, as_csv(columns))
     write_text(
-        folder / LATEX_FILE, as_latex([c for c in columns if c.key not in _NOT_FOR_PAPERS and any(c.cells)])
+        folder / LATEX_FILE,
+        as_latex([column for column in columns if column.key not in _NOT_FOR_PAPERS and any(column.cells)]),
     )
     if not config.target:
         _plot(config, rows, folder / PLOT_FILE)
@@ -182,7 +184,8 @@ def _trials(config: BenchConfig) -> list[dict[str, Any]]:
     require(config.target in (None, *TARGETS), "target", config.target, " or ".join(TARGETS))
     if config.target and (config.distributed.wanted or config.require_accelerator):
         raise UserError("target= needs no hardware. Leave out distributed.* and require_accelerator.")
-    models, train = config.models or [config.run.model], config.run.train
+    models = config.models or [config.run.model]
+    train = config.run.train
     if any(model.class_file is not None or model.learn_classes for model in models):
         raise UserError(
             "Random words have classes from counts only. Leave out model.class_file and model.learn_classes."
@@ -212,29 +215,37 @@ def _trials(config: BenchConfig) -> list[dict[str, Any]]:
 
 
 def _measure(trial: dict[str, Any]) -> dict[str, Any]:
-    """In a new process with no compilation cache, so that its peak memory and compile time are its own."""
+    """Run a trial in a new process without a compilation cache, to measure its memory and compile time."""
     with tempfile.TemporaryDirectory() as scratch:
-        reply = Path(scratch, "reply.json")
-        command = [sys.executable, "-P", "-m", "rnnlm_jax.benchmarking.trial", json.dumps(trial), str(reply)]
+        reply_file = Path(scratch, "reply.json")
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "rnnlm_jax.benchmarking.trial",
+            json.dumps(trial),
+            str(reply_file),
+        ]
         if status := subprocess.call(command, env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}):
             raise UserError(
                 f"The measurement ended with status {status}. If memory ran out, use smaller sizes."
             )
-        found = dict(json.loads(reply.read_bytes()))
-    if "error" in found:
-        raise UserError(found["error"])
-    return found
+        reply = dict(json.loads(reply_file.read_bytes()))
+    if "error" in reply:
+        raise UserError(reply["error"])
+    return reply
 
 
 def _model_in_words(row: dict[str, Any]) -> str:
     direction = {"backward": "backward ", "both": "bidirectional "}.get(row["direction"], "")
-    return direction + f"{row['layers']}-layer " * (row["layers"] > 1) + str(row["model"])
+    layers = f"{row['layers']}-layer " if row["layers"] > 1 else ""
+    return f"{direction}{layers}{row['model']}"
 
 
 def _columns(rows: list[dict[str, Any]]) -> list[Column]:
     def column(key: str, heading: str, style: str, scale: float = 1) -> Column:
         values = [(row | row.get("spread", {}))[key] for row in rows]
-        return Column(heading, heading, [value and value * scale for value in values], style)
+        return Column(heading, heading, [value * scale if value else value for value in values], style)
 
     return [
         column("vocabulary_size", "vocabulary", ",d"),
@@ -246,7 +257,7 @@ def _columns(rows: list[dict[str, Any]]) -> list[Column]:
 
 
 def _plot(config: BenchConfig, rows: list[dict[str, Any]], path: Path) -> None:
-    """Over the first size that has several values, with a line for each combination of the rest."""
+    """Plot speed against the first size that has several values, a line for each combination of the rest."""
     across, *others = [key for key in (*_SIZES, "streams") if len(getattr(config, key)) > 1] or ["devices"]
     lines = defaultdict(list)
     for row in rows:

@@ -46,13 +46,14 @@ def measure(
     _, *samples = (_sample(calls, seconds / _SAMPLES) for _ in range(_SAMPLES + 1))
     rates = [done / spent for done, spent in samples]
     rate = sum(done for done, _ in samples) / sum(spent for _, spent in samples)
-    own = stepper.placement.mesh.local_devices
-    on_devices = [(device.memory_stats() or {}).get("peak_bytes_in_use") for device in own]
+    local_devices = stepper.placement.mesh.local_devices
+    device_peaks = [(device.memory_stats() or {}).get("peak_bytes_in_use") for device in local_devices]
     memory = {
         "peak_memory_bytes": peak_memory(),
-        "peak_device_bytes": max(filter(None, on_devices), default=None),
+        "peak_device_bytes": max(filter(None, device_peaks), default=None),
     }
-    flops, peak_flops = rate * flops_per_token(network), _product_rate(stepper)
+    flops = rate * flops_per_token(network)
+    peak_flops = _matmul_rate(stepper)
     return {
         **_settings(config, stepper),
         "words_per_second": rate,
@@ -93,19 +94,21 @@ def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
 
 
 def _calls(stepper: Stepper, corpus: Corpus, seed: int) -> Iterator[Taken]:
-    """Train as the loop does, without end."""
-    state, steps = stepper.start(stepper.network.initial_weights(seed)), 1
+    """Train as the training loop does, without end, and yield what each call of the device took."""
+    state = stepper.start(stepper.network.initial_weights(seed))
+    steps = 1
     device_corpus = put_corpus(corpus, stepper)
     for number in count():
         epoch = Epoch(corpus, stepper.batcher, (seed, number), device_corpus)
-        feeder, left = Feeder(stepper, epoch, 0), epoch.steps
-        while left:
-            state, taken = feeder.take(state, min(steps, left), 1.0)
+        feeder = Feeder(stepper, epoch, 0)
+        steps_left = epoch.steps
+        while steps_left:
+            state, taken = feeder.take(state, min(steps, steps_left), 1.0)
             if not all(map(math.isfinite, taken.losses)):
                 raise UserError("The loss is not finite, so no speed can be given. Lower optimizer.rate.")
             # Clocks differ between processes, and the number of steps must not.
             taken = taken._replace(seconds=max(hosts.share(taken.seconds)))
-            left -= len(taken.losses)
+            steps_left -= len(taken.losses)
             steps = steps_for_next_call(stepper, len(taken.losses), taken.seconds)
             yield taken
 
@@ -118,12 +121,13 @@ def _sample(calls: Iterator[Taken], seconds: float) -> tuple[int, float]:
     return tokens, spent
 
 
-def _product_rate(stepper: Stepper) -> float:
+def _matmul_rate(stepper: Stepper) -> float:
     """The best FLOP/s of a large matmul on each device at once, at the training's precision.
 
     On a CPU that is the faster of XLA's and our kernel's.
     """
-    size, devices = 2048 if stepper.placement.platform == "cpu" else 8192, len(stepper.devices)
+    size = 2048 if stepper.placement.platform == "cpu" else 8192
+    devices = len(stepper.devices)
     matrix = stepper.placement.replicate(np.random.default_rng(0).random((size, size), np.float32))
 
     def best_seconds(matmul: Matmul) -> float:
@@ -134,8 +138,8 @@ def _product_rate(stepper: Stepper) -> float:
     return devices * 2 * size**3 / min(map(best_seconds, {ours, Matmul(ours.dtype)}))
 
 
-def _keep_to_a_core_for_each(devices: int) -> None:
-    """Otherwise one CPU device would borrow the other cores, and the scaling would mean little."""
+def _pin_to_cores(devices: int) -> None:
+    """Restart on one core for each CPU device, which would otherwise borrow the idle cores."""
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         if devices < len(cores):
@@ -145,33 +149,36 @@ def _keep_to_a_core_for_each(devices: int) -> None:
 
 
 def _row(settings: dict[str, Any]) -> dict[str, Any]:
-    distributed, devices = DistributedConfig(**settings["distributed"]), settings["devices"]
-    sizes = (config_from(settings["config"]), settings["words"], settings["tokens"], devices)
-    if is_import_path(sizes[0].model.name):
+    distributed = DistributedConfig(**settings["distributed"])
+    config = config_from(settings["config"])
+    words, tokens, devices = settings["words"], settings["tokens"], settings["devices"]
+    if is_import_path(config.model.name):
         # The process that started this one has checked that the user asked for it.
-        register_cell(sizes[0].model.name)
+        register_cell(config.model.name)
     if settings["target"]:
         jax.config.update("jax_platforms", "cpu")
         # A cached program cannot be read back without its GPU.
         jax.config.update("jax_enable_compilation_cache", False)
-        return dry_run(*sizes, settings["target"])
+        return dry_run(config, words, tokens, devices, settings["target"])
     platform = join(distributed, devices, settings["require_accelerator"])
     if devices and platform == "cpu" and not distributed.wanted:
-        _keep_to_a_core_for_each(devices)
+        _pin_to_cores(devices)
     with hosts.as_one_of_several():
-        return measure(*sizes, settings["seconds"])
+        return measure(config, words, tokens, devices, settings["seconds"])
 
 
-def _main(settings: dict[str, Any], reply: Path) -> None:
+def _main(settings: dict[str, Any], reply_file: Path) -> None:
     try:
-        found = {"row": _row(settings), "leads": hosts.leads()}
+        reply = {"row": _row(settings), "leads": hosts.leads()}
     except UserError as error:
-        found = {"error": str(error)}
+        reply = {"error": str(error)}
     except PeerLost as error:
-        reply.write_text(json.dumps({"error": f"The processes failed to communicate: {error.__cause__}"}))
+        reply_file.write_text(
+            json.dumps({"error": f"The processes failed to communicate: {error.__cause__}"})
+        )
         # At a normal exit, JAX would wait for the process that has gone.
         os._exit(0)
-    reply.write_text(json.dumps(found))
+    reply_file.write_text(json.dumps(reply))
 
 
 if __name__ == "__main__":

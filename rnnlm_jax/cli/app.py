@@ -45,7 +45,8 @@ def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: 
         return 0
     # N-best lists make millions of small objects, which the default setting would scan again and again.
     gc.set_threshold(1_000_000)
-    logger, handler = logging.getLogger("rnnlm_jax"), logging.StreamHandler()
+    logger = logging.getLogger("rnnlm_jax")
+    handler = logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter())
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -91,7 +92,7 @@ def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: 
 
 def _printable(message: str) -> str:
     """A user's control characters are shown as escapes, and so cannot move the terminal's cursor."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], message)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], message)
 
 
 class _PrintableFormatter(logging.Formatter):
@@ -115,14 +116,15 @@ def _remove_damaged_programs() -> None:
 
 
 def given(value: Value | None, usage: str) -> Value:
+    """The `value` of a required key. `usage` shows how to give it, such as `lm=MODEL`."""
     if value is None:
         raise UserError(f"{usage} is missing. Add it; see --help.")
     return value
 
 
 def part_of(keys: Any, kind: type[Value]) -> Value:
-    """Those `keys` that are fields of the dataclass `kind`."""
-    return kind(**{part.name: getattr(keys, part.name) for part in fields(cast(Any, kind))})
+    """An instance of the dataclass `kind`, with its fields taken from `keys`."""
+    return kind(**{field.name: getattr(keys, field.name) for field in fields(cast(Any, kind))})
 
 
 def process_start() -> float:

@@ -64,21 +64,26 @@ def _run(arguments: list[str]) -> None:
     fixed = [f"{key}={value}" for key, value in typed.items()]
     keys = compose("bench", BenchKeys(), fixed)
 
-    def each(key: str) -> list[BenchKeys]:
+    def variants(key: str) -> list[BenchKeys]:
+        """The keys with each of the values listed for `key`."""
         values = lists.get(key, [])
-        return [compose("bench", BenchKeys(), [*fixed, f"{key}={v.strip()}"]) for v in values] or [keys]
+        return [compose("bench", BenchKeys(), [*fixed, f"{key}={value.strip()}"]) for value in values] or [
+            keys
+        ]
 
     config = BenchConfig(
-        hidden=[one.model.hidden for one in each("model.hidden")] if "model.hidden" in lists else [None],
-        classes=[one.model.classes for one in each("model.classes")],
-        vocabulary_size=[one.vocabulary_size for one in each("vocabulary_size")],
-        devices=[one.devices for one in each("devices")],
+        hidden=[variant.model.hidden for variant in variants("model.hidden")]
+        if "model.hidden" in lists
+        else [None],
+        classes=[variant.model.classes for variant in variants("model.classes")],
+        vocabulary_size=[variant.vocabulary_size for variant in variants("vocabulary_size")],
+        devices=[variant.devices for variant in variants("devices")],
         tokens=keys.tokens,
         seconds=keys.seconds,
         run=RunConfig(model=keys.model, train=keys.train, optimizer=keys.optimizer, seed=keys.seed),
-        models=[one.model for one in each("model")],
-        streams=[one.train.streams for one in each("train.streams")],
-        precision=[one.train.precision for one in each("train.precision")],
+        models=[variant.model for variant in variants("model")],
+        streams=[variant.train.streams for variant in variants("train.streams")],
+        precision=[variant.train.precision for variant in variants("train.precision")],
         distributed=keys.distributed,
         require_accelerator=keys.require_accelerator,
         target=keys.target,

@@ -61,7 +61,10 @@ def _run(arguments: list[str]) -> None:
         dynamic=keys.dynamic,
         dynamic_rate=keys.dynamic_rate,
     )
-    print(f"{'Dynamic ' * keys.dynamic}{spoken(totals.measure)}:".capitalize(), totals)
+    label = spoken(totals.measure)
+    if keys.dynamic:
+        label = f"dynamic {label}"
+    print(f"{label.capitalize()}:", totals)
     print(f"Scores:     {folder}")
 
 

@@ -44,9 +44,13 @@ class ExperimentKeys(ExperimentConfig):
 def read_keys(arguments: list[str]) -> ExperimentKeys:
     typed = typed_values(arguments)
     if typed.get("translator") == "tuple":
-        papers = [] if {"model", "recipe"} & set(typed) else ["model=feedforward", "model.classes=1"]
+        tuple_defaults = [] if {"model", "recipe"} & set(typed) else ["model=feedforward", "model.classes=1"]
         # The demo sets this key, which tuples would refuse.
-        arguments = [*papers, f"phrases.max_length={ExperimentConfig().phrases.max_length}", *arguments]
+        arguments = [
+            *tuple_defaults,
+            f"phrases.max_length={ExperimentConfig().phrases.max_length}",
+            *arguments,
+        ]
     without_demo = arguments if "task" in typed else ["task=custom", *arguments]
     names_text = any(key == "task" or key.startswith("parallel.") for key in typed)
     keys = compose("experiment", ExperimentKeys(), without_demo if names_text else arguments)
@@ -56,7 +60,8 @@ def read_keys(arguments: list[str]) -> ExperimentKeys:
     description = read_description(folder)
     with reading(folder / EXPERIMENT_FILE):
         earlier = from_fields(ExperimentKeys(), description.get("pending") or description["config"])
-        earlier.out, earlier.resume = None, False
+        earlier.out = None
+        earlier.resume = False
     return compose("experiment", earlier, without_demo)
 
 

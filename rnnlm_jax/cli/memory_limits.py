@@ -24,7 +24,7 @@ read ended || [ "$(grep "^oom_kill " "$1")" = "$before" ] || echo "$2" >&2
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Libraries report it in many ways, and may wrap it in an error of their own."""
+    """Whether `error` or any of its causes reports a lack of memory, which libraries do in many ways."""
     while error is not None:
         is_errno = isinstance(error, OSError) and error.errno == errno.ENOMEM
         if isinstance(error, MemoryError) or is_errno or _EXHAUSTED.search(str(error)):
@@ -49,14 +49,17 @@ def go_on_in_a_child_under_ulimit() -> None:
         return
     awaited = {signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    parent, child = os.getpid(), os.fork()
+    parent = os.getpid()
+    child = os.fork()
     if not child:
         import ctypes
 
         # PR_SET_PDEATHSIG: killing the process that the user sees must end this one.
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, awaited)
-        return None if os.getppid() == parent else os._exit(1)
+        if os.getppid() != parent:
+            os._exit(1)
+        return
     for number in awaited - {signal.SIGCHLD}:
         signal.signal(number, lambda number, _: os.kill(child, number))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, awaited)
@@ -72,14 +75,16 @@ def go_on_in_a_child_under_ulimit() -> None:
 
 @contextmanager
 def reporting_cgroup_kill() -> Iterator[None]:
-    """Nothing can catch that kill, so a small shell process outlives this one to name the cause."""
-    counter, watcher = oom_kill_counter(), None
-    message = f"error: Killed at the memory limit of this container or job (its cgroup). {_ADVICE}"
-    with suppress(OSError):
+    """Report a kill at the cgroup's memory limit. It cannot be caught, so a shell process watches for it."""
+    counter = oom_kill_counter()
+    watcher = None
+    if counter is not None:
+        message = f"error: Killed at the memory limit of this container or job (its cgroup). {_ADVICE}"
         command = ["sh", "-c", _WATCH, "sh", str(counter), message]
-        watcher = counter and subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-        )
+        with suppress(OSError):
+            watcher = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+            )
     try:
         yield
     finally:

@@ -41,7 +41,7 @@ def _run(arguments: list[str]) -> None:
     from rnnlm_jax.metrics.run import score_translations  # sacreBLEU is slow to import.
 
     folder = folder_path(keys.out, "metrics")
-    found = score_translations(
+    result = score_translations(
         hyp,
         refs,
         folder,
@@ -51,16 +51,16 @@ def _run(arguments: list[str]) -> None:
         encoding=keys.data.encoding,
     )
     rows = []
-    for name, score in found.scores.items():
+    for name, score in result.scores.items():
         shown = "{:.4f}" if name == "nist" else "{:.2f}"
         row = {
             "metric": "chrF" if name == "chrf" else name.upper(),
             "score": shown.format(score),
-            "95% interval": " to ".join(map(shown.format, found.intervals[name])),
+            "95% interval": " to ".join(map(shown.format, result.intervals[name])),
         }
-        if found.baseline:
-            row |= {"baseline": shown.format(found.baseline[name]), "p": f"{found.p_values[name]:.3f}"}
-        rows.append(row | {"settings": found.signatures[name]})
+        if result.baseline:
+            row |= {"baseline": shown.format(result.baseline[name]), "p": f"{result.p_values[name]:.3f}"}
+        rows.append(row | {"settings": result.signatures[name]})
     print(tabulate(rows, "keys", disable_numparse=True))
     print(f"Scores: {folder}")
 

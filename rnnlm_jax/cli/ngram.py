@@ -40,15 +40,17 @@ class NgramKeys:
 
 def _run(arguments: list[str]) -> None:
     typed = zip(arguments, (next(iter(typed_values([argument]))) for argument in arguments), strict=True)
-    of_text = [argument for argument, key in typed if key == "task" or key.startswith("data.")]
-    keys = compose("ngram", NgramKeys(), [argument for argument in arguments if argument not in of_text])
+    text_arguments = [argument for argument, key in typed if key == "task" or key.startswith("data.")]
+    keys = compose(
+        "ngram", NgramKeys(), [argument for argument in arguments if argument not in text_arguments]
+    )
     keys.ngram.check()
     # The trainer's own reading of these keys, so that a task means the same text to both.
-    data = read_keys(of_text).data
+    data = read_keys(text_arguments).data
     from rnnlm_jax.ngram.run import train_ngram  # Numba is slow to import.
 
-    lender = None if keys.vocabulary is None else load(keys.vocabulary)
-    result = train_ngram(data, keys.ngram, keys.out, arpa=keys.arpa, vocabulary=lender)
+    vocabulary_model = None if keys.vocabulary is None else load(keys.vocabulary)
+    result = train_ngram(data, keys.ngram, keys.out, arpa=keys.arpa, vocabulary=vocabulary_model)
     print(f"Model:                 order {keys.ngram.order}, {keys.ngram.smoothing}")
     print(f"N-grams by order:      {' / '.join(f'{count:,}' for count in result.ngrams)}")
     if result.weights:

@@ -44,8 +44,8 @@ TEXT_KEYS = (
     "align.file",
     "phrases.table",
     "phrases.reordering_table",
-    *(f"parallel.{part}" for part in ("train", "dev", "test")),
-    *(f"{kind}.{part}" for kind in ("nbest", "graphs") for part in ("dev", "test")),
+    *(f"parallel.{split}" for split in ("train", "dev", "test")),
+    *(f"{kind}.{split}" for kind in ("nbest", "graphs") for split in ("dev", "test")),
     "init",
     "model.class_file",
     "graphs",
@@ -63,7 +63,7 @@ TEXT_KEYS = (
     "distributed.coordinator",
 )
 _LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
-# Takes any key below it, and Optax checks them.
+# Any key below this one is accepted here, and checked by Optax.
 _OPEN_KEY = "optimizer.options."
 
 
@@ -109,7 +109,7 @@ def compose(command: str, base: Keys, arguments: Sequence[str]) -> Keys:
 
 
 def checked_overrides(command: str, base: Any, arguments: Sequence[str]) -> list[str]:
-    """The `arguments` as Hydra needs them."""
+    """Check the keys of the `arguments`, and quote their values for Hydra's grammar."""
     folders = [CONF / group for group in _groups(command)]
     groups = {path.name: sorted(file.stem for file in path.glob("*.yaml")) for path in folders}
     known = dict(_leaves(asdict(base)))
@@ -130,7 +130,7 @@ def composing(command: str, base: Any) -> Iterator[DictConfig]:
         yield node
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
-        reason = ": ".join(str(part).splitlines()[0].rstrip(".") for part in (error, cause) if part)
+        reason = ": ".join(str(problem).splitlines()[0].rstrip(".") for problem in (error, cause) if problem)
         where = getattr(error, "full_key", None)
         raise UserError(f"{f'{where}: ' if where else ''}{reason}. Correct the value; see --help.") from error
 
@@ -184,15 +184,15 @@ def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, lis
 
 
 def _list_keys(keys: Any, prefix: str = "") -> Iterator[str]:
-    for part in fields(keys):
-        if is_dataclass(value := getattr(keys, part.name)):
-            yield from _list_keys(value, f"{prefix}{part.name}.")
-        elif str(part.type).startswith("list["):
-            yield prefix + part.name
+    for field in fields(keys):
+        if is_dataclass(value := getattr(keys, field.name)):
+            yield from _list_keys(value, f"{prefix}{field.name}.")
+        elif str(field.type).startswith("list["):
+            yield prefix + field.name
 
 
 def _list_override(key: str, value: str) -> str:
-    """From [A,B], A,B or one path. In a list, an item that holds a comma is in quotes."""
+    """A list for Hydra, from [A,B], A,B or one path. An item that holds a comma is typed in quotes."""
     inner = value[1:-1] if value[0] + value[-1] == "[]" else value
     is_path = os.path.lexists(value)
     items = [value] if is_path else filter(None, map("".join, _LIST_ITEM.findall(inner)))

@@ -23,9 +23,9 @@ class ReportKeys:
 
 def _run(arguments: list[str]) -> None:
     keys = compose("report", ReportKeys(), arguments)
-    found = report(given(keys.runs, "runs=FOLDER"), keys.out)
-    print(found.table)
-    print(f"Report: {found.page}")
+    result = report(given(keys.runs, "runs=FOLDER"), keys.out)
+    print(result.table)
+    print(f"Report: {result.page}")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -74,7 +74,8 @@ def _run(arguments: list[str]) -> None:
     )
     print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
     print(f"Features added: {', '.join(result.features_added) or 'none'}")
-    print(f"New choices:    {result.changed:,}{'; give weights= to rerank' * (keys.weights is None)}")
+    hint = "; give weights= to rerank" if keys.weights is None else ""
+    print(f"New choices:    {result.changed:,}{hint}")
     if result.bleu is not None:
         print(
             f"BLEU:           {result.bleu_before:.2f} before, {result.bleu:.2f} after, "

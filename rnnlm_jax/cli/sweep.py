@@ -42,15 +42,15 @@ from rnnlm_jax.sweeps.jobs import Jobs
 
 VERSION = 1
 _PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
-_OWN_KEYS = ("out", "resume")
+_SWEEP_KEYS = ("out", "resume")
 _JOB_COMMAND = (sys.executable, "-P", "-m", "rnnlm_jax.cli.job")
 
 
 def sweep(base: Any, arguments: list[str]) -> None:
-    """`base` is the dataclass of rnnlm-train's keys."""
+    """Run the jobs that the `arguments` expand to, and report. `base` is the dataclass of training keys."""
     typed = typed_values(arguments)
-    own = compose("train", base, [f"{key}={typed.pop(key)}" for key in _OWN_KEYS if key in typed])
-    earlier = _earlier_keys(own.out, own.resume, bool(typed))
+    sweep_keys = compose("train", base, [f"{key}={typed.pop(key)}" for key in _SWEEP_KEYS if key in typed])
+    earlier = _earlier_keys(sweep_keys.out, sweep_keys.resume, bool(typed))
     for key, value in earlier.items():
         # The folder may come from someone else, and must neither read the environment nor name code to run.
         if key not in (*typed, *TEXT_KEYS) and re.search(
@@ -60,30 +60,33 @@ def sweep(base: Any, arguments: list[str]) -> None:
     typed = earlier | {key: _absolute(key, value) for key, value in typed.items()}
     if not names_text(typed):
         typed["task"] = "demo"
-    launching = _launcher_overrides(typed)
+    launcher_overrides = _launcher_overrides(typed)
     keys = {key: value for key, value in typed.items() if not key.startswith(("hydra.", "hydra/"))}
     swept = {key: override for key, value in keys.items() if (override := _sweep_override(base, key, value))}
     fixed = {key: value for key, value in keys.items() if key not in swept}
     # What all jobs share is checked once, here.
     shared = compose("train", base, [f"{key}={value}" for key, value in fixed.items()])
-    on_cluster, side_by_side = typed.get("hydra/launcher") == "submitit_slurm", _side_by_side(typed)
+    on_cluster = typed.get("hydra/launcher") == "submitit_slurm"
+    side_by_side = _side_by_side(typed)
     if on_cluster and shared.require_accelerator and not any(re.search("gpus|gres", key) for key in typed):
-        launching.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
+        launcher_overrides.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
 
-    with OutputFolder(own.out, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION) as output:
+    with OutputFolder(
+        sweep_keys.out, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION
+    ) as output:
         folder = output.path
         accelerators = find_accelerators() if side_by_side else Accelerators()
         pid = None if on_cluster else os.getpid()
         jobs = Jobs(_JOB_COMMAND, folder, fixed, side_by_side, accelerators, pid)
         print(f"Sweep folder: {folder}", file=sys.stderr)
-        with jobs.stopped_by_signals(), _cancelling_slurm_jobs(typed) as naming:
-            _launch(base, jobs, [*swept.values(), *launching, *naming], typed)
-    found = report(folder, folder)
-    print(found.table)
-    print(f"Report: {found.page}")
-    if failed := [run for run in found.runs if run["status"] != "finished"]:
+        with jobs.stopped_by_signals(), _cancelling_slurm_jobs(typed) as name_overrides:
+            _launch(base, jobs, [*swept.values(), *launcher_overrides, *name_overrides], typed)
+    summary = report(folder, folder)
+    print(summary.table)
+    print(f"Report: {summary.page}")
+    if failed := [run for run in summary.runs if run["status"] != "finished"]:
         raise UserError(
-            f"{len(failed)} of {len(found.runs)} jobs did not finish; the table says why. To try those "
+            f"{len(failed)} of {len(summary.runs)} jobs did not finish; the table says why. To try those "
             f"again, run rnnlm-train -m resume=true with out= set to {folder}"
         )
 
@@ -109,7 +112,7 @@ def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) 
         # Written by the first job, so that a sweep that Hydra refuses leaves none behind.
         write_json(jobs.folder / SWEEP_FILE, {"version": VERSION, "keys": typed})
         parsed = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
-        return jobs.run({o.key_or_group: _plain(o) for o in parsed})
+        return jobs.run({override.key_or_group: _plain(override) for override in parsed})
 
     arguments = [
         "--multirun",
@@ -127,8 +130,10 @@ def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) 
 @contextmanager
 def _as_command_line(arguments: list[str]) -> Iterator[None]:
     """Hydra's only public way into a sweep reads the process's arguments, and exits on errors unless told."""
-    argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["rnnlm-train", *arguments], "1"
+    argv = sys.argv
+    full_error = os.environ.get("HYDRA_FULL_ERROR")
+    sys.argv = ["rnnlm-train", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     finally:
@@ -158,20 +163,20 @@ def _earlier_keys(out: str | None, resume: bool, has_keys: bool) -> dict[str, st
 
 
 def _paths(value: str) -> list[str]:
-    """Commas part paths only where each part is a file, since a name may hold commas too."""
-    parts = value.split(",")
-    return parts if all(user_path(part).is_file() for part in parts) else [value]
+    """Split `value` at commas only if every piece is a file, since a name may hold commas too."""
+    paths = value.split(",")
+    return paths if all(user_path(path).is_file() for path in paths) else [value]
 
 
 def _absolute(key: str, value: str) -> str:
-    """So that jobs, and a resumed sweep, may start in any folder."""
+    """Make a path key's value absolute, so that jobs and a resumed sweep may start in any folder."""
     if key not in _PATH_KEYS or value in ("null", ""):
         return value
     return ",".join(str(user_path(path).absolute()) for path in _paths(value))
 
 
 def _sweep_override(base: Any, key: str, value: str) -> str | None:
-    """For Hydra, if `value` stands for several."""
+    """The Hydra override that sweeps over `value`, or None if that is a single value."""
     if key in TEXT_KEYS:
         paths = _paths(value) if key in _PATH_KEYS else []
         return f"{key}={','.join(map(quoted, paths))}" if len(paths) > 1 else None

@@ -77,12 +77,12 @@ def read_keys(arguments: list[str]) -> TrainKeys:
 
 
 def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
-    """With init=, the saved model decides the network."""
+    """With init=, the saved model decides the network: drop a task's model keys, and refuse typed ones."""
     if keys.init is None:
         return keys
-    if taken := [key for key in typed if key.partition(".")[0] == "model"]:
+    if model_keys := [key for key in typed if key.partition(".")[0] == "model"]:
         raise UserError(
-            f"The network is that of init={keys.init}, and cannot be changed. Leave out {taken[0]}=."
+            f"The network is that of init={keys.init}, and cannot be changed. Leave out {model_keys[0]}=."
         )
     if not keys.resume and not names_text(typed):
         raise UserError("init= needs the text to go on training with. Add data.train=FILE or task=.")
@@ -90,7 +90,7 @@ def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
 
 
 def without_unused_presets(keys: Config, typed: dict[str, str]) -> Config:
-    """A task or recipe may set keys that the chosen model has no use for. Only those typed are refused."""
+    """Reset the keys that a task or recipe set and the chosen model does not use. Typed ones stay."""
     if {"model", "model.name"} & set(typed):
         from rnnlm_jax.training.origin import unused_layer_keys  # JAX takes seconds to import.
 
@@ -126,8 +126,10 @@ def _run(arguments: list[str]) -> None:
         require_accelerator=keys.require_accelerator,
     )
     # Every process holds a part of the model, so all take part in sampling.
-    samples = 5 * (keys.data.corpus == "demo") if keys.samples is None else keys.samples
-    can_sample = samples and direction_of(result.model) != "both"
+    samples = keys.samples
+    if samples is None:
+        samples = 5 if keys.data.corpus == "demo" else 0
+    can_sample = samples > 0 and direction_of(result.model) != "both"
     sentences = list(sample(result.model, samples, seed=keys.seed)) if can_sample else []
     if not leads():
         return

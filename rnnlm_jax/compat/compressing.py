@@ -17,12 +17,14 @@ def write_compressed(flags: Flags, path: Path) -> None:
 
 
 def quantised(weights: np.ndarray, levels: int, rounds: int) -> np.ndarray:
-    """From evenly spaced levels, by `rounds` of k-means. A weight of 0 is unused, and stays 0."""
+    """Quantise by `rounds` of k-means, from evenly spaced `levels`. A weight of 0 is unused, and stays 0."""
     used = weights != 0
-    values, result = weights[used], weights.copy()
+    values = weights[used]
+    result = weights.copy()
     centres = np.linspace(values.min(initial=0), values.max(initial=0), 2 * levels - 1)[1::2]
     for _ in range(rounds + 1):
         nearest = np.searchsorted((centres[1:] + centres[:-1]) / 2, values)
-        result[used], sizes = centres[nearest], np.bincount(nearest, minlength=len(centres))
+        result[used] = centres[nearest]
+        sizes = np.bincount(nearest, minlength=len(centres))
         centres = np.where(sizes, np.bincount(nearest, values, len(centres)) / np.maximum(sizes, 1), centres)
     return result

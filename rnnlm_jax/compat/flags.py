@@ -60,7 +60,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_flags(arguments: list[str]) -> Flags:
-    """Each by its name with underscores, and in `given` the names of those that were typed."""
+    """Parse the flags into attributes with underscores. `given` has the names of those that were typed."""
     parser = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     for name in _FILES:
         parser.add_argument(f"-{name}")
@@ -75,12 +75,16 @@ def read_flags(arguments: list[str]) -> Flags:
             limit = "" if most == math.inf else f" and at most {most:,}"
             raise UserError(f"-{name} {typed[name]} is not valid: it must be at least {least}{limit}.")
     _check_together(typed)
-    defaults = dict.fromkeys((*_FILES, *_SWITCHES)) | {name: row[3] for name, row in _NUMBERS.items()}
-    return Flags(given=set(typed), **{name.replace("-", "_"): v for name, v in (defaults | typed).items()})
+    defaults = dict.fromkeys((*_FILES, *_SWITCHES)) | {
+        name: default for name, (*_, default) in _NUMBERS.items()
+    }
+    return Flags(
+        given=set(typed), **{name.replace("-", "_"): value for name, value in (defaults | typed).items()}
+    )
 
 
 def _check_names(arguments: list[str]) -> None:
-    """argparse would take a flag's first letters for the flag, and the last of two for the only one."""
+    """Refuse unknown and repeated flags. argparse would accept a prefix, and keep the last of two."""
     flags = [
         argument for argument in arguments if argument[:1] == "-" and argument[1:].lstrip("-")[:1].isalpha()
     ]
@@ -100,6 +104,6 @@ def _check_together(typed: dict[str, Any]) -> None:
             raise UserError(f"-{name} has no effect without -{needed}. Add that, or leave it out.")
     if "train" in typed and "valid" not in typed and "one-iter" not in typed:
         raise UserError("-train needs -valid FILE, or -one-iter.")
-    for one, other in (("nbest", "dynamic"), ("one-iter", "max-iter"), ("one-iter", "min-improvement")):
-        if typed.get(one) and typed.get(other):
-            raise UserError(f"-{other} has no effect with -{one}. Leave one out.")
+    for flag, overridden in (("nbest", "dynamic"), ("one-iter", "max-iter"), ("one-iter", "min-improvement")):
+        if typed.get(flag) and typed.get(overridden):
+            raise UserError(f"-{overridden} has no effect with -{flag}. Leave one out.")

@@ -33,7 +33,8 @@ def run(flags: Flags) -> None:
         model = open_model(path)
         assert isinstance(model, NeuralModel)
         if flags.test:
-            (score_lists if flags.nbest else score_text)(flags, model)
+            score = score_lists if flags.nbest else score_text
+            score(flags, model)
         if flags.gen:
             generate(flags, model)
 
@@ -47,9 +48,12 @@ def _settle_flags(flags: Flags, path: Path) -> None:
         raise UserError(f"{path} is no rnnlm model. {advice}.")
     header = read_header(path)
     # Our own models have one more unit than was asked for, and no more classes than words.
+    classes = header["classes"]
+    if classes >= header["words"]:
+        classes = max(classes, vars(flags)["class"])
     stored = {
-        "hidden": header["hidden"] - (flags.hidden == header["hidden"] - 1),
-        "class": max(header["classes"], vars(flags)["class"] * (header["classes"] >= header["words"])),
+        "hidden": flags.hidden if flags.hidden == header["hidden"] - 1 else header["hidden"],
+        "class": classes,
         "direct": header["direct"] / 1_000_000,
         "direct-order": header["direct_order"],
         "independent": header["independent"],
@@ -58,7 +62,7 @@ def _settle_flags(flags: Flags, path: Path) -> None:
         "bptt": max(header["bptt"] - 1, 0),
         "bptt-block": max(header["bptt_block"], 1),
     }
-    of_training = ("binary", "bptt", "bptt-block") if flags.train else ()
+    changeable = ("binary", "bptt", "bptt-block") if flags.train else ()
     for name, value in stored.items():
         key = name.replace("-", "_")
         if name not in flags.given:
@@ -66,6 +70,8 @@ def _settle_flags(flags: Flags, path: Path) -> None:
         elif name == "independent" and not value:
             log.warning(f"As in rnnlm, -independent is ignored: {path} was made without it.")
             flags.independent = False
-        elif vars(flags)[key] != value and name not in of_training:
-            has = f"was made with -{name} {value:g}" if value else "was made without it"
-            raise UserError(f"-{name} cannot be honoured: {path} {has}. Leave it out, or train a new -rnnlm.")
+        elif vars(flags)[key] != value and name not in changeable:
+            how_made = f"was made with -{name} {value:g}" if value else "was made without it"
+            raise UserError(
+                f"-{name} cannot be honoured: {path} {how_made}. Leave it out, or train a new -rnnlm."
+            )

@@ -29,7 +29,8 @@ Hypotheses = list[np.ndarray]
 
 
 def score_text(flags: Flags, model: NeuralModel) -> None:
-    other_model, totals = OtherModel(flags.lm_prob), _totals(flags)
+    other_model = OtherModel(flags.lm_prob)
+    totals = _totals(flags)
     scorer = learning_copy(model, flags.dynamic) if flags.dynamic else model
     sentences = ([*words, END] for words in model.normalizer.read(flags.test) if words)
     if flags.debug > 1 and flags.lm_prob:
@@ -37,8 +38,10 @@ def score_text(flags: Flags, model: NeuralModel) -> None:
     elif flags.debug > 1:
         print("Index   P(NET)          Word\n" + "-" * 34)
     for _, ids, net in scored_blocks(scorer, sentences):
-        other, known = other_model.take(len(ids)), ids != OOV_ID
-        counted, mixed = known | (other > 0), totals.mixed(np.where(known, net, -np.inf), other)
+        other = other_model.take(len(ids))
+        known = ids != OOV_ID
+        counted = known | (other > 0)
+        mixed = totals.mixed(np.where(known, net, -np.inf), other)
         totals.add(
             np.where(known, net, _MIXED_OOV_LOG10_PROB)[counted], log10(other[counted]), mixed[counted]
         )
@@ -48,29 +51,33 @@ def score_text(flags: Flags, model: NeuralModel) -> None:
 
 
 def score_lists(flags: Flags, model: NeuralModel) -> None:
-    other_model, totals = OtherModel(flags.lm_prob), _totals(flags)
-    follower = model.for_short_texts(model.weights, model.placement, _SENTENCE_TOKENS)
+    other_model = OtherModel(flags.lm_prob)
+    totals = _totals(flags)
+    sequential_model = model.for_short_texts(model.weights, model.placement, _SENTENCE_TOKENS)
     state = model.initial_context(1)
     for lists in _batches(flags, model):
         hypotheses = list(chain.from_iterable(lists))
-        ids, lengths = np.concatenate(hypotheses), np.array([len(hypothesis) for hypothesis in hypotheses])
+        ids = np.concatenate(hypotheses)
+        lengths = np.array([len(hypothesis) for hypothesis in hypotheses])
         starts: list[Context] = [state]
         roots: np.ndarray | int = -1
         if model.network.carries_state:
             # Each list goes on from the first hypothesis of the one before.
             for first, *_ in lists:
-                starts.append(follower.score_block(starts[-1], first)[0])
+                starts.append(sequential_model.score_block(starts[-1], first)[0])
             state = starts.pop()
-            roots = np.repeat(np.arange(-len(lists), 0), [len(one) for one in lists])
+            roots = np.repeat(np.arange(-len(lists), 0), [len(nbest) for nbest in lists])
         words, parents, nodes = prefix_tree(ids, lengths, roots)
         net = model.log10_probs_in_tree(words, parents, joined(starts))[nodes]
-        other, known = other_model.take(len(ids)), ids != OOV_ID
+        other = other_model.take(len(ids))
+        known = ids != OOV_ID
         if_unknown = np.where(other > 0, log10(other), _NBEST_OOV_LOG10_PROB)
-        each = [np.where(known, part, if_unknown) for part in (net, log10(other), totals.mixed(net, other))]
-        totals.add(*each)
-        sys.stdout.writelines(
-            f"{total:f}\n" for total in np.add.reduceat(each[2], lengths.cumsum() - lengths)
-        )
+        net_scores = np.where(known, net, if_unknown)
+        other_scores = np.where(known, log10(other), if_unknown)
+        mixed_scores = np.where(known, totals.mixed(net, other), if_unknown)
+        totals.add(net_scores, other_scores, mixed_scores)
+        sentence_scores = np.add.reduceat(mixed_scores, lengths.cumsum() - lengths)
+        sys.stdout.writelines(f"{score:f}\n" for score in sentence_scores)
     _finish(flags, other_model, totals)
 
 
@@ -104,7 +111,7 @@ def _token_lines(
 
 
 def _batches(flags: Flags, model: NeuralModel) -> Iterator[list[Hypotheses]]:
-    """Whole lists: runs of lines that begin with the same token."""
+    """Batches of whole N-best lists. A list is a run of lines that begin with the same token."""
     rows, texts = tee(map(split_words, read_lines("/dev/stdin" if flags.test == "-" else flags.test)))
     sentences = model.normalizer.sentences((" ".join(row[1:]) for row in texts), flags.test)
     labelled = ((row[0], words) for row, words in zip(rows, sentences, strict=True) if row)

@@ -16,18 +16,19 @@ class OtherModel:
     """An `-lm-prob` file: a probability at the start of each line. With no file, all are 0."""
 
     def __init__(self, path: str | None) -> None:
-        self._path, self._taken = path, 0
+        self._path = path
+        self._taken = 0
         lines = [] if path is None else read_lines(existing_file(path))
         self._rows = ((n, fields[0]) for n, fields in enumerate(map(split_words, lines), 1) if fields)
 
     def take(self, count: int) -> np.ndarray:
         if self._path is None:
             return np.zeros(count)
-        found = np.array([self._probability(*row) for row in islice(self._rows, count)])
-        self._taken += len(found)
-        if len(found) < count:
+        probabilities = np.array([self._probability(*row) for row in islice(self._rows, count)])
+        self._taken += len(probabilities)
+        if len(probabilities) < count:
             raise UserError(f"{self._path} has {self._taken:,} probabilities, too few for the text. {_RULE}")
-        return found
+        return probabilities
 
     def require_end(self) -> None:
         if left := sum(1 for _ in self._rows):
@@ -54,19 +55,20 @@ class Totals:
     sums: np.ndarray = field(default_factory=lambda: np.zeros(3))
 
     def add(self, net: np.ndarray, other: np.ndarray, mixed: np.ndarray) -> None:
-        """Log10 probabilities of the tokens that count."""
+        """Add the log10 probabilities of the tokens that count, under each model and under their mixture."""
         self.tokens += len(net)
-        self.sums += [part.sum(dtype=np.float64) for part in (net, other, mixed)]
+        self.sums += [scores.sum(dtype=np.float64) for scores in (net, other, mixed)]
 
     def mixed(self, net: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """From the network's log10 probabilities, and the other model's plain ones."""
+        """The mixture's log10 probabilities, from the network's in log10 and the other model's plain."""
         if self.weight is None:
             return net
         return log10(self.weight * 10.0 ** net.astype(np.float64) + (1 - self.weight) * other)
 
     def summary(self) -> str:
         with np.errstate(over="ignore"):
-            (net, other, mixed), perplexities = self.sums, 10 ** (-self.sums / self.tokens)
+            perplexities = 10 ** (-self.sums / self.tokens)
+        net, other, mixed = self.sums
         if self.weight is None:
             return f"\ntest log probability: {net:f}\n\nPPL net: {perplexities[0]:f}"
         return (

@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 
 def cache_folder(name: str) -> Path:
     """The subfolder `name`, created if need be. Without a writable home, it lasts only for this process."""
-    chosen = os.environ.get("RNNLM_CACHE")
-    folder = user_path(chosen or platformdirs.user_cache_dir("rnnlm-jax")).absolute() / name
+    configured = os.environ.get("RNNLM_CACHE")
+    folder = user_path(configured or platformdirs.user_cache_dir("rnnlm-jax")).absolute() / name
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    # A cache that the user chose may be a full one that is shared and read-only.
-    if folder.is_dir() and (chosen or os.access(folder, os.W_OK)):
+    # A cache that the user configured may be shared, already filled, and read-only.
+    if folder.is_dir() and (configured or os.access(folder, os.W_OK)):
         return folder
-    if chosen:
+    if configured:
         raise UserError(f"Cannot create the cache {folder}. Set RNNLM_CACHE to a writable folder.")
     # Subprocesses share it through the variable.
     os.environ["RNNLM_CACHE"] = temporary = tempfile.mkdtemp(prefix="rnnlm-jax-")

@@ -18,16 +18,18 @@ _SETTLED_SECONDS = 2
 
 
 def crc32(path: Path, offset: int = 0) -> int:
-    """Of the file's bytes from `offset` on. The cache keeps a large file's until it is next written to."""
+    """The CRC-32 of the file's bytes from `offset` on. A large file's is cached until the file changes."""
     status = path.stat()
     if status.st_size < _REMEMBERED_BYTES or time.time() - status.st_ctime < _SETTLED_SECONDS:
         return _read_crc32(path, offset)
-    # No program can set the time of the last change back.
+    # Unlike mtime, ctime cannot be set back by a program.
     state = [offset, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     name = hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
     with suppress(OSError, ValueError, TypeError, UserError):
-        *earlier_state, checksum, own = json.loads((cache_folder("checksums") / name).read_bytes())
-        if earlier_state == state and own == zlib.crc32(str(checksum).encode()):
+        *earlier_state, checksum, record_checksum = json.loads(
+            (cache_folder("checksums") / name).read_bytes()
+        )
+        if earlier_state == state and record_checksum == zlib.crc32(str(checksum).encode()):
             return int(checksum)
     checksum = _read_crc32(path, offset)
     with suppress(OSError, UserError):

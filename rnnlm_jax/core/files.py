@@ -61,8 +61,8 @@ def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]
         if isinstance(error, OSError) and error.strerror:
             raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
         # Which library decompresses gzip and zstd, and so which error it raises, depends on the machine.
-        of_library = type(error).__module__.startswith(("isal", "igzip", "zlib", "backports.zstd"))
-        if of_library or isinstance(error, (OSError, EOFError, lzma.LZMAError, zlib.error)):
+        from_decompressor = type(error).__module__.startswith(("isal", "igzip", "zlib", "backports.zstd"))
+        if from_decompressor or isinstance(error, (OSError, EOFError, lzma.LZMAError, zlib.error)):
             raise UserError(
                 f"{path} is not a whole {path.suffix or 'compressed'} file ({error}). Copy it again, or "
                 "rename it if it is plain."
@@ -72,10 +72,11 @@ def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]
 
 @contextmanager
 def open_output(path: Path, mode: str = "wt") -> Iterator[IO[Any]]:
-    """A file that is written as by `replacing`, and compressed if its suffix says so. Text is UTF-8."""
+    """Open a file to write atomically, compressed if its suffix says so. Text is UTF-8."""
     options: dict[str, Any] = {"newline": "\n"} if "t" in mode else {}
     # gzip's default level is many times slower, for a file a sixth smaller.
-    options |= {"format": "gz", "compresslevel": 1} if path.suffix.lower() == ".gz" else {}
+    if path.suffix.lower() == ".gz":
+        options |= {"format": "gz", "compresslevel": 1}
     with replacing(path) as scratch, xopen(scratch, cast(Any, mode), threads=0, **options) as stream:
         yield stream
 
@@ -128,6 +129,7 @@ def write_json(path: Path, value: Any) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turn an error in reading or parsing a stored file into a `UserError` that names it."""
     try:
         yield
     except (OSError, EOFError, ValueError, LookupError, TypeError, AttributeError) as error:

@@ -24,7 +24,7 @@ def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 class _OurLocator(caching.UserWideCacheLocator):
-    """The last resort, after the places that Numba tries."""
+    """Our own cache folder, for when none of the places that Numba tries is writable."""
 
     def get_cache_path(self) -> str:
         return str(cache_folder("numba") / self.get_suitable_cache_subpath(self._py_file))
@@ -35,7 +35,7 @@ class _Locators(caching.CompileResultCacheImpl):
 
 
 class _CheckedFiles(caching.IndexDataCacheFile):
-    """Each ends with a checksum, which unpickling passes over. Damaged machine code would crash."""
+    """Cache files with a checksum appended, which unpickling ignores. Damaged machine code would crash."""
 
     def _load_index(self) -> Any:
         return super()._load_index() if _is_whole(self._index_path) else {}

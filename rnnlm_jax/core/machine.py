@@ -16,13 +16,13 @@ _MEMORY_LIMITS = {"memory.max": "memory.events", "memory.limit_in_bytes": "memor
 
 
 def usable_cores() -> int:
-    """Within any affinity mask or container quota."""
+    """The number of cores that this process may use, within any affinity mask or container quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *(math.ceil(quota / period) for _, (quota, period) in _cgroup_limits("cpu.max"))])
 
 
 def free_memory() -> int:
-    """In bytes, within any container or Slurm limit, and `ulimit -v`."""
+    """The bytes of memory available, within any container or Slurm limit, and `ulimit -v`."""
     limits = [limit for name in _MEMORY_LIMITS for _, (limit,) in _cgroup_limits(name)]
     if (address_space := address_space_limit()) is not None:
         limits.append(max(address_space - psutil.Process().memory_info().vms, 0))
@@ -30,7 +30,7 @@ def free_memory() -> int:
 
 
 def address_space_limit() -> int | None:
-    """That of `ulimit -v`, in bytes."""
+    """The limit set by `ulimit -v`, in bytes, if there is one."""
     limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
     return limit if limit >= 0 else None
 
@@ -57,24 +57,30 @@ def describe_machine() -> dict[str, Any]:
 
 def hardware_in_words(hardware: dict[str, Any]) -> str:
     accelerator = "" if hardware["platform"] == "cpu" else f"{hardware['device']} on "
-    cores = f"{hardware['cores']} core{'s' * (hardware['cores'] > 1)}"
+    cores = f"{hardware['cores']} {'cores' if hardware['cores'] > 1 else 'core'}"
     return f"{accelerator}{hardware['cpu']}, {cores}, Python {hardware['python']}, JAX {hardware['jax']}"
 
 
 def peak_memory() -> int | None:
-    """This process's, in bytes, on Linux. getrusage would count that of the process that started it."""
+    """This process's peak resident bytes, on Linux. getrusage would include its parent's peak."""
     status = Path("/proc/self/status")
-    found = re.findall(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else []
-    return 1024 * int(found[0]) if found else None
+    if not status.exists():
+        return None
+    kilobytes = re.findall(r"VmHWM:\s*(\d+) kB", status.read_text())
+    return 1024 * int(kilobytes[0]) if kilobytes else None
 
 
 def _cgroup_limits(name: str) -> Iterator[tuple[Path, list[int]]]:
     """Each file of that name that sets a limit, from this process's cgroup up, and its numbers."""
     membership = Path("/proc/self/cgroup")
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
         _, controller, path = line.split(":", 2)
+        if controller not in ("", "memory"):
+            continue
         group = Path(path.lstrip("/"))
-        for level in (group, *group.parents) if controller in ("", "memory") else ():
+        for level in (group, *group.parents):
             limit = Path("/sys/fs/cgroup", controller, level, name)
             if os.access(limit, os.R_OK) and "max" not in (values := limit.read_text().split()):
                 yield limit, [int(value) for value in values]

@@ -31,8 +31,9 @@ from rnnlm_jax.core.files import (
 
 LOCK_FILE = ".rnnlm-jax.lock"
 # New files wait in the first folder. It takes the second name once all are whole.
-_STAGING, _COMMITTED = f"{SCRATCH}staging", ".rnnlm-jax-committed"
-# Folders that are known by a file of their own: its name, a field that it has, and what they hold.
+_STAGING = f"{SCRATCH}staging"
+_COMMITTED = ".rnnlm-jax-committed"
+# By command, the file that marks its folder: the file's name, a field in it, and what the folder holds.
 _MARKED = {
     "train": (RUN_FILE, "format", "a training run"),
     "ngram": (NGRAM_FILE, "format", "an n-gram model"),
@@ -40,9 +41,9 @@ _MARKED = {
     "experiment": (EXPERIMENT_FILE, "format", "an experiment"),
     "sweep": (SWEEP_FILE, "keys", "a sweep"),
 }
-# These are of use without their result, so they stay until they are written again.
+# These files are useful without their result.json, so a rerun that does not write them leaves them.
 _KEPT = ("graphs/[0-9]*.wg", "model.rnnlm")
-# For results that do not name their command: a field that tells it, and the files that it may have written.
+# For a result.json that names no command: the fields that identify each command, and the files it may write.
 _UNNAMED_RESULTS = {
     "ngram": ("ngrams", ["trie-*/*.npy"]),
     "mix": ("components", ["lambda.png"]),
@@ -82,8 +83,11 @@ class OutputFolder:
         newest_version: int = 1,
     ) -> None:
         """`newest_version` is that of the command's own description, such as ngram.json."""
-        self.path, self._command, self._newest = folder_path(out, command), command, newest_version
-        self._writes, self._earlier_files = list(writes), list[str]()
+        self.path = folder_path(out, command)
+        self._command = command
+        self._newest = newest_version
+        self._writes = list(writes)
+        self._earlier_files: list[str] = []
         self._inputs = [path for path in inputs if path is not None]
         self._input_ids = _file_ids(self._inputs)
         _require_writable(self.path, "out")
@@ -98,11 +102,10 @@ class OutputFolder:
         try:
             self._lock.acquire(timeout=0)
         except Timeout as error:
-            several = " To train one model in several processes, set the distributed.* keys."
-            raise UserError(
-                f"Another process is writing to {self.path}. Stop it, or give another out=."
-                + several * (self._command == "train")
-            ) from error
+            message = f"Another process is writing to {self.path}. Stop it, or give another out=."
+            if self._command == "train":
+                message += " To train one model in several processes, set the distributed.* keys."
+            raise UserError(message) from error
         try:
             self._move_committed()
             self._check()
@@ -152,13 +155,16 @@ class OutputFolder:
     def named_file(self, path: PathLike, key: str, kind: str, is_of_kind: Callable[[Path], bool]) -> Path:
         """As `output_file`, for a file that may lie in this folder too."""
         file = output_file(path, key, kind, is_of_kind, self._inputs)
-        own = [RESULT_FILE, *self._writes, *(marker for marker, *_ in _MARKED.values())]
-        if file == self.path.resolve() or (file.parent == self.path.resolve() and file.name in own):
+        reserved = [RESULT_FILE, *self._writes, *(marker for marker, *_ in _MARKED.values())]
+        if file == self.path.resolve() or (file.parent == self.path.resolve() and file.name in reserved):
             raise UserError(f"{key}={path} is needed for the results in out=. Give another name.")
         return file
 
     def _check(self) -> None:
-        command, self._earlier_files, self._owned = self._command, [], set[Path]()
+        """Refuse another command's folder, and note which files an earlier run of this one wrote."""
+        command = self._command
+        self._earlier_files = []
+        self._owned: set[Path] = set()
         for other, (marker, field, what) in _MARKED.items():
             # A sweep's folder holds its report.
             if (self.path / marker).exists() and other != command and (other, command) != ("sweep", "report"):
@@ -196,7 +202,7 @@ class OutputFolder:
         return [path for pattern in patterns for path in self.path.glob(pattern)]
 
     def _move_committed(self) -> None:
-        """Subfolders' files go first, so that a description never comes before its arrays."""
+        """Move committed files into place, subfolders first, so that no description precedes its arrays."""
         committed = self.path / _COMMITTED
         if committed.is_symlink() or not committed.exists():
             return
@@ -243,9 +249,9 @@ def _require_writable(folder: Path, key: str) -> None:
 
 
 def _file_ids(paths: Iterable[PathLike]) -> set[tuple[int, int]]:
-    """Of those that exist. A file has the same under any name or link."""
-    found = (path.stat() for path in map(user_path, paths) if path.exists())
-    return {(status.st_dev, status.st_ino) for status in found}
+    """The (device, inode) of each path that exists, which identifies a file under any name or link."""
+    statuses = (path.stat() for path in map(user_path, paths) if path.exists())
+    return {(status.st_dev, status.st_ino) for status in statuses}
 
 
 def _is_relative(name: Any) -> bool:
@@ -265,8 +271,8 @@ def _writer_of(result: Path) -> tuple[str | None, list[Path]]:
         return None, []
     if isinstance(fields.get("command"), str) and isinstance(fields.get("files"), list):
         return fields["command"], [result.parent / name for name in fields["files"] if _is_relative(name)]
-    for command, (telling, files) in _UNNAMED_RESULTS.items():
-        if fields.keys() >= set(telling.split()):
+    for command, (distinctive_fields, files) in _UNNAMED_RESULTS.items():
+        if fields.keys() >= set(distinctive_fields.split()):
             return command, [path for pattern in files for path in result.parent.glob(pattern)]
     return None, []
 

@@ -13,7 +13,7 @@ from rnnlm_jax.core.files import replacing
 
 
 def plot_learning_curve(validations: Sequence[Mapping[str, float]], measure: str, path: Path) -> None:
-    """From records with `epoch`, and the `measure` after `train_` and after `valid_`."""
+    """Plot each epoch's training and validation `measure`, such as `train_perplexity`."""
     figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
     axes = figure.subplots()
     epochs = [record["epoch"] for record in validations]
@@ -35,7 +35,7 @@ def plot_learning_curve(validations: Sequence[Mapping[str, float]], measure: str
 def plot_scaling(
     across: str, lines: Mapping[str, Sequence[tuple[int, float, float, float]]], path: Path
 ) -> None:
-    """Words/s over the size `across`. Each point is (size, rate, slowest sample, fastest sample)."""
+    """Plot words/s against the size `across`. Each point is (size, rate, slowest sample, fastest sample)."""
     figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
     axes = figure.subplots()
     for label, points in lines.items():
@@ -74,12 +74,16 @@ def plot_mixing(
     _finish(figure, path)
 
 
-def plot_tuning(values: np.ndarray, round_ends: Sequence[int], label: str, rises: bool, path: Path) -> None:
-    """The objective at the start and at each evaluation. New hypotheses come after each of `round_ends`."""
+def plot_tuning(
+    values: np.ndarray, round_ends: Sequence[int], label: str, is_maximised: bool, path: Path
+) -> None:
+    """Plot the objective at the start and at each evaluation. New lists come after each of `round_ends`."""
     figure = Figure(figsize=(7, 4.2), dpi=120, layout="constrained")
     axes = figure.subplots()
     rounds = np.split(values, [end + 1 for end in round_ends[:-1]])
-    best = np.concatenate([(np.maximum if rises else np.minimum).accumulate(own) for own in rounds])
+    best = np.concatenate(
+        [(np.maximum if is_maximised else np.minimum).accumulate(segment) for segment in rounds]
+    )
     axes.plot(values, ".", color="0.7", markersize=2, label="each point tried")
     axes.plot(best, drawstyle="steps-post", label="best on the lists so far")
     axes.plot(0, values[0], "k*", markersize=11, label=f"start: {values[0]:.2f}")
@@ -89,13 +93,15 @@ def plot_tuning(values: np.ndarray, round_ends: Sequence[int], label: str, rises
         )
     margin = max(np.ptp(best), 0.1)
     axes.set_ylim(
-        best.min() - margin * (0.5 if rises else 0.1), best.max() + margin * (0.1 if rises else 0.5)
+        best.min() - margin * (0.5 if is_maximised else 0.1),
+        best.max() + margin * (0.1 if is_maximised else 0.5),
     )
     axes.set(xlabel="evaluations", ylabel=label, title="Tuning by downhill simplex")
-    _finish(figure, path, legend_at="lower right" if rises else "upper right")
+    _finish(figure, path, legend_at="lower right" if is_maximised else "upper right")
 
 
 def log_perplexity_axis(axes: Axes) -> None:
+    """Make the y axis logarithmic, with plain numbers as its labels."""
     axes.set_yscale("log")
     low, high = axes.get_ylim()
     if high < 10 * low:

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 class FeatureCensus:
-    """Which features some hypotheses have."""
+    """Records the features of the hypotheses as they are read, and how many values each has."""
 
     def __init__(self) -> None:
         self.widths: dict[str, int] = {}
@@ -30,17 +30,18 @@ class FeatureCensus:
                 )
 
     def check(self, weights: FeatureWeights) -> None:
-        """Once all hypotheses are counted."""
+        """Refuse or warn of weights without features, and the reverse. Call it after the last `count`."""
         self.check_widths(weights)
         # Moses weighs its unknown-word penalty without listing it.
         absent = [
-            n for n in weights.features if n not in self.widths and not n.startswith("UnknownWordPenalty")
+            name
+            for name in weights.features
+            if name not in self.widths and not name.startswith("UnknownWordPenalty")
         ]
-        if weights.features.keys() & self.widths.keys():
+        shares_features = not weights.features.keys().isdisjoint(self.widths)
+        if shares_features:
             absent = [name for name in absent if name not in weights.unlisted]
-        may_be_absent = weights.features.keys() & self.widths.keys() and not any(
-            map(weights.is_added, absent)
-        )
+        may_be_absent = shares_features and not any(map(weights.is_added, absent))
         if absent:
             problem = (
                 f"weights= names {len(absent):,} feature(s) that no hypothesis has: {listed(absent)}. "
@@ -51,6 +52,8 @@ class FeatureCensus:
                     f"{problem} Give this system's weights, and the lm= that they were tuned with."
                 )
             log.warning(f"{problem} Taking them for sparse features.")
-        bare = [name for name in self.widths if name not in weights.features and name != LENGTH]
-        if weights.of_decoder and bare:
-            log.warning(f"weights= has none for {len(bare):,} feature(s), which get 0: {listed(bare)}.")
+        unweighted = [name for name in self.widths if name not in weights.features and name != LENGTH]
+        if weights.of_decoder and unweighted:
+            log.warning(
+                f"weights= has none for {len(unweighted):,} feature(s), which get 0: {listed(unweighted)}."
+            )

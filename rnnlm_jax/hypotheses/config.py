@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import PathLike
 
-USUAL_PATHS, MAX_PATHS = 200, 100_000
+# The default and the largest number of distinct strings to draw from a word graph.
+USUAL_PATHS = 200
+MAX_PATHS = 100_000
 
 
 @dataclass
@@ -55,6 +57,7 @@ class DecoderOutput:
 
 
 def sentence_range(typed: str | None) -> range | None:
+    """Parse `FIRST:END`, the value of the key `sentences`."""
     if typed is None:
         return None
     require(bool(re.fullmatch(r"\d{0,9}:\d{1,9}", typed)), "sentences", typed, "FIRST:END, such as 0:500")

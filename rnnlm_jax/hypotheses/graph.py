@@ -19,7 +19,7 @@ _MARKS = ("<s>", "</s>", "!NULL", "!SENT_START", "!SENT_END", "!ENTER", "!EXIT")
 
 
 def spoken_words(tokens: Iterable[str]) -> tuple[str, ...]:
-    """Without sentence marks and empty words."""
+    """The tokens without sentence marks and null words."""
     return tuple(token for token in tokens if token and token not in _MARKS)
 
 
@@ -31,16 +31,16 @@ class Arc(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Acyclic. A path's total and features are the sums of its arcs'."""
+    """An acyclic word graph. A path's total score and features are the sums of its arcs'."""
 
-    origin: str
+    origin: str  # where it was read, for messages
     start: int
     finals: list[int]
     arcs: list[Arc]
     totals: np.ndarray  # [arcs]
-    names: list[str]  # of each column; a feature with several values has as many columns
+    names: list[str]  # [columns]; a feature with several values has as many columns
     features: np.ndarray  # [arcs, columns]
-    own_weights: list[float] | None = None
+    decoder_weights: list[float] | None = None  # [columns], if the file gives them
     utterance: str | None = None
 
     def arc_scores(self, weights: FeatureWeights) -> np.ndarray:
@@ -48,8 +48,13 @@ class Graph:
         return weights.total * self.totals + self.features @ column_weights(weights, self.names) + by_length
 
     def lattice(self, weights: FeatureWeights) -> Lattice:
-        """Its labels are these arcs, and one more for the empty arcs into the start and out of the finals."""
-        lattice, scores = self._lattice, np.append(self.arc_scores(weights), 0)
+        """The graph in the form that the path searches take, with its arcs scored by `weights`.
+
+        An arc's label is its index in `arcs`. The label `len(arcs)` marks the empty arcs that are added into
+        the start and out of the final states.
+        """
+        lattice = self._lattice
+        scores = np.append(self.arc_scores(weights), 0)
         lattice = lattice._replace(scores=scores[lattice.labels])
         if best_from_start(lattice)[-1] == -math.inf:
             raise UserError(
@@ -62,7 +67,7 @@ class Graph:
 
     @cached_property
     def phrases(self) -> Sentences:
-        """Of the `lattice`'s labels."""
+        """The words of each label of the `lattice`: those of each arc, and then an empty phrase."""
         return Sentences.of([*(arc.words for arc in self.arcs), ()])
 
     @cached_property
@@ -71,31 +76,33 @@ class Graph:
         for source, target, _ in self.arcs:
             sorter.add(target, source)
         try:
-            number = {state: index for index, state in enumerate(sorter.static_order(), 1)}
+            rank = {state: index for index, state in enumerate(sorter.static_order(), 1)}
         except CycleError as error:
             raise UserError(
                 f"{self.origin} has a cycle, through the states {listed(error.args[1])}. A word graph may "
                 "have none."
             ) from error
-        empty, end = len(self.arcs), len(number) + 1
-        rows = [
-            (number[target], number[source], index) for index, (source, target, _) in enumerate(self.arcs)
+        empty_label = len(self.arcs)
+        end_state = len(rank) + 1
+        rows = [(rank[target], rank[source], index) for index, (source, target, _) in enumerate(self.arcs)]
+        rows += [
+            (rank[self.start], 0, empty_label),
+            *((end_state, rank[state], empty_label) for state in set(self.finals)),
         ]
-        rows += [(number[self.start], 0, empty), *((end, number[state], empty) for state in set(self.finals))]
         targets, sources, labels = np.array(sorted(rows)).T
-        entering = np.searchsorted(targets, np.arange(end + 2))
+        entering = np.searchsorted(targets, np.arange(end_state + 2))
         return Lattice.of(sources, np.zeros(0), labels, entering, self.phrases)
 
 
 def paths_of(lattice: Lattice, count: int) -> list[list[int]]:
-    """A graph's arcs on each distinct string's best path, from the best string down."""
+    """The best path of each of the `count` best distinct strings, as indices into the graph's arcs."""
     arcs, bounds = best_strings(lattice, count)
     labels = lattice.labels[arcs].tolist()
     return [labels[first + 1 : end - 1] for first, end in pairwise(bounds.tolist())]
 
 
 def feature_matrix(rows: list[dict[tuple[str, int], float]]) -> tuple[list[str], np.ndarray]:
-    """Names and values, from each arc's values by name and place."""
+    """Column names and values [arcs, columns], from each arc's values by (feature, index in the feature)."""
     columns = list(dict.fromkeys(chain.from_iterable(rows)))
     values = np.array([[row.get(column, 0.0) for column in columns] for row in rows])
     return [name for name, _ in columns], values.reshape(len(rows), len(columns))

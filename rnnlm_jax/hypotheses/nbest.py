@@ -32,7 +32,7 @@ class FeatureValues(NamedTuple):
 class NBest:
     """Hypotheses in any order, each with its sentence, its features and the decoder's total score."""
 
-    sentences: np.ndarray  # [hypotheses]: their ids
+    sentences: np.ndarray  # [hypotheses]: the id of the sentence that each translates
     hypotheses: list[str] | Sentences
     features: dict[str, FeatureValues]
     totals: np.ndarray  # [hypotheses]
@@ -45,17 +45,19 @@ class NBest:
         rows_by_layout = defaultdict(list)
         for row, entry in enumerate(entries):
             rows_by_layout[tuple(entry.features)].append(row)
-        parts = defaultdict(list)
+        blocks = defaultdict(list)
         for names, rows in rows_by_layout.items():
             values = chain.from_iterable(chain.from_iterable(entries[row].features.values() for row in rows))
-            matrix, end = np.fromiter(values, float).reshape(len(rows), -1), 0
+            matrix = np.fromiter(values, float).reshape(len(rows), -1)
+            end = 0
             for name in names:
-                first, end = end, end + len(entries[rows[0]].features[name])
-                parts[name].append((matrix[:, first:end], np.array(rows)))
+                first = end
+                end += len(entries[rows[0]].features[name])
+                blocks[name].append((matrix[:, first:end], np.array(rows)))
         return NBest(
             np.array([entry.sentence for entry in entries], np.int64),
             [entry.text for entry in entries],
-            {name: _joined(of_name, len(entries)) for name, of_name in parts.items()},
+            {name: _joined(feature_blocks, len(entries)) for name, feature_blocks in blocks.items()},
             np.array([entry.total for entry in entries]),
             entries,
         )
@@ -68,7 +70,7 @@ class NBest:
         matrix: np.ndarray,
         tuples: Sentences | None = None,
     ) -> "NBest":
-        """Without totals. `names` has each column's, so a feature of several values comes several times."""
+        """Lists whose totals are 0. `names` has the feature of each column of `matrix`, and may repeat."""
         features = {name: FeatureValues(matrix[:, np.equal(names, name)]) for name in dict.fromkeys(names)}
         return NBest(sentences, hypotheses, features, np.zeros(len(sentences)), tuples=tuples)
 
@@ -80,19 +82,19 @@ class NBest:
         return {name: feature.values.shape[1] for name, feature in self.features.items()}
 
     def column_names(self, names: Iterable[str] | None = None) -> list[str]:
-        """Of the `matrix` of those features."""
+        """The feature that each column of `matrix(names)` belongs to."""
         widths = self.widths
         return [name for name in (widths if names is None else names) for _ in range(widths[name])]
 
     def matrix(self, names: Iterable[str] | None = None) -> np.ndarray:
-        """[hypotheses, columns], of those features or else of all."""
+        """[hypotheses, columns]: the values of the features `names`, by default of all."""
         columns = [
             self.features[name].dense(len(self)) for name in (self.features if names is None else names)
         ]
         return np.hstack(columns) if columns else np.zeros((len(self), 0))
 
     def with_feature(self, name: str, values: np.ndarray) -> "NBest":
-        """With one more value [hypotheses] for each hypothesis."""
+        """These lists with one more feature, whose `values` are [hypotheses]."""
         features = self.features | {name: FeatureValues(values[:, None])}
         return replace(self, features=features, added=(*self.added, name))
 
@@ -101,10 +103,14 @@ class NBest:
         return replace(self, features=features, entries=None)
 
     def in_float32(self) -> "NBest":
-        features = {name: f._replace(values=f.values.astype(np.float32)) for name, f in self.features.items()}
+        features = {
+            name: feature._replace(values=feature.values.astype(np.float32))
+            for name, feature in self.features.items()
+        }
         return replace(self, features=features)
 
     def scores(self, weights: FeatureWeights) -> np.ndarray:
+        """[hypotheses]: the weighted sum of the decoder's total and the features."""
         scores = weights.total * self.totals
         for name, (values, rows) in self.features.items():
             # Not a matmul, whose rounding may differ from row to row and so break ties.
@@ -130,12 +136,14 @@ class NBest:
         return NBest(self.sentences[rows], [], features, self.totals[rows])
 
     def followed_by(self, other: "NBest") -> "NBest":
-        """The sentences, features and totals of both."""
-        parts = defaultdict(list)
+        """The sentence ids, features and totals of both lists, without their texts."""
+        blocks = defaultdict(list)
         for first, lists in ((0, self), (len(self), other)):
             for name, (values, rows) in lists.features.items():
-                parts[name].append((values, first + (np.arange(len(lists)) if rows is None else rows)))
-        features = {name: _joined(of_name, len(self) + len(other)) for name, of_name in parts.items()}
+                blocks[name].append((values, first + (np.arange(len(lists)) if rows is None else rows)))
+        features = {
+            name: _joined(feature_blocks, len(self) + len(other)) for name, feature_blocks in blocks.items()
+        }
         return NBest(
             np.append(self.sentences, other.sentences), [], features, np.append(self.totals, other.totals)
         )
@@ -145,14 +153,14 @@ class NBest:
         assert self.entries is not None
         added = []
         for name in self.added:
-            distinct, places = np.unique(self.features[name].values[:, 0], return_inverse=True)
+            distinct, inverse = np.unique(self.features[name].values[:, 0], return_inverse=True)
             written = [(name, f"{value:.4f}".rstrip("0").rstrip(".")) for value in distinct.tolist()]
-            added.append(map(written.__getitem__, places.tolist()))
+            added.append(map(written.__getitem__, inverse.tolist()))
         new_totals = [None] * len(self) if totals is None else totals.tolist()
         return map(Entry.line, self.entries, zip(*added, strict=True) if added else repeat(()), new_totals)
 
     def ranked_lines(self, weights: FeatureWeights, first_id: int = 0) -> Iterator[str]:
-        """In Moses's format, each sentence's from the best down."""
+        """The lines of an N-best list in Moses's format, with each sentence's best hypothesis first."""
         scores, names, matrix = self.scores(weights), self.column_names(), self.matrix()
         order = np.lexsort((-scores, self.sentences))
         for row, text in zip(order.tolist(), self.texts(order), strict=True):
@@ -166,11 +174,9 @@ def best_of_each(sentences: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return order[np.diff(sentences[order], prepend=-1) > 0]
 
 
-def _joined(parts: list[tuple[np.ndarray, np.ndarray]], hypotheses: int) -> FeatureValues:
-    """From several sets of values, each with its rows."""
-    values, rows = map(np.concatenate, zip(*parts, strict=True))
-    return (
-        FeatureValues(values[np.argsort(rows, kind="stable")])
-        if len(rows) == hypotheses
-        else FeatureValues(values, rows)
-    )
+def _joined(blocks: list[tuple[np.ndarray, np.ndarray]], hypotheses: int) -> FeatureValues:
+    """One feature from blocks of (values, rows). It is sparse unless they cover all the hypotheses."""
+    values, rows = map(np.concatenate, zip(*blocks, strict=True))
+    if len(rows) == hypotheses:
+        return FeatureValues(values[np.argsort(rows, kind="stable")])
+    return FeatureValues(values, rows)

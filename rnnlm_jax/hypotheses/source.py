@@ -29,12 +29,18 @@ _CHUNK_CHARACTERS = 1 << 23
 
 
 class Source:
-    """Read it to its end, and then ask for the `sentences`."""
+    """A decoder's output, whether N-best lists or word graphs.
+
+    Sentence ids become known by reading, so exhaust `lists` or `graphs` before calling `sentences`,
+    `utterances` or `matching_references`.
+    """
 
     def __init__(self, config: DecoderOutput, weights: FeatureWeights | None = None) -> None:
-        """The `weights` may say how to join subwords, and what the values of Moses's `core` are."""
+        """The `weights` may say how to join subwords, and name the values of Moses's `core` vector."""
         config.check()
-        self.config, self._weights, self.subwords = config, weights or FeatureWeights(), config.subwords
+        self.config = config
+        self._weights = weights or FeatureWeights()
+        self.subwords = config.subwords
         self._name = listed(config.nbest) or str(config.graphs)
         self._joining = self.subwords
         if self.subwords == "auto":
@@ -49,20 +55,21 @@ class Source:
         return [*graphs, *chain.from_iterable(map(list_files, self.config.nbest))]
 
     def earlier_models(self) -> dict[str, FeatureModel]:
-        """Those whose scores the lists hold already, as far as rescoring recorded them."""
-        found: dict[str, FeatureModel] = {}
-        for file in self.files() if self.config.nbest else ():
+        """By feature, the models whose scores an earlier `rescore` added to the lists, and recorded."""
+        if not self.config.nbest:
+            return {}
+        recorded: dict[str, FeatureModel] = {}
+        for file in self.files():
             with reading(file.with_name(RESULT_FILE)):
                 models = feature_models(earlier_result(file))
             for name, model in models.items():
-                if found.setdefault(name, model)[1:] != model[1:]:
-                    log.warning(
-                        f"In these lists, {name} comes from both {found[name].path} and {model.path}."
-                    )
-        return found
+                first = recorded.setdefault(name, model)
+                if (first.fingerprint, first.subwords) != (model.fingerprint, model.subwords):
+                    log.warning(f"In these lists, {name} comes from both {first.path} and {model.path}.")
+        return recorded
 
     def utterances(self) -> dict[str, int]:
-        """The wanted sentences' numbers by their utterance ids, in order. Empty unless each has one."""
+        """The wanted sentences' ids by their utterance ids, in order. Empty unless every sentence has one."""
         ids = {sentence: utterance for utterance, sentence in self.reading.utterances.items()}
         wanted = sorted(filter(self.config.wants, self.reading.ids))
         return {ids[sentence]: sentence for sentence in wanted} if ids.keys() >= set(wanted) else {}
@@ -88,6 +95,7 @@ class Source:
                 yield sentence, self._with_named_core(graph)
 
     def _with_named_core(self, graph: "Graph") -> "Graph":
+        """Split Moses's unnamed `core` vector into the features that the weights name, if the sizes agree."""
         dense = self._weights.dense_names()
         if "core" in dense or graph.names.count("core") != len(dense):
             return graph
@@ -95,73 +103,84 @@ class Source:
         return replace(graph, names=[next(unused) if name == "core" else name for name in graph.names])
 
     def draw(self, sentence: int, graph: "Graph", weights: FeatureWeights) -> Iterator[Entry]:
+        """The graph's best distinct strings under `weights`, as N-best entries."""
         return self.along(sentence, graph, graph.best_paths(weights, self.config.size or USUAL_PATHS))
 
     def along(self, sentence: int, graph: "Graph", paths: list[list[int]]) -> Iterator[Entry]:
+        """An N-best entry for each of the `paths`, which are indices into the graph's arcs."""
         for path in paths:
             words = " ".join(word for arc in path for word in graph.arcs[arc].words)
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
             yield in_moses_format(sentence, words, features, float(graph.totals[path].sum()), self._joining)
 
     def sentences(self, need_all: bool) -> list[int]:
-        """The wanted ids, in order. Only a part of fairseq's output, such as a shard, may have gaps."""
-        found, wanted = sorted(self.reading.ids), self.config.sentences
-        if not found:
+        """The wanted sentence ids, in order.
+
+        A gap is an error, except in fairseq's output, which may be one shard. With `need_all`, it always is.
+        """
+        seen = sorted(self.reading.ids)
+        if not seen:
             raise UserError(f"{self._name} is empty: it holds no hypotheses. Give a decoder's output.")
-        wanted = wanted or range(found[0], found[-1] + 1)
-        present = [sentence for sentence in found if sentence in wanted]
+        wanted = self.config.sentences or range(seen[0], seen[-1] + 1)
+        present = [sentence for sentence in seen if sentence in wanted]
         if len(present) < len(wanted):
             gaps = [
-                (a + 1, b - 1) for a, b in pairwise([wanted.start - 1, *present, wanted.stop]) if b > a + 1
+                (low + 1, high - 1)
+                for low, high in pairwise([wanted.start - 1, *present, wanted.stop])
+                if high > low + 1
             ]
             problem = (
-                f"{self._name} has ids from {found[0]} to {found[-1]}, and no hypotheses for "
+                f"{self._name} has ids from {seen[0]} to {seen[-1]}, and no hypotheses for "
                 f"{len(wanted) - len(present):,} of those from {wanted.start} to {wanted.stop - 1}: "
-                f"{listed(a if a == b else f'{a} to {b}' for a, b in gaps)}."
+                f"{listed(low if low == high else f'{low} to {high}' for low, high in gaps)}."
             )
             if need_all or not present or not self.reading.may_have_gaps:
                 raise UserError(f"{problem} Decode them, or choose others with sentences=FIRST:END.")
             log.warning(f"{problem} best.txt has no lines for them.")
         return present
 
-    def own_references(self, references: References) -> list[list[str]]:
-        """Each file's lines for the `sentences`. One without ids holds those, the source's, or all."""
+    def matching_references(self, references: References) -> list[list[str]]:
+        """Each reference's lines for the `sentences`: by utterance id if possible, and else by position."""
         paths, files, ids, may_be_keyed = references
-        if ids is None and may_be_keyed and (own := list(self.utterances())):
-            # Ids of any shape can be told from words here.
-            labels = {line.split()[0] for line in files[0] if line.strip()}
-            if labels >= set(own):
-                return [split_ids(paths[0], lines, True).of(own, self._name) for lines in files]
-        present, first, last = self.sentences(need_all=True), min(self.reading.ids), max(self.reading.ids)
+        utterances = list(self.utterances())
+        if ids is None and may_be_keyed and utterances:
+            # Knowing the utterances, ids of any shape can be told from words.
+            first_tokens = {line.split()[0] for line in files[0] if line.strip()}
+            if first_tokens >= set(utterances):
+                return [split_ids(paths[0], lines, True).of(utterances, self._name) for lines in files]
+        present = self.sentences(need_all=True)
         if ids is not None:
-            own = list(self.utterances() or map(str, present))
-            if self.utterances() or set(own) <= set(ids):
-                return [file.of(own, self._name) for file in references.transcripts()]
+            wanted_ids = utterances or list(map(str, present))
+            if utterances or set(wanted_ids) <= set(ids):
+                return [file.of(wanted_ids, self._name) for file in references.transcripts()]
             log.warning(
                 f"{self._name} has no utterance ids, so it is paired with {listed(paths)} by position."
             )
+        skipped = present[0] - self._id_of_first_line(references, present)
+        return [lines[skipped:][: len(present)] for lines in files]
+
+    def _id_of_first_line(self, references: References, present: list[int]) -> int:
+        """The sentence id of the references' first line, judging by their number of lines."""
+        paths, files = references.paths, references.files
+        first, last = min(self.reading.ids), max(self.reading.ids)
+        # Empty lines at the end may or may not be sentences.
         least, most = max(map(filled_lines, files)), len(files[0])
-        layouts = [(len(present), present[0]), (last + 1 - first, first), (last + 1, 0)]
-        fitting = [start for length, start in layouts if least <= length <= most]
-        if not fitting and self.config.sentences is not None and most > present[-1]:
-            log.warning(
-                f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences. "
-                "Taking the first line for id 0."
-            )
-            fitting.append(0)
-        if not fitting:
-            part = f" If the list is of their first lines, add sentences={first}:{last + 1}." * (
-                most > last + 1
-            )
-            raise UserError(
-                f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences, "
-                f"with ids from {first} to {last}. Give one reference line for each.{part}"
-            )
-        return [lines[present[0] - fitting[0] :][: len(present)] for lines in files]
+        # They may cover the wanted sentences, all that were decoded, or all from id 0 on.
+        for length, first_id in ((len(present), present[0]), (last + 1 - first, first), (last + 1, 0)):
+            if least <= length <= most:
+                return first_id
+        sizes = f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences"
+        if self.config.sentences is not None and most > present[-1]:
+            log.warning(f"{sizes}. Taking the first line for id 0.")
+            return 0
+        advice = "Give one reference line for each."
+        if most > last + 1:
+            advice += f" If the list is of their first lines, add sentences={first}:{last + 1}."
+        raise UserError(f"{sizes}, with ids from {first} to {last}. {advice}")
 
 
 def chunks(hypotheses: Iterable[Entry]) -> Iterator[NBest]:
-    """In pieces of bounded memory."""
+    """Group a stream of hypotheses into `NBest` chunks of bounded memory."""
     chunk, size = [], 0
     for hypothesis in hypotheses:
         chunk.append(hypothesis)

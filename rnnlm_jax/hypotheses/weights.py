@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 WEIGHTS_FILE = "weights.json"
 FORMAT = "rnnlm-jax weights"
 VERSION = 1
-TOTAL, LENGTH = "total", "Length0"
+TOTAL = "total"
+LENGTH = "Length0"
 
 
 def is_added(name: str) -> bool:
@@ -28,7 +29,7 @@ def is_added(name: str) -> bool:
 
 
 class FeatureModel(NamedTuple):
-    """What gave an added feature its values."""
+    """The language model behind an added feature, and how subwords were joined for it."""
 
     path: str
     fingerprint: str
@@ -36,7 +37,7 @@ class FeatureModel(NamedTuple):
 
 
 def feature_models(stored: dict[str, Any]) -> dict[str, FeatureModel]:
-    """From weights.json or a result.json, which record them by feature."""
+    """The model of each added feature, from the contents of a weights.json or a result.json."""
     models = stored.get("models", {}).items()
     return {
         name: FeatureModel(*(str(fields[key]) for key in FeatureModel._fields)) for name, fields in models
@@ -45,9 +46,10 @@ def feature_models(stored: dict[str, Any]) -> dict[str, FeatureModel]:
 
 @dataclass(frozen=True)
 class FeatureWeights:
-    """A feature that they do not name has the weight 0. `of_decoder` if they are another toolkit's.
+    """The weights of the decoder's `total` score and of the `features`. Any other feature's weight is 0.
 
-    `models` are those that they were tuned with. The decoder does not list the `unlisted` features.
+    `of_decoder` says that they come from another toolkit. `models` are the language models that they were
+    tuned with, by feature. `unlisted` are features that the decoder weighs and may leave out of its lists.
     """
 
     total: float = 1.0
@@ -61,32 +63,44 @@ class FeatureWeights:
         return is_added(name) or name in self.models
 
     def as_dict(self) -> dict[str, float | list[float]]:
-        return {TOTAL: self.total} | {name: w if len(w) > 1 else w[0] for name, w in self.features.items()}
+        return {TOTAL: self.total} | {
+            name: values if len(values) > 1 else values[0] for name, values in self.features.items()
+        }
 
     def save(self, folder: Path) -> None:
         stored = {"format": FORMAT, "version": VERSION, TOTAL: self.total, "features": self.features}
         models = {name: model._asdict() for name, model in self.models.items()}
-        write_json(folder / WEIGHTS_FILE, stored | ({"models": models} if models else {}))
+        if models:
+            stored["models"] = models
+        write_json(folder / WEIGHTS_FILE, stored)
 
     def matched_to(self, present: dict[str, FeatureModel]) -> "FeatureWeights":
-        """Each weight under the name that its model's feature has here, with a warning where one differs."""
-        names, free = {}, dict(present)
+        """Rename each model's weight to the feature that the same model has among those `present`.
+
+        Models are recognised by fingerprint, so their order in `lm=` may differ from that in tuning. It warns
+        if a weight goes to a different model.
+        """
+        new_names: dict[str, str] = {}
+        unmatched = dict(present)
         # A model that is given twice keeps its place.
         for same_name in (True, False):
             for name, tuned in self.models.items():
-                same = [other for other, model in free.items() if model.fingerprint == tuned.fingerprint]
-                if name not in names and (
-                    found := [other for other in same if other == name or not same_name]
-                ):
-                    names[name] = found[0]
-                    del free[found[0]]
+                same_model = [
+                    other for other, model in unmatched.items() if model.fingerprint == tuned.fingerprint
+                ]
+                matches = [other for other in same_model if other == name or not same_name]
+                if name not in new_names and matches:
+                    new_names[name] = matches[0]
+                    del unmatched[matches[0]]
         # A weight whose name another model has taken gets the name that this one left.
-        left = [name for name in names if name not in names.values()]
-        for name in [name for name in self.features if name not in names and name in names.values()]:
-            names[name] = next((n for n in left if n.rstrip(digits) == name.rstrip(digits)), left[0])
-            left.remove(names[name])
-        models = {names.get(name, name): model for name, model in self.models.items()}
-        features = {names.get(name, name): values for name, values in self.features.items()}
+        vacated = [name for name in new_names if name not in new_names.values()]
+        for name in [name for name in self.features if name not in new_names and name in new_names.values()]:
+            new_names[name] = next(
+                (other for other in vacated if other.rstrip(digits) == name.rstrip(digits)), vacated[0]
+            )
+            vacated.remove(new_names[name])
+        models = {new_names.get(name, name): model for name, model in self.models.items()}
+        features = {new_names.get(name, name): values for name, values in self.features.items()}
         if unchecked := [name for name in models if name not in present]:
             log.warning(
                 f"The lists do not record which models gave {listed(unchecked)}. The weights were tuned with "
@@ -113,14 +127,16 @@ class FeatureWeights:
 
 
 def column_weights(weights: FeatureWeights, names: list[str]) -> list[float]:
-    """For columns with these `names`, where a feature with several values has as many columns."""
+    """A weight for each column. `names` has each column's feature, and repeats one with several values."""
     unused = {name: iter(weights.features.get(name, ())) for name in names}
     return [next(unused[name], 0.0) for name in names]
 
 
 def listed(names: Iterable[object]) -> str:
+    """The first few `names`, for a message."""
     names = list(names)
-    return ", ".join(map(str, names[:12])) + ", ..." * (len(names) > 12)
+    shown = ", ".join(map(str, names[:12]))
+    return f"{shown}, ..." if len(names) > 12 else shown
 
 
 def weights_file(path: PathLike) -> Path:
@@ -128,7 +144,7 @@ def weights_file(path: PathLike) -> Path:
 
 
 def read_weights(path: PathLike, encoding: str) -> FeatureWeights:
-    """From a tuning folder, a moses.ini, a joshua.config, a Thot header, or lines of `name value`."""
+    """Read a tuning folder, a moses.ini, a joshua.config, a Thot header, or lines of `name value`."""
     path = user_path(path)
     if path.is_dir() or path.name == WEIGHTS_FILE:
         file = weights_file(path)
@@ -136,7 +152,10 @@ def read_weights(path: PathLike, encoding: str) -> FeatureWeights:
             raise UserError(f"There is no {file}. Give a folder that rnnlm-tune wrote, or a moses.ini.")
         stored = read_versioned(file, VERSION, ("format", TOTAL, "features"))
         with reading(file):
-            features = {name: [finite(str(w)) for w in values] for name, values in stored["features"].items()}
+            features = {
+                name: [finite(str(weight)) for weight in values]
+                for name, values in stored["features"].items()
+            }
             return FeatureWeights(finite(str(stored[TOTAL])), features, models=feature_models(stored))
     lines = Lines(path, encoding)
     with lines.located():

@@ -42,7 +42,7 @@ class MetricOptions:
         check_encoding(self.refs_encoding or "utf-8", "refs_encoding")
 
     def words(self, line: str) -> list[str]:
-        """Split at any Unicode space, as sacreBLEU does."""
+        """Normalise a line and split it into words, at any Unicode space as sacreBLEU does."""
         line = line.lower() if self.lowercase else line
         words = (line if self.tokenize == "none" else _tokenizer(self.tokenize)(line)).split()
         if self.ignore_punctuation:

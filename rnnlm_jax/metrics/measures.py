@@ -19,7 +19,9 @@ _BLOCK_HYPOTHESES = 5000
 
 
 class Measure(NamedTuple):
-    of_block: Callable[[np.ndarray, Sequence[str]], Any]
+    """One metric: its sufficient statistics for each sentence, and its score from their sum."""
+
+    of_block: Callable[[np.ndarray, Sequence[str]], Any]  # as `statistics`, for a bounded number
     score: Callable[[np.ndarray], Any]  # from the sum of the statistics
     signature: str
 
@@ -28,13 +30,15 @@ class Measure(NamedTuple):
         blocks = (
             slice(first, first + _BLOCK_HYPOTHESES) for first in range(0, len(sentences), _BLOCK_HYPOTHESES)
         )
-        return np.concatenate([np.array(self.of_block(sentences[b], hypotheses[b]), float) for b in blocks])
+        return np.concatenate(
+            [np.array(self.of_block(sentences[block], hypotheses[block]), float) for block in blocks]
+        )
 
 
 class _Ter(TER):
-    """sacreBLEU's own search takes a job's first sentences, and the compiled one the rest."""
+    """sacreBLEU's TER, which changes to our compiled search once the input proves large enough to pay."""
 
-    # It searches so many cells of edit-distance tables in a fraction of the second that Numba takes to start.
+    # sacreBLEU fills this many edit-distance cells in a fraction of the second that Numba takes to start.
     _interpreted_cells_left = 3000
 
     def _compute_segment_statistics(self, hypothesis: str, ref_kwargs: dict[str, Any]) -> list[float]:
@@ -45,17 +49,23 @@ class _Ter(TER):
         from rnnlm_jax.metrics.ter import count_edits
 
         ids = {word: number for number, word in enumerate(words)}
-        own, *others = (np.array([ids.get(w, -1) for w in side], np.int32) for side in (words, *references))
-        return [min(count_edits(own, other) for other in others), _mean_length(references)]
+        hypothesis_ids, *all_reference_ids = (
+            np.array([ids.get(word, -1) for word in side], np.int32) for side in (words, *references)
+        )
+        return [
+            min(count_edits(hypothesis_ids, reference_ids) for reference_ids in all_reference_ids),
+            _mean_length(references),
+        ]
 
 
 class Measures:
     """All metrics against the lines of some reference files."""
 
     def __init__(self, files: Sequence[Sequence[str]], options: MetricOptions) -> None:
-        self._files, self._options = files, options
+        self._files = files
+        self._options = options
         self._references = [list(map(options.words, lines)) for lines in zip(*files, strict=True)]
-        self._punctuation = "|punctuation:ignored" * options.ignore_punctuation
+        self._punctuation = "|punctuation:ignored" if options.ignore_punctuation else ""
         case = "lc" if options.lowercase else "mixed"
         self._settings = f"nrefs:{len(files)}|case:{case}|tok:{options.tokenize}{self._punctuation}"
 
@@ -79,7 +89,7 @@ class Measures:
         return self._by_sentence({"wer": _word_errors, "per": _bag_errors, "ser": _sentence_error}[name])
 
     def fast_bleu(self) -> Measure:
-        """Equal to sacreBLEU's. It is for N-best lists, and its score takes many sums at once."""
+        """BLEU equal to sacreBLEU's, vectorised for N-best lists. Its `score` takes many sums at once."""
         return self._on_words(self._ngrams.bleu_statistics, bleu)
 
     def _on_words(
@@ -91,6 +101,8 @@ class Measures:
         return Measure(of_block, score, self._settings + variant)
 
     def _by_sentence(self, ratio: Callable[..., tuple[float, float]], variant: str = "") -> Measure:
+        """A metric in percent, from a `ratio` that gives each sentence's numerator and denominator."""
+
         def statistics(sentences: np.ndarray, hypotheses: Sequence[Words]) -> Any:
             return list(map(ratio, hypotheses, (self._references[sentence] for sentence in sentences)))
 
@@ -99,7 +111,10 @@ class Measures:
         )
 
     def _of_sacrebleu(self, kind: Any, **settings: Any) -> Measure:
-        """It gets the text as it is, so that its signature holds. Only private methods give statistics."""
+        """A sacreBLEU metric. It is given the raw text, so that its signature holds.
+
+        sacreBLEU gives each sentence's statistics only through private methods.
+        """
 
         def prepared(line: str) -> str:
             return " ".join(self._options.words(line)) if self._options.ignore_punctuation else line
@@ -125,12 +140,14 @@ def _mean_length(references: Sequence[Words]) -> float:
 
 
 def _word_errors(words: Words, references: Sequence[Words]) -> tuple[float, float]:
-    return min(Levenshtein.distance(words, other) for other in references), _mean_length(references)
+    return min(Levenshtein.distance(words, reference) for reference in references), _mean_length(references)
 
 
 def _bag_errors(words: Words, references: Sequence[Words]) -> tuple[float, float]:
     bag = Counter(words)
-    errors = (max(len(words), len(other)) - (bag & Counter(other)).total() for other in references)
+    errors = (
+        max(len(words), len(reference)) - (bag & Counter(reference)).total() for reference in references
+    )
     return min(errors), _mean_length(references)
 
 
@@ -143,9 +160,7 @@ def _meteor() -> Callable[[Words, Sequence[Words]], tuple[float, float]]:
     from nltk.stem.porter import PorterStemmer
     from nltk.translate.meteor_score import meteor_score
 
-    stemmer, no_synonyms = (
-        SimpleNamespace(stem=cache(PorterStemmer().stem)),
-        SimpleNamespace(synsets=lambda _: []),
-    )
+    stemmer = SimpleNamespace(stem=cache(PorterStemmer().stem))
+    no_synonyms = SimpleNamespace(synsets=lambda _: [])
     score = partial(meteor_score, stemmer=stemmer, wordnet=no_synonyms)
     return lambda words, references: (score(references, words), 1)

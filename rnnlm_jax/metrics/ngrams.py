@@ -16,55 +16,64 @@ Words = Sequence[str]
 class _Order(NamedTuple):
     """The n-grams of one order, each once for every sentence whose references have it."""
 
-    keys: np.ndarray  # sorted: the index of its start in the order below, or its sentence; and its last word
-    most: np.ndarray  # its largest count in any one reference
-    information: np.ndarray
+    # Sorted. A key packs the last word with the prefix's index in the order below, or a unigram's sentence.
+    keys: np.ndarray
+    max_counts: np.ndarray  # the largest count in any one reference, at which matches are clipped
+    information: np.ndarray  # NIST's weight, in bits
 
 
 class ReferenceNgrams:
-    """`references` holds the words of each sentence's references."""
+    """The references' n-grams, indexed for matching. `references[sentence][reference]` is its words."""
 
     def __init__(self, references: Sequence[Sequence[Words]]) -> None:
         flat = list(chain.from_iterable(references))
         self._ids = {word: index for index, word in enumerate(dict.fromkeys(chain.from_iterable(flat)))}
         self._base = len(self._ids) + 1
-        self._lengths = np.array([[len(words) for words in each] for each in references])
-        words, owners, left = self._encoded(flat)
+        self._lengths = np.array([[len(words) for words in alternatives] for alternatives in references])
+        words, owners, remaining = self._encoded(flat)
         starts = np.arange(len(words))
-        local, pooled = owners // self._lengths.shape[1], np.zeros(len(words), np.int64)
-        pooled_counts = np.array([len(words)])
+        # The n-gram at each start is numbered twice: within its sentence for clipping, and over the corpus
+        # for NIST's information.
+        sentence_ngrams = owners // self._lengths.shape[1]
+        corpus_ngrams = np.zeros(len(words), np.int64)
+        corpus_counts = np.array([len(words)])
         self._orders = []
         for n in range(_NIST_ORDER):
-            fits = left[starts] > n
-            starts, local, pooled = starts[fits], local[fits], pooled[fits]
-            keys, local = np.unique(local * self._base + words[starts + n], return_inverse=True)
-            pairs, counts = np.unique(local * len(flat) + owners[starts], return_counts=True)
-            most, information = np.zeros(len(keys), np.int64), np.zeros(len(keys))
-            np.maximum.at(most, pairs // len(flat), counts)
-            before = pooled_counts[pooled]
+            fits = remaining[starts] > n
+            starts, sentence_ngrams, corpus_ngrams = starts[fits], sentence_ngrams[fits], corpus_ngrams[fits]
+            keys, sentence_ngrams = np.unique(
+                sentence_ngrams * self._base + words[starts + n], return_inverse=True
+            )
+            pairs, counts = np.unique(sentence_ngrams * len(flat) + owners[starts], return_counts=True)
+            max_counts = np.zeros(len(keys), np.int64)
+            information = np.zeros(len(keys))
+            np.maximum.at(max_counts, pairs // len(flat), counts)
+            prefix_counts = corpus_counts[corpus_ngrams]
             if n == 1:
                 # Perl takes the word 0 for false, and so mteval takes such a bigram for a unigram.
-                before[words[starts] == self._ids.get("0", -1)] = len(words)
-            _, pooled, pooled_counts = np.unique(
-                pooled * self._base + words[starts + n], return_inverse=True, return_counts=True
+                prefix_counts[words[starts] == self._ids.get("0", -1)] = len(words)
+            _, corpus_ngrams, corpus_counts = np.unique(
+                corpus_ngrams * self._base + words[starts + n], return_inverse=True, return_counts=True
             )
-            information[local] = np.log2(before / pooled_counts[pooled])
-            self._orders.append(_Order(np.append(keys, -1), most, information))
+            information[sentence_ngrams] = np.log2(prefix_counts / corpus_counts[corpus_ngrams])
+            self._orders.append(_Order(np.append(keys, -1), max_counts, information))
 
     def bleu_statistics(self, sentences: np.ndarray, hypotheses: Sequence[Words]) -> np.ndarray:
-        """As sacreBLEU's: the two lengths, the matches of each order, and its n-grams."""
+        """[hypotheses, 10]: the length, the closest reference's, 4 orders' matches and 4 orders' totals."""
         lengths, matches, totals = self._matches(sentences, hypotheses, _BLEU_ORDER, weighted=False)
-        options = np.sort(self._lengths[sentences], axis=1)
-        closest = options[np.arange(len(lengths)), np.abs(options - lengths[:, None]).argmin(axis=1)]
+        reference_lengths = np.sort(self._lengths[sentences], axis=1)
+        closest = reference_lengths[
+            np.arange(len(lengths)), np.abs(reference_lengths - lengths[:, None]).argmin(axis=1)
+        ]
         return np.column_stack([lengths, closest, matches, totals])
 
     def nist_statistics(self, sentences: np.ndarray, hypotheses: Sequence[Words]) -> np.ndarray:
-        """The length, the references' mean length, the matched information of each order, and its n-grams."""
+        """[hypotheses, 12]: the length, the references' mean, 5 orders' matched information and totals."""
         lengths, matches, totals = self._matches(sentences, hypotheses, _NIST_ORDER, weighted=True)
         return np.column_stack([lengths, self._lengths[sentences].mean(axis=1), matches, totals])
 
     def _encoded(self, texts: Sequence[Words]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each token: its id, its text, and how many tokens that has from it on."""
+        """For each token: its word id, the index of its text, and the tokens from it to that text's end."""
         lengths = np.fromiter(map(len, texts), np.int64)
         words = np.fromiter(map(self._ids.get, chain.from_iterable(texts), repeat(self._base - 1)), np.int64)
         owners = np.repeat(np.arange(len(texts)), lengths)
@@ -73,34 +82,37 @@ class ReferenceNgrams:
     def _matches(
         self, sentences: np.ndarray, hypotheses: Sequence[Words], orders: int, weighted: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        words, owners, left = self._encoded(hypotheses)
-        starts, nodes = np.arange(len(words)), sentences[owners].astype(np.int64)
+        """Lengths, clipped matches and n-gram totals. If `weighted`, a match counts by its information."""
+        words, owners, remaining = self._encoded(hypotheses)
+        starts = np.arange(len(words))
+        nodes = sentences[owners].astype(np.int64)
         matches = np.zeros((len(hypotheses), orders))
-        for n, (keys, most, information) in enumerate(self._orders[:orders]):
-            fits = left[starts] > n
+        for n, (keys, max_counts, information) in enumerate(self._orders[:orders]):
+            fits = remaining[starts] > n
             wanted = nodes[fits] * self._base + words[starts[fits] + n]
             nodes = np.searchsorted(keys[:-1], wanted)
-            found = keys[nodes] == wanted
-            starts, nodes = starts[fits][found], nodes[found]
+            is_match = keys[nodes] == wanted
+            starts, nodes = starts[fits][is_match], nodes[is_match]
             pairs, counts = np.unique(owners[starts] << 32 | nodes, return_counts=True)
             ngrams = pairs & 0xFFFFFFFF
-            clipped = np.minimum(counts, most[ngrams]) * (information[ngrams] if weighted else 1)
+            clipped = np.minimum(counts, max_counts[ngrams]) * (information[ngrams] if weighted else 1)
             matches[:, n] = np.bincount(pairs >> 32, clipped, len(hypotheses))
         lengths = np.bincount(owners, minlength=len(hypotheses))
         return lengths, matches, np.maximum(lengths[:, None] - np.arange(orders), 0)
 
 
 def bleu(sums: np.ndarray) -> np.ndarray:
-    """From 0 to 100, with sacreBLEU's default smoothing, over the last axis."""
-    length, wanted, matches, totals = sums[..., 0], sums[..., 1], sums[..., 2:6], sums[..., 6:]
+    """BLEU from 0 to 100, with sacreBLEU's default smoothing, from summed `bleu_statistics` [..., 10]."""
+    length, reference_length, matches, totals = sums[..., 0], sums[..., 1], sums[..., 2:6], sums[..., 6:]
     smoothed = np.where(matches > 0, matches, 0.5 ** (matches == 0).cumsum(axis=-1))
     log_precision = np.log(smoothed / np.maximum(totals, 1)).sum(axis=-1) / _BLEU_ORDER
-    brevity = np.minimum(1 - wanted / np.maximum(length, 1), 0)
-    return 100 * np.exp(log_precision + brevity) * (totals[..., -1] > 0) * (matches[..., 0] > 0)
+    brevity = np.minimum(1 - reference_length / np.maximum(length, 1), 0)
+    is_scored = (totals[..., -1] > 0) & (matches[..., 0] > 0)
+    return 100 * np.exp(log_precision + brevity) * is_scored
 
 
 def nist(sums: np.ndarray) -> np.ndarray:
-    """As mteval-v13a.pl gives it, over the last axis."""
+    """NIST as mteval-v13a.pl gives it, from summed `nist_statistics` [..., 12]."""
     ratio = np.clip(sums[..., 0] / np.maximum(sums[..., 1], 1e-9), 1e-9, 1)
     information = (sums[..., 2:7] / np.maximum(sums[..., 7:], 1)).sum(axis=-1)
     return information * np.exp(-_NIST_BETA * np.log(ratio) ** 2)

@@ -34,7 +34,7 @@ class References(NamedTuple):
 
 
 def read_sentences(path: PathLike, encoding: str, key: str = "data.encoding") -> list[str]:
-    """Every line. An empty one is a sentence, since lines go by their numbers."""
+    """Read every line. An empty one is a sentence too, since files are paired by line number."""
     lines = list(read_lines(path, encoding, key))
     if any(map(_SGML.match, lines[:5])):
         raise UserError(
@@ -53,26 +53,29 @@ def read_sentences(path: PathLike, encoding: str, key: str = "data.encoding") ->
 
 
 def filled_lines(lines: Sequence[str]) -> int:
-    """How many there are without the empty ones that editors leave at the end."""
+    """The number of lines, without the empty ones that editors leave at the end."""
     return next((number for number in range(len(lines), 0, -1) if lines[number - 1].strip()), 0)
 
 
 def read_references(paths: Sequence[PathLike], encoding: str, options: MetricOptions) -> References:
-    """`encoding` is that of the command's other files."""
+    """Read the reference files, in `encoding` unless `options.refs_encoding` names another."""
     if isinstance(paths, str):
         raise TypeError("refs takes a list of paths: pass [path] for just one.")
     if not paths:
         raise UserError("refs=[] names no file. Give one or more, as refs=[ref.txt].")
-    found = []
+    transcripts = []
     for path in paths:
         lines = read_sentences(path, options.refs_encoding or encoding, "refs_encoding")
         if not filled_lines(lines):
             raise empty_text_error(path)
-        found.append(split_ids(path, lines, options.keyed))
-    files = same_length(paths, side_by_side(found))
+        transcripts.append(split_ids(path, lines, options.keyed))
+    files = same_length(paths, side_by_side(transcripts))
     columns = [_columns(path, lines, options.num_refs) for path, lines in zip(paths, files, strict=True)]
     return References(
-        paths, [lines for of_file in columns for lines in of_file], found[0].ids, options.keyed is None
+        paths,
+        [lines for file_columns in columns for lines in file_columns],
+        transcripts[0].ids,
+        options.keyed is None,
     )
 
 
@@ -97,7 +100,7 @@ def _columns(path: PathLike, lines: list[str], count: int) -> list[list[str]]:
 
 
 def same_length(paths: Sequence[PathLike], files: Sequence[list[str]]) -> list[list[str]]:
-    """Cut to the shortest, if only empty lines are lost."""
+    """Cut the files' lines to the length of the shortest. It is an error if that loses any words."""
     length = min(map(len, files))
     if max(map(filled_lines, files)) > length:
         counts = ", ".join(f"{path} has {len(lines):,}" for path, lines in zip(paths, files, strict=True))
@@ -106,8 +109,10 @@ def same_length(paths: Sequence[PathLike], files: Sequence[list[str]]) -> list[l
 
 
 def warn_of_mismatch(hypotheses: Sequence[str], references: Sequence[str], options: MetricOptions) -> None:
-    def differ(found: Sequence[Sequence[bool]]) -> bool:
-        rare, common = sorted(sum(side) / max(len(side), 1) for side in found)
+    """Warn if the hypotheses and references differ in case, tokenisation or subword marks."""
+
+    def differ(flags: Sequence[Sequence[bool]]) -> bool:
+        rare, common = sorted(sum(side) / max(len(side), 1) for side in flags)
         return common > (0.2 if len(hypotheses) >= 50 else 0.5) and rare < common / 10
 
     sides = (hypotheses, references)
@@ -116,14 +121,17 @@ def warn_of_mismatch(hypotheses: Sequence[str], references: Sequence[str], optio
             "Of the hypotheses and the references, only one side has capitals, which lowers the scores. "
             "Add lowercase=true, or restore the case."
         )
-    marks = [[line for line in side if re.search("[.,?!]", line)] for side in sides]
-    raw = [[bool(_ATTACHED_MARK.search(x)) and not _SEPARATE_MARK.search(x) for x in side] for side in marks]
-    if options.tokenize == "none" and all(marks) and differ(raw):
+    punctuated = [[line for line in side if re.search("[.,?!]", line)] for side in sides]
+    untokenised = [
+        [bool(_ATTACHED_MARK.search(line)) and not _SEPARATE_MARK.search(line) for line in side]
+        for side in punctuated
+    ]
+    if options.tokenize == "none" and all(punctuated) and differ(untokenised):
         log.warning(
             "Of the hypotheses and the references, only one side is tokenised, which lowers the scores. "
             "Add tokenize=13a, or tokenise both alike."
         )
-    elif options.tokenize == "none" and all(2 * sum(side) > len(side) for side in raw):
+    elif options.tokenize == "none" and all(2 * sum(side) > len(side) for side in untokenised):
         log.warning(
             "The texts are not tokenised, so punctuation counts as part of its word. For sacreBLEU's usual "
             "score, add tokenize=13a"

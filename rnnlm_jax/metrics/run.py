@@ -85,40 +85,42 @@ def score_translations(
     require_range("seed", seed, 0)
     paths = [hyp] if baseline is None else [hyp, baseline]
     folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *refs])
-    read = [split_ids(path, read_sentences(path, encoding), options.keyed) for path in paths]
-    read += read_references(refs, encoding, options).transcripts()
-    files = same_length([file.path for file in read], side_by_side(read))
-    if options.keyed is None and read[0].ids is None:
+    transcripts = [split_ids(path, read_sentences(path, encoding), options.keyed) for path in paths]
+    transcripts += read_references(refs, encoding, options).transcripts()
+    files = same_length([file.path for file in transcripts], side_by_side(transcripts))
+    if options.keyed is None and transcripts[0].ids is None:
         _warn_of_ids(files)
     # An empty line that ends every file is no sentence.
-    files = [lines if read[0].ids else lines[: max(map(filled_lines, files))] for lines in files]
+    files = [lines if transcripts[0].ids else lines[: max(map(filled_lines, files))] for lines in files]
     systems, references = files[: len(paths)], files[len(paths) :]
     for lines in systems:
         warn_of_mismatch(lines, references[0], options)
 
-    measures, sentences = Measures(references, options), np.arange(len(references[0]))
-    found = TranslationScores({}, {}, {}, {}, {})
+    measures = Measures(references, options)
+    sentences = np.arange(len(references[0]))
+    result = TranslationScores({}, {}, {}, {}, {})
     for name in NAMES:
         measure = measures[name]
         statistics = [measure.statistics(sentences, lines) for lines in systems]
         scores = [float(measure.score(rows.sum(axis=0))) for rows in statistics]
         resampled = [resampled_scores(measure, rows, seed) for rows in statistics]
-        found.scores[name], found.intervals[name] = scores[0], interval(resampled[0])
-        found.signatures[name] = measure.signature
+        result.scores[name] = scores[0]
+        result.intervals[name] = interval(resampled[0])
+        result.signatures[name] = measure.signature
         if baseline is not None:
-            found.baseline[name] = scores[1]
-            found.p_values[name] = p_value(scores[0] - scores[1], resampled[0] - resampled[1])
+            result.baseline[name] = scores[1]
+            result.p_values[name] = p_value(scores[0] - scores[1], resampled[0] - resampled[1])
     if folder:
         details: dict[str, Any] = {
-            key: value for key, value in vars(found).items() if value and key != "scores"
+            key: value for key, value in vars(result).items() if value and key != "scores"
         }
         with folder:
-            folder.commit({**found.scores, "sentences": len(sentences), **details})
-    return found
+            folder.commit({**result.scores, "sentences": len(sentences), **details})
+    return result
 
 
 def _warn_of_ids(files: list[list[str]]) -> None:
-    """Ids that are plain numbers or words, or a single id, cannot be told from text."""
+    """Warn if lines seem to begin with ids that `split_ids` cannot tell from text, such as numbers."""
     labels, *others = ([line.split()[0] for line in lines if line.strip()] for lines in files)
     numbered = 2 * sum(any(map(str.isdigit, label)) for label in labels) > len(labels)
     reordered = len(labels) > 2 and any(other != labels for other in others)

@@ -8,14 +8,15 @@ RESAMPLES = 1000
 
 
 def resampled_scores(measure: Measure, statistics: np.ndarray, seed: int) -> np.ndarray:
-    """One seed draws the same sentences for every system."""
-    generator, size = np.random.default_rng(seed), len(statistics)
+    """The corpus score of each bootstrap resample. One seed draws the same sentences for every system."""
+    generator = np.random.default_rng(seed)
+    size = len(statistics)
     draws = (np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
     return np.array([measure.score(times @ statistics) for times in draws], float)
 
 
 def interval(scores: np.ndarray) -> list[float]:
-    """The middle 95%."""
+    """The 95% confidence interval of resampled scores."""
     return np.percentile(scores, [2.5, 97.5]).tolist()
 
 

@@ -7,18 +7,22 @@ import numpy as np
 from rnnlm_jax.core.jit import njit
 
 # sacreBLEU's bounds on the search.
-_MAX_SHIFT_WORDS, _MAX_SHIFT_DISTANCE, _BEAM, _MAX_CANDIDATES = 10, 50, 25, 1000
+_MAX_SHIFT_WORDS = 10
+_MAX_SHIFT_DISTANCE = 50
+_BEAM = 25
+_MAX_CANDIDATES = 1000
 _UNREACHED = 1 << 29
 
 
 @njit(nogil=True)
 def count_edits(hypothesis: np.ndarray, reference: np.ndarray) -> int:
-    """Shifts, insertions, deletions and substitutions. The best shift is made, until none gains."""
+    """The number of shifts, insertions, deletions and substitutions. Shifts are chosen greedily."""
     if not len(reference) or not len(hypothesis):
         return len(hypothesis) + len(reference)
     band = _band(len(hypothesis), len(reference))
     table = np.empty((len(hypothesis) + 1, (band[1:, 1] - band[1:, 0]).max()), np.int32)
-    trial, words, moved = table.copy(), hypothesis.copy(), hypothesis.copy()
+    trial = table.copy()
+    words, moved = hypothesis.copy(), hypothesis.copy()
     shifts = candidates = 0
     while True:
         distance = _fill(table, band, words, reference, 0)
@@ -40,7 +44,9 @@ def count_edits(hypothesis: np.ndarray, reference: np.ndarray) -> int:
                     for before in range(match - 1, match + length):
                         place = aligned[before] + 1 if before >= 0 else 0
                         if place != tried:
-                            tried, candidates, same = place, candidates + 1, min(start, place)
+                            tried = place
+                            candidates += 1
+                            same = min(start, place)
                             _shift(words, start, length, place, moved)
                             for column in range(table.shape[1]):
                                 trial[same, column] = table[same, column]
@@ -49,15 +55,17 @@ def count_edits(hypothesis: np.ndarray, reference: np.ndarray) -> int:
                                 best = (gain, length, -start, -place)
                     if candidates >= _MAX_CANDIDATES:
                         return shifts + distance
-        if best[0] <= 0:
+        best_gain, best_length, negated_start, negated_place = best
+        if best_gain <= 0:
             return shifts + distance
-        _shift(words, -best[2], best[1], -best[3], moved)
-        words, moved, shifts = moved, words, shifts + 1
+        _shift(words, -negated_start, best_length, -negated_place, moved)
+        words, moved = moved, words
+        shifts += 1
 
 
 @njit()
 def _band(words: int, reference_words: int) -> np.ndarray:
-    """For each row of the edit-distance table, its first column within the beam and the end."""
+    """For each row of the edit-distance table, the first column within the beam and the one past the last."""
     ratio = reference_words / words
     beam = math.ceil(ratio / 2 + _BEAM) if ratio / 2 > _BEAM else _BEAM
     band = np.zeros((words + 1, 2), np.int64)
@@ -77,18 +85,21 @@ def _cell(table: np.ndarray, band: np.ndarray, row: int, column: int) -> int:
 
 @njit()
 def _fill(table: np.ndarray, band: np.ndarray, words: np.ndarray, reference: np.ndarray, same: int) -> int:
-    """The edit distance. The table's row for the first `same` words is there already."""
+    """Fill the table and return the edit distance. The row for the first `same` words is there already."""
     for row in range(same + 1, len(words) + 1):
-        first, word = band[row, 0], words[row - 1]
+        first = band[row, 0]
+        word = words[row - 1]
         above_first, above_end = band[row - 1, 0], band[row - 1, 1]
-        cost, diagonal = _UNREACHED, _cell(table, band, row - 1, first - 1)
+        cost = _UNREACHED
+        diagonal = _cell(table, band, row - 1, first - 1)
         for column in range(first, band[row, 1]):
             # `_cell` is several times slower here, as Numba counts references to its arrays.
             above = column if row == 1 else _UNREACHED
             if column < above_end:
                 above = table[row - 1, column - above_first]
             cost = min(min(diagonal + (word != reference[column - 1]), above + 1), cost + 1)
-            table[row, column - first], diagonal = cost, above
+            table[row, column - first] = cost
+            diagonal = above
     return _cell(table, band, len(words), len(reference))
 
 
@@ -101,10 +112,13 @@ def _alignment(
     wrong, unmatched = np.ones(len(words), np.bool_), np.ones(len(reference), np.bool_)
     row, column = len(words), len(reference)
     while column:
-        cost, differs = _cell(table, band, row, column), row == 0 or words[row - 1] != reference[column - 1]
+        cost = _cell(table, band, row, column)
+        differs = row == 0 or words[row - 1] != reference[column - 1]
         if row and cost == _cell(table, band, row - 1, column - 1) + differs:
             row, column = row - 1, column - 1
-            aligned[column], wrong[row], unmatched[column] = row, differs, differs
+            aligned[column] = row
+            wrong[row] = differs
+            unmatched[column] = differs
         elif row and cost == _cell(table, band, row - 1, column) + 1:
             row -= 1
         else:

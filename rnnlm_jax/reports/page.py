@@ -46,7 +46,7 @@ for (const heading of document.querySelectorAll("th")) heading.onclick = () => {
 
 
 def page(title: str, parts: Iterable[str]) -> str:
-    """`parts` are HTML."""
+    """A whole HTML document, from `parts` that are HTML already."""
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
@@ -70,7 +70,7 @@ def scrolling(html: str) -> str:
 
 def picture(draw: Callable[[], Figure], description: str) -> str:
     image = io.BytesIO()
-    # Text between dollar signs is no formula, and the browser sets it, with glyphs that Matplotlib lacks.
+    # Dollar signs start no formula. Text stays text, since a browser has glyphs that Matplotlib lacks.
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         draw().savefig(image, format="svg")

@@ -20,23 +20,23 @@ _LONGEST_LABEL = 48
 def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
     """Perplexity and speed over `key`, with a line for each combination of the `others`."""
     figure, panels = _figure(2)
-    values = {shown(v): v for v in sorted((run.settings[key] for run in runs), key=in_order)}
+    values = {shown(value): value for value in sorted((run.settings[key] for run in runs), key=in_order)}
     numeric = all(map(is_number, values.values()))
-    places = values if numeric else {text: index for index, text in enumerate(values)}
+    positions = values if numeric else {text: index for index, text in enumerate(values)}
     lines = defaultdict(list)
     for run in runs:
         lines[_label(run, others)].append(run)
     measures = (("valid_perplexity", _quality(runs[0])), ("words_per_second", "words/s"))
     for axes, (measure, title) in zip(panels, measures, strict=True):
         for index, members in enumerate(lines.values()):
-            points = sorted((places[shown(run.settings[key])], getattr(run, measure)) for run in members)
+            points = sorted((positions[shown(run.settings[key])], getattr(run, measure)) for run in members)
             colour = _COLOURS[index] if len(lines) <= len(_COLOURS) else "grey"
             axes.plot(*zip(*points, strict=True), "o-" if numeric else "o:", color=colour, markersize=4)
-        if numeric and 0 < 4 * min(places.values()) <= max(places.values()):
+        if numeric and 0 < 4 * min(positions.values()) <= max(positions.values()):
             axes.set_xscale("log")
-        if len(places) <= 12 or not numeric:
-            slanted = {"rotation": 20, "ha": "right"} if sum(map(len, places)) > 40 else {}
-            axes.set_xticks(list(places.values()), [_short(text) for text in places], **slanted)
+        if len(positions) <= 12 or not numeric:
+            slanted = {"rotation": 20, "ha": "right"} if sum(map(len, positions)) > 40 else {}
+            axes.set_xticks(list(positions.values()), [_short(text) for text in positions], **slanted)
             axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel=shown(key), ylabel=title)
     panels[1].set_ylim(0, 1.05 * panels[1].get_ylim()[1])
@@ -47,8 +47,9 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
 
 
 def unbeaten(runs: Sequence[Run]) -> list[Run]:
-    """Those that no other run beats in both perplexity and speed, fastest first."""
-    front, lowest = [], math.inf
+    """The Pareto front: the runs that no other beats in both perplexity and speed, fastest first."""
+    front = []
+    lowest = math.inf
     for run in sorted(runs, key=lambda run: (-(run.words_per_second or 0), run.valid_perplexity)):
         if run.valid_perplexity is not None and run.valid_perplexity < lowest:
             front.append(run)
@@ -57,10 +58,16 @@ def unbeaten(runs: Sequence[Run]) -> list[Run]:
 
 
 def trade_off(numbered: dict[int, Run]) -> Figure:
+    """Perplexity against speed, with a line through the Pareto front."""
     figure, (axes,) = _figure(1)
     front = unbeaten(list(numbered.values()))
     for runs, style, colour in ((numbered.values(), "o", "darkgrey"), (front, "o-", _COLOURS[0])):
-        axes.plot([r.words_per_second for r in runs], [r.valid_perplexity for r in runs], style, color=colour)
+        axes.plot(
+            [run.words_per_second for run in runs],
+            [run.valid_perplexity for run in runs],
+            style,
+            color=colour,
+        )
     for number, run in numbered.items():
         if len(numbered) <= 50 or run in front:
             place = (run.words_per_second, run.valid_perplexity)
@@ -72,7 +79,7 @@ def trade_off(numbered: dict[int, Run]) -> Figure:
 
 
 def learning_curves(numbered: dict[int, Run], keys: Sequence[str]) -> Figure:
-    """The best runs in colour, and any others in grey."""
+    """Validation perplexity by epoch and by time, with the best runs in colour and any others in grey."""
     figure, panels = _figure(2)
     first = next(iter(numbered.values()))
     field = f"valid_{first.measure}"
@@ -117,5 +124,5 @@ def _label(run: Run, keys: Sequence[str]) -> str:
 
 
 def _short(text: str) -> str:
-    """Paths differ at their ends."""
+    """Shorten a label from the left, since paths differ at their ends."""
     return text if len(text) <= _LONGEST_LABEL else f"…{text[-_LONGEST_LABEL:]}"

@@ -19,7 +19,7 @@ from rnnlm_jax.training.monitoring.metrics_log import read_metrics
 
 @dataclass
 class Run:
-    """A run's figures are None until it has finished."""
+    """What a report shows of one training run. Its figures are None until it has finished."""
 
     name: str
     path: Path
@@ -40,19 +40,21 @@ class Run:
 
     @property
     def measure(self) -> str:
-        """What its `perplexity` fields hold, and are called outside this class."""
+        """Perplexity or pseudo-perplexity: what the `*_perplexity` fields hold, and are called in reports."""
         return measure_for(self.config.get("model.direction", "forward"))
 
 
 def find_runs(folder: Path) -> list[Run]:
-    """In the order of their settings. A damaged run is listed as such."""
+    """The runs at or below `folder`, sorted by their settings. A damaged one is listed as unreadable."""
     if not folder.is_dir():
         raise UserError(f"{folder.absolute()} is not a folder. Give one that holds runs, such as a sweep's.")
-    runs, seen = [], set()
-    for place, inner, files in os.walk(folder, followlinks=True):
-        path, is_run = Path(place), bool({RUN_FILE, JOB_FILE} & set(files))
+    runs = []
+    seen = set()
+    for directory, subfolders, files in os.walk(folder, followlinks=True):
+        path = Path(directory)
+        is_run = RUN_FILE in files or JOB_FILE in files
         if path.resolve() in seen or is_run:
-            inner.clear()
+            subfolders.clear()
         if is_run and path.resolve() not in seen:
             name = path.resolve().name if path == folder else path.relative_to(folder).as_posix()
             runs.append(_read(Run(name, path.absolute())))
@@ -64,7 +66,7 @@ def find_runs(folder: Path) -> list[Run]:
 
 
 def in_order(value: Any) -> tuple[bool, float, str]:
-    """Numbers by size, then all else as text."""
+    """A sort key for settings: numbers by size, and then all else as text."""
     return (False, value, "") if is_number(value) else (True, 0, shown(value))
 
 
@@ -92,22 +94,23 @@ def leading_keys(runs: Sequence[Run]) -> list[str]:
 
 
 def cautions(runs: Sequence[Run]) -> list[str]:
+    """Notes on why the runs' figures may not be comparable."""
     done = [run for run in runs if run.status == "finished"]
-    found = []
+    notes = []
     if len({(run.valid_text, run.vocabulary_size) for run in done}) > 1:
-        found.append(
+        notes.append(
             "The runs differ in validation text or vocabulary, so their perplexities do not compare."
         )
     if len({run.measure for run in runs}) > 1:
-        found.append(
+        notes.append(
             "A bidirectional model's pseudo-perplexity does not compare with a perplexity, so the pictures "
             "leave those runs out."
         )
     if len({json.dumps(run.hardware) for run in done}) > 1:
-        found.append("The runs differ in hardware or library versions, which affects their speeds.")
+        notes.append("The runs differ in hardware or library versions, which affects their speeds.")
     if any(run.job and run.job["side_by_side"] for run in done):
-        found.append("Jobs ran side by side on one machine, so their speeds are lower than on an idle one.")
-    return found
+        notes.append("Jobs ran side by side on one machine, so their speeds are lower than on an idle one.")
+    return notes
 
 
 def _read(run: Run) -> Run:
@@ -120,11 +123,14 @@ def _read(run: Run) -> Run:
                 run.config = flat_settings(asdict(config_from(description["config"])))
                 run.valid_text = description["texts"]["valid"]
         if run.job and run.job["state"] == "failed":
-            run.status, run.error = "failed", run.job["error"]
+            run.status = "failed"
+            run.error = run.job["error"]
         if run.status != "failed" and (run.path / RESULT_FILE).exists():
             _read_result(run)
         else:
-            run.epochs = _curve(run, [r for r in read_metrics(run.path) if f"valid_{run.measure}" in r])
+            run.epochs = _curve(
+                run, [record for record in read_metrics(run.path) if f"valid_{run.measure}" in record]
+            )
     except UserError as error:
         return Run(run.name, run.path, "unreadable", str(error), job=run.job, config=run.config)
     return run
@@ -134,12 +140,14 @@ def _read_result(run: Run) -> None:
     path = run.path / RESULT_FILE
     result = read_versioned(path, RESULT_VERSION, ("valid", "epochs"))
     with reading(path):
-        run.status, run.epochs = "finished", _curve(run, result["epochs"])
+        run.status = "finished"
+        run.epochs = _curve(run, result["epochs"])
         run.valid_perplexity = float(result["valid"][run.measure])
         run.test_perplexity = float(result["test"][run.measure]) if "test" in result else None
         run.words_per_second = float(result["words_per_second"])
         run.seconds = float(result["epochs"][-1]["seconds"])
-        run.devices, run.hardware = int(result.get("devices", 1)), result.get("hardware")
+        run.devices = int(result.get("devices", 1))
+        run.hardware = result.get("hardware")
         run.vocabulary_size = int(result["vocabulary_size"])
 
 
@@ -149,18 +157,23 @@ def _curve(run: Run, records: list[dict[str, Any]]) -> list[dict[str, float]]:
 
 
 def _find_differences(runs: list[Run]) -> None:
-    """One sweep's jobs differ in what was typed, and other runs in their whole configuration."""
+    """Set each run's `settings` to those in which the runs differ.
+
+    One sweep's jobs are compared by what was typed, and other runs by their whole configuration.
+    """
     if all(run.job for run in runs) and len({run.path.parent for run in runs}) == 1:
-        settings = [{k: _value(text) for k, text in run.job["settings"].items()} for run in runs if run.job]
+        settings = [
+            {key: _value(text) for key, text in run.job["settings"].items()} for run in runs if run.job
+        ]
     else:
         settings = [run.config | ({"devices": run.devices} if run.devices else {}) for run in runs]
-        for own, run in zip(settings, runs, strict=True):
-            if not own and run.job:
-                own.update({key: _value(text) for key, text in run.job["settings"].items()})
-    for key in dict.fromkeys(key for own in settings for key in own):
-        if len({shown(own[key]) for own in settings if key in own}) > 1:
-            for run, own in zip(runs, settings, strict=True):
-                run.settings[key] = own.get(key)
+        for run_settings, run in zip(settings, runs, strict=True):
+            if not run_settings and run.job:
+                run_settings.update({key: _value(text) for key, text in run.job["settings"].items()})
+    for key in dict.fromkeys(key for run_settings in settings for key in run_settings):
+        if len({shown(run_settings[key]) for run_settings in settings if key in run_settings}) > 1:
+            for run, run_settings in zip(runs, settings, strict=True):
+                run.settings[key] = run_settings.get(key)
 
 
 def _value(text: str) -> Any:

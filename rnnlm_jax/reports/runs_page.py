@@ -60,21 +60,24 @@ def report(runs: PathLike, out: PathLike | None = None) -> Report:
         (1, 'report.html')
     """
     source = user_path(runs)
-    found = find_runs(source)
+    found_runs = find_runs(source)
     folder = OutputFolder(out, "report", [CSV_FILE, PAGE_FILE])
-    columns, notes = _columns(found), cautions(found)
-    entries = [_entry(run) for run in found]
+    columns = _columns(found_runs)
+    notes = cautions(found_runs)
+    entries = [_entry(run) for run in found_runs]
     csv = as_csv(columns)
     # Names are long, and say nothing more where the settings tell all runs apart.
-    if len({str(run.settings) for run in found}) == len(found) and all(run.job for run in found):
+    if len({str(run.settings) for run in found_runs}) == len(found_runs) and all(
+        run.job for run in found_runs
+    ):
         columns = [column for column in columns if column.key != "name"]
     columns = [column for column in columns if column.style is None or any(column.cells)]
     title = f"Runs in {shown(source.resolve().name)}"
     with folder:
         write_text(folder.staged(CSV_FILE), csv)
-        write_text(folder.staged(PAGE_FILE), page.page(title, _sections(found, columns, notes)))
+        write_text(folder.staged(PAGE_FILE), page.page(title, _sections(found_runs, columns, notes)))
         folder.commit({"runs": entries, "cautions": notes})
-    errors = [f"Run {number}: {shown(run.error)}" for number, run in enumerate(found, 1) if run.error]
+    errors = [f"Run {number}: {shown(run.error)}" for number, run in enumerate(found_runs, 1) if run.error]
     table = as_text([column for column in columns if column.key != "error"])
     return Report(entries, "\n".join([table, *errors, *notes]), folder.path / PAGE_FILE)
 
@@ -86,7 +89,8 @@ def _entry(run: Run) -> dict[str, Any]:
 
 
 def _columns(runs: list[Run]) -> list[Column]:
-    keys, entries = list(runs[0].settings), [_entry(run) for run in runs]
+    keys = list(runs[0].settings)
+    entries = [_entry(run) for run in runs]
     measures = [
         (f"{text}_{measure}", f"{text} {spoken(measure)}", ".3f")
         for measure in sorted({run.measure for run in runs})
@@ -118,7 +122,7 @@ def _sections(runs: list[Run], columns: list[Column], notes: list[str]) -> Itera
         summary += f" Run {best} has the lowest validation {name}, {done[best].valid_perplexity:.3f}."
     yield page.paragraph(f"{summary} Click a heading to sort.")
     yield from (page.paragraph(note, "caution") for note in notes)
-    yield page.scrolling(as_html(columns, best and best - 1))
+    yield page.scrolling(as_html(columns, None if best is None else best - 1))
 
     finished = list(done.values())
     keys = leading_keys(finished)

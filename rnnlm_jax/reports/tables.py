@@ -17,7 +17,7 @@ class Column:
     key: str  # its heading in CSV
     heading: str
     values: Sequence[Any]
-    style: str | None = None  # of figures, which may be missing; settings have none
+    style: str | None = None  # the format spec of figures, which may be missing; None for settings
 
     @property
     def numeric(self) -> bool:
@@ -41,7 +41,7 @@ def as_text(columns: Sequence[Column], layout: str = "simple") -> str:
 
 
 def as_latex(columns: Sequence[Column]) -> str:
-    """It needs the package booktabs."""
+    """A LaTeX table, which needs the package booktabs."""
     return as_text(columns, "latex_booktabs") + "\n"
 
 
@@ -70,5 +70,7 @@ def as_html(columns: Sequence[Column], marked_row: int | None = None) -> str:
         ]
 
     head, *rows = map("".join, zip(*map(cells, columns), strict=True))
-    body = (f'<tr class="{"marked" * (index == marked_row)}">{row}</tr>' for index, row in enumerate(rows))
+    body = (
+        f'<tr class="{"marked" if index == marked_row else ""}">{row}</tr>' for index, row in enumerate(rows)
+    )
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(body)}</tbody></table>"

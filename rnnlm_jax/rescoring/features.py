@@ -26,6 +26,8 @@ def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> SentenceScorer | Mod
 
 
 class FeatureAdder:
+    """Adds to N-best lists a feature for each language model, and one for the length in words."""
+
     def __init__(
         self,
         lms: Sequence[ScorerSource],
@@ -33,17 +35,20 @@ class FeatureAdder:
         subwords: str = "none",
         earlier: dict[str, FeatureModel] | None = None,
     ) -> None:
-        """`encoding` is that of any ARPA files. `earlier` has the models of features that the lists have."""
+        """`encoding` is that of any ARPA files. `earlier` records the models that scored the lists before."""
         if isinstance(lms, str):
             raise TypeError("lms takes a list of models or their paths: pass [path] for just one.")
-        self._lms, self._scorers = lms, [as_scorer(lm, encoding) for lm in lms]
-        self.names: list[str] = []
-        self._subwords, self.feature_models = subwords, dict(earlier or {})
+        self._lms = lms
+        self._scorers = [as_scorer(lm, encoding) for lm in lms]
+        self._subwords = subwords
+        self.names: list[str] = []  # of the added features: the models' in order, and then any length
+        self.feature_models = dict(earlier or {})
+        # The last argument and result of `matched`, so that its warnings are given only once.
         self._matched: tuple[FeatureWeights, FeatureWeights] | None = None
 
     @property
     def models(self) -> list[IncrementalModel]:
-        """For a search, which needs every model word by word."""
+        """The language models, for a search that scores word by word. Sentence scorers are refused."""
         for lm, scorer in zip(self._lms, self._scorers, strict=True):
             if not isinstance(scorer, ModelScorer):
                 raise UserError(f"{name_of(lm)} scores only whole sentences. Leave out whole_graph=true.")
@@ -57,26 +62,26 @@ class FeatureAdder:
         for lm, scorer in zip(self._lms, self._scorers, strict=True):
             # Moses takes a name with an underscore for a sparse feature's.
             stem = re.sub(r"[^A-Za-z0-9.-]+", "-", scorer.name)
-            self.names.append(next(n for number in count() if (n := f"{stem}{number}") not in taken))
-            taken.add(self.names[-1])
+            name = next(f"{stem}{number}" for number in count() if f"{stem}{number}" not in taken)
+            self.names.append(name)
+            taken.add(name)
             fingerprint = scorer.model.fingerprint() if isinstance(scorer, ModelScorer) else scorer.name
-            path = absolute_path(path_of(lm))
-            self.feature_models[self.names[-1]] = FeatureModel(
-                path or name_of(lm), fingerprint, self._subwords
-            )
+            path = absolute_path(path_of(lm)) or name_of(lm)
+            self.feature_models[name] = FeatureModel(path, fingerprint, self._subwords)
         if LENGTH not in taken:
             self.names.append(LENGTH)
 
     def matched(self, weights: FeatureWeights) -> FeatureWeights:
-        """Once the names are settled: the `weights`, each under the name of its own model's feature."""
+        """Rename each model's weight to that model's feature in these lists. Call `settle_names` first."""
         if self._matched is None or self._matched[0] is not weights:
             self._matched = weights, weights.matched_to(self.feature_models)
         return self._matched[1]
 
     def added_to(self, lists: NBest) -> NBest:
+        """The `lists` with the features added. Each distinct string is scored once."""
         self.settle_names(lists.features)
         distinct: dict[str, int] = {}
-        places = np.array([distinct.setdefault(text, len(distinct)) for text in lists.hypotheses])
+        inverse = np.array([distinct.setdefault(text, len(distinct)) for text in lists.hypotheses])
         for name, scorer in zip(self.names, self._scorers, strict=False):
             scores = np.fromiter(scorer.score(list(distinct)), float)
             if len(scores) != len(distinct) or not np.isfinite(scores).all():
@@ -85,10 +90,10 @@ class FeatureAdder:
                     "sentences. It must give one for each."
                 )
             # Rounded as they are written, so that the written list ranks as this one does.
-            lists = lists.with_feature(name, scores.round(4)[places])
+            lists = lists.with_feature(name, scores.round(4)[inverse])
         if LENGTH not in lists.features or lists.features[LENGTH].rows is not None:
             lengths = np.array([text.count(" ") + bool(text) for text in distinct], float)
-            lists = lists.with_feature(LENGTH, lengths[places])
+            lists = lists.with_feature(LENGTH, lengths[inverse])
         return lists
 
     def warn_of_unknown_words(self) -> None:

@@ -19,6 +19,7 @@ from rnnlm_jax.hypotheses.formats.entries import BARE_STYLE, Entry
 from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
 from rnnlm_jax.hypotheses.formats.lists.thot import write_thot_list
+from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source, chunks
 from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
 from rnnlm_jax.metrics.config import MetricOptions
@@ -111,48 +112,61 @@ def rescore(
     options = options or MetricOptions()
     options.check()
     require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
-    given = None if weights is None else read_weights(weights, output.encoding)
-    source = Source(output, given)
+    user_weights = None if weights is None else read_weights(weights, output.encoding)
+    source = Source(output, user_weights)
     if search is not None:
         search.check()
         if not (output.graphs and lms and weights) or source.subwords != "none":
             raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
     references = None if refs is None else read_references(refs, output.encoding, options)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
-    writes += [f"{GRAPHS_FOLDER}/[0-9]*.wg"] * write_graphs
+    if write_graphs:
+        writes.append(f"{GRAPHS_FOLDER}/[0-9]*.wg")
     inputs = [*source.files(), *map(path_of, lms), *(refs or ()), weights]
+
     with OutputFolder(out, "rescore", writes, inputs) as folder:
         adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
-        run = _Rescoring(source, adder, given, keeps_texts=references is not None)
-        run.write_list(run.hypotheses(folder, write_graphs, search), folder.staged(NBEST_FILE))
-        present = source.sentences(need_all=references is not None)
+        run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
+        graphs_folder = folder.staged(GRAPHS_FOLDER) if write_graphs else None
+        run.write_list(run.hypotheses(graphs_folder, search), folder.staged(NBEST_FILE))
+        sentences = source.sentences(need_all=references is not None)
         run.check()
-        changed = sum(map(str.__ne__, run.first.texts(), run.best.texts()))
-        result = RescoreResult(folder.path, len(present), len(run.ids), adder.names, changed)
+
+        result = run.result(folder.path, len(sentences))
         if references is not None:
-            result = run.with_bleu(result, source.own_references(references), options)
+            result = run.with_bleu(result, source.matching_references(references), options)
+        run.write_thot_lists(folder)
         run.write_choices(folder)
         fields = {
             name: value for name, value in vars(result).items() if name != "folder" and value is not None
         }
-        folder.commit(fields | run.record())
+        folder.commit(fields | run.list_metadata())
     return result
 
 
 class _Rescoring:
-    """One pass over the hypotheses, and what is kept of them."""
+    """One streaming pass over the hypotheses, in `write_list`, and the results that are left after it."""
 
     def __init__(
-        self, source: Source, adder: FeatureAdder, given: FeatureWeights | None, keeps_texts: bool
+        self, source: Source, adder: FeatureAdder, weights: FeatureWeights | None, keeps_texts: bool
     ) -> None:
-        self._source, self._adder, self._given, self._keeps_texts = source, adder, given, keeps_texts
-        self._weights, self._census, self._is_unlabelled = given or FeatureWeights(), FeatureCensus(), False
-        self.first, self.best, self.ids, self._texts = Choices(), Choices(), array("q"), list[str]()
-        self._for_thot: defaultdict[int, list[list[float]]] = defaultdict(list)
+        """Without `weights`, the decoder's ranking stays. The oracle's BLEU needs `keeps_texts`."""
+        self._source = source
+        self._adder = adder
+        self._reranks = weights is not None
+        self._weights = weights or FeatureWeights()
+        self._keeps_texts = keeps_texts
+        self._census = FeatureCensus()
+        self._decoder_choices = Choices()
+        self._reranked_choices = Choices()
+        self._sentence_ids = array("q")  # [hypotheses]
+        self._texts: list[str] = []  # [hypotheses], if kept
+        self._is_unlabelled = False  # whether the list gives its features without names
+        # By sentence: each hypothesis's new total, and then its added features.
+        self._thot_rows: defaultdict[int, list[list[float]]] = defaultdict(list)
 
-    def hypotheses(
-        self, folder: OutputFolder, write_graphs: bool, search: SearchConfig | None
-    ) -> Iterator[Entry]:
+    def hypotheses(self, graphs_folder: Path | None, search: SearchConfig | None) -> Iterator[Entry]:
+        """The lists' entries, or the graphs' best paths. Graphs are also written to any `graphs_folder`."""
         source = self._source
         if source.config.graphs is None:
             if len(source.config.nbest) > 1 and self._weights.total:
@@ -162,74 +176,106 @@ class _Rescoring:
             return source.lists()
         from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
 
-        if graphs := folder.staged(GRAPHS_FOLDER) if write_graphs else None:
-            graphs.mkdir()
+        if graphs_folder is not None:
+            graphs_folder.mkdir()
         if search is None:
-            return drawing.drawn(source, self._given, self.first, graphs)
-        return drawing.searched(source, self._weights, self.first, graphs, self._adder, search)
+            weights = self._weights if self._reranks else None
+            return drawing.drawn(source, weights, self._decoder_choices, graphs_folder)
+        return drawing.searched(
+            source, self._weights, self._decoder_choices, graphs_folder, self._adder, search
+        )
 
     def write_list(self, hypotheses: Iterator[Entry], path: Path) -> None:
-        adder, source = self._adder, self._source
+        """Add the features, score and write the hypotheses, a chunk at a time so that memory is bounded."""
         with open_output(path) as sink:
-            for lists in map(adder.added_to, chunks(hypotheses)):
-                weights = adder.matched(self._weights)
-                self._census.count(lists)
-                self._census.check_widths(weights)
-                scores = lists.scores(weights)
-                self.first.offer(lists, lists.totals)
-                self.best.offer(lists, scores)
-                sink.writelines(lists.lines_as_read(None if self._given is None else scores))
-                self.ids.extend(lists.sentences.tolist())
-                self._is_unlabelled = bool(lists.entries and lists.entries[-1].style == BARE_STYLE)
-                if self._keeps_texts:
-                    self._texts += lists.hypotheses
-                if source.reading.thot_files and len(source.config.nbest) == 1:
-                    rows = np.column_stack([scores, lists.matrix(adder.names)]).tolist()
-                    for sentence, row in zip(lists.sentences.tolist(), rows, strict=True):
-                        self._for_thot[sentence].append(row)
+            for lists in map(self._adder.added_to, chunks(hypotheses)):
+                scores = self._score(lists)
+                sink.writelines(lists.lines_as_read(scores if self._reranks else None))
+                self._remember(lists, scores)
+
+    def _score(self, lists: NBest) -> np.ndarray:
+        weights = self._adder.matched(self._weights)
+        self._census.count(lists)
+        self._census.check_widths(weights)
+        return lists.scores(weights)
+
+    def _remember(self, lists: NBest, scores: np.ndarray) -> None:
+        """Keep what the other output files and BLEU need of one chunk."""
+        self._decoder_choices.offer(lists, lists.totals)
+        self._reranked_choices.offer(lists, scores)
+        self._sentence_ids.extend(lists.sentences.tolist())
+        self._is_unlabelled = bool(lists.entries and lists.entries[-1].style == BARE_STYLE)
+        if self._keeps_texts:
+            self._texts += lists.hypotheses
+        if self._source.reading.thot_files and len(self._source.config.nbest) == 1:
+            rows = np.column_stack([scores, lists.matrix(self._adder.names)]).tolist()
+            for sentence, row in zip(lists.sentences.tolist(), rows, strict=True):
+                self._thot_rows[sentence].append(row)
 
     def check(self) -> None:
+        """Check that the weights and the language models suit the hypotheses that were read."""
         weights = self._adder.matched(self._weights)
         self._census.check(weights)
         self._adder.warn_of_unknown_words()
         unweighted = [name for name in self._adder.feature_models if name not in weights.features]
-        if self._given is not None and unweighted and not weights.of_decoder:
+        if self._reranks and unweighted and not weights.of_decoder:
             log.warning(f"weights= has none for {listed(unweighted)}, which gets 0. Tune with that model.")
         if len(self._source.config.nbest) <= 1:
-            warn_of_other_ranking(weights, self.first.totals(), self.best.totals())
+            warn_of_other_ranking(weights, self._decoder_choices.totals(), self._reranked_choices.totals())
+
+    def result(self, folder: Path, sentences: int) -> RescoreResult:
+        return RescoreResult(
+            folder=folder,
+            sentences=sentences,
+            hypotheses=len(self._sentence_ids),
+            features_added=self._adder.names,
+            changed=sum(map(str.__ne__, self._decoder_choices.texts(), self._reranked_choices.texts())),
+        )
 
     def with_bleu(
         self, result: RescoreResult, references: list[list[str]], options: MetricOptions
     ) -> RescoreResult:
+        """Fill in the BLEU of the decoder's choices, of the reranked ones, and of the oracle's."""
         from rnnlm_jax.metrics.measures import Measures  # sacreBLEU is slow to import.
 
-        warn_of_mismatch(self.best.texts(), references[0], options)
-        measure, numbers = Measures(references, options).fast_bleu(), np.arange(result.sentences)
-        before, after = (measure.statistics(numbers, each.texts()) for each in (self.first, self.best))
-        scores = [float(measure.score(rows.sum(axis=0))) for rows in (before, after)]
-        sentences = np.array(self.ids) - min(self.ids)
-        oracle = oracle_bleu(
-            sentences, measure.statistics(sentences, self._texts), before if scores[0] > scores[1] else after
-        )
+        warn_of_mismatch(self._reranked_choices.texts(), references[0], options)
+        measure = Measures(references, options).fast_bleu()
+        before = measure.statistics(np.arange(result.sentences), self._decoder_choices.texts())
+        after = measure.statistics(np.arange(result.sentences), self._reranked_choices.texts())
+        bleu_before = float(measure.score(before.sum(axis=0)))
+        bleu_after = float(measure.score(after.sum(axis=0)))
+        # The oracle's search is greedy. Starting from the better choices, it ends no lower than either.
+        oracle_start = before if bleu_before > bleu_after else after
+        sentences = np.array(self._sentence_ids) - min(self._sentence_ids)
+        oracle = oracle_bleu(sentences, measure.statistics(sentences, self._texts), oracle_start)
         return replace(
-            result, bleu_before=scores[0], bleu=scores[1], bleu_oracle=oracle, signature=measure.signature
+            result, bleu_before=bleu_before, bleu=bleu_after, bleu_oracle=oracle, signature=measure.signature
         )
+
+    def write_thot_lists(self, folder: OutputFolder) -> None:
+        """If the input was Thot's file for each sentence, write each again with the added features."""
+        weights = self._adder.matched(self._weights) if self._reranks else None
+        for sentence, rows in self._thot_rows.items():
+            file = self._source.reading.thot_files[sentence]
+            # A pipe cannot be read again.
+            if file.is_file():
+                lines = Lines(file, self._source.config.encoding)
+                write_thot_list(
+                    lines, folder.staged(THOT_FOLDER) / file.name, self._adder.names, rows, weights
+                )
 
     def write_choices(self, folder: OutputFolder) -> None:
-        source, weights = self._source, self._given and self._adder.matched(self._weights)
-        for sentence, rows in self._for_thot.items():
-            # A pipe cannot be read again.
-            if (file := source.reading.thot_files[sentence]).is_file():
-                lines, target = Lines(file, source.config.encoding), folder.staged(THOT_FOLDER) / file.name
-                write_thot_list(lines, target, self._adder.names, rows, weights)
-        for name, choices in ((FIRST_FILE, self.first), (BEST_FILE, self.best)):
-            write_text(folder.staged(name), "".join(text + "\n" for text in choices.texts()))
-            if utterances := source.utterances():
-                keyed = zip(utterances, choices.texts(), strict=True)
-                write_text(folder.staged(KEYED_FILES[name]), "".join(f"{u} {text}\n" for u, text in keyed))
+        """Write the 1-best before and after reranking, and again with utterance ids if there are any."""
+        utterances = self._source.utterances()
+        for name, choices in ((FIRST_FILE, self._decoder_choices), (BEST_FILE, self._reranked_choices)):
+            texts = choices.texts()
+            write_text(folder.staged(name), "".join(text + "\n" for text in texts))
+            if utterances:
+                keyed = (f"{utterance} {text}\n" for utterance, text in zip(utterances, texts, strict=True))
+                write_text(folder.staged(KEYED_FILES[name]), "".join(keyed))
 
-    def record(self) -> dict[str, Any]:
-        """What the written list has no place for, and a command that reads it needs."""
+    def list_metadata(self) -> dict[str, Any]:
+        """Fields for result.json that a later command needs to read nbest.txt, which cannot hold them."""
         models = {name: model._asdict() for name, model in self._adder.feature_models.items()}
         fields: dict[str, Any] = {"models": models, "utterances": self._source.utterances()}
         if self._is_unlabelled:

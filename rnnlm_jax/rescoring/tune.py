@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -119,105 +120,115 @@ def tune(
         settings.check()
     start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
     source = Source(output, start)
-    inputs = [*source.files(), *map(path_of, lms), *refs, weights and weights_file(weights)]
+    inputs = [*source.files(), *map(path_of, lms), *refs]
+    if weights is not None:
+        inputs.append(weights_file(weights))
     folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
-    given_references = read_references(refs, output.encoding, options)
-    adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
-    supply = _Supply(source, adder, adds=bool(lms) or any(map(start.is_added, start.features)))
-    lists = supply.first(start)
-    references = source.own_references(given_references)
-    objective = Objective(config.objective, Measures(references, options))
-    pool, start = Pool(objective, lists), adder.matched(start)
-    census = FeatureCensus()
-    census.count(lists)
-    census.check(start)
-    adder.warn_of_unknown_words()
-    decoders_rows = lists.best_rows(FeatureWeights())
-    warn_of_mismatch(lists.texts(decoders_rows), references[0], options)
-    if len(output.nbest) <= 1 and start.of_decoder:
-        warn_of_other_ranking(start, lists.totals[decoders_rows], lists.totals[lists.best_rows(start)])
+    reference_files = read_references(refs, output.encoding, options)
 
-    def names() -> list[str]:
+    adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
+    adds_features = bool(lms) or any(map(start.is_added, start.features))
+    supply = _HypothesisSupply(source, adder, adds_features)
+    lists = supply.initial(start)
+    references = source.matching_references(reference_files)
+    pool = Pool(Objective(config.objective, Measures(references, options)), lists)
+    start = adder.matched(start)
+    _check_features(lists, start, adder)
+    _check_decoder_choices(lists, start, references[0], output, options)
+
+    def tuned_names() -> list[str]:
+        # Lists that are drawn from graphs in later rounds may bring new features.
         return _tuned_names(pool.lists.widths, config, adder.feature_models)
 
-    if config.features == "listed":
-        start = (
-            replace(start, total=0.0) if weights else _random_weights(pool.lists.widths, names(), config.seed)
-        )
+    if config.features == "listed" and weights:
+        start = replace(start, total=0.0)
+    elif config.features == "listed":
+        start = _random_weights(pool.lists.widths, tuned_names(), config.seed)
     elif len(output.nbest) > 1 and start.total:
         log.warning("Totals from different rounds may not compare. Give weights=, or features=listed.")
     start = _within_bounds(start, config)
-    if output.graphs and len(new := supply.draw(start).new):
-        pool.extend(new)
 
-    before, costs, round_ends = pool.sums(start), list[float](), list[int]()
     if output.graphs:
-        tuned = _on_graphs(pool, start, names, config, supply, costs, round_ends)
+        search = _search_on_graphs(pool, start, tuned_names, config, supply)
     else:
-        tuned = pool.search(start, names(), config, costs)
-    after = pool.sums(tuned)
-    result = TuneResult(
-        folder.path,
-        tuned.as_dict(),
-        names(),
-        objective.bleu(before),
-        objective.bleu(after),
-        objective.value(before),
-        objective.value(after),
-        len(references[0]),
-        len(pool.lists),
-        len(round_ends) or 1,
-        objective.bleu_measure.signature,
-        [name for name in pool.lists.features if name not in names()],
-    )
-    values = objective.value_at(np.array([objective.cost(before), *costs]))
-    label, is_maximised = _OBJECTIVE_LABELS[config.objective], config.objective.startswith("bleu")
-    models = {name: model for name, model in adder.feature_models.items() if name in tuned.features}
+        search = _search_on_lists(pool, start, tuned_names(), config)
+    result = _summarise(search, pool, tuned_names(), len(references[0]), folder.path)
     with folder:
-        replace(tuned, models=models).save(folder.staged())
-        plot_tuning(values, round_ends, label, is_maximised, folder.staged(PROGRESS_FILE))
-        folder.commit({k: v for k, v in vars(result).items() if k != "folder"} | {"config": asdict(config)})
+        _save_weights(search.weights, adder, folder.staged())
+        _plot_progress(search, pool.objective, folder.staged(PROGRESS_FILE))
+        fields = {name: value for name, value in vars(result).items() if name != "folder"}
+        folder.commit(fields | {"config": asdict(config)})
     return result
 
 
-class _Supply:
-    """The hypotheses to tune on: the lists, or those that weights draw from the graphs."""
+class _Search(NamedTuple):
+    """The outcome of a search for weights, and its course."""
 
-    def __init__(self, source: Source, adder: FeatureAdder, adds: bool) -> None:
-        self._source, self._adder, self._adds = source, adder, adds
+    weights: FeatureWeights
+    start_sums: np.ndarray  # the objective's statistics under the starting weights
+    costs: list[float]  # of every point that the simplex tried
+    round_ends: list[int]  # the number of `costs` at the end of each round on graphs
+
+
+class _HypothesisSupply:
+    """The hypotheses to tune on: the decoder's lists, or the best paths of its graphs under some weights."""
+
+    def __init__(self, source: Source, adder: FeatureAdder, adds_features: bool) -> None:
+        self._source = source
+        self._adder = adder
+        self._adds_features = adds_features
         self._graphs = list(source.graphs()) if source.config.graphs else []
         self._seen: set[tuple[int, str, str]] = set()
 
-    def first(self, weights: FeatureWeights) -> NBest:
-        return (
-            self.draw(weights).new
-            if self._source.config.graphs
-            else self._with_features(self._source.lists())
-        )
+    def initial(self, weights: FeatureWeights) -> NBest:
+        if self._source.config.graphs:
+            return self.draw(weights).new
+        return self._with_features(self._source.lists())
 
     def draw(self, weights: FeatureWeights) -> Round:
-        entries = (
-            one for sentence, graph in self._graphs for one in self._source.draw(sentence, graph, weights)
-        )
-        drawn = {identity(entry): entry for entry in entries}
+        """Each graph's best paths under `weights`, without those that an earlier call returned."""
+        drawn = {
+            identity(entry): entry
+            for sentence, graph in self._graphs
+            for entry in self._source.draw(sentence, graph, weights)
+        }
         new = [entry for key, entry in drawn.items() if key not in self._seen]
         self._seen.update(drawn)
         return Round(weights, self._with_features(new))
 
     def _with_features(self, entries: Iterable[Entry]) -> NBest:
-        joined, texts = NBest.of_entries([]), list[str]()
+        joined = NBest.of_entries([])
+        texts: list[str] = []
         for lists in chunks(entries):
-            joined = joined.followed_by(self._adder.added_to(lists) if self._adds else lists)
+            joined = joined.followed_by(self._adder.added_to(lists) if self._adds_features else lists)
             texts += lists.hypotheses
         return replace(joined, hypotheses=texts)
 
 
+def _check_features(lists: NBest, start: FeatureWeights, adder: FeatureAdder) -> None:
+    """Check that the starting weights and the language models suit these lists."""
+    census = FeatureCensus()
+    census.count(lists)
+    census.check(start)
+    adder.warn_of_unknown_words()
+
+
+def _check_decoder_choices(
+    lists: NBest, start: FeatureWeights, references: list[str], output: DecoderOutput, options: MetricOptions
+) -> None:
+    """Warn if the decoder's 1-best is preprocessed unlike the references, or its weights choose another."""
+    decoder_rows = lists.best_rows(FeatureWeights())
+    warn_of_mismatch(lists.texts(decoder_rows), references, options)
+    if len(output.nbest) <= 1 and start.of_decoder:
+        warn_of_other_ranking(start, lists.totals[decoder_rows], lists.totals[lists.best_rows(start)])
+
+
 def _tuned_names(widths: dict[str, int], config: TuneConfig, models: Container[str]) -> list[str]:
-    """Among the features with these `widths`, of which those in `models` are language models'."""
+    """The features that `config` chooses to tune, of those in `widths`. `models` names the LM features."""
     for key in ("fixed", "nonnegative"):
-        if others := [name for name in getattr(config, key) if name not in widths and name != "total"]:
+        if absent := [name for name in getattr(config, key) if name not in widths and name != "total"]:
             raise UserError(
-                f"{key}= names {listed(others)}, and the features are {listed(widths)}. Correct it."
+                f"{key}= names {listed(absent)}, and the features are {listed(widths)}. Correct it."
             )
     added = [name for name in widths if is_added(name) or name in models]
     keywords = {"auto": added or widths, "added": added, "all": widths, "listed": widths}
@@ -242,23 +253,33 @@ def _random_weights(widths: dict[str, int], names: list[str], seed: int) -> Feat
 
 
 def _within_bounds(weights: FeatureWeights, config: TuneConfig) -> FeatureWeights:
+    """Raise to 0 any negative weight of a feature in `config.nonnegative`."""
     bounded = (name for name in config.nonnegative if name in weights.features)
     raised = {name: [max(weight, 0.0) for weight in weights.features[name]] for name in bounded}
     return replace(weights, features=weights.features | raised)
 
 
-def _on_graphs(
+def _search_on_lists(pool: Pool, start: FeatureWeights, names: list[str], config: TuneConfig) -> _Search:
+    costs: list[float] = []
+    tuned = pool.search(start, names, config, costs)
+    return _Search(tuned, pool.sums(start), costs, round_ends=[])
+
+
+def _search_on_graphs(
     pool: Pool,
     start: FeatureWeights,
-    names: Callable[[], list[str]],
+    tuned_names: Callable[[], list[str]],
     config: TuneConfig,
-    supply: _Supply,
-    costs: list[float],
-    round_ends: list[int],
-) -> FeatureWeights:
-    """The best weights of any round. `round_ends` gets the number of `costs` at each round's end."""
-    tried = []
-    for number, result in enumerate(tune_in_rounds(pool, start, names, config, supply.draw, costs), 1):
+    supply: _HypothesisSupply,
+) -> _Search:
+    """Tune and draw new lists in turn, and keep the best weights of any round."""
+    # The starting weights may have changed since they drew the first lists.
+    if len(new := supply.draw(start).new):
+        pool.extend(new)
+    start_sums = pool.sums(start)
+    costs: list[float] = []
+    round_ends, tried = [], []
+    for number, result in enumerate(tune_in_rounds(pool, start, tuned_names, config, supply.draw, costs), 1):
         tried.append(result.weights)
         round_ends.append(len(costs))
         bleu = pool.objective.bleu(pool.sums(result.weights))
@@ -267,4 +288,35 @@ def _on_graphs(
         log.warning(f"New hypotheses were still coming after max_rounds={config.max_rounds}.")
     zeros = {name: [0.0] * len(values) for name, values in tried[-1].features.items()}
     # The pool now holds what each of these would draw, so they compare fairly.
-    return min([replace(start, features=zeros | start.features), *tried], key=pool.cost)
+    best = min([replace(start, features=zeros | start.features), *tried], key=pool.cost)
+    return _Search(best, start_sums, costs, round_ends)
+
+
+def _summarise(search: _Search, pool: Pool, names: list[str], sentences: int, folder: Path) -> TuneResult:
+    objective = pool.objective
+    tuned_sums = pool.sums(search.weights)
+    return TuneResult(
+        folder=folder,
+        weights=search.weights.as_dict(),
+        tuned=names,
+        bleu_before=objective.bleu(search.start_sums),
+        bleu=objective.bleu(tuned_sums),
+        objective_before=objective.value(search.start_sums),
+        objective=objective.value(tuned_sums),
+        sentences=sentences,
+        hypotheses=len(pool.lists),
+        rounds=len(search.round_ends) or 1,
+        signature=objective.bleu_measure.signature,
+        untuned=[name for name in pool.lists.features if name not in names],
+    )
+
+
+def _save_weights(weights: FeatureWeights, adder: FeatureAdder, folder: Path) -> None:
+    """Save them with a record of their language models, so that `rescore` can notice a different one."""
+    models = {name: model for name, model in adder.feature_models.items() if name in weights.features}
+    replace(weights, models=models).save(folder)
+
+
+def _plot_progress(search: _Search, objective: Objective, path: Path) -> None:
+    values = objective.value_at(np.array([objective.cost(search.start_sums), *search.costs]))
+    plot_tuning(values, search.round_ends, _OBJECTIVE_LABELS[objective.name], objective.is_maximised, path)

@@ -21,7 +21,7 @@ class Accelerators:
 
     @contextmanager
     def claimed(self, count: int, folder: Path) -> Iterator[dict[str, str]]:
-        """Wait until `count` are free, and yield the environment that keeps a job to them.
+        """Wait until `count` devices are free, and yield the environment that keeps a job to them.
 
         The claims are locks in `folder`, so they hold among the launcher's processes, and end with them.
         """
@@ -51,17 +51,17 @@ class Accelerators:
 
 
 def find_accelerators() -> Accelerators:
-    """Those that JAX can use here. Another process asks it, so that this one holds none of them."""
-    asked = subprocess.run(
+    """The accelerators that JAX can use here. A subprocess asks, so that this process holds none."""
+    probe = subprocess.run(
         [sys.executable, "-P", "-c", _PRINT_DEVICES],
         env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
         capture_output=True,
         text=True,
     )
-    if asked.returncode:
+    if probe.returncode:
         # Each job will meet the same error, and report it.
         return Accelerators()
-    platform, count = asked.stdout.split()[-2:]
+    platform, count = probe.stdout.split()[-2:]
     if platform != "gpu":
         return Accelerators(platform)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

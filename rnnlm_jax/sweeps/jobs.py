@@ -34,12 +34,12 @@ _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGTERM)
 class Jobs:
     """What the jobs of one sweep have in common."""
 
-    command: Sequence[str]  # trains, given keys
+    command: Sequence[str]  # starts a training run, given key=value arguments
     folder: Path
     settings: dict[str, str]  # values as typed
     side_by_side: bool  # whether jobs share this machine's cores
-    accelerators: Accelerators  # that they share out
-    sweep_pid: int | None  # unless jobs run on other machines
+    accelerators: Accelerators  # to divide among the jobs
+    sweep_pid: int | None  # None if jobs run on other machines
 
     def run(self, swept: dict[str, str]) -> float:
         """Train, resume or skip the job with these further settings. Returns its validation perplexity."""
@@ -54,35 +54,41 @@ class Jobs:
         return float(valid.get("perplexity") or valid["pseudo_perplexity"])
 
     def _train(self, folder: Path, settings: dict[str, str]) -> bool:
-        def note(state: str, error: str | None = None) -> None:
+        def record_state(state: str, error: str | None = None) -> None:
             fields = {"settings": settings, "side_by_side": self.side_by_side, "state": state, "error": error}
             write_json(folder / JOB_FILE, {"version": VERSION, **fields})
 
         folder.mkdir(parents=True, exist_ok=True)
-        note("unfinished")
-        keys = ({"devices": "1"} if self.side_by_side else {}) | settings | {"out": folder, "resume": "true"}
+        record_state("unfinished")
+        defaults = {"devices": "1"} if self.side_by_side else {}
+        keys = defaults | settings | {"out": folder, "resume": "true"}
         wanted = settings.get("devices", "")
         with (
-            self.accelerators.claimed(max(int(wanted), 1) if wanted.isdecimal() else 1, self.folder) as own,
+            self.accelerators.claimed(
+                max(int(wanted), 1) if wanted.isdecimal() else 1, self.folder
+            ) as gpu_environment,
             (folder / LOG_FILE).open("ab") as log,
         ):
             # A launcher's workers outlive a sweep that is killed, and go on through their queue.
             if self.sweep_pid and not is_running(self.sweep_pid):
                 return False
-            where = "".join(f" on GPU {gpus}" for gpus in own.values())
+            where = "".join(f" on GPU {gpus}" for gpus in gpu_environment.values())
             _say(f"{folder.name}: started{where}; see {LOG_FILE} in its folder")
             start = log.tell()
             command = [*self.command, *(f"{key}={value}" for key, value in keys.items())]
-            status = _call(command, log, own | ({SWEEP_PID: str(self.sweep_pid)} if self.sweep_pid else {}))
+            environment = dict(gpu_environment)
+            if self.sweep_pid:
+                environment[SWEEP_PID] = str(self.sweep_pid)
+            status = _call(command, log, environment)
         if status in _STOPPED:
             _say(f"{folder.name}: stopped")
         elif status:
             printed = (folder / LOG_FILE).read_bytes()[start:].decode(errors="replace").strip()
             ended = f"killed by signal {-status}" if status < 0 else printed.rpartition("\n")[2]
-            note("failed", ended.removeprefix("error: "))
+            record_state("failed", ended.removeprefix("error: "))
             _say(f"{folder.name}: failed: {ended.removeprefix('error: ')}")
         else:
-            note("finished")
+            record_state("finished")
             _say(f"{folder.name}: finished")
         return status == 0
 
@@ -130,7 +136,7 @@ def _call(command: list[str], log: Any, environment: dict[str, str]) -> int:
 
 
 def _name(swept: dict[str, str]) -> str:
-    """The same for a job however the sweep is widened or reordered."""
+    """A job's folder name, from its swept settings. It is the same if the sweep is widened or reordered."""
     name = ",".join(f"{key}={Path(value).name}" for key, value in sorted(swept.items())) or "run"
     plain = re.sub(r"[^\w=,.+-]", "_", name)[:100]
     whole = ",".join(f"{key}={value}" for key, value in sorted(swept.items())) or "run"

@@ -16,8 +16,8 @@ _FORMS = "Write each line as WORD CLASS (mkcls), BITS WORD COUNT (Brown) or CLAS
 
 
 def read_class_labels(path: Path, vocabulary: Vocabulary, encoding: str) -> np.ndarray:
-    """A number for each word. The words that the file lacks share one, and `</s>` has its own if lacking."""
-    listed = _listed(path, encoding)
+    """A class label for each word. Words that the file lacks share one, and a missing `</s>` gets its own."""
+    listed = _read_labels(path, encoding)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(listed.values()))}
     labels = np.array([numbers[listed[word]] if word in listed else -1 for word in vocabulary.words])
     if labels[END_ID] < 0:
@@ -34,23 +34,31 @@ def read_class_labels(path: Path, vocabulary: Vocabulary, encoding: str) -> np.n
     return labels
 
 
-def _listed(path: Path, encoding: str) -> dict[str, str]:
+def _read_labels(path: Path, encoding: str) -> dict[str, str]:
+    """Each word's class, as the file names it."""
     lines = list(read_lines(path, encoding, keep_marks=True))
     # mkcls takes a byte-order mark for a word, or for part of one. Such a line yields to any other.
     marked = {number for number, line in enumerate(lines, 1) if line.startswith("\ufeff")}
     rows = [(number, split_words(line.removeprefix("\ufeff"))) for number, line in enumerate(lines, 1)]
-    rows = sorted((row for row in rows if len(row[1]) > (row[0] in marked)), key=lambda row: row[0] in marked)
+    rows = [(number, fields) for number, fields in rows if len(fields) > (1 if number in marked else 0)]
+    rows.sort(key=lambda row: row[0] in marked)
     if not rows:
         raise UserError(f"{path} is empty. {_FORMS}")
-    first = rows[0][1]
+    _, first = rows[0]
     is_brown = len(first) == 3 and re.fullmatch("[01]+", first[0]) and first[2].isdecimal()
-    word, label = (0, 1) if len(first) == 2 else (1, 0) if is_brown else (2, 0)
+    if len(first) == 2:
+        word_column, label_column = 0, 1
+    elif is_brown:
+        word_column, label_column = 1, 0
+    else:
+        word_column, label_column = 2, 0
     listed: dict[str, str] = {}
     for number, fields in rows:
         if len(fields) != len(first) or len(fields) not in (2, 3):
             raise UserError(f"{path}, line {number}: the number of fields is {len(fields)}. {_FORMS}")
-        if listed.setdefault(fields[word], fields[label]) != fields[label] and number not in marked:
+        word, label = fields[word_column], fields[label_column]
+        if listed.setdefault(word, label) != label and number not in marked:
             raise UserError(
-                f"{path}, line {number}: {fields[word]!r} is given a second class. A word has one. {_FORMS}"
+                f"{path}, line {number}: {word!r} is given a second class. A word has one. {_FORMS}"
             )
     return listed

@@ -28,6 +28,7 @@ class WordClasses:
         return (np.diff(self.bounds) == 1)[self.of_word]
 
     def totals(self, per_word: np.ndarray) -> np.ndarray:
+        """Sum a value for each word over each class."""
         return np.add.reduceat(per_word, self.bounds[:-1])
 
 
@@ -50,7 +51,7 @@ def frequency_classes(counts: np.ndarray, classes: int, square_root: bool = True
 
 
 def grouped(vocabulary: Vocabulary, labels: np.ndarray) -> tuple[Vocabulary, WordClasses]:
-    """Renumber the words so that those with one label are a class. Classes go by their first words."""
+    """Renumber the words so that each label's are contiguous. Classes keep their first words' order."""
     _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
     of_word = firsts.argsort().argsort()[inverse]
     order = np.argsort(of_word, kind="stable")

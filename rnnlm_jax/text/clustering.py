@@ -17,7 +17,7 @@ _TABLED_COUNTS = 1 << 16
 
 
 def count_bigrams(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
-    """[previous word, word]."""
+    """The bigram counts [previous word, word]."""
     ids_of = vocabulary.encode_as_known(corpus.types)
     total = sparse.csr_array((len(vocabulary),) * 2, dtype=np.int64)
     for block in corpus.blocks():
@@ -27,16 +27,20 @@ def count_bigrams(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
 
 
 def learn_class_labels(bigrams: sparse.csr_array, classes: int) -> np.ndarray:
-    """A number below `classes` for each word. Words go by falling count, and `</s>` stays alone."""
+    """A class below `classes` for each word. Word ids must be by falling count. `</s>` stays alone."""
     words = bigrams.shape[0]
     labels = np.arange(words)
     labels[1:] = np.minimum(1 + (labels[1:] - 1) % max(classes - 1, 1), classes - 1)
-    member = sparse.csr_array((np.ones(words, np.int64), (np.arange(words), labels)), (words, classes))
-    pairs = (member.T @ bigrams @ member).toarray(order="C")
+    membership = sparse.csr_array((np.ones(words, np.int64), (np.arange(words), labels)), (words, classes))
+    class_bigrams = (membership.T @ bigrams @ membership).toarray(order="C")
     table = np.arange(_TABLED_COUNTS) * np.log(np.arange(_TABLED_COUNTS).clip(1))
-    after, before = ((m.indptr, m.indices, m.data) for m in (bigrams, bigrams.T.tocsr()))
-    for _ in range(_MAX_PASSES if classes > 2 else 0):
-        if not _exchange(labels, pairs, after, before, table):
+    successors, predecessors = (
+        (matrix.indptr, matrix.indices, matrix.data) for matrix in (bigrams, bigrams.T.tocsr())
+    )
+    if classes <= 2:
+        return labels
+    for _ in range(_MAX_PASSES):
+        if not _exchange(labels, class_bigrams, successors, predecessors, table):
             break
     return labels
 
@@ -47,64 +51,72 @@ def _n_log_n(count: int, table: np.ndarray) -> float:
 
 
 @njit()
-def _neighbours(word: int, rows: tuple[np.ndarray, ...], labels: np.ndarray, found: np.ndarray) -> int:
-    """Count the other words beside `word` into `found`, by class. Returns how often it is beside itself."""
+def _neighbours(word: int, rows: tuple[np.ndarray, ...], labels: np.ndarray, by_class: np.ndarray) -> int:
+    """Count `word`'s neighbours in the CSR `rows` into `by_class`. Returns its count beside itself."""
     starts, others, counts = rows
-    found[:], itself = 0, 0
+    by_class[:] = 0
+    self_loops = 0
     for entry in range(starts[word], starts[word + 1]):
         if others[entry] == word:
-            itself = counts[entry]
+            self_loops = counts[entry]
         else:
-            found[labels[others[entry]]] += counts[entry]
-    return itself
+            by_class[labels[others[entry]]] += counts[entry]
+    return self_loops
 
 
 @njit()
 def _exchange(
     labels: np.ndarray,
     pairs: np.ndarray,
-    after: tuple[np.ndarray, ...],
-    before: tuple[np.ndarray, ...],
+    successors: tuple[np.ndarray, ...],
+    predecessors: tuple[np.ndarray, ...],
     table: np.ndarray,
 ) -> int:
-    """One pass, which changes `labels` and the classes' `pairs`. Returns how many words moved."""
-    classes, moved = len(pairs), 0
-    sizes, turned = pairs.sum(axis=1), pairs.T.copy()
-    right, left, gains = np.zeros(classes, np.int64), np.zeros(classes, np.int64), np.zeros(classes)
+    """One pass, which updates `labels` and the class bigram counts `pairs`. Returns how many words moved."""
+    classes = len(pairs)
+    moved = 0
+    sizes = pairs.sum(axis=1)
+    transposed = pairs.T.copy()
+    right, left = np.zeros(classes, np.int64), np.zeros(classes, np.int64)
+    gains = np.zeros(classes)
 
-    def shift(label: int, sign: int, itself: int) -> None:
+    def shift(label: int, sign: int, self_loops: int) -> None:
         for other in range(classes):
             if right[other] or left[other]:
                 pairs[label, other] += sign * right[other]
-                turned[other, label] += sign * right[other]
+                transposed[other, label] += sign * right[other]
                 pairs[other, label] += sign * left[other]
-                turned[label, other] += sign * left[other]
-        pairs[label, label] += sign * itself
-        turned[label, label] += sign * itself
-        sizes[label] += sign * (right.sum() + itself)
+                transposed[label, other] += sign * left[other]
+        pairs[label, label] += sign * self_loops
+        transposed[label, label] += sign * self_loops
+        sizes[label] += sign * (right.sum() + self_loops)
 
     for word in range(END_ID + 1, len(labels)):
-        itself = _neighbours(word, after, labels, right)
-        _neighbours(word, before, labels, left)
-        count, best = right.sum() + itself, labels[word]
+        self_loops = _neighbours(word, successors, labels, right)
+        _neighbours(word, predecessors, labels, left)
+        count = right.sum() + self_loops
+        best = labels[word]
         if sizes[best] == count:
             continue
-        shift(best, -1, itself)
+        shift(best, -1, self_loops)
         for label in range(classes):
-            own = pairs[label, label] + right[label] + left[label] + itself
+            diagonal = pairs[label, label] + right[label] + left[label] + self_loops
             gains[label] = (
-                _n_log_n(own, table)
+                _n_log_n(diagonal, table)
                 - _n_log_n(pairs[label, label], table)
                 - 2 * (_n_log_n(sizes[label] + count, table) - _n_log_n(sizes[label], table))
             )
         for other in range(classes):
-            for added, row in ((right[other], turned[other]), (left[other], pairs[other])):
-                for label in range(classes if added else 0):
+            for added, row in ((right[other], transposed[other]), (left[other], pairs[other])):
+                if not added:
+                    continue
+                for label in range(classes):
                     if label != other:
                         gains[label] += _n_log_n(row[label] + added, table) - _n_log_n(row[label], table)
         # The margin keeps rounding from sending a word back and forth.
         if gains[1:].max() > gains[best] + 1e-6:
-            best, moved = 1 + gains[1:].argmax(), moved + 1
+            best = 1 + gains[1:].argmax()
+            moved += 1
         labels[word] = best
-        shift(best, 1, itself)
+        shift(best, 1, self_loops)
     return moved

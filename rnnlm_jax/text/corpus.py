@@ -60,10 +60,13 @@ class Corpus:
         return replace(self, starts=self.starts[sentences], lengths=self.lengths[sentences])
 
     def take(self, positions: np.ndarray, backward: bool = False) -> np.ndarray:
-        """The tokens at these positions of the running text, or of that with each sentence turned round."""
+        """The tokens at these positions of the running text, with each sentence reversed if `backward`."""
         sentence = np.searchsorted(self._ends, positions, side="right")
-        lengths, left = self.lengths[sentence], self._ends[sentence] - positions
-        return self.stored[self.starts[sentence] + ((left - 2) % lengths if backward else lengths - left)]
+        lengths = self.lengths[sentence]
+        remaining = self._ends[sentence] - positions
+        return self.stored[
+            self.starts[sentence] + ((remaining - 2) % lengths if backward else lengths - remaining)
+        ]
 
     def runs(self, firsts: np.ndarray, length: int, backward: bool = False) -> np.ndarray:
         """[runs, length]: as `take` from each of `firsts` on, with `</s>` outside the text.
@@ -88,9 +91,8 @@ class Corpus:
         stretches = np.stack([begins - firsts, ends - firsts, np.full_like(firsts, length)], axis=1)
         stretches = np.diff(stretches.clip(0, length), prepend=0).ravel()
         tokens = np.full((len(firsts), length), END_ID, self.stored.dtype)
-        tokens.ravel()[np.repeat(np.tile([False, True, False], len(firsts)), stretches)] = self.stored.take(
-            places
-        )
+        is_text = np.repeat(np.tile([False, True, False], len(firsts)), stretches)
+        tokens.ravel()[is_text] = self.stored.take(places)
         return tokens
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -99,9 +101,9 @@ class Corpus:
         while first < self.sentences:
             begin = self._ends[first] - self.lengths[first]
             last = min(int(np.searchsorted(self._ends, begin + _BLOCK_TOKENS)) + 1, self.sentences)
-            part = slice(first, last)
-            shifts = self.starts[part] + self.lengths[part] - self._ends[part]
-            yield self.stored[np.repeat(shifts, self.lengths[part]) + np.arange(begin, self._ends[last - 1])]
+            block = slice(first, last)
+            shifts = self.starts[block] + self.lengths[block] - self._ends[block]
+            yield self.stored[np.repeat(shifts, self.lengths[block]) + np.arange(begin, self._ends[last - 1])]
             first = last
 
     def counts(self) -> np.ndarray:
@@ -112,7 +114,7 @@ class Corpus:
         return totals
 
     def fingerprint(self) -> str:
-        """Equal for equal words in equal order, however the file was named, spaced or compressed."""
+        """A hash of the words in order, the same however the file was named, spaced or compressed."""
         digest = hashlib.sha256("\n".join(self.types).encode())
         for block in self.blocks():
             digest.update(block.tobytes())
@@ -166,7 +168,7 @@ def _checksum(tokens_file: Path, index: dict[str, Any]) -> int:
 
 
 def _open_encoded(tokens_file: Path, index_file: Path) -> Corpus | None:
-    """None if the entry is absent or damaged."""
+    """Open a cached corpus, or return None if it is absent or damaged."""
     try:
         index = json.loads(index_file.read_bytes())
         if index["crc32"] != _checksum(tokens_file, index):

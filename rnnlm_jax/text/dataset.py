@@ -27,7 +27,7 @@ class Dataset:
     held_out: bool  # whether `valid` was taken from the training file
 
     def trained_tokens(self) -> int:
-        """All but those that a saved model's vocabulary has no id for."""
+        """The number of training tokens, without those that a saved model's vocabulary has no id for."""
         return int(self.train.counts()[self.vocabulary.encode_as_known(self.train.types) != OOV_ID].sum())
 
 
@@ -42,15 +42,15 @@ def load_dataset(data: DataConfig, running_text: bool = False) -> Dataset:
 
 def load_texts(data: DataConfig) -> tuple[Corpus, Corpus | None, Corpus | None]:
     """The training text, and the validation and test texts if there are any."""
-    paths = locate_texts(data)
-    for path in paths:
+    train_path, valid_path, test_path = locate_texts(data)
+    for path in (train_path, valid_path, test_path):
         if path is not None:
             existing_file(path)
+    normalizer = data.normalizer()
     # The small texts go first, so that their faults show at once.
-    test, valid = (
-        None if p is None else load_corpus(p, data.normalizer(), data.encoding) for p in paths[:0:-1]
-    )
-    return load_corpus(paths[0], data.normalizer(), data.encoding), valid, test
+    test = None if test_path is None else load_corpus(test_path, normalizer, data.encoding)
+    valid = None if valid_path is None else load_corpus(valid_path, normalizer, data.encoding)
+    return load_corpus(train_path, normalizer, data.encoding), valid, test
 
 
 def hold_out(corpus: Corpus, data: DataConfig, running_text: bool = False) -> tuple[Corpus, Corpus]:
@@ -63,8 +63,9 @@ def hold_out(corpus: Corpus, data: DataConfig, running_text: bool = False) -> tu
     total = corpus.sentences
     count = min(max(round(total * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_SENTENCES)
     held = np.zeros(total, bool)
-    held[
-        np.arange(total - count, total) if running_text else np.arange(1, count + 1) * total // count - 1
-    ] = True
+    if running_text:
+        held[total - count :] = True
+    else:
+        held[np.arange(1, count + 1) * total // count - 1] = True
     log.warning(f"No data.valid was given: holding out {count:,} of the {total:,} training sentences.")
     return corpus.select(~held), corpus.select(held)

@@ -88,7 +88,7 @@ def _expand(rule: str, generator: random.Random) -> tuple[str, str]:
 def write_demo_corpus(folder: Path) -> None:
     """Write synthetic.{train,valid,test}.{es,en}, the same every time."""
     generator = random.Random(0)
-    for part, count in SENTENCES.items():
+    for split, count in SENTENCES.items():
         pairs = [_expand("sentence", generator) for _ in range(count)]
         for side, language in enumerate(("es", "en")):
-            write_text(folder / f"synthetic.{part}.{language}", "".join(pair[side] + "\n" for pair in pairs))
+            write_text(folder / f"synthetic.{split}.{language}", "".join(pair[side] + "\n" for pair in pairs))

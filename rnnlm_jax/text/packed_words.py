@@ -6,7 +6,7 @@ import numpy as np
 
 
 def packed(words: Sequence[str]) -> np.ndarray:
-    """An array of strings would give each the longest one's room."""
+    """The words as UTF-8, joined by newlines. A string array would pad each to the longest."""
     return np.frombuffer("\n".join(words).encode(), np.uint8)
 
 

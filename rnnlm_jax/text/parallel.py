@@ -26,7 +26,7 @@ class Bitext(NamedTuple):
 
 
 def side_file(prefix: str, language: str) -> Path:
-    """PREFIX.LANGUAGE, which may be packed."""
+    """The file PREFIX.LANGUAGE, which may be compressed."""
     plain = user_path(f"{prefix.removesuffix('.')}.{language.removeprefix('.')}")
     for suffix in ("", ".gz", ".xz", ".bz2", ".zst"):
         if Path(f"{plain}{suffix}").is_file():
@@ -48,16 +48,17 @@ def paired_lines(
         split_ids(*pair, keyed).ids is None for pair in zip(paths, openings, strict=True)
     ):
         return lines, None
-    files = [split_ids(path, list(own), keyed) for path, own in zip(paths, lines, strict=True)]
-    return ([file.of(order, paths[0]) for file in files] if order else side_by_side(files)), order or files[
-        0
-    ].ids
+    files = [split_ids(path, list(file_lines), keyed) for path, file_lines in zip(paths, lines, strict=True)]
+    if order:
+        return [file.of(order, paths[0]) for file in files], order
+    return side_by_side(files), files[0].ids
 
 
 def sides_of(paths: list[Path], lines: Sequence[Iterable[str]], normalizer: Normalizer) -> list[Sentences]:
-    """Of one length. Empty lines keep their places, but for those that end every file."""
+    """Each file's sentences, which must be equally many. Empty lines stay, unless they end every file."""
     sides = [
-        Sentences.of(normalizer.sentences(own, str(path))) for path, own in zip(paths, lines, strict=True)
+        Sentences.of(normalizer.sentences(file_lines, str(path)))
+        for path, file_lines in zip(paths, lines, strict=True)
     ]
     for path, side in zip(paths, sides, strict=True):
         if not len(side.ids):
@@ -70,14 +71,15 @@ def sides_of(paths: list[Path], lines: Sequence[Iterable[str]], normalizer: Norm
 
 
 def read_tags(path: PathLike, source: Sentences, encoding: str) -> Sentences:
-    """One for each word of the `source`, line by line."""
+    """Read a tag for each word of the `source`, line by line."""
     tags = Sentences.of(Normalizer().read(path, encoding))
     lines = max(len(tags), len(source))
-    found, wanted = (np.pad(text.lengths, (0, lines - len(text))) for text in (tags, source))
-    for line in np.flatnonzero(found != wanted)[:1]:
+    tag_counts, word_counts = (np.pad(text.lengths, (0, lines - len(text))) for text in (tags, source))
+    if len(mismatched := np.flatnonzero(tag_counts != word_counts)):
+        line = mismatched[0]
         raise UserError(
-            f"{path}, line {line + 1}: there are {found[line]:,} tags for {wanted[line]:,} words. Give each "
-            "word one tag, as the words are after any data.tokenize."
+            f"{path}, line {line + 1}: there are {tag_counts[line]:,} tags for {word_counts[line]:,} words. "
+            "Give each word one tag, as the words are after any data.tokenize."
         )
     return Sentences(tags.types, tags.ids, source.bounds)
 
@@ -93,11 +95,12 @@ def require_short(sentences: Sentences, path: PathLike) -> None:
 def usable_pairs(
     sides: list[Sentences], max_words: int, max_ratio: float
 ) -> tuple[np.ndarray, dict[str, int]]:
-    """Whether to train on each, and how many are dropped for each reason; the first that holds counts."""
+    """A mask of the pairs to train on, and how many are dropped for each reason, by the first that holds."""
     lengths = np.array([side.lengths for side in sides])
     shorter, longer = lengths.min(axis=0), lengths.max(axis=0)
     reasons = {"empty": shorter == 0, "overlong": longer > max_words, "unequal": longer > max_ratio * shorter}
-    kept, dropped = np.ones(len(shorter), bool), {}
+    kept = np.ones(len(shorter), bool)
+    dropped = {}
     for reason, holds in reasons.items():
         dropped[reason] = int((kept & holds).sum())
         kept &= ~holds

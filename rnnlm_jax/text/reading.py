@@ -49,8 +49,10 @@ def read_lines(
     `key` is the setting that gave the `encoding`. With `keep_marks`, byte-order marks stay.
     """
     check_encoding(encoding, key)
-    file, composes = existing_file(path), encoding.lower() == COMPOSING_UTF8
-    number, looks_at_accents = 0, True
+    file = existing_file(path)
+    composes = encoding.lower() == COMPOSING_UTF8
+    number = 0
+    looks_at_accents = True
     try:
         with open_input(file, "rt", encoding="utf-8" if composes else encoding, newline="\n") as stream:
             lines = iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), "")
@@ -75,23 +77,24 @@ def read_lines(
 
 
 def _not_ended_by_cr(lines: Iterator[str], file: Path) -> Iterator[str]:
-    """A CR is a gap between words, unless the file would then be one line."""
+    """Pass the lines on, but refuse a file whose lines end in CR alone. Elsewhere a CR separates words."""
     opening = list(islice(lines, 1))
     if opening and "\r" in opening[0].strip("\r\n"):
-        opening += islice(lines, 100 * opening[0].endswith("\n"))
+        if opening[0].endswith("\n"):
+            opening += islice(lines, 100)
         if not any(map(str.strip, opening[1:])):
             raise UserError(f"{file} ends its lines with CR alone. Convert it: tr '\\r' '\\n' < OLD > NEW")
     return chain(opening, lines)
 
 
 def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str, key: str) -> UserError:
-    found = "the text"
+    culprit = "the text"
     if isinstance(error, UnicodeDecodeError):
         # The stream decodes ahead of the line that it is asked for.
         number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
-        found = f"the byte 0x{error.object[error.start]:02x}"
+        culprit = f"the byte 0x{error.object[error.start]:02x}"
     return UserError(
-        f"{file}, line {number}: {found} is not valid {encoding}. Name the file's encoding, such as "
+        f"{file}, line {number}: {culprit} is not valid {encoding}. Name the file's encoding, such as "
         f"{key}=latin-1 or {key}=utf-16, or save it as UTF-8."
     )
 
@@ -125,7 +128,8 @@ class Normalizer:
 
     def sentences(self, lines: Iterable[str], source: str = "The text") -> Iterator[list[str]]:
         """Yield the words of each line, without sentence marks. An empty line gives an empty list."""
-        warned, look_for_controls = False, True
+        warned_of_marks = False
+        look_for_controls = True
         look_for_spaces = self.tokenize == "none"
         for number, line in enumerate(lines, 1):
             words = split_words(line.lower() if self.lowercase else line)
@@ -135,20 +139,20 @@ class Normalizer:
                     "as in rnnlm and KenLM. If it parts words, replace it with a plain space."
                 )
                 look_for_spaces = False
-            if look_for_controls and not line.isprintable() and (found := _CONTROL_CHARACTER.search(line)):
+            if look_for_controls and not line.isprintable() and (control := _CONTROL_CHARACTER.search(line)):
                 log.warning(
-                    f"{source}, line {number}: the control character {found[0]!r} counts as part of a word, "
-                    "here and below, and other tools may refuse such a word. Remove it."
+                    f"{source}, line {number}: the control character {control[0]!r} counts as part of a "
+                    "word, here and below, and other tools may refuse such a word. Remove it."
                 )
                 look_for_controls = False
             if "<" in line:
                 words, stray_mark = self._without_marks(words)
-                if stray_mark and not warned:
+                if stray_mark and not warned_of_marks:
                     log.warning(
                         f"{source}, line {number}: {START} or {END} inside a sentence is dropped, here and "
                         "below. If it marks a boundary, put each sentence on its own line."
                     )
-                    warned = True
+                    warned_of_marks = True
             if self.tokenize == "13a":
                 # 13a would cut <unk> into three tokens.
                 pieces = " ".join(words).split(UNKNOWN)
@@ -160,7 +164,7 @@ class Normalizer:
 
     @staticmethod
     def _without_marks(words: list[str]) -> tuple[list[str], bool]:
-        """Also says whether a mark stood anywhere but at the line's ends."""
+        """The words without `<s>` and `</s>`, and whether one stood anywhere but at the line's ends."""
         inner = split_words(" ".join(words).removeprefix(START).removesuffix(END))
         kept = [word for word in inner if word not in (START, END)]
         return kept, len(kept) < len(inner)

@@ -19,16 +19,19 @@ _BLOCK = 10_000
 
 
 def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Runs of rising numbers, end to end."""
+    """The concatenation of `arange(first, first + length)` for each of `firsts` and `lengths`."""
     return np.repeat(firsts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
 
 
 def bounds_of(lengths: np.ndarray) -> np.ndarray:
+    """The offsets [len(lengths) + 1] at which consecutive runs of these lengths begin and end."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 @dataclass(frozen=True, eq=False)
 class Sentences:
+    """A ragged array of word ids, with the word `types` that they index."""
+
     types: list[str]  # beginning with `</s>`
     ids: np.ndarray  # [tokens], into `types`
     bounds: np.ndarray  # [sentences + 1], into `ids`
@@ -43,11 +46,12 @@ class Sentences:
         return Sentences(list(numbers), np.array(ids, np.int32), np.array(bounds, np.int64))
 
     @staticmethod
-    def joined(parts: Sequence["Sentences"]) -> "Sentences":
-        types = Sentences.of(part.types for part in parts)
-        ids = [types.ids[first + part.ids] for first, part in zip(types.bounds, parts, strict=False)]
+    def joined(texts: Sequence["Sentences"]) -> "Sentences":
+        """The sentences of all `texts` in order, over one list of types."""
+        types = Sentences.of(text.types for text in texts)
+        ids = [types.ids[first + text.ids] for first, text in zip(types.bounds, texts, strict=False)]
         return Sentences(
-            types.types, np.concatenate(ids), bounds_of(np.concatenate([p.lengths for p in parts]))
+            types.types, np.concatenate(ids), bounds_of(np.concatenate([text.lengths for text in texts]))
         )
 
     def __len__(self) -> int:
@@ -61,7 +65,7 @@ class Sentences:
         return np.diff(self.bounds)
 
     def owners(self) -> np.ndarray:
-        """Each token's sentence."""
+        """[tokens]: the index of each token's sentence."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def select(self, sentences: np.ndarray | slice) -> "Sentences":
@@ -71,16 +75,17 @@ class Sentences:
         )
 
     def compacted(self) -> "Sentences":
-        """Without the types that it does not use."""
+        """The same sentences, without the types that they do not use."""
         used, ids = np.unique(np.append(END_ID, self.ids), return_inverse=True)
         return Sentences([self.types[word] for word in used.tolist()], ids[1:].astype(np.int32), self.bounds)
 
     def mirrored(self) -> "Sentences":
-        """Each from its last word to its first."""
+        """The same sentences, each with its words reversed."""
         mirrors = (self.bounds[:-1] + self.bounds[1:] - 1)[self.owners()] - np.arange(len(self.ids))
         return Sentences(self.types, self.ids[mirrors], self.bounds)
 
     def with_ends(self) -> np.ndarray:
+        """The running text's ids, with `</s>` after each sentence."""
         return np.insert(self.ids, self.bounds[1:], END_ID)
 
     def texts(self) -> Iterator[str]:

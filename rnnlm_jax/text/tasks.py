@@ -104,7 +104,7 @@ def parallel_prefixes(name: str) -> list[str]:
     return [str(folder / file.rpartition(f".{corpus.target}")[0]) for file in corpus.files]
 
 
-def _corpus_folder(name: str, files: Sequence[str], own_keys: str) -> Path:
+def _corpus_folder(name: str, files: Sequence[str], alternative_keys: str) -> Path:
     corpus = CORPORA[name]
     if name == "demo":
         log.info("The demo corpus is synthetic: hotel-desk requests drawn from a small grammar.")
@@ -118,7 +118,8 @@ def _corpus_folder(name: str, files: Sequence[str], own_keys: str) -> Path:
     if corpus.url is None or (root and folder.exists()):
         raise UserError(
             f"The task {name} needs {', '.join(files)} in the folder $RNNLM_DATA/{corpus.folder}, "
-            f"and RNNLM_DATA is {root or 'not set'}. Put them there, or give your own files with {own_keys}."
+            f"and RNNLM_DATA is {root or 'not set'}. Put them there, or give your own files with "
+            f"{alternative_keys}."
         )
     folder = cache_folder(f"downloads/{corpus.folder}")
     for file, checksum in zip(files, corpus.checksums, strict=False):
@@ -136,8 +137,8 @@ def _download(url: str, path: Path, checksum: str) -> None:
             content = response.read(_MAX_DOWNLOAD_BYTES)
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"Cannot download {url}: {error}. {advice}") from error
-    found = hashlib.sha256(content).hexdigest()
-    if found != checksum:
-        raise UserError(f"{url} has the checksum {found}, but should have {checksum}. {advice}")
+    actual = hashlib.sha256(content).hexdigest()
+    if actual != checksum:
+        raise UserError(f"{url} has the checksum {actual}, but should have {checksum}. {advice}")
     with replacing(path) as scratch:
         scratch.write_bytes(content)

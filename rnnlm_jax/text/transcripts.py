@@ -18,14 +18,14 @@ _TRAILING = re.compile(r"(?P<words>.*)\((?P<id>[^\s()]+)\)\s*")
 
 
 class Transcripts(NamedTuple):
-    """`ids` is None for a file whose lines go by their numbers."""
+    """A file's lines and their utterance `ids`, which are None if lines are paired by position."""
 
     path: PathLike
     lines: list[str]
     ids: list[str] | None = None
 
     def of(self, ids: Sequence[str], source: PathLike) -> list[str]:
-        """The lines of those utterances, which are `source`'s."""
+        """The lines of the utterances `ids`. `source` is the file that asks for them, for the error."""
         by_id = dict(zip(self.ids or (), self.lines, strict=False))
         if missing := [utterance for utterance in ids if utterance not in by_id]:
             raise UserError(
@@ -40,9 +40,14 @@ def looks_like_id(token: str) -> bool:
 
 
 def split_ids(path: PathLike, lines: list[str], keyed: bool | None) -> Transcripts:
-    """With `keyed` None, a file is keyed if it has several lines, and each has something like an id."""
+    """Separate each line's utterance id from its words, if the file is `keyed`.
+
+    With `keyed` None, it is taken to be if it has several lines and each has something like an id.
+    """
+    if keyed is False:
+        return Transcripts(path, lines)
     filled = [line for line in lines if line.strip()]
-    for form in (_TRAILING, _LEADING) if keyed is not False else ():
+    for form in (_TRAILING, _LEADING):
         if not all(match and (keyed or looks_like_id(match["id"])) for match in map(form.fullmatch, filled)):
             continue
         matches = list(filter(None, map(form.fullmatch, filled)))
@@ -62,12 +67,14 @@ def split_ids(path: PathLike, lines: list[str], keyed: bool | None) -> Transcrip
 
 def side_by_side(files: Sequence[Transcripts]) -> list[list[str]]:
     """Each file's lines. Keyed files must have the same utterances, and take the order of the first."""
-    keyed, plain = ([file for file in files if (file.ids is None) == wanted] for wanted in (False, True))
+    keyed = [file for file in files if file.ids is not None]
+    plain = [file for file in files if file.ids is None]
     if keyed and plain:
         raise UserError(
             f"The lines of {keyed[0].path} have utterance ids, and those of {plain[0].path} do not. Give ids "
             "in all files or in none; if these are no ids, add keyed=false."
         )
+    # This raises if a file has an utterance that the first lacks.
     for file in keyed[1:]:
         keyed[0].of(file.ids or (), file.path)
     return [file.of(keyed[0].ids or (), keyed[0].path) if keyed else file.lines for file in files]

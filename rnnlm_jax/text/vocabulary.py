@@ -74,7 +74,7 @@ def build_vocabulary(
 
 
 def reversal(ids: np.ndarray) -> np.ndarray:
-    """The order that turns each sentence round and leaves its `</s>` last. It is its own inverse."""
+    """The permutation that reverses each sentence and leaves its `</s>` last. It is its own inverse."""
     ends = np.flatnonzero(ids == END_ID)
     lengths = np.diff(ends, prepend=-1)
     order = np.repeat(2 * ends - lengths, lengths) - np.arange(len(ids))
@@ -83,6 +83,6 @@ def reversal(ids: np.ndarray) -> np.ndarray:
 
 
 def following_words(ids: Any) -> Any:
-    """The word to the right of each, along the first axis. `</s>` sees no further than its own sentence."""
+    """The next word of each along the first axis. That of `</s>` is `</s>`, not the next sentence's first."""
     xp = ids.__array_namespace__()
     return xp.where(ids == END_ID, END_ID, xp.roll(ids, -1, axis=0))

@@ -19,10 +19,11 @@ def zipf_vocabulary(size: int) -> Vocabulary:
 
 def random_corpus(vocabulary: Vocabulary, tokens: int, seed: int) -> Corpus:
     """Words drawn independently by their counts."""
-    generator, shares = np.random.default_rng(seed), vocabulary.counts / vocabulary.counts.sum()
+    generator = np.random.default_rng(seed)
+    probabilities = vocabulary.counts / vocabulary.counts.sum()
     stored = np.empty(tokens, np.int32)
     for block in np.split(stored, range(_BLOCK_TOKENS, tokens, _BLOCK_TOKENS)):
-        block[:] = generator.choice(len(vocabulary), len(block), p=shares)
+        block[:] = generator.choice(len(vocabulary), len(block), p=probabilities)
     stored[-1] = END_ID
     ends = np.flatnonzero(stored == END_ID) + 1
     lengths = np.diff(ends, prepend=0)

@@ -40,7 +40,7 @@ class TuneConfig:
 
     @property
     def feature_names(self) -> list[str]:
-        """`features` is a keyword or a name, or several as `A,B` or `[A,B]`."""
+        """The entries of `features`, which is a keyword or a name, or several as `A,B` or `[A,B]`."""
         return re.findall(r"""[^\s,\[\]'"]+""", str(self.features))
 
     def check(self) -> None:

@@ -12,19 +12,24 @@ _BLEU_COLUMNS = 10
 
 
 class Objective:
-    """Its statistics start with BLEU's, so that BLEU can be given whatever is tuned."""
+    """The metric to tune. Its statistics start with BLEU's, so that BLEU can always be reported."""
 
     def __init__(self, name: str, measures: Measures) -> None:
-        self.name, self.bleu_measure = name, measures.fast_bleu()
+        self.name = name
+        self.is_maximised = name.startswith("bleu")
+        self.bleu_measure = measures.fast_bleu()
         self._other: Measure | None = None if name == "bleu" else measures[name.removeprefix("bleu_")]
 
     def statistics(self, sentences: np.ndarray, texts: Sequence[str]) -> np.ndarray:
-        return np.hstack([m.statistics(sentences, texts) for m in (self.bleu_measure, self._other) if m])
+        """[hypotheses, statistics], where `texts[i]` translates the sentence `sentences[i]`."""
+        measures = [self.bleu_measure] if self._other is None else [self.bleu_measure, self._other]
+        return np.hstack([measure.statistics(sentences, texts) for measure in measures])
 
     def bleu(self, sums: np.ndarray) -> float:
         return float(bleu(sums[:_BLEU_COLUMNS]))
 
     def value(self, sums: np.ndarray) -> float:
+        """The metric as it is reported, with BLEU, TER and WER in percent, from summed statistics."""
         if self._other is None:
             return self.bleu(sums)
         if self.name == "bleu_nist":
@@ -32,8 +37,9 @@ class Objective:
         return float(self._other.score(sums[_BLEU_COLUMNS:]))
 
     def cost(self, sums: np.ndarray) -> float:
-        """1 - BLEU, or the like: lower is better."""
-        return 1 - self.value(sums) / 100 if self.name.startswith("bleu") else self.value(sums) / 100
+        """What the simplex minimises: 1 - BLEU, or the error rate, as a fraction."""
+        return 1 - self.value(sums) / 100 if self.is_maximised else self.value(sums) / 100
 
     def value_at(self, cost: Any) -> Any:
-        return 100 * (1 - cost) if self.name.startswith("bleu") else 100 * cost
+        """The `value` that corresponds to a `cost`, or to an array of costs."""
+        return 100 * (1 - cost) if self.is_maximised else 100 * cost

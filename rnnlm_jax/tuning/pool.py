@@ -16,7 +16,8 @@ class Pool:
     """Hypotheses' features and the objective's statistics, merged over rounds of tuning."""
 
     def __init__(self, objective: Objective, lists: NBest, statistics: np.ndarray | None = None) -> None:
-        self.objective, self.first_id = objective, int(lists.sentences.min())
+        self.objective = objective
+        self.first_id = int(lists.sentences.min())
         self.lists = replace(lists, hypotheses=[], entries=None, tuples=None)
         self._statistics = self.statistics_of(lists) if statistics is None else statistics
 
@@ -25,10 +26,8 @@ class Pool:
 
     def extend(self, lists: NBest, statistics: np.ndarray | None = None) -> None:
         statistics = self.statistics_of(lists) if statistics is None else statistics
-        self.lists, self._statistics = (
-            self.lists.followed_by(lists),
-            np.vstack([self._statistics, statistics]),
-        )
+        self.lists = self.lists.followed_by(lists)
+        self._statistics = np.vstack([self._statistics, statistics])
 
     def sums(self, weights: FeatureWeights) -> np.ndarray:
         """The statistics of the hypotheses that these weights choose, summed over sentences."""
@@ -44,16 +43,24 @@ class Pool:
 
         The cost of every point that the simplex tries is appended to `costs`.
         """
-        lists, labels = self.lists, self.lists.column_names(names)
-        before = np.array(column_weights(start, labels))
-        lowest = np.where(np.isin(labels, config.nonnegative), 0, -np.inf)
+        lists = self.lists
+        column_names = lists.column_names(names)
+        initial = np.array(column_weights(start, column_names))
+        lower_bounds = np.where(np.isin(column_names, config.nonnegative), 0, -np.inf)
         surface = Surface(
             lists.sentences - self.first_id, lists.scores(start), lists.matrix(names), self._statistics
         )
-        after = surface.search(
-            self.objective, before, lowest, config.restarts, config.seed, [] if costs is None else costs
+        searched = surface.search(
+            self.objective,
+            initial,
+            lower_bounds,
+            config.restarts,
+            config.seed,
+            [] if costs is None else costs,
         )
         # The search ran in float32, so check its result as rescoring will compute it.
-        vectors = (gathered(zip(labels, vector.tolist(), strict=True)) for vector in (before, after))
+        vectors = (
+            gathered(zip(column_names, vector.tolist(), strict=True)) for vector in (initial, searched)
+        )
         candidates = (replace(start, features=start.features | tuned, of_decoder=False) for tuned in vectors)
         return min(candidates, key=self.cost)

@@ -15,9 +15,9 @@ from rnnlm_jax.tuning.pool import Pool
 class Round(NamedTuple):
     """What decoding under a round's weights gave."""
 
-    weights: FeatureWeights  # as they were used
+    weights: FeatureWeights  # that the decoder used, which may differ from those proposed
     new: NBest  # the hypotheses that the pool lacks
-    statistics: np.ndarray | None = None  # theirs, if they are known already
+    statistics: np.ndarray | None = None  # the objective's for `new`, if they are known already
     converged: bool = False
 
 
@@ -35,9 +35,8 @@ def tune_in_rounds(
     """
     weights = start
     for number in range(config.max_rounds):
-        result = decode(
-            pool.search(weights, tuned_names(), replace(config, seed=config.seed + number), costs)
-        )
+        proposed = pool.search(weights, tuned_names(), replace(config, seed=config.seed + number), costs)
+        result = decode(proposed)
         weights = result.weights
         if len(result.new):
             pool.extend(result.new, result.statistics)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-# So many searches start from the same best point. It is not the number of cores, so that results do not vary.
-_SIDE_BY_SIDE = 2
+# Restarts that share a best point. It is fixed, so that results do not depend on the number of cores.
+_PARALLEL_SEARCHES = 2
 
 
 def minimize(
@@ -22,12 +22,14 @@ def minimize(
     """The best point found, which is never worse than `start`. Steps begin at a size of 1.
 
     A simplex can collapse before it reaches a minimum, so each restart opens a new one, turned at random,
-    near the best point so far. A cost that is `flat` in steps does not repay a fine search.
+    near the best point so far. `flat` says that the cost is piecewise constant, which loosens the tolerances.
     """
-    generator, size = np.random.default_rng(seed), len(start)
-    tolerances = (
-        {"xatol": 0.02, "fatol": np.inf, "maxfev": 50 * size} if flat else {"xatol": 1e-3, "fatol": 1e-8}
-    )
+    generator = np.random.default_rng(seed)
+    size = len(start)
+    if flat:
+        tolerances = {"xatol": 0.02, "fatol": np.inf, "maxfev": 50 * size}
+    else:
+        tolerances = {"xatol": 1e-3, "fatol": 1e-8}
 
     def search(simplex: np.ndarray) -> Any:
         return optimize.minimize(
@@ -39,8 +41,8 @@ def minimize(
         return point + generator.normal(size=size) @ edges / size + np.vstack([np.zeros(size), edges])
 
     best = search(start + np.vstack([np.zeros(size), np.eye(size)]))
-    with ThreadPoolExecutor(_SIDE_BY_SIDE) as pool:
-        for done in range(0, restarts, _SIDE_BY_SIDE):
-            simplexes = [simplex_near(best.x) for _ in range(min(_SIDE_BY_SIDE, restarts - done))]
-            best = min(best, *pool.map(search, simplexes), key=lambda found: found.fun)
+    with ThreadPoolExecutor(_PARALLEL_SEARCHES) as pool:
+        for done in range(0, restarts, _PARALLEL_SEARCHES):
+            simplexes = [simplex_near(best.x) for _ in range(min(_PARALLEL_SEARCHES, restarts - done))]
+            best = min(best, *pool.map(search, simplexes), key=lambda result: result.fun)
     return np.asarray(best.x)

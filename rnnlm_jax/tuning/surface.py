@@ -8,24 +8,31 @@ from rnnlm_jax.tuning.simplex import minimize
 
 
 class Surface:
-    """Hypotheses with their `scores` at the start, and the `columns` [hypotheses, weights] that are tuned."""
+    """The error surface of fixed N-best lists, laid out for fast evaluation.
+
+    `scores` [hypotheses] are those under the starting weights, `columns` [hypotheses, weights] the features
+    whose weights are tuned, and `statistics` [hypotheses, statistics] the objective's.
+    """
 
     def __init__(
         self, sentences: np.ndarray, scores: np.ndarray, columns: np.ndarray, statistics: np.ndarray
     ) -> None:
         order = np.argsort(sentences, kind="stable")
         self._bounds = np.searchsorted(sentences[order], np.arange(sentences.max() + 2))
-        firsts, sizes = self._bounds[:-1], np.diff(self._bounds)
+        firsts = self._bounds[:-1]
+        sizes = np.diff(self._bounds)
         table = np.column_stack([scores, columns])[order]
         # Only differences within a sentence count, and those survive the rounding to float32.
         table -= np.repeat(table[firsts], sizes, axis=0)
         centred = table - np.repeat(np.add.reduceat(table, firsts) / sizes[:, None], sizes, axis=0)
         covariance = centred.T @ centred / len(table)
-        self.spread, self._covariance = float(np.sqrt(covariance[0, 0])), covariance[1:, 1:]
+        self.spread = float(np.sqrt(covariance[0, 0]))  # the scores' standard deviation within sentences
+        self._covariance = covariance[1:, 1:]
         self._table = np.concatenate(
-            [part.T.ravel() for part in np.split(table, firsts[1:])], dtype=np.float32
+            [block.T.ravel() for block in np.split(table, firsts[1:])], dtype=np.float32
         )
-        self._statistics, self._longest = statistics[order], sizes.max()
+        self._statistics = statistics[order]
+        self._longest = sizes.max()
 
     def directions(self) -> np.ndarray:
         """Changes of the weights, [directions, weights], that move the scores independently and by 1.
@@ -42,36 +49,39 @@ class Surface:
     def search(
         self,
         objective: Objective,
-        before: np.ndarray,
-        lowest: np.ndarray,
+        initial: np.ndarray,
+        lower_bounds: np.ndarray,
         restarts: int,
         seed: int,
         costs: list[float],
     ) -> np.ndarray:
-        """The best weights found, from those `before` and no lower than `lowest`. Extends `costs`."""
+        """The best weights that the simplex finds from `initial`. Each point's cost is added to `costs`."""
         directions = self.directions() * (self.spread or 1)
 
         def weights_at(point: np.ndarray) -> np.ndarray:
-            return np.maximum(before + point @ directions, lowest)
+            return np.maximum(initial + point @ directions, lower_bounds)
 
         def cost(point: np.ndarray) -> float:
-            costs.append(found := objective.cost(self.sums_after(weights_at(point) - before)))
-            return found
+            value = objective.cost(self.sums_after(weights_at(point) - initial))
+            costs.append(value)
+            return value
 
         point = np.zeros(len(directions))
-        return weights_at(
-            minimize(cost, point, restarts=restarts, seed=seed, flat=True) if len(point) else point
-        )
+        if len(directions):
+            point = minimize(cost, point, restarts=restarts, seed=seed, flat=True)
+        return weights_at(point)
 
     def sums_after(self, change: np.ndarray) -> np.ndarray:
-        sums, scores = np.zeros(self._statistics.shape[1]), np.empty(self._longest, np.float32)
+        """The summed statistics of each sentence's best hypothesis, after this `change` of the weights."""
+        sums = np.zeros(self._statistics.shape[1])
+        scores = np.empty(self._longest, np.float32)
         _add_best(
             self._table, self._bounds, self._statistics, np.append(1, change).astype("f4"), scores, sums
         )
         return sums
 
 
-# It is given its arrays, because allocating them is slow to compile.
+# The caller allocates `scores` and `sums`, because allocation is slow for Numba to compile.
 @njit(nogil=True)
 def _add_best(
     table: np.ndarray,
@@ -81,16 +91,20 @@ def _add_best(
     scores: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """`table` has a block [weights, hypotheses] for each sentence. Unsigned indices let loops vectorise."""
+    """Add the statistics of each sentence's best hypothesis to `sums`. `scores` is scratch space.
+
+    `table` has a block [weights, hypotheses] for each sentence. Unsigned indices let the loops vectorise.
+    """
     for sentence in range(len(bounds) - 1):
         size = np.uint64(bounds[sentence + 1] - bounds[sentence])
-        at = np.uint64(bounds[sentence] * len(weights))
+        offset = np.uint64(bounds[sentence] * len(weights))
         for index in range(size):
-            scores[index] = table[at + np.uint64(index)]
+            scores[index] = table[offset + np.uint64(index)]
         for column in range(1, len(weights)):
-            at, weight = at + size, weights[column]
+            offset += size
+            weight = weights[column]
             for index in range(size):
-                scores[index] += weight * table[at + np.uint64(index)]
+                scores[index] += weight * table[offset + np.uint64(index)]
         best, highest = 0, scores[0]
         for index in range(size):
             if scores[index] > highest:

@@ -13,13 +13,15 @@ _OLD_MOSES_SECTIONS = {"[weight-d]": "d", "[weight-l]": "lm", "[weight-t]": "tm"
 def read_decoder_weights(lines: Lines) -> tuple[Features, set[str]]:
     """The weights, and the features among them that the decoder's lists may lack."""
     pairs: list[tuple[str, float]] = []
-    section, declared, untuneable = None, list[str](), set[str]()
+    section = None
+    declared: list[str] = []
+    untuneable: set[str] = set()
     opening = [line.strip() for line in lines.peek(1000)]
     if opening and opening[0][0] == "#" and re.match(r"[-\d.]|$", "".join(opening[1:2])):
         return gathered(thot_header(next(iter(lines)))), set()
-    is_joshuas = any(map(_JOSHUA_SETTING.match, opening))
+    is_joshua = any(map(_JOSHUA_SETTING.match, opening))
     for line in lines:
-        if not (line := line.partition(" #")[0].strip()) or line[0] == "#" or (is_joshuas and "=" in line):
+        if not (line := line.partition(" #")[0].strip()) or line[0] == "#" or (is_joshua and "=" in line):
             continue
         name, *values = line.split()
         if line[0] == "[":
@@ -29,12 +31,15 @@ def read_decoder_weights(lines: Lines) -> tuple[Features, set[str]]:
         elif section == "[feature]":
             numbered = f"{name}{sum(other.rstrip(digits) == name for other in declared)}"
             declared.append(next((value[5:] for value in values if value.startswith("name=")), numbered))
-            untuneable.update(declared[-1:] if {"tuneable=false", "tuneable=0"} & set(values) else ())
+            if {"tuneable=false", "tuneable=0"} & set(values):
+                untuneable.add(declared[-1])
         elif section in (None, "[weight]"):
             labelled = line if "=" in name or name[-1] == ":" else f"{name}= {' '.join(values)}"
-            pairs += [(name, value) for name, own in parse_features(labelled)[0].items() for value in own]
+            pairs += [
+                (name, value) for name, weights in parse_features(labelled)[0].items() for value in weights
+            ]
     features = gathered(pairs)
     # Moses's vector of scores follows [feature], and Joshua leaves out a feature whose value is 0.
     if features.keys() <= set(declared):
         features = {name: features[name] for name in declared if name in features}
-    return features, set(features) if is_joshuas else untuneable
+    return features, set(features) if is_joshua else untuneable

@@ -12,8 +12,9 @@ _ESCAPED_SEPARATOR = "&#124;" * len(SEPARATOR)
 # The name of values that stand before any label.
 UNLABELLED = "F"
 # What stands between a label and its value.
-MOSES_STYLE, BARE_STYLE = "= ", ""
-# For a setting that comes from the weights, and not from the user: this list may hold plain words.
+MOSES_STYLE = "= "
+BARE_STYLE = ""
+# Used when the weights, and not the user, ask for SentencePiece: the list may then hold whole words.
 SENTENCEPIECE_IF_MARKED = "sentencepiece, if marked"
 _PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
 _UNKNOWN_FACTORS = re.compile(r"(?:\|UNK)+(?!\S)")
@@ -32,8 +33,10 @@ class Entry:
     style: str = MOSES_STYLE
 
     def line(self, added: Iterable[tuple[str, str]] = (), total: float | None = None) -> str:
-        """As it was read, with the `added` names and values in its own style, and any new `total`."""
-        fields, at, style = self.fields.copy(), self.features_at, self.style
+        """The line as it was read, plus the `added` (name, value) pairs in its style, and any new `total`."""
+        fields = self.fields.copy()
+        at = self.features_at
+        style = self.style
         listed = kept = fields[at].rstrip()
         for name, value in added:
             if name not in self.features:
@@ -45,7 +48,7 @@ class Entry:
 
 
 def in_moses_format(sentence: int, words: str, features: Features, total: float, subwords: str) -> Entry:
-    """For sources that have no line of that shape."""
+    """An entry that is written as a Moses line, for a hypothesis from a graph or another format."""
     if SEPARATOR in words:
         words = words.replace(SEPARATOR, _ESCAPED_SEPARATOR)
     listed = "".join(f" {name}= {' '.join(f'{v:.10g}' for v in values)}" for name, values in features.items())
@@ -54,7 +57,7 @@ def in_moses_format(sentence: int, words: str, features: Features, total: float,
 
 
 def plain_text(words: str, subwords: str) -> str:
-    """Without phrase marks, factors and, if asked, subword marks."""
+    """A hypothesis's words without phrase marks and factors, and with any `subwords` joined."""
     if "|" in words:
         tokens = _UNKNOWN_FACTORS.sub("|", _PHRASE_MARK.sub("", words)).split()
         if all("|" in token[1:] for token in tokens):
@@ -72,7 +75,7 @@ def plain_text(words: str, subwords: str) -> str:
 
 
 def finite(text: str, what: str = "score") -> float:
-    """Raises ValueError, with a message for the user."""
+    """Parse a finite number, or raise a ValueError whose message calls it `what`."""
     try:
         value = float(text)
     except ValueError:
@@ -83,7 +86,10 @@ def finite(text: str, what: str = "score") -> float:
 
 
 def parse_features(field: str) -> tuple[Features, str | None]:
-    """Labels as `a: 1 2`, `a= 1 2` or `a=1`, or none. Also gives that style, if the field has anything."""
+    """Parse features labelled as `a: 1 2`, `a= 1 2` or `a=1`, or not at all.
+
+    Also returns what stands between a label and its value, which is None for an empty field.
+    """
     features: Features = {}
     values, style = None, None
     for token in field.split():

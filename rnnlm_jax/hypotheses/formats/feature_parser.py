@@ -25,7 +25,7 @@ class FeatureParser:
                 # Another label, or a mistake for `parse_features` to explain.
                 return parse_features(field)
             if math.isfinite(sum(values)):
-                return {name: values[part] for name, part in self._slices}, self._style
+                return {name: values[span] for name, span in self._slices}, self._style
         features, style = parse_features(field)
         if not self._slices:
             self._learn_layout(tokens, features, style)

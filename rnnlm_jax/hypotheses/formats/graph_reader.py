@@ -18,13 +18,14 @@ _OPENFST_MAGIC_NUMBER = b"\xd6\xfd\xb2\x7e"
 
 
 def read_graphs(path: PathLike, encoding: str) -> Iterator[tuple[int, Graph]]:
-    """Each with its sentence's id, which is its place among the graphs unless the file gives one."""
-    places, formats = count(), modules_in(graphs)
+    """Yield (sentence id, graph). The id is the graph's position, unless the file gives one."""
+    positions = count()
+    formats = modules_in(graphs)
     for file in files_of(path, ".wg"):
         lines = Lines(file, encoding)
         with lines.located():
             for sentence, graph in _format_of(lines, formats).read(lines):
-                yield next(places) if sentence is None else sentence, graph
+                yield next(positions) if sentence is None else sentence, graph
 
 
 def _format_of(lines: Lines, formats: list[ModuleType]) -> ModuleType:

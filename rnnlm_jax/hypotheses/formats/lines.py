@@ -22,7 +22,8 @@ class Lines:
     """
 
     def __init__(self, path: Path, encoding: str) -> None:
-        self.path, self.number = path, 0
+        self.path = path
+        self.number = 0
         numbered = enumerate(read_lines(path, encoding), 1)
         self._rest: Iterator[tuple[int, str]] = (
             pair for pair in numbered if pair[1] and not pair[1].isspace()
@@ -62,7 +63,7 @@ def whole_number(text: str, what: str) -> int:
 
 
 def files_of(path: PathLike, preferred: str) -> list[Path]:
-    """The file, or a folder's in the order of their numbers: those with the `preferred` suffix, if any."""
+    """The file `path`, or a folder's files in numeric order: those with the `preferred` suffix, if any."""
     path = user_path(path)
     if not path.is_dir():
         return [path]
@@ -72,7 +73,12 @@ def files_of(path: PathLike, preferred: str) -> list[Path]:
     if not files:
         raise UserError(f"The folder {path} holds no files. Give one that has a file for each sentence.")
     files = [file for file in files if preferred in file.suffixes] or files
-    return sorted(files, key=lambda f: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", f.name)])
+    return sorted(
+        files,
+        key=lambda file: [
+            int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", file.name)
+        ],
+    )
 
 
 def thot_header(line: str) -> list[tuple[str, float]]:
@@ -86,6 +92,7 @@ def thot_header(line: str) -> list[tuple[str, float]]:
 
 
 def gathered(pairs: Iterable[tuple[str, float]]) -> Features:
+    """Group (name, value) pairs into each feature's list of values."""
     features: Features = {}
     for name, value in pairs:
         features.setdefault(name, []).append(value)
@@ -93,6 +100,7 @@ def gathered(pairs: Iterable[tuple[str, float]]) -> Features:
 
 
 def thot_components(field: str, names: list[str]) -> list[float]:
+    """Parse the feature values of a Thot hypothesis or arc, one for each of any `names`."""
     values = [finite(token, "component") for token in field.split()]
     if names and len(values) != len(names):
         raise ValueError(f"there are {len(values)} components, where {len(names)} came before")

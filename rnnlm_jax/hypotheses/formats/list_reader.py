@@ -33,7 +33,9 @@ def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> I
     """The wanted hypotheses. `widths` has the number of values of each feature met so far, and grows."""
     files = list_files(path)
     for number, file in enumerate(files):
-        lines, entry, reading.file_number = Lines(file, reading.config.encoding), None, number
+        reading.file_number = number
+        lines = Lines(file, reading.config.encoding)
+        entry = None
         with lines.located():
             list_format = thot if len(files) > 1 or ".nbl" in file.suffixes else _format_of(lines)
             for entry in list_format.read(lines, reading):
@@ -57,7 +59,7 @@ def _format_of(lines: Lines) -> Any:
 
 
 def merged(lists: Iterator[Entry]) -> Iterator[Entry]:
-    """By sentence, without those whose words and features have come before."""
+    """The entries sorted by sentence, without those whose words and features repeat an earlier one's."""
     distinct: dict[tuple[int, str, str], Entry] = {}
     for entry in lists:
         distinct.setdefault(identity(entry), entry)
@@ -65,5 +67,5 @@ def merged(lists: Iterator[Entry]) -> Iterator[Entry]:
 
 
 def identity(entry: Entry) -> tuple[int, str, str]:
-    """Other features mean another derivation, which other weights may prefer."""
+    """The key for finding duplicates. The same words with other features are another derivation."""
     return entry.sentence, entry.text, " ".join(sorted(map(repr, entry.features.items())))

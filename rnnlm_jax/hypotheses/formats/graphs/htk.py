@@ -30,7 +30,8 @@ def _graph(lines: Lines) -> Graph:
     header: dict[str, float] = {}
     nodes: dict[int, str] = {}
     links: list[tuple[int, int, str | None]] = []
-    rows, utterance = [], lines.path.name
+    rows = []
+    utterance = lines.path.name
     for line in lines:
         if line.lstrip()[0] == "#":
             continue
@@ -60,8 +61,8 @@ def _graph(lines: Lines) -> Graph:
             "single arcs. Decode with -output-search-graph or -output-search-graph-extended."
         )
     arcs = [
-        Arc(s, e, spoken_words([_unescaped(nodes.get(e, "") if word is None else word)]))
-        for s, e, word in links
+        Arc(source, target, spoken_words([_unescaped(nodes.get(target, "") if word is None else word)]))
+        for source, target, word in links
     ]
     keys, features = feature_matrix(rows)
     described = [_HTK_SCORES.get(key, (key, f"{key}scale")) for key in keys]
@@ -71,7 +72,7 @@ def _graph(lines: Lines) -> Graph:
     features = np.column_stack([features, [len(arc.words) for arc in arcs]])
     sources, targets = {arc.source for arc in arcs}, {arc.target for arc in arcs}
     starts = [int(header["start"])] if "start" in header else sorted(sources - targets)
-    # One more state leads to the starts, and says their words.
+    # An added state leads to the start nodes, by arcs that carry those nodes' words.
     first = max(sources | targets | set(starts)) + 1
     arcs += [Arc(first, start, spoken_words([_unescaped(nodes.get(start, ""))])) for start in starts]
     features = np.pad(features, ((0, len(starts)), (0, 0)))
@@ -79,11 +80,21 @@ def _graph(lines: Lines) -> Graph:
     # Where some paths end with a mark or an empty word, the others are dead ends.
     finals = sorted({arc.target for arc in arcs if not arc.words}.intersection(finals)) or finals
     utterance = _FILE_ENDINGS.sub("", _unescaped(utterance).rpartition("/")[2])
-    return Graph(str(lines.path), first, finals, arcs, features @ scales, names, features, scales, utterance)
+    return Graph(
+        origin=str(lines.path),
+        start=first,
+        finals=finals,
+        arcs=arcs,
+        totals=features @ scales,
+        names=names,
+        features=features,
+        decoder_weights=scales,
+        utterance=utterance,
+    )
 
 
 def _natural_log(score: float, header: dict[str, float]) -> float:
-    """`base=0` means that scores are no logarithms."""
+    """Convert a score from the header's `base`, where `base=0` means a plain probability."""
     base = header.get("base", math.e)
     if base < 0 or (base == 0 and score <= 0):
         raise ValueError(f"the score {score:g} has no finite logarithm under base={base:g}")
@@ -91,7 +102,7 @@ def _natural_log(score: float, header: dict[str, float]) -> float:
 
 
 def _unescaped(word: str) -> str:
-    """A word may begin with an apostrophe, so only double quotes are taken for quotes."""
+    """Undo HTK's quotes and escapes. A word may begin with an apostrophe, so only double quotes count."""
     word = word[1:-1] if len(word) > 1 and word[0] == word[-1] == '"' else word
     if "\\" not in word:
         return word

@@ -16,7 +16,7 @@ _END = -1
 
 
 def recognises(opening: list[str]) -> bool:
-    """An utterance's id on a line of its own, and then arcs whose weights are two costs."""
+    """A file begins with an utterance's id on a line of its own, and then arcs that have two costs."""
     first, *rest = (line.split() for line in opening[:20] or [""])
     weighted = [fields[-1] for fields in rest if len(fields) > 1 and fields[0].isdecimal()]
     return len(first) == 1 and any(
@@ -27,16 +27,20 @@ def recognises(opening: list[str]) -> bool:
 
 def read(lines: Lines) -> Iterator[tuple[None, Graph]]:
     """The features are the two costs, negated, and the total is their sum."""
-    utterance, rows, previous, warned = "", list[tuple[Arc, float, float]](), -1, False
+    utterance = ""
+    rows: list[tuple[Arc, float, float]] = []
+    previous_line = -1
+    warned = False
     for line in lines:
         fields = line.split()
         # A final state may be alone on its line too, but an id follows an empty line.
-        is_id = not utterance or lines.number > previous + 1 or not fields[0].isdecimal()
-        previous = lines.number
+        is_id = not utterance or lines.number > previous_line + 1 or not fields[0].isdecimal()
+        previous_line = lines.number
         if len(fields) == 1 and is_id:
             if utterance:
                 yield None, _graph(lines, utterance, rows)
-            utterance, rows = fields[0], []
+            utterance = fields[0]
+            rows = []
             continue
         costs = fields.pop().split(",")[:2] if len(fields) not in (1, 3) and "," in fields[-1] else ["0", "0"]
         if len(fields) not in (1, 3, 4):
@@ -55,10 +59,18 @@ def read(lines: Lines) -> Iterator[tuple[None, Graph]]:
 
 
 def _graph(lines: Lines, utterance: str, rows: list[tuple[Arc, float, float]]) -> Graph:
-    """Final states have costs, so each has an arc to one more state."""
+    """Build a graph from (arc, graph score, acoustic score). Final costs become arcs to a new state."""
     end = max((max(arc.source, arc.target) for arc, *_ in rows), default=0) + 1
     arcs = [arc._replace(target=end) if arc.target == _END else arc for arc, *_ in rows]
     features = np.array([scores for _, *scores in rows]).reshape(-1, 2) + 0.0
-    origin, start = f"{lines.path}, utterance {utterance},", arcs[0].source if arcs else 0
-    names = ["graph", "acoustic"]
-    return Graph(origin, start, [end], arcs, features.sum(axis=1), names, features, [1.0, 1.0], utterance)
+    return Graph(
+        origin=f"{lines.path}, utterance {utterance},",
+        start=arcs[0].source if arcs else 0,
+        finals=[end],
+        arcs=arcs,
+        totals=features.sum(axis=1),
+        names=["graph", "acoustic"],
+        features=features,
+        decoder_weights=[1.0, 1.0],
+        utterance=utterance,
+    )

@@ -18,12 +18,15 @@ def recognises(opening: list[str]) -> bool:
 
 
 def read(lines: Lines) -> Iterator[tuple[int, Graph]]:
-    for sentence, its_lines in groupby(lines, lambda line: whole_number(line.split()[0], "sentence id")):
-        yield sentence, _graph(its_lines, f"{lines.path}, sentence {sentence},")
+    for sentence, sentence_lines in groupby(lines, lambda line: whole_number(line.split()[0], "sentence id")):
+        yield sentence, _graph(sentence_lines, f"{lines.path}, sentence {sentence},")
 
 
 def _graph(lines: Iterable[str], origin: str) -> Graph:
-    arcs, totals, rows, finals, pairs = list[Arc](), [], [], [], {}
+    arcs: list[Arc] = []
+    totals, rows, finals = [], [], []
+    # By arc, in an extended graph: the tokens of `source|target`, and the number of source words.
+    phrase_pairs = {}
     for line in lines:
         head, has_words, phrase = re.sub("[ \t]+", " ", line).partition(" out=")
         fields = dict(re.findall(r'([^\s=]+)=("[^"]*"|\[[^]]*\]|\S*)', head))
@@ -36,7 +39,7 @@ def _graph(lines: Iterable[str], origin: str) -> Graph:
             covered = [int(position) for position in re.findall(r"\d{1,9}", fields.get("covered", ""))] or [0]
             phrase = phrase.strip()
             phrase = phrase[1:-1] if len(phrase) > 1 and phrase[0] == phrase[-1] == '"' else phrase
-            pairs[len(arcs)] = phrase.split(" "), covered[-1] - covered[0] + 1
+            phrase_pairs[len(arcs)] = phrase.split(" "), covered[-1] - covered[0] + 1
         else:
             # Releases before 0.91 end the phrase with its scores.
             phrase = re.sub(r" ?, pC=\S+, c=\S+ ?$", "", phrase)
@@ -52,19 +55,18 @@ def _graph(lines: Iterable[str], origin: str) -> Graph:
         rows.append(row)
         if fields["forward"] == "-1":
             finals.append((whole_number(fields.get("stack", "0"), "stack"), target))
-    factors = _source_factors(pairs.values())
-    for index, (tokens, _) in pairs.items():
-        arcs[index] = arcs[index]._replace(
-            words=spoken_words(_target_phrase(tokens, pairs[index][1], factors))
-        )
+    factors = _source_factors(phrase_pairs.values())
+    for index, (tokens, source_length) in phrase_pairs.items():
+        words = spoken_words(_target_phrase(tokens, source_length, factors))
+        arcs[index] = arcs[index]._replace(words=words)
     # A graph that is not pruned also has dead ends, which cover fewer source words.
-    most = max(finals, default=(0, 0))[0]
-    complete = [state for covered, state in finals if covered == most]
+    most_covered = max(finals, default=(0, 0))[0]
+    complete = [state for covered, state in finals if covered == most_covered]
     return Graph(origin, 0, complete if arcs else [0], arcs, np.array(totals), *feature_matrix(rows))
 
 
 def _source_factors(pairs: Iterable[tuple[list[str], int]]) -> int:
-    """How many a source word has. Each pair is the tokens of `source|target`, and its source's length."""
+    """How many factors a source word has, from pairs of `source|target` tokens and source length."""
     for tokens, length in pairs:
         if length > 1:
             return tokens[0].count("|") + 1
@@ -74,7 +76,7 @@ def _source_factors(pairs: Iterable[tuple[list[str], int]]) -> int:
 
 
 def _target_phrase(tokens: list[str], source_length: int, factors: int) -> list[str]:
-    """A bar parts a word's factors, and also the last source word from the first target word."""
+    """The target side of `source|target`. The same bar separates the two sides, and a word's factors."""
     if factors == 1:
         return " ".join(tokens).partition("|")[2].split(" ")
     joint, *rest = tokens[source_length - 1 :] or [""]

@@ -20,7 +20,7 @@ _THOT_LINE = re.compile(r"[\d\s]*$|\s*\d+\s+\d+\s+[-+]?(\.?\d|nan|inf)", re.IGNO
 
 
 def recognises(opening: list[str]) -> bool:
-    """The final states, unless there are none, and then arcs."""
+    """A file begins with a line of final states, unless there are none, and then arcs."""
     return all(map(_THOT_LINE.match, opening[: 2 if opening and opening[0].strip().isdecimal() else 1]))
 
 
@@ -56,37 +56,45 @@ def _graph(lines: Lines) -> Graph:
             rows.append(values)
     names = names if any(rows) else []
     features = np.array([row or [0.0] * len(names) for row in rows]).reshape(len(rows), len(names))
-    own = [weight for _, weight in header] if header and names else None
+    decoder_weights = [weight for _, weight in header] if header and names else None
     if not arcs:
         log.warning(
             f"{lines.path} has no arcs: its translation is empty. Unless its source is too, decode it again."
         )
     return Graph(
-        str(lines.path), 0, (finals or []) if arcs else [0], arcs, np.array(totals), names, features, own
+        str(lines.path),
+        0,
+        (finals or []) if arcs else [0],
+        arcs,
+        np.array(totals),
+        names,
+        features,
+        decoder_weights,
     )
 
 
 def write_thot_graph(graph: Graph, weights: FeatureWeights | None, path: Path) -> None:
-    """Under `weights` if given. What they weigh besides the components becomes further components."""
-    names, features, totals, header = graph.names, graph.features, graph.totals, graph.own_weights
+    """Write `graph` with its arcs scored by `weights`, or else as they were.
+
+    If the weights use the old total or the length, those are written as further components.
+    """
+    names, features, totals = graph.names, graph.features, graph.totals
+    header = graph.decoder_weights
     if weights is not None or header is None:
         weights = weights or FeatureWeights()
-        totals, header = graph.arc_scores(weights), column_weights(weights, names)
-        extras = {
-            "score": (weights.total, graph.totals),
-            "length": (
-                weights.features.get(LENGTH, [0.0])[0],
-                np.array([len(arc.words) for arc in graph.arcs]),
-            ),
-        }
-        for name, (weight, column) in extras.items():
+        totals = graph.arc_scores(weights)
+        header = column_weights(weights, names)
+        lengths = np.array([len(arc.words) for arc in graph.arcs])
+        length_weight = weights.features.get(LENGTH, [0.0])[0]
+        for name, weight, column in (
+            ("score", weights.total, graph.totals),
+            ("length", length_weight, lengths),
+        ):
             if weight:
-                names, header, features = (
-                    [*names, name],
-                    [*header, weight],
-                    np.column_stack([features, column]),
-                )
-    # Thot starts at 0.
+                names = [*names, name]
+                header = [*header, weight]
+                features = np.column_stack([features, column])
+    # Thot's start state is always 0.
     swapped = {graph.start: 0, 0: graph.start}
     lines = [
         "# " + " , ".join(f"{name} {weight:.10g}" for name, weight in zip(names, header, strict=True)),
@@ -99,6 +107,6 @@ def write_thot_graph(graph: Graph, weights: FeatureWeights | None, path: Path) -
         lines.append(
             " ".join([line % (swapped.get(source, source), swapped.get(target, target), *row), *words])
         )
-    # A graph can be made again, and there are thousands, so the disk is not waited for.
+    # No fsync: there are thousands of graphs, and they can be made again.
     with naming(path):
         path.write_bytes("".join(f"{line}\n" for line in lines).encode())

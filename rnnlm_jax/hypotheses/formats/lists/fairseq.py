@@ -17,19 +17,19 @@ def recognises(opening: list[str]) -> bool:
 
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
-    """The total is H's score. The one feature is the sum of P's, which is not divided by the length."""
+    """The total is the `H-` line's score. The one feature is the sum of the `P-` line's token scores."""
     reading.may_have_gaps = True
-    waiting: Entry | None = None
+    pending: Entry | None = None
     for match in filter(None, map(_LINE.fullmatch, map(str.strip, lines))):
         kind, sentence, rest = match[1], whole_number(match[2], "sentence id"), match[3] or ""
         if kind == "H":
-            if waiting:
-                yield waiting
+            if pending:
+                yield pending
             score, words = [*rest.split(maxsplit=1), "", ""][:2]
-            waiting = in_moses_format(sentence, words, {}, finite(score), reading.subwords)
-            waiting = waiting if reading.wants(sentence) else None
-        elif waiting and waiting.sentence == sentence:
+            pending = in_moses_format(sentence, words, {}, finite(score), reading.subwords)
+            pending = pending if reading.wants(sentence) else None
+        elif pending and pending.sentence == sentence:
             features = {"P": [round(math.fsum(map(finite, rest.split())), 4)]}
-            waiting = in_moses_format(sentence, words, features, waiting.total, reading.subwords)
-    if waiting:
-        yield waiting
+            pending = in_moses_format(sentence, words, features, pending.total, reading.subwords)
+    if pending:
+        yield pending

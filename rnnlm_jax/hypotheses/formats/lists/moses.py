@@ -28,11 +28,14 @@ def recognises(opening: list[str]) -> bool:
 
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
-    earlier, first_lines = earlier_result(lines.path), lines.peek(1)
-    last_names = earlier.get("unlabelled_features", [])
-    named = {number: utterance for utterance, number in earlier.get("utterances", {}).items()}
+    earlier = earlier_result(lines.path)
+    first_lines = lines.peek(1)
+    # An earlier `rescore` appended these features' values to a list that has no labels.
+    appended_names = earlier.get("unlabelled_features", [])
+    utterance_of = {number: utterance for utterance, number in earlier.get("utterances", {}).items()}
     is_keyed = any(looks_like_id(line.split(SEPARATOR)[0].strip()) for line in first_lines)
-    style, parser = MOSES_STYLE, FeatureParser()
+    style = MOSES_STYLE
+    parser = FeatureParser()
     for line in lines:
         fields = line.split(SEPARATOR)
         if len(fields) < 4:
@@ -43,10 +46,10 @@ def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
             sentence = reading.utterances.setdefault(fields[0].strip(), len(reading.utterances))
         else:
             sentence = whole_number(fields[0], "sentence id")
-            if sentence in named:
+            if sentence in utterance_of:
                 # Lists that are merged may have numbered their utterances differently.
                 number = sentence if len(reading.config.nbest) == 1 else len(reading.utterances)
-                sentence = reading.utterances.setdefault(named[sentence], number)
+                sentence = reading.utterances.setdefault(utterance_of[sentence], number)
                 fields[0] = f"{sentence} "
         if not reading.wants(sentence):
             continue
@@ -58,18 +61,18 @@ def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
             and "=" not in fields[at].replace("WordScores=", "")
         ):
             at += 1
-        features, own_style = parser.parse(fields[at])
-        style = style if own_style is None else own_style
+        features, line_style = parser.parse(fields[at])
+        style = style if line_style is None else line_style
         if style == BARE_STYLE:
-            if len(features.get(UNLABELLED, ())) < len(last_names):
-                raise ValueError(f"the features {', '.join(last_names)} are missing")
-            features |= reversed([(name, [features[UNLABELLED].pop()]) for name in reversed(last_names)])
+            if len(features.get(UNLABELLED, ())) < len(appended_names):
+                raise ValueError(f"the features {', '.join(appended_names)} are missing")
+            features |= reversed([(name, [features[UNLABELLED].pop()]) for name in reversed(appended_names)])
         total = finite(fields[at + 1], "total")
         yield Entry(sentence, plain_text(fields[1], reading.subwords), features, total, fields, at, style)
 
 
 def earlier_result(file: Path) -> dict[str, Any]:
-    """The result beside a list that rescoring wrote, which records what the list has no place for."""
+    """The result.json beside a list that `rescore` wrote, with its models and utterance ids, or else {}."""
     if file.name != NBEST_FILE or not (result := file.with_name(RESULT_FILE)).is_file():
         return {}
     return read_versioned(result, RESULT_VERSION, ())

@@ -15,7 +15,7 @@ def recognises(opening: list[str]) -> bool:
 
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
-    """There is a cost from each model, or in some releases a log probability."""
+    """Each model gives a cost, or in some releases a log probability. Both become log probabilities."""
     signs = set()
     for line in lines:
         if len(fields := line.split(SEPARATOR)) != 3 or not fields[2].strip():

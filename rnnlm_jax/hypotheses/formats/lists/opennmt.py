@@ -17,8 +17,10 @@ def recognises(opening: list[str]) -> bool:
 
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
-    """No line names its sentence. Without a `size` it is one sentence's list, as Thot writes them."""
-    size, previous, number = reading.config.size, math.inf, -1
+    """Lines have no ids: each `size` lines are a sentence's. Without `size`, all are, as in Thot's files."""
+    size = reading.config.size
+    previous = math.inf
+    number = -1
     if size is None:
         reading.thot_files[0] = lines.path
     for number, line in enumerate(lines):

@@ -14,14 +14,17 @@ NAME = "Thot"
 
 
 def recognises(opening: list[str]) -> bool:
-    starts_so = re.match(r"\s*(#|(-\d+|-?\d*\.\d+)(e[-+]\d+)?\s*\|\|\|)", opening[0])
-    return bool(starts_so) and opening[0].count(SEPARATOR) < 4
+    header_or_score = re.match(r"\s*(#|(-\d+|-?\d*\.\d+)(e[-+]\d+)?\s*\|\|\|)", opening[0])
+    return bool(header_or_score) and opening[0].count(SEPARATOR) < 4
 
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
-    sentence, names = reading.file_number, list[str]()
+    sentence = reading.file_number
     reading.thot_files[sentence] = lines.path
-    for line in lines if reading.wants(sentence) else ():
+    if not reading.wants(sentence):
+        return
+    names: list[str] = []
+    for line in lines:
         if line.lstrip().startswith("#"):
             names = [name for name, _ in thot_header(line)]
             continue
@@ -40,23 +43,29 @@ def write_thot_list(
     rows: Sequence[Sequence[float]],
     weights: FeatureWeights | None,
 ) -> None:
-    """`rows` has each hypothesis's new total and then its values of the added `names`."""
-    lines, remaining = [], iter(rows)
+    """Copy a Thot list with the features `names` added, and with new totals if there are `weights`.
+
+    `rows` has each hypothesis's new total and then its values of the added features.
+    """
+    lines = []
+    remaining = iter(rows)
     for line in source:
         if line.lstrip().startswith("#"):
             header = [*thot_header(line), *((name, 0.0) for name in names)]
             if weights is not None:
                 # The old total's weight is shared out among the components that made it.
-                own = {name: iter(weights.features.get(name, ())) for name, _ in header}
-                header = [(name, weights.total * old + next(own[name], 0.0)) for name, old in header]
+                new_weights = {name: iter(weights.features.get(name, ())) for name, _ in header}
+                header = [(name, weights.total * old + next(new_weights[name], 0.0)) for name, old in header]
             named = header[0][0] != UNLABELLED
             items = (f"{name} {weight:.10g}" if named else f"{weight:.10g}" for name, weight in header)
             lines.append("# " + (" , " if named else " ").join(items))
             continue
-        fields, (total, *values) = line.split(SEPARATOR), next(remaining)
+        fields = line.split(SEPARATOR)
+        total, *values = next(remaining)
         if len(fields) == 2 or "->" in fields[1]:
             fields.insert(1, "")
-        fields[0] = fields[0] if weights is None else f"{total:.10g} "
+        if weights is not None:
+            fields[0] = f"{total:.10g} "
         fields[1] = " ".join([fields[1].rstrip(), *(f"{value:.10g}" for value in values), ""])
         lines.append(SEPARATOR.join(fields))
     write_text(target, "".join(line + "\n" for line in lines))
