@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import expit
 
+from rnnlm_jax.core.simplex import minimize
 from rnnlm_jax.ngram.counting import Counts
 from rnnlm_jax.ngram.lookup import ABSENT
 from rnnlm_jax.ngram.trie import Level, join_levels, previous_tokens, unknown_id
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
-from rnnlm_jax.tuning.simplex import minimize
 
 # Weights stay this far from 1, or a word that the validation text lacks could become impossible.
 _MARGIN = 1e-4

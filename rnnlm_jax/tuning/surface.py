@@ -3,8 +3,8 @@
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
+from rnnlm_jax.core.simplex import minimize
 from rnnlm_jax.tuning.objective import Objective
-from rnnlm_jax.tuning.simplex import minimize
 
 
 class Surface:

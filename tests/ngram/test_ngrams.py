@@ -8,9 +8,9 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError, train_ngram
 from rnnlm_jax.cli import evaluate, ngram, sample
+from rnnlm_jax.core.simplex import minimize
 from rnnlm_jax.ngram import lookup, storage, trie
 from rnnlm_jax.ngram.config import SMOOTHINGS
-from rnnlm_jax.tuning.simplex import minimize
 from tests import slow_ngrams
 from tests.helpers import zipf_text
 
