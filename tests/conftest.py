@@ -21,6 +21,8 @@ import rnnlm_jax
 from tests.helpers import small_config, zipf_text
 
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)
 
 

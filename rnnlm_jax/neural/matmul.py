@@ -49,7 +49,7 @@ def _matmul(how: Matmul, transpose_left: bool, transpose_right: bool, left: Arra
         how.cast(right.mT if transpose_right else right),
         # Accelerators round float32 factors to fewer bits unless told not to.
         precision=lax.Precision.HIGHEST if how.dtype is None else None,
-        preferred_element_type=jnp.promote_types(left.dtype, jnp.float32),
+        preferred_element_type=jnp.float64 if left.dtype == jnp.float64 else jnp.float32,
     )
 
 

@@ -159,11 +159,12 @@ class Network:
 
 def class_log_probs(body: Body, states: Array, extra: Array | None = None, matmul: Matmul = EXACT) -> Array:
     """Natural log of P(class | state), [tokens, classes], from states [tokens, features]."""
-    logits = matmul(states, body.class_kernel) + body.class_bias
+    logits = matmul(states, body.class_kernel) + body.class_bias[None]
     return jax.nn.log_softmax(logits if extra is None else logits + extra)
 
 
 def pick(log_probs: Array, indices: Array) -> Array:
     """One entry from each row, and 0 where the index is -1."""
     # A mask, not a gather: its gradient fuses with the softmax's, where a gather's is a scatter.
-    return jnp.where(jnp.arange(log_probs.shape[1]) == indices[:, None], log_probs, 0.0).sum(axis=1)
+    columns = jnp.arange(log_probs.shape[1], dtype=indices.dtype)
+    return jnp.where(columns[None] == indices[:, None], log_probs, 0.0).sum(axis=1)

@@ -152,7 +152,7 @@ class Scorer:
         logits = logits[self.placement.split.slots] if collectives.devices > 1 else logits
         by_class = None
         if maxent:
-            places = maxent.word_places(histories[:, None], jnp.arange(len(self.network.classes)))
+            places = maxent.word_places(histories[:, None], jnp.arange(len(self.network.classes))[None])
             logits += maxent.all_word_logits(weights.maxent, places)
             by_class = maxent.class_logits(weights.maxent, maxent.class_places(histories))
         return word_log_probs(weights.body, self.network.classes, features, logits, by_class) / math.log(10)

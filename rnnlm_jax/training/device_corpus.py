@@ -54,7 +54,7 @@ def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
 @partial(jax.jit, static_argnums=(2, 3))
 def take_runs(corpus: CorpusArrays, firsts: Array, length: int, backward: bool) -> Array:
     """As `Corpus.runs`, but word ids, and [length, runs]."""
-    positions, ends = firsts + jnp.arange(length)[:, None], corpus.ends
+    positions, ends = firsts[None] + jnp.arange(length, dtype=firsts.dtype)[:, None], corpus.ends
     sentences = jnp.searchsorted(ends, positions, side="right", method="scan_unrolled")
     begins = jnp.where(sentences > 0, ends[sentences - 1], 0)
     offsets = positions - begins

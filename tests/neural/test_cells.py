@@ -57,8 +57,8 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
 
     def step(weights, vector, state):
         if name == "elman":
-            return jax.nn.sigmoid(vector + state @ weights["kernel"] + weights["bias"]) - 0.5
-        from_input = vector @ weights["input_kernel"] + weights["bias"]
+            return jax.nn.sigmoid(vector + state @ weights["kernel"] + weights["bias"][None]) - 0.5
+        from_input = vector @ weights["input_kernel"] + weights["bias"][None]
         return cell.step(from_input, state[:, :HIDDEN] @ weights["kernel"], state)
 
     def scanned(variables, inputs):
@@ -72,7 +72,7 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
             for time in range(word + 1):
                 if bptt is not None and time == word - bptt:
                     state = jax.lax.stop_gradient(state)
-                state = step(variables["params"], inputs[time], state * keep[time, :, None])
+                state = step(variables["params"], inputs[time], jnp.where(keep[time, :, None], state, 0))
             total += (state[:, :HIDDEN] * errors[word]).sum()
         return total
 

@@ -43,7 +43,8 @@ def check_against_the_slow_layer(layer, words, generator):
     table = OutputTable(generator.normal(size=(size, hidden)), generator.normal(size=size))
     states, spacing = generator.normal(size=(len(words), hidden)), size + 16
     extra = ExtraLogits(
-        generator.normal(size=(len(words) + 2) * spacing), spacing * np.arange(1, len(words) + 1)
+        generator.normal(size=(len(words) + 2) * spacing),
+        spacing * np.arange(1, len(words) + 1, dtype=np.int32),
     )
     capacity = Capacity(tiles_for(layer, words))
 

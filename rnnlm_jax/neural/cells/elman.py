@@ -25,7 +25,7 @@ class Layer(Cell):
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden, kept = self.config.hidden, keep[..., None].astype(inputs.dtype)
         kernel = self.kernel("kernel", hidden, hidden)
-        states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden), state, kept)
+        states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden)[None, None], state, kept)
         return states, states
 
 

@@ -20,9 +20,11 @@ class Layer(Cell):
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
+        kept = keep[..., None].astype(inputs.dtype)
         lagged = [inputs]
         for before in jnp.split(state, self.state_size // self.input_size, axis=1)[:-1]:
-            lagged.append(jnp.concatenate([before[None], lagged[-1][:-1]]) * keep[..., None])
+            lagged.append(jnp.concatenate([before[None], lagged[-1][:-1]]) * kept)
         states = jnp.concatenate(lagged, axis=2)
         kernel = self.kernel("kernel", self.state_size, self.config.hidden)
-        return jnp.tanh(self.matmul.flat(states, kernel) + self.bias(self.config.hidden)), states
+        bias = self.bias(self.config.hidden)
+        return jnp.tanh(self.matmul.flat(states, kernel) + bias[None, None]), states

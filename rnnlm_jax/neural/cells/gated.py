@@ -57,7 +57,7 @@ class GatedCell(Cell):
         states = _recur(
             (type(self).step, self.bptt, self.matmul),
             self.kernel("kernel", hidden, width),
-            from_input + self.bias(width),
+            from_input + self.bias(width)[None, None],
             state,
             keep[..., None].astype(inputs.dtype),
         )

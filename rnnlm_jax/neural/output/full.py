@@ -42,7 +42,9 @@ class FullSoftmax(WordLayer):
         def add_chunk(totals: tuple[Any, ...], chunk: tuple[Any, ...]) -> tuple[Any, Any]:
             (grad_table, grad_extra), (states, rows, classes, starts) = totals, chunk
             logits, log_sums = self._logits(table, states, targets, extra, starts)
-            is_target = jnp.arange(self.split.rows) == rows[:, None]
+            is_target = (jnp.arange(self.split.rows, dtype=rows.dtype)[None] == rows[:, None]).astype(
+                logits.dtype
+            )
             grad_logits = jnp.where(
                 classes[:, None] < 0, 0.0, jnp.exp(logits - log_sums[:, None]) - is_target
             )
@@ -87,8 +89,9 @@ class FullSoftmax(WordLayer):
         starts: Array,
     ) -> tuple[Array, Array]:
         """This device's logits [tokens, rows], and the log-sum-exp of all devices' [tokens]."""
-        bias = jnp.where(jnp.arange(self.split.rows) < targets.bounds[1], table.bias, -jnp.inf)
-        logits = self.matmul(states, table.rows, transpose_right=True) + bias
+        is_word = jnp.arange(self.split.rows, dtype=jnp.int32) < targets.bounds[1]
+        bias = jnp.where(is_word, table.bias, -jnp.inf)
+        logits = self.matmul(states, table.rows, transpose_right=True) + bias[None]
         if extra:
             logits += take_windows(extra.values, starts, self.split.rows)
         return logits, jax.nn.logsumexp(

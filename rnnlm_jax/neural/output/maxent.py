@@ -87,8 +87,8 @@ class Maxent:
 
     def plan(self, histories: Array, classes: Array, chunks: int) -> MaxentPlan:
         """From `histories` [tokens, order - 1] and the targets' `classes` [tokens], with -1 for none."""
-        counts = jnp.where(classes < 0, 0, jnp.asarray(self._chunks)[classes])
-        ends, numbers = counts.cumsum(), jnp.arange(chunks)
+        counts = jnp.where(classes < 0, 0, jnp.asarray(self._chunks, jnp.int32)[classes])
+        ends, numbers = counts.cumsum(), jnp.arange(chunks, dtype=jnp.int32)
         owners = jnp.repeat(jnp.arange(len(classes)), counts, total_repeat_length=chunks)
         firsts = self.word_places(histories, classes) - CHUNK * (ends - counts)[:, None]
         places = jnp.where(
@@ -109,13 +109,15 @@ class Maxent:
         """[vocabulary, tokens], from the `word_places` [tokens, classes, orders] of every class."""
         of_word = self._classes.of_word
         within_class = np.arange(len(of_word)) - self._classes.bounds[of_word]
-        return table.at[places[:, of_word] + within_class[:, None]].get(mode="fill", fill_value=0).sum(2).T
+        word_places = places[:, of_word] + within_class[None, :, None].astype(np.int32)
+        return table.at[word_places].get(mode="fill", fill_value=0).sum(2).T
 
     def add(self, table: Array, plan: MaxentPlan, by_class: Array, by_word: Array) -> Array:
         """The transpose of `class_logits` and of `planned_word_logits`' values, added to `table`."""
         # Both parts go in together. XLA would copy the table for an update that only one of its reads led to.
         by_class = jnp.pad(by_class, ((0, 0), (0, -self._outputs % CHUNK)))
-        class_places = plan.class_places[:, None] + np.arange(0, self._outputs, CHUNK)[:, None]
+        chunk_starts = np.arange(0, self._outputs, CHUNK, dtype=np.int32)
+        class_places = plan.class_places[:, None] + chunk_starts[None, :, None]
         places = jnp.concatenate([class_places.reshape(-1, len(self._products)), plan.chunk_places])
         values = jnp.concatenate([by_class.ravel(), by_word[self._margin : -self._margin]]).reshape(-1, CHUNK)
         for of_one_order in places.T:
@@ -130,7 +132,10 @@ class Maxent:
     def _places(self, histories: Array, seeds: Array | int, first: int) -> Array:
         """(seed + the sum of each word's id + 1 times its factor) modulo half the table's size."""
         lags, digits = np.ogrid[: len(self._products), : self._products.shape[1]]
-        values = ((histories[..., None] + 1) >> (_DIGIT_BITS * digits)) & (2**_DIGIT_BITS - 1)
+        shifts = np.expand_dims(_DIGIT_BITS * digits, tuple(range(histories.ndim - 1))).astype(
+            histories.dtype
+        )
+        values = ((histories[..., None] + 1) >> shifts) & (2**_DIGIT_BITS - 1)
         products = jnp.asarray(self._products)[lags, digits, values]
         axes = (histories.ndim - 1, histories.ndim)
         sums = lax.reduce(products, np.uint32(0), lambda a, b: (a + b) % np.uint32(self._half), axes)

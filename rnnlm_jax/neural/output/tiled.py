@@ -81,7 +81,8 @@ class TiledWordLayer(WordLayer):
         grad_extra = jnp.zeros_like(extra.values) if extra else None
         grad_blocks = []
         for (_, tokens), part in zip(tiles, logits, strict=True):
-            grad_logits = jnp.exp(part.values - _take(log_sums, tokens)[..., None]) - part.is_target
+            probs = jnp.exp(part.values - _take(log_sums, tokens)[..., None])
+            grad_logits = probs - part.is_target.astype(probs.dtype)
             grad_states = grad_states.at[tokens].add(self.matmul(grad_logits, part.rows), mode="drop")
             grad_blocks.append(OutputTable(self.matmul(grad_logits.mT, part.states), grad_logits.sum(axis=1)))
             if extra and grad_extra is not None:
@@ -117,21 +118,19 @@ class TiledWordLayer(WordLayer):
         width, first, further = self._shape
         bounds, tokens, classes = targets.bounds, len(targets.rows), len(self.classes)
         has_work = (targets.classes >= 0) & (_take(jnp.diff(bounds), targets.classes) > 1)
-        labels, order = jax.lax.sort_key_val(
-            jnp.where(has_work, targets.classes, classes), jnp.arange(tokens)
-        )
-        blocks = jnp.arange(self._blocks)
+        labels, order = jax.lax.sort_key_val(jnp.where(has_work, targets.classes, classes), _range(tokens))
+        blocks = _range(self._blocks)
         begins = _search(labels, _search(bounds[1:], blocks * width, "right"))
         ends = _search(labels, _search(bounds[:-1], (blocks + 1) * width))
 
         def listed(blocks: Array, starts: Array, height: int) -> _Tiles:
-            places = starts[:, None] + jnp.arange(height)
+            places = starts[:, None] + _range(height)[None]
             return _Tiles(
                 blocks, jnp.where(places < _take(ends, blocks)[:, None], _take(order, places), tokens)
             )
 
         counts = -(-jnp.maximum(ends - begins - first, 0) // further)
-        totals, numbers = jnp.cumsum(counts), jnp.arange(targets.capacity.tiles)
+        totals, numbers = jnp.cumsum(counts), _range(targets.capacity.tiles)
         owners = _search(totals, numbers, "right")
         starts = _take(begins + first - (totals - counts) * further, owners) + numbers * further
         # Past the list's end, a tile starts after its block's last token and so is empty.
@@ -162,7 +161,7 @@ class TiledWordLayer(WordLayer):
             offsets = blocks[:, None] * width - _take(class_starts, tokens)
             if extra:
                 values += take_windows(extra.values, _take(extra.starts, tokens) + offsets, width)
-            row = blocks[:, None, None] * width + jnp.arange(width)
+            row = blocks[:, None, None] * width + _range(width)[None, None]
             start, end, target = (
                 _take(a, tokens)[..., None] for a in (class_starts, class_ends, targets.rows)
             )
@@ -188,6 +187,11 @@ class TiledWordLayer(WordLayer):
         log_sums, of_target = jax.nn.logsumexp(by_block[..., 0], axis=1), by_block[..., 1].max(axis=1)
         skipped = jnp.isneginf(log_sums)
         return jnp.where(skipped, 0.0, of_target - log_sums), jnp.where(skipped, 0.0, log_sums)
+
+
+def _range(length: int) -> Array:
+    """In 32 bits, as the word index is, even where JAX's default is 64."""
+    return jnp.arange(length, dtype=jnp.int32)
 
 
 def _take(array: Array, indices: Array) -> Array:

@@ -113,6 +113,6 @@ class WordLayer(ABC):
         is_target = jnp.zeros(len(self.classes), bool)
         is_target = is_target.at[targets.classes].set(True, wrap_negative_indices=False)
         is_target &= np.diff(self.classes.bounds) > 1
-        rows = jnp.arange(self.split.rows)
+        rows = jnp.arange(self.split.rows, dtype=jnp.int32)
         of_row = jnp.searchsorted(targets.bounds[1:], rows, side="right", method="scan_unrolled")
         return is_target.at[of_row].get(mode="fill", fill_value=False)

@@ -74,7 +74,8 @@ class Batcher:
         return jnp.zeros((steps, classes), jnp.int32).at[places].add(1, wrap_negative_indices=False)
 
     def _scored(self, words: Array, lengths: Array) -> Array:
-        return jnp.where(jnp.arange(len(words))[:, None] < lengths, words, PADDING)
+        times = jnp.arange(len(words), dtype=lengths.dtype)
+        return jnp.where(times[:, None] < lengths[None], words, PADDING)
 
     def _by_device(self, array: Array) -> Array:
         """[devices, time, own streams]. Streams that predict nothing make the shares equal."""

@@ -49,7 +49,7 @@ class RowRule:
         else:
             step_sizes = jnp.full_like(squares, rate / self.tokens_per_step)
         if self.weight_decay:
-            rows = rows * (1 - rate * self.weight_decay * used)[:, None]
+            rows = rows * (1 - rate * self.weight_decay * used.astype(rows.dtype))[:, None]
         return rows - step_sizes[:, None] * gradient, squares, step_sizes
 
     def for_kernels(self, rate_scale: Array) -> RowStep:
@@ -92,7 +92,7 @@ class ArrayRule:
         try:
             self._optax = optax.with_extra_args_support(factory(learning_rate=config.rate, **config.options))
             trial = {"matrix": jax.ShapeDtypeStruct((2, 2), jnp.float32)}
-            jax.eval_shape(lambda w: self.update(w, self.init(w), w, jnp.ones(())), trial)
+            jax.eval_shape(lambda w: self.update(w, self.init(w), w, jnp.ones((), jnp.float32)), trial)
         except (TypeError, ValueError) as error:
             raise UserError(
                 f"optimizer.name={config.name} cannot run with optimizer.options={config.options}: {error}. "
@@ -110,5 +110,7 @@ class ArrayRule:
                 change = change - self._decay * weight
             return weight + rate_scale * change
 
-        changes, state = self._optax.update(gradient, state, weights)
+        # Optax relies on implicit promotion, which the caller may have turned off.
+        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            changes, state = self._optax.update(gradient, state, weights)
         return jax.tree.map(moved, weights, changes), state

@@ -53,7 +53,7 @@ class TableUpdater:
     def sum_embeddings(self, table: Array, gradient: EmbeddingGradient) -> tuple[Array, EmbeddingUpdate]:
         """The squared norm of the `table`'s gradient, and the update to make once clipping is decided."""
         # Each row's gradients are summed at its first input, which takes no sorting.
-        inputs = jnp.arange(len(gradient.rows))
+        inputs = jnp.arange(len(gradient.rows), dtype=gradient.rows.dtype)
         firsts = jax.ops.segment_min(inputs, gradient.rows, len(table))
         firsts = jnp.where(gradient.rows < 0, -1, firsts[gradient.rows])
         sums = jax.ops.segment_sum(gradient.values, firsts, len(inputs))
