@@ -60,7 +60,7 @@ def texts(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(texts, tmp_path_factory, private_cache):
-    """An unbroken run. Tests that change its folder take `run_copy`."""
+    """A small, uninterrupted training run. Tests that change its folder take `run_copy`."""
     return rnnlm_jax.train(small_config(texts), tmp_path_factory.mktemp("trained"))
 
 
@@ -81,8 +81,9 @@ def command(capsys):
     def run(line, status=0):
         name, *arguments = shlex.split(line)
         main = import_module(f"rnnlm_jax.cli.{'evaluate' if name == 'eval' else name}").main
-        found, printed = main(arguments), "".join(capsys.readouterr())
-        assert found == status, printed
+        exit_status = main(arguments)
+        printed = "".join(capsys.readouterr())
+        assert exit_status == status, printed
         return printed
 
     return run

@@ -41,7 +41,7 @@ def small_config(texts, **train):
 
 
 def small_arguments(texts):
-    """`small_config` on a command line."""
+    """The command-line arguments that give `small_config`."""
     files = [f"data.{name}={texts / name}" for name in ("train", "valid", "test")]
     return [*files, "model.hidden=12", "model.classes=5", "train.max_epochs=3"]
 
@@ -57,7 +57,7 @@ def make_network(class_sizes=UNEQUAL_CLASSES, hidden=7, unknown=False, **options
 
 
 def random_weights(network, seed=0, dtype=np.float32):
-    """Large enough that every weight matters."""
+    """Standard normal weights, which are large enough that every one matters."""
     generator = np.random.default_rng(seed)
     return jax.tree.map(
         lambda leaf: jax.numpy.asarray(generator.normal(size=leaf.shape).astype(dtype)),
@@ -74,7 +74,7 @@ def random_model(words, **options):
 
 
 def floored_scores(model, texts):
-    """Each text's feature, from scoring whole sentences."""
+    """Each text's log10 probability as a rescoring feature, with a floor of -10 for each word."""
     texts = list(texts)
     scores = (
         np.where(entry.oov, -10, np.maximum(entry.log10_probs, -10)).sum() for entry in score(model, texts)
@@ -92,7 +92,7 @@ def random_ids(seed, tokens, end_rate=0.1, words=169):
 
 
 def random_piece(batcher, seed, steps=1):
-    """With sentence ends, repeats, unknown words, padding, and far more rare words than is usual."""
+    """Random text for `steps` steps, with sentence ends, unknown words, padding and many rare words."""
     generator = np.random.default_rng(seed)
     network, window, streams = batcher.network, batcher.window, batcher.streams
     words = generator.integers(-1, len(network.vocabulary), (steps * window + sum(batcher.margins), streams))
@@ -110,10 +110,8 @@ def batch_of(batcher, layer, piece, step=0):
 
 
 def program_arguments(stepper):
-    state, sent = (
-        stepper.start(random_weights(stepper.network)),
-        stepper.send(random_piece(stepper.batcher, 0)),
-    )
+    state = stepper.start(random_weights(stepper.network))
+    sent = stepper.send(random_piece(stepper.batcher, 0))
     call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
     return state, call, stepper.index, sent.piece, stepper.capacity(sent.class_counts)
 
@@ -131,9 +129,11 @@ def take_steps(stepper, steps, rate_scale=1.0, weights=None):
     return stepper.placement.fetch(state), np.asarray(losses)
 
 
-def assert_trees_close(found, expected, tolerance):
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    for (path, leaf), wanted in zip(jax.tree.leaves_with_path(found), jax.tree.leaves(expected), strict=True):
+def assert_trees_close(actual, expected, tolerance):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for (path, leaf), wanted in zip(
+        jax.tree.leaves_with_path(actual), jax.tree.leaves(expected), strict=True
+    ):
         assert np.isfinite(leaf).all()
         np.testing.assert_allclose(
             leaf, wanted, rtol=tolerance, atol=tolerance, err_msg=jax.tree_util.keystr(path)
@@ -141,7 +141,7 @@ def assert_trees_close(found, expected, tolerance):
 
 
 def write_files(**contents):
-    """Into the working folder. The last underscore of a name stands for a dot."""
+    """Write files into the working folder. The last underscore of a name stands for a dot."""
     for name, content in contents.items():
         path = Path(".".join(name.rsplit("_", 1)))
         path.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -36,18 +36,19 @@ class RecurrentLayers(nn.Module):
         `side` is 1 for a bidirectional network's second stack. `input_dropout` gets each layer's input and
         number. It is not `nn.Dropout`, whose masks would depend on how streams are shared among devices.
         """
-        values, states = embeddings, []
-        for layer, first in enumerate(jnp.split(state, self.config.layers, axis=1)):
+        activations = embeddings
+        states = []
+        for layer, initial_state in enumerate(jnp.split(state, self.config.layers, axis=1)):
             cell = cell_class(self.config.name)(
                 self.config, self.bptt, self.matmul, self.deterministic, name=layer_name(side, layer)
             )
-            if not side and not layer:
+            if side == 0 and layer == 0:
                 nn.share_scope(self, cell)
-            values, layer_states = cell(
-                input_dropout(values, layer) if input_dropout else values, first, keep
-            )
+            if input_dropout:
+                activations = input_dropout(activations, layer)
+            activations, layer_states = cell(activations, initial_state, keep)
             states.append(layer_states)
-        return values, jnp.concatenate(states, axis=2)
+        return activations, jnp.concatenate(states, axis=2)
 
 
 def layer_name(side: int, layer: int) -> str:

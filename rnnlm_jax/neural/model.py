@@ -34,7 +34,11 @@ def scoring_placement(network: Network, devices: Sequence[Any]) -> Placement:
 
 
 class NeuralModel(IncrementalModel):
-    """`weights` lie as `placement` puts them, by default on one device. All its processes score together."""
+    """A neural language model, for scoring and sampling.
+
+    `weights` must be sharded as `placement` says, by default on one device. If the placement spans several
+    processes, all of them must make the same calls.
+    """
 
     def __init__(
         self,
@@ -64,11 +68,12 @@ class NeuralModel(IncrementalModel):
     def with_weights(self, weights: Params) -> "NeuralModel":
         """The same network with other weights, sharing what has been compiled."""
         model = copy(self)
-        model.weights, model.path = weights, None
+        model.weights = weights
+        model.path = None
         return model
 
     def for_short_texts(self, weights: Params, placement: Placement, tokens: int) -> "NeuralModel":
-        """The same network in another place, scoring `tokens` tokens a call."""
+        """The same network with other weights and devices, scoring `tokens` tokens a call."""
         model = self.with_weights(weights)
         model.placement = placement
         model._scorer = model._bulk_scorer = Scorer(self.network, placement, tokens, "auto")
@@ -79,39 +84,40 @@ class NeuralModel(IncrementalModel):
         return fingerprint_of(self, [self.network.classes.of_word, self.network.carries_state, *weights])
 
     def start(self, batch: int) -> np.ndarray:
-        """A row holds the hidden state, the output layer's input, and the last words."""
+        """Initial states. Each holds the hidden state, the output layer's input and the last words."""
         context = self.initial_context(batch)
         return as_records(
-            context.units, np.zeros((batch, self.network.features), np.float32), context.histories
+            context.activations, np.zeros((batch, self.network.features), np.float32), context.histories
         )
 
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """In padded batches of one size, so that it compiles once."""
-        size, rows = min(_PREFIX_BATCH, self._scorer.tokens), np.arange(len(words))
-        parts = [
-            self._extended(state[_padded(rows[part], size)], _padded(words[part], size))
-            for part in _batches(len(words), size)
+        """The states after one more word each. Batches are padded to one size, to compile only once."""
+        size = min(_PREFIX_BATCH, self._scorer.tokens)
+        rows = np.arange(len(words))
+        new_states = [
+            self._extend_batch(state[_padded(rows[batch], size)], _padded(words[batch], size))
+            for batch in _batches(len(words), size)
         ]
-        return np.concatenate(parts)[: len(words)]
+        return np.concatenate(new_states)[: len(words)]
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        state = self._extended(state, np.asarray(words))
+        state = self._extend_batch(state, np.asarray(words))
         return state, self._scorer.all_log10_probs(self.weights, Context(*fields_of(state)[1:]))
 
     def initial_context(self, batch: int) -> Context:
         histories = np.full((batch, self.network.history_length), END_ID, np.int32)
         return Context(np.tile(self.first_state, (batch, 1)), histories)
 
-    def _extended(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
+    def _extend_batch(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
         if self.direction == "both":
             raise UserError(
                 "A bidirectional model needs the words on both sides, so it cannot give the next word. "
                 "Use it to score whole sentences, and a forward or backward model for this."
             )
         hidden, _, histories = fields_of(state)
-        after, features = self._read(Context(np.ascontiguousarray(hidden), histories), words[None])
+        after, features = self._forward(Context(np.ascontiguousarray(hidden), histories), words[None])
         return as_records(
-            np.asarray(after.units), np.asarray(features.units), after.histories.astype(np.int32)
+            np.asarray(after.activations), np.asarray(features.activations), after.histories.astype(np.int32)
         )
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -128,22 +134,24 @@ class NeuralModel(IncrementalModel):
             return self._score_streams(state, ids, np.array([0, len(ids)]))
         order = reversal(ids) if self.direction == "backward" else slice(None)
         cuts = _stream_cuts(ids, self._bulk_scorer.tokens)
-        return state, self._score_streams(self.initial_context(len(cuts) - 1), ids[order], cuts)[1][order]
+        _, log10_probs = self._score_streams(self.initial_context(len(cuts) - 1), ids[order], cuts)
+        return state, log10_probs[order]
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        features, size = Context(*fields_of(state)[1:]), self._scorer.tokens
-        found = [
+        features = Context(*fields_of(state)[1:])
+        size = self._scorer.tokens
+        log10_probs = [
             self._scorer.log10_probs(
-                self.weights, _rows(features, _padded(rows[own], size)), _padded(words[own], size, OOV_ID)
+                self.weights, _rows(features, _padded(rows[batch], size)), _padded(words[batch], size, OOV_ID)
             )
-            for own in _batches(len(words), size)
+            for batch in _batches(len(words), size)
         ]
-        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(found)[: len(words)])
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(log10_probs)[: len(words)])
 
     def log10_probs_in_tree(
         self, words: np.ndarray, parents: np.ndarray, roots: Context | None = None
     ) -> np.ndarray:
-        """Negative parents count from the end of the states `roots`, if there are any.
+        """The log10 probability of each node's word. Negative `parents` index the initial states `roots`.
 
         All arithmetic has one shape, so a prefix's score does not depend on what is scored with it.
         """
@@ -151,14 +159,14 @@ class NeuralModel(IncrementalModel):
             return np.zeros(0, np.float32)
         inputs = np.where(words == OOV_ID, self.unknown_input, words)
         roots = roots or self.initial_context(1)
-        found = self._bulk_scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots)
-        return np.where(words == OOV_ID, OOV_LOG10_PROB, found)
+        log10_probs = self._bulk_scorer.log10_probs_in_tree(self.weights, words, inputs, parents, roots)
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, log10_probs)
 
-    def _read(
+    def _forward(
         self, state: Context, inputs: np.ndarray, last: int = -1, side: int = 0
     ) -> tuple[Context, Context]:
         known = np.where(inputs == OOV_ID, self.unknown_input, inputs)
-        return self._scorer.read(self.weights, state, known, last, side)
+        return self._scorer.forward(self.weights, state, known, last, side)
 
     def _score_streams(self, state: Context, ids: np.ndarray, cuts: np.ndarray) -> tuple[Context, np.ndarray]:
         """Score the pieces between `cuts` side by side. For a single piece, also give its last state."""
@@ -166,21 +174,22 @@ class NeuralModel(IncrementalModel):
         longest = int(np.diff(cuts).max())
         offsets = np.arange(-(-longest // window) * window).reshape(-1, window, 1)
         real = cuts[:-1] + offsets < cuts[1:]
-        positions = (cuts[:-1] + offsets) * real
+        positions = np.where(real, cuts[:-1] + offsets, 0)
         previous = np.concatenate([[END_ID], ids])
-        from_right = (
-            self._read_from_right(following_words(ids)[positions]) if self.direction == "both" else []
-        )
+        from_right = []
+        if self.direction == "both":
+            from_right = self._features_from_right(following_words(ids)[positions])
         scores: list[Any] = []
-        for call, (places, is_real) in enumerate(zip(positions, real, strict=True)):
+        for call, (call_positions, is_real) in enumerate(zip(positions, real, strict=True)):
             if self.placement.split.devices > 1:
-                # A CPU device would run the last scoring and this reading at once. Each holds a thread
-                # while it waits for the other devices, which may then have none to arrive on.
+                # A CPU device would run the last call's output layer and this forward pass at once. Each
+                # holds a thread while it waits for the other devices, which may then have none to run on.
                 jax.block_until_ready(scores[-1:])
-            state, features = self._read(state, previous[places], min(longest - call * window, window) - 1)
+            last_time = min(longest - call * window, window) - 1
+            state, features = self._forward(state, previous[call_positions], last_time)
             if from_right:
-                features = features._replace(units=np.hstack([features.units, from_right.pop()]))
-            targets = np.where(is_real, ids[places], OOV_ID).ravel()
+                features = features._replace(activations=np.hstack([features.activations, from_right.pop()]))
+            targets = np.where(is_real, ids[call_positions], OOV_ID).ravel()
             scores.append(self._bulk_scorer.log10_probs(self.weights, features, targets))
 
         log10_probs = np.empty(len(ids), np.float32)
@@ -188,17 +197,19 @@ class NeuralModel(IncrementalModel):
         log10_probs[ids == OOV_ID] = OOV_LOG10_PROB
         return state, log10_probs
 
-    def _read_from_right(self, following: np.ndarray) -> list[np.ndarray]:
-        """The second side's features for each call, the last first, from inputs [calls, window, streams]."""
-        state, found = self.initial_context(following.shape[2]), []
+    def _features_from_right(self, following: np.ndarray) -> list[np.ndarray]:
+        """The right-to-left stack's outputs for each call, last call first, from [calls, window, streams]."""
+        state = self.initial_context(following.shape[2])
+        outputs = []
         for inputs in following[::-1, ::-1]:
-            state, features = self._read(state, inputs, side=1)
-            found.append(np.asarray(features.units).reshape(*inputs.shape, -1)[::-1].reshape(inputs.size, -1))
-        return found
+            state, features = self._forward(state, inputs, side=1)
+            in_text_order = np.asarray(features.activations).reshape(*inputs.shape, -1)[::-1]
+            outputs.append(in_text_order.reshape(inputs.size, -1))
+        return outputs
 
 
 def _rows(context: Context, rows: np.ndarray | slice) -> Context:
-    return Context(np.asarray(context.units)[rows], context.histories[rows])
+    return Context(np.asarray(context.activations)[rows], context.histories[rows])
 
 
 def _batches(count: int, size: int) -> list[slice]:

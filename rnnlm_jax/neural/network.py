@@ -25,19 +25,19 @@ _OUTPUT_SCALE = 0.1
 class Body(NamedTuple):
     """The weights whose size does not grow with the vocabulary."""
 
-    cell: dict[str, Any]  # the first layer's, and each other layer's under its `layer_name`
+    cell: dict[str, Any]  # the first layer's parameters, and each other layer's under its `layer_name`
     class_kernel: Any  # [features, classes]
     class_bias: Any  # [classes]
 
 
 class Params(NamedTuple):
-    """These names, and those in `Body`, are part of the checkpoint format. Arrays are NumPy's or JAX's."""
+    """All weights, as NumPy or JAX arrays. These names, and `Body`'s, are part of the checkpoint format."""
 
-    input_rows: Any  # [vocabulary, sides * a word's vector]
+    input_rows: Any  # [vocabulary, sides * embedding]: the input embeddings
     body: Body
-    output_rows: Any  # [vocabulary, features]
+    output_rows: Any  # [vocabulary, features]: the output embeddings
     output_bias: Any  # [vocabulary]
-    maxent: Any = None  # [the table's length], if there is one
+    maxent: Any = None  # [Maxent.length]: the hashed maximum-entropy weights, if there are any
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,19 +63,21 @@ class Network:
 
     @property
     def features(self) -> int:
-        """How many units the output layer sees."""
+        """The size of the output layer's input."""
         return self.sides * self.config.hidden
 
     @cached_property
     def state_size(self) -> int:
-        """Of one side."""
+        """The size of one direction's recurrent state, over all layers."""
         return self.config.layers * make_cell(self.config).state_size
 
     @cached_property
     def maxent(self) -> Maxent | None:
-        size, order = self.config.maxent_size, self.config.maxent_order
+        config = self.config
+        if not config.maxent_size:
+            return None
         outputs = len(self.classes) + self.empty_classes
-        return Maxent(size, order, self.classes, self.vocabulary.counts, outputs) if size else None
+        return Maxent(config.maxent_size, config.maxent_order, self.classes, self.vocabulary.counts, outputs)
 
     @property
     def history_length(self) -> int:
@@ -83,12 +85,14 @@ class Network:
         return self.config.maxent_order - 1 if self.maxent else 1
 
     def keeps_state(self, inputs: Any) -> Any:
-        """Whether each of these input words meets the state that the word before it left."""
+        """For each input word, whether the hidden state is kept from the step before, and not reset."""
         return (inputs != END_ID) | self.carries_state
 
     def histories(self, words: Any) -> Any:
-        """Each run of `history_length` of the `words` [time, batch], latest first, along a last axis."""
-        xp, lagged, kept = words.__array_namespace__(), [], True
+        """The n-gram histories in `words` [time, batch]: [positions, batch, history_length], latest first."""
+        xp = words.__array_namespace__()
+        lagged = []
+        kept = True
         for lag in range(self.history_length):
             earlier = words[self.history_length - 1 - lag : len(words) - lag]
             kept = kept & self.keeps_state(earlier)
@@ -106,7 +110,7 @@ class Network:
                 Body(self._initial_cell(0), jnp.zeros((self.features, classes)), jnp.zeros(classes)),
                 jnp.zeros((words, self.features)),
                 jnp.zeros(words),
-                self.maxent and jnp.zeros(self.maxent.length),
+                jnp.zeros(self.maxent.length) if self.maxent else None,
             )
 
         return jax.eval_shape(zeros)
@@ -130,7 +134,8 @@ class Network:
         def log(probabilities: np.ndarray) -> Any:
             return np.log(probabilities).astype(np.float32)
 
-        counts, shapes = self.vocabulary.counts, self.weight_shapes
+        counts = self.vocabulary.counts
+        shapes = self.weight_shapes
         class_counts = self.classes.totals(counts)
         return Params(
             input_rows=uniform(_INPUT_SCALE, *shapes.input_rows.shape),
@@ -141,11 +146,12 @@ class Network:
             ),
             output_rows=uniform(_OUTPUT_SCALE, *shapes.output_rows.shape),
             output_bias=log(counts / class_counts[self.classes.of_word]),
-            maxent=self.maxent and np.zeros(self.maxent.length, np.float32),
+            maxent=np.zeros(self.maxent.length, np.float32) if self.maxent else None,
         )
 
     def _initial_cell(self, seed: int | Array) -> dict[str, Any]:
-        cell, key = make_cell(self.config), jax.random.key(seed)
+        cell = make_cell(self.config)
+        key = jax.random.key(seed)
 
         def initial(key: Array, layer: int) -> dict[str, Any]:
             inputs = jnp.zeros((1, 1, self.config.hidden if layer else cell.input_size))

@@ -33,19 +33,20 @@ def order_tree(
     batch: int,
     call_tokens: int,
 ) -> TreeOrder:
-    """Nodes are scored as `words` and read as `inputs`. Negative `parents` count from the last root.
+    """Order nodes whose target ids are `words` and input ids `inputs`. Negative `parents` index the roots.
 
     The positions fill whole calls, and `call_tokens` is a multiple of `batch`.
     """
     bounds = [0]
     while bounds[-1] < len(words):
         bounds.append(int(np.searchsorted(parents, np.int32(bounds[-1]))))
-    sizes, roots = np.diff(bounds), len(root_histories)
+    sizes = np.diff(bounds)
+    roots = len(root_histories)
     padding = -sizes % batch
     positions = np.arange(len(words)) + np.repeat(padding.cumsum() - padding, sizes)
     padded_sizes = np.append(roots, sizes + padding)
     two_levels = int((padded_sizes[:-1] + padded_sizes[1:]).max())
-    # Each size is compiled once.
+    # Rounded up by doubling, since each buffer size costs a compilation.
     buffer_rows = call_tokens << max((two_levels - 1) // call_tokens, 1).bit_length()
 
     def spread(values: np.ndarray, fill: int) -> np.ndarray:
@@ -54,14 +55,17 @@ def order_tree(
         spread_out[positions] = values
         return spread_out
 
-    read = np.append(inputs, np.full(roots, END_ID))[parents]
+    parent_words = np.append(inputs, np.full(roots, END_ID))[parents]
     histories = np.concatenate([np.zeros((len(words), network.history_length), np.int32), root_histories])
-    for first, end in pairwise(bounds if network.maxent else []):
-        earlier = histories[parents[first:end]].T[::-1]
-        histories[first:end] = network.histories(np.concatenate([earlier, read[None, first:end]]))[1]
+    if network.maxent:
+        for first, end in pairwise(bounds):
+            earlier = histories[parents[first:end]].T[::-1]
+            histories[first:end] = network.histories(
+                np.concatenate([earlier, parent_words[None, first:end]])
+            )[1]
     parent_rows = np.append(positions, np.arange(-roots, 0))[parents] % buffer_rows
     return TreeOrder(
-        spread(read, END_ID),
+        spread(parent_words, END_ID),
         spread(parent_rows, 0),
         spread(words, OOV_ID),
         spread(histories[: len(words)], END_ID),

@@ -27,7 +27,7 @@ class CorpusArrays(NamedTuple):
 
 
 class DeviceCorpus(NamedTuple):
-    """Every device has a whole copy."""
+    """A corpus that is replicated on every device."""
 
     arrays: CorpusArrays
     placement: Placement
@@ -42,7 +42,7 @@ class DeviceCorpus(NamedTuple):
 
 
 def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
-    """None where the host should cut the pieces: for a CPU's kernels, or a text that crowds the devices."""
+    """Copy the corpus to the devices. Returns None with the CPU kernels, or if it would not fit."""
     spare = device_memory(jax.local_devices()[0]) - stepper.bytes_on_each_device()
     fits = len(corpus.stored) <= MAX_TOKENS and corpus.stored.nbytes + 8 * corpus.sentences < spare / 2
     if stepper.uses_kernels or not all(hosts.share(fits)):
@@ -53,8 +53,9 @@ def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
 
 @partial(jax.jit, static_argnums=(2, 3))
 def take_runs(corpus: CorpusArrays, firsts: Array, length: int, backward: bool) -> Array:
-    """As `Corpus.runs`, but word ids, and [length, runs]."""
-    positions, ends = firsts[None] + jnp.arange(length, dtype=firsts.dtype)[:, None], corpus.ends
+    """The ids of the `length` words from each position in `firsts`: [length, runs]. See `Corpus.runs`."""
+    positions = firsts[None] + jnp.arange(length, dtype=firsts.dtype)[:, None]
+    ends = corpus.ends
     sentences = jnp.searchsorted(ends, positions, side="right", method="scan_unrolled")
     begins = jnp.where(sentences > 0, ends[sentences - 1], 0)
     offsets = positions - begins

@@ -26,16 +26,16 @@ _LEAST_FLOPS = 3e7
 
 
 def flops_per_token(network: Network) -> float:
-    """In the matmuls that training cannot do without: one forward and two backward, in each layer."""
+    """The FLOPs of the matmuls that training needs for a token: one forward and two backward a layer."""
     classes, counts = network.classes, network.vocabulary.counts
-    class_size = np.diff(classes.bounds)[classes.of_word] * ~classes.alone
+    class_size = np.where(classes.alone, 0, np.diff(classes.bounds)[classes.of_word])
     return 6.0 * (network.matrix_weights() + network.features * float(np.average(class_size, weights=counts)))
 
 
 def make_stepper(
     network: Network, config: RunConfig, wanted: int | None, transformation: Any = None
 ) -> Stepper:
-    """On `wanted` devices, or else on all that help, or on all there are if it needs their memory."""
+    """A stepper on `wanted` devices; by default on all that add speed, or on all if it needs their memory."""
     stepper = Stepper(
         network, config.train, config.optimizer, choose_devices(wanted, network, config), transformation
     )
@@ -65,7 +65,7 @@ def choose_devices(wanted: int | None, network: Network, config: RunConfig) -> l
     even = not wanted or wanted % processes == 0
     require(even, "devices", wanted, f"a multiple of the {processes} processes, whose devices it counts")
     with hosts.together():
-        local_devices(wanted and wanted // processes)
+        local_devices(wanted // processes if wanted else wanted)
     require_splittable(config, wanted or processes)
     if wanted is None:
         assert config.train.streams is not None

@@ -22,7 +22,8 @@ class Epoch:
     ) -> None:
         """`seed` is (the run's seed, the epoch's number). Without `on_devices`, the host cuts the pieces."""
         network = batcher.network
-        self._batcher, self._backward = batcher, network.config.direction == "backward"
+        self._batcher = batcher
+        self._backward = network.config.direction == "backward"
         self._stream_length = math.ceil(corpus.tokens / batcher.streams)
         self.steps = math.ceil(self._stream_length / batcher.window)
 
@@ -33,14 +34,16 @@ class Epoch:
             order = generator.permutation(corpus.sentences)
         self._corpus = corpus.select(order)
         self._noise_seeds = generator.integers(2**32, size=(self.steps, 2), dtype=np.uint32)
-        self._on_devices = on_devices and on_devices.in_order_of(self._corpus)
+        self._on_devices = on_devices.in_order_of(self._corpus) if on_devices else None
         self._id_of_type = None if on_devices else network.vocabulary.encode_as_known(corpus.types)
 
     def piece(self, first_step: int, steps: int) -> Piece:
-        """`steps` steps from `first_step`. Those past the epoch's end hold only padding."""
-        window, (before, after) = self._batcher.window, self._batcher.margins
+        """The text of `steps` steps from `first_step`. Those past the epoch's end hold only padding."""
+        window = self._batcher.window
+        before, after = self._batcher.margins
         starts = np.arange(self._batcher.streams) * self._stream_length
-        firsts, length = starts + first_step * window - before, before + steps * window + after
+        firsts = starts + first_step * window - before
+        length = before + steps * window + after
         words: Any
         if self._id_of_type is not None:
             words = self._id_of_type.take(self._corpus.runs(firsts, length, self._backward).T)

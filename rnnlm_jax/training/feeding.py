@@ -1,4 +1,4 @@
-"""Taking an epoch's steps with the input made and sent while the devices work."""
+"""Taking an epoch's steps, with the next input prefetched while the devices work."""
 
 import time
 from typing import NamedTuple
@@ -19,6 +19,8 @@ def steps_for_next_call(stepper: Stepper, steps: int, seconds: float) -> int:
 
 
 class Taken(NamedTuple):
+    """The metrics of the steps in one call."""
+
     losses: list[float]  # of each step: summed, in nats
     tokens: int
     seconds: float  # on the wall clock, less any compiling
@@ -26,16 +28,18 @@ class Taken(NamedTuple):
 
 class Feeder:
     def __init__(self, stepper: Stepper, epoch: Epoch, first_step: int) -> None:
-        self._stepper, self._epoch, self._step = stepper, epoch, first_step
+        self._stepper = stepper
+        self._epoch = epoch
+        self._step = first_step
         self.restart_clock()
-        self._prepare()
+        self._prefetch()
 
     def take(self, state: TrainState, steps: int, rate_scale: ArrayLike) -> tuple[TrainState, Taken]:
-        """The next `steps`, at most the stepper's `steps_per_call`, timed from the end of those before."""
+        """Take `steps` steps, at most the stepper's `steps_per_call`, timed from the last call's end."""
         tokens = int(np.asarray(self._sent.class_counts)[:steps].sum())
         state, pending = self._stepper.run(state, self._sent, steps, rate_scale)
         self._step += steps
-        self._prepare()
+        self._prefetch()
         losses = np.asarray(pending)[:steps].tolist()
         began = self._clock
         self.restart_clock()
@@ -44,5 +48,5 @@ class Feeder:
     def restart_clock(self) -> None:
         self._clock = time.monotonic() - self._stepper.compile_seconds
 
-    def _prepare(self) -> None:
+    def _prefetch(self) -> None:
         self._sent = self._stepper.send(self._epoch.piece(self._step, self._stepper.steps_per_call))

@@ -47,7 +47,8 @@ def share(value: Value) -> list[Value]:
     """Every process's `value`, which is sent as JSON, in the order of their numbers."""
     if jax.process_count() == 1:
         return [value]
-    message, size = json.dumps(value).encode(), _MESSAGE_BYTES
+    message = json.dumps(value).encode()
+    size = _MESSAGE_BYTES
     while True:
         rows = _gather_bytes((len(message).to_bytes(4) + message).ljust(size)[:size], jax.devices())
         longest = 4 + max(int.from_bytes(row[:4]) for row in rows)
@@ -105,7 +106,8 @@ def on_leader(action: Callable[[], Value]) -> Value:
 def as_one_of_several() -> Iterator[None]:
     """Keep all but the leader quiet, and explain a failed collective."""
     logger = logging.getLogger("rnnlm_jax")
-    level, several = logger.level, jax.process_count() > 1
+    level = logger.level
+    several = jax.process_count() > 1
     if not leads():
         logger.setLevel(logging.ERROR)
     try:

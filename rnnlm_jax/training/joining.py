@@ -62,7 +62,8 @@ def _initialize(config: DistributedConfig) -> None:
 def place_in_cluster(config: DistributedConfig, environment: Mapping[str, str]) -> dict[str, Any]:
     """Arguments of `jax.distributed.initialize`, which finds those that are None by itself."""
     method = None if config.cluster == "auto" else config.cluster or "deactivate"
-    processes, process_id, device = config.processes, config.process_id, None
+    processes, process_id = config.processes, config.process_id
+    device = None
     # JAX knows Open MPI by this variable, which Open MPI 5 no longer sets.
     if config.cluster == "ompi" and "OMPI_MCA_orte_hnp_uri" not in environment:
         if "OMPI_COMM_WORLD_SIZE" not in environment:

@@ -17,23 +17,31 @@ from rnnlm_jax.training.step.stepper import Stepper
 
 # A longer sentence is learned in several steps.
 _WINDOW = 48
-# Of the rate of the output rows, chosen on the Penn Treebank's validation text.
-_INPUT_SHARE, _BODY_SHARE = 0.5, 0.05
+# Learning rates as fractions of the output embeddings' rate, chosen on the Penn Treebank's validation text.
+_INPUT_SHARE = 0.5
+_BODY_SHARE = 0.05
 
 
 class Learner(IncrementalModel):
-    """Plain SGD on the summed loss, at `rate`. The model that it is given stays as it is."""
+    """A copy of `model` that takes plain SGD steps, at `rate` on the summed loss, as it scores."""
 
     def __init__(self, model: NeuralModel, rate: float) -> None:
-        self.vocabulary, self.normalizer, self.direction = model.vocabulary, model.normalizer, model.direction
-        on_mean = rate * _WINDOW
+        self.vocabulary = model.vocabulary
+        self.normalizer = model.normalizer
+        self.direction = model.direction
+        mean_loss_rate = rate * _WINDOW
         optimizer = OptimizerConfig(
-            "sgd", _BODY_SHARE * on_mean, _INPUT_SHARE * on_mean, on_mean, clip=1.0, maxent_rate=rate
+            "sgd",
+            _BODY_SHARE * mean_loss_rate,
+            _INPUT_SHARE * mean_loss_rate,
+            mean_loss_rate,
+            clip=1.0,
+            maxent_rate=rate,
         )
         train = TrainConfig(window=_WINDOW, streams=1, dropout=0.0, input_dropout=0.0)
         self._rate = rate
         self._stepper = Stepper(model.network, train, optimizer, list(model.placement.mesh.devices))
-        # Steps overwrite their arrays.
+        # A step donates its arrays, so the model's weights are copied.
         self._state = self._stepper.start(jax.tree.map(np.array, model.placement.fetch(model.weights)))
         self._model = model.for_short_texts(self._state.weights, self._stepper.placement, _WINDOW)
         self.feature_name = model.feature_name
@@ -51,24 +59,26 @@ class Learner(IncrementalModel):
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         context = self._model.initial_context(1)
         for ids in blocks:
-            found = [np.zeros(0, np.float32)]
+            scores = [np.zeros(0, np.float32)]
             for sentence in np.split(ids, np.flatnonzero(ids == END_ID) + 1)[:-1]:
                 after, log10_probs = self._model.score_block(context, sentence)
                 if not np.isfinite(log10_probs).all():
                     raise UserError(f"Dynamic evaluation diverged at the rate {self._rate}. Lower it.")
                 self._learn(context, sentence)
                 context = after
-                found.append(log10_probs)
-            yield np.concatenate(found)
+                scores.append(log10_probs)
+            yield np.concatenate(scores)
 
     def _learn(self, context: Context, sentence: np.ndarray) -> None:
         stepper = self._stepper
         ids = np.where(sentence == OOV_ID, self._model.unknown_input, sentence)
-        ids = ids[reversal(ids)] if self.direction == "backward" else ids
-        steps, (before, after) = math.ceil(len(ids) / _WINDOW), stepper.batcher.margins
+        if self.direction == "backward":
+            ids = ids[reversal(ids)]
+        steps = math.ceil(len(ids) / _WINDOW)
+        before, after = stepper.batcher.margins
         history = np.append(END_ID, context.histories[0, :-1])[::-1]
         words = np.concatenate([history, ids, np.full(steps * _WINDOW - len(ids) + after, END_ID)])[:, None]
-        state = stepper.with_streams(self._state, np.array(context.units))
+        state = stepper.with_streams(self._state, np.array(context.activations))
         for first in range(0, len(ids), _WINDOW):
             piece = Piece(
                 words[first : first + before + _WINDOW + after].astype(np.int32),

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 MAX_ROLLBACKS = 3
 _ROLLBACK_RATE_SCALE = 0.25
 
-# Is told of each validation: its record, its totals, and the model if that is the best so far.
+# A callback after each validation, with its record, its totals, and the model if that is the best so far.
 Watcher = Callable[[dict[str, Any], Perplexity, NeuralModel | None], None]
 
 
@@ -61,10 +61,14 @@ class Trainer:
     ) -> None:
         """`began` is the `time.monotonic()` from which seconds are counted."""
         self._config, self._dataset, _, self._first_weights = origin
-        self._stepper, self._folder, self._watcher = stepper, folder, watcher
-        self._reporter, self._setup = reporter, describe_setup(stepper.devices)
+        self._stepper = stepper
+        self._folder = folder
+        self._watcher = watcher
+        self._reporter = reporter
+        self._setup = describe_setup(stepper.devices)
         self._checkpoints = BufferedCheckpoints(folder, self._config.train.checkpoint_seconds)
-        self._first_rate_scale, self._schedule = rate_scale, schedule
+        self._first_rate_scale = rate_scale
+        self._schedule = schedule
         self._load_latest()
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
@@ -115,7 +119,7 @@ class Trainer:
         return at_limit and bool(progress.validations) and progress.validations[-1]["step"] == progress.steps
 
     def _train_a_while(self, signals: list[int]) -> None:
-        """To the end of the epoch, the step limit or a signal; then save."""
+        """Train until the end of the epoch, the step limit or a signal, and then save."""
         seed = (self._config.seed, self.progress.epoch)
         epoch = Epoch(self._dataset.train, self._stepper.batcher, seed, self._device_corpus)
         end = int(min(epoch.steps, self.progress.epoch_steps + self._steps_allowed()))
@@ -160,7 +164,9 @@ class Trainer:
                 raise _NonFinite("The loss")
         if progress.setup != self._setup:
             # A speed holds for one set of devices.
-            progress.setup, progress.tokens, progress.step_seconds = self._setup, 0, 0.0
+            progress.setup = self._setup
+            progress.tokens = 0
+            progress.step_seconds = 0.0
         progress.epoch_tokens += taken.tokens
         progress.tokens += taken.tokens
         progress.step_seconds += taken.seconds

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Origin(NamedTuple):
-    config: RunConfig  # with nothing left open
+    config: RunConfig  # with every default filled in
     dataset: Dataset
     network: Network
     first_weights: Callable[[], Params]
@@ -44,26 +44,28 @@ class _Saved(NamedTuple):
 
 
 def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") -> Origin:
-    """A `resumed` run keeps its own words and classes, so what they came from may be gone."""
+    """Load the texts and make the network. A `resumed` run reuses its stored vocabulary and classes."""
     config = config.absolute()
-    has_own = resumed is not None and all((resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE))
-    own = read_network(resumed) if resumed and has_own else None
-    if resumed and own:
+    has_stored = resumed is not None and all(
+        (resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE)
+    )
+    stored = read_network(resumed) if resumed and has_stored else None
+    if resumed and stored:
         config = as_begun(config, stored_config(resumed))
     if config.init is not None:
         path = Path(config.init)
-        saved = _Saved(*own, lambda: _open_saved(path).weights()) if own else _open_saved(path)
+        saved = _Saved(*stored, lambda: _open_saved(path).weights()) if stored else _open_saved(path)
         return _adapted(config, saved, platform)
 
     check_layer_keys(config)
-    if config.model.class_file is not None and not own:
+    if config.model.class_file is not None and not stored:
         existing_file(config.model.class_file)
     dataset = load_dataset(config.data, running_text=config.model.state == "carry")
     config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform)
     if config.model.class_file is None and not config.model.learn_classes:
         network = make_network(config.model, dataset.vocabulary)
     else:
-        labelled = own[0] if own else _with_labelled_words(config, dataset)
+        labelled = stored[0] if stored else _with_labelled_words(config, dataset)
         if config.model.class_file is not None:
             config.model.classes = len(labelled.classes)
         network = replace(labelled, config=config.model)
@@ -86,7 +88,7 @@ def check_layer_keys(config: RunConfig) -> None:
 
 
 def make_network(config: ModelConfig, vocabulary: Vocabulary) -> Network:
-    """With classes from the counts."""
+    """A network whose word classes are frequency bins."""
     assert config.classes is not None
     wanted = min(config.classes, len(vocabulary))
     classes = frequency_classes(vocabulary.counts, wanted, square_root=config.class_mass == "sqrt")
@@ -129,28 +131,33 @@ def _open_saved(path: Path) -> _Saved:
         raise UserError(f"init={path} {problem}. Give a run folder of rnnlm-train, or an rnnlm model.")
     network, weights = from_rnnlm(read_file(path), path)
     # A run holds no classes without words.
-    network, kept, body = replace(network, empty_classes=0), len(network.classes), weights.body
+    network = replace(network, empty_classes=0)
+    kept = len(network.classes)
+    body = weights.body
     weights = weights._replace(
         body=body._replace(class_kernel=body.class_kernel[:, :kept], class_bias=body.class_bias[:kept]),
-        maxent=network.maxent and weights.maxent[: network.maxent.length],
+        maxent=weights.maxent[: network.maxent.length] if network.maxent else None,
     )
     return _Saved(network, Normalizer(), lambda: weights)
 
 
 def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
-    """The saved model decides the network, the vocabulary and how text is read."""
+    """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
     data = replace(config.data, **asdict(saved.normalizer), min_count=1, max_vocabulary=None)
-    taken = replace(config, model=network.config, data=data)
-    given, needed, defaults = (flat_settings(asdict(one)) for one in (config, taken, RunConfig()))
-    for key, value in given.items():
+    adapted = replace(config, model=network.config, data=data)
+    requested = flat_settings(asdict(config))
+    needed = flat_settings(asdict(adapted))
+    defaults = flat_settings(asdict(RunConfig()))
+    for key, value in requested.items():
         if value not in (needed[key], defaults[key]):
             raise UserError(
                 f"{key}={value} does not fit init={config.init}, which has {needed[key]}. Leave it out."
             )
-    check_layer_keys(taken)
+    check_layer_keys(adapted)
     dataset = load_dataset(data, running_text=network.carries_state)
-    dataset, vocabulary = replace(dataset, vocabulary=network.vocabulary), network.vocabulary
+    vocabulary = network.vocabulary
+    dataset = replace(dataset, vocabulary=vocabulary)
     new = np.array([word not in vocabulary for word in dataset.train.types])
     if tokens := dataset.train.counts()[new].sum():
         log.warning(
@@ -158,5 +165,8 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
             f"the training tokens. They {'are left out' if vocabulary.unknown_id < 0 else 'count as <unk>'}."
         )
     return Origin(
-        fit_to_corpus(taken, dataset.train.tokens, len(vocabulary), platform), dataset, network, saved.weights
+        fit_to_corpus(adapted, dataset.train.tokens, len(vocabulary), platform),
+        dataset,
+        network,
+        saved.weights,
     )

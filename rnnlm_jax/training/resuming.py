@@ -34,7 +34,7 @@ _FIXED = (
 
 
 def run_folder(out: PathLike | None, config: RunConfig, resume: bool) -> OutputFolder:
-    """Checked, and not yet claimed."""
+    """The output folder, checked but not yet claimed. One that holds a run needs `resume`."""
     inputs = [config.data.train, config.data.valid, config.data.test, config.model.class_file, config.init]
     folder = OutputFolder(out, "train", _RUN_FILES, inputs, VERSION)
     if (folder.path / RUN_FILE).exists() and not resume:
@@ -59,7 +59,9 @@ def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, 
         if before[key] != value
     }
     refused = [
-        f"the words of data.{part} have changed" for part in texts if texts[part] != stored["texts"].get(part)
+        f"the words of data.{split} have changed"
+        for split in texts
+        if texts[split] != stored["texts"].get(split)
     ]
     refused += [change for key, change in changes.items() if key.startswith(_FIXED)]
     if refused:

@@ -24,7 +24,7 @@ class _Held(NamedTuple):
 
 
 class BufferedCheckpoints:
-    """As `Checkpoints`, but a small one that comes soon after a written one waits in memory.
+    """`Checkpoints` that keep a small checkpoint in memory if another was written shortly before.
 
     The next that is written, or `flush`, brings the disk to where it would have been without this class.
     """
@@ -32,7 +32,8 @@ class BufferedCheckpoints:
     def __init__(self, run_folder: Path, checkpoint_seconds: float) -> None:
         self._disk = Checkpoints(run_folder)
         # Other processes read the leader's checkpoints from the disk.
-        self._seconds_apart = min(_LEAST_SECONDS_APART, checkpoint_seconds) * (jax.process_count() == 1)
+        is_alone = jax.process_count() == 1
+        self._seconds_apart = min(_LEAST_SECONDS_APART, checkpoint_seconds) if is_alone else 0.0
         self._written_at = -math.inf
         self._held: dict[int, _Held] = {}  # by rising number: at most the best and the latest
 
@@ -58,7 +59,7 @@ class BufferedCheckpoints:
         return max(self._held) if self._held else self._disk.latest()
 
     def best(self) -> int | None:
-        """The one with the lowest validation perplexity, or the latest if none has been validated."""
+        """The checkpoint with the lowest validation perplexity, or the latest if none was validated."""
         held = [number for number, held in self._held.items() if held.is_best]
         return held[0] if held else self._disk.validated_best() or self.latest()
 

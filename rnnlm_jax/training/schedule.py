@@ -13,7 +13,7 @@ RateSchedule = Callable[[int], float]
 
 @dataclass
 class Progress:
-    """Saved with every checkpoint: these names are part of its format."""
+    """A run's counters and schedule. Saved with every checkpoint: these names are part of its format."""
 
     steps: int = 0
     epoch: int = 0  # whole epochs done
@@ -36,7 +36,8 @@ def rate_scales(
     progress: Progress, steps: int, config: TrainConfig, schedule: RateSchedule | None
 ) -> list[float]:
     """The factor on the learning rates in each of the next `steps`. A `schedule` replaces the warm-up."""
-    warmup, numbers = config.warmup_steps or 1, range(progress.steps, progress.steps + steps)
+    warmup = config.warmup_steps or 1
+    numbers = range(progress.steps, progress.steps + steps)
     factors = map(schedule, numbers) if schedule else (min((number + 1) / warmup, 1) for number in numbers)
     return [progress.rate_scale * factor for factor in factors]
 
@@ -45,9 +46,12 @@ def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> boo
     """Move on to the next epoch, given this one's validation. True means go back to the best weights."""
     reference = progress.reference_perplexity or math.inf
     stalled = math.log(perplexity) * (1 + config.min_improvement) >= math.log(reference)
-    progress.stalls += stalled
+    if stalled:
+        progress.stalls += 1
     progress.epoch += 1
-    progress.epoch_steps, progress.epoch_tokens, progress.epoch_loss = 0, 0, 0.0
+    progress.epoch_steps = 0
+    progress.epoch_tokens = 0
+    progress.epoch_loss = 0.0
 
     if config.schedule == "rnnlm":
         progress.reference_perplexity = perplexity

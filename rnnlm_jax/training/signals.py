@@ -17,9 +17,10 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def handling_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Only the main thread can receive any."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    """Send SIGINT and SIGTERM to `handler`. This does nothing outside the main thread, which gets none."""
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:

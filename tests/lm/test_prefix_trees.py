@@ -25,13 +25,13 @@ def test_trees_that_go_round_the_buffer_of_states_score_as_whole_sentences(devic
         sentences = [
             np.append(generator.choice([-1, 1, 2, 4], size), 0) for size in generator.integers(9, size=count)
         ]
-        own_roots = generator.integers(-len(contexts), 0, count)
+        sentence_roots = generator.integers(-len(contexts), 0, count)
         words, parents, nodes = prefix_tree(
-            np.concatenate(sentences), np.array(list(map(len, sentences))), own_roots
+            np.concatenate(sentences), np.array(list(map(len, sentences))), sentence_roots
         )
         expected = [
             slow_log10_probs(network, weights, np.append(contexts[root], ids))[-len(ids) :]
-            for root, ids in zip(own_roots, sentences, strict=True)
+            for root, ids in zip(sentence_roots, sentences, strict=True)
         ]
-        found = model.log10_probs_in_tree(words, parents, roots)[nodes]
-        np.testing.assert_allclose(found, np.concatenate(expected), atol=1e-4)
+        log10_probs = model.log10_probs_in_tree(words, parents, roots)[nodes]
+        np.testing.assert_allclose(log10_probs, np.concatenate(expected), atol=1e-4)

@@ -19,13 +19,19 @@ TIME, BATCH, HIDDEN = 5, 3, 4
 
 def random_case(cell):
     generator = np.random.default_rng(0)
-    inputs, errors = generator.normal(size=(2, TIME, BATCH, HIDDEN))
+    inputs, grad_outputs = generator.normal(size=(2, TIME, BATCH, HIDDEN))
     first, keep = (
         generator.uniform(-0.5, 0.5, (BATCH, cell.state_size)),
         generator.random((TIME, BATCH)) > 0.15,
     )
     shapes = jax.eval_shape(cell.init, jax.random.key(0), inputs, first, keep)
-    return jax.tree.map(lambda leaf: generator.normal(size=leaf.shape), shapes), inputs, first, keep, errors
+    return (
+        jax.tree.map(lambda leaf: generator.normal(size=leaf.shape), shapes),
+        inputs,
+        first,
+        keep,
+        grad_outputs,
+    )
 
 
 @pytest.mark.parametrize(("name", "gates"), [("lstm", "ifgo"), ("gru", "rzn")])
@@ -41,11 +47,11 @@ def test_gates_are_those_of_flax(name, gates):
         theirs[f"{'h' if name == 'lstm' else 'i'}{gate}"]["bias"] = ours["bias"][index]
     theirs.get("hn", {})["bias"] = np.zeros(HIDDEN)
     flax_cell, carry = (nn.LSTMCell, np.split(state, 2, 1)[::-1]) if name == "lstm" else (nn.GRUCell, state)
-    for vector, found in zip(
+    for vector, actual in zip(
         inputs, cell.apply(variables, inputs, state, np.ones_like(keep))[0], strict=True
     ):
         carry, expected = flax_cell(HIDDEN).apply({"params": theirs}, carry, vector)
-        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,7 @@ def test_gates_are_those_of_flax(name, gates):
 )
 def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
     cell = make_cell(ModelConfig(name, HIDDEN)).clone(bptt=bptt)
-    variables, inputs, first, keep, errors = random_case(cell)
+    variables, inputs, first, keep, grad_outputs = random_case(cell)
 
     def step(weights, vector, state):
         if name == "elman":
@@ -62,10 +68,10 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
         return cell.step(from_input, state[:, :HIDDEN] @ weights["kernel"], state)
 
     def scanned(variables, inputs):
-        return (cell.apply(variables, inputs, first, keep)[0] * errors).sum()
+        return (cell.apply(variables, inputs, first, keep)[0] * grad_outputs).sum()
 
     def unrolled(variables, inputs):
-        """A separate chain for each word, cut where its error must stop."""
+        """A separate chain for each word, cut where its gradient must stop."""
         total = 0.0
         for word in range(TIME):
             state = first
@@ -73,14 +79,14 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
                 if bptt is not None and time == word - bptt:
                     state = jax.lax.stop_gradient(state)
                 state = step(variables["params"], inputs[time], jnp.where(keep[time, :, None], state, 0))
-            total += (state[:, :HIDDEN] * errors[word]).sum()
+            total += (state[:, :HIDDEN] * grad_outputs[word]).sum()
         return total
 
     with jax.enable_x64():
-        found, expected = (
+        actual, expected = (
             jax.value_and_grad(loss, (0, 1))(variables, jnp.asarray(inputs)) for loss in (scanned, unrolled)
         )
-        assert_trees_close(found, expected, 1e-10)
+        assert_trees_close(actual, expected, 1e-10)
 
 
 def test_every_cell_has_a_config_and_every_config_is_valid():

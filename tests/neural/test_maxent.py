@@ -15,11 +15,11 @@ def test_places_equal_the_exact_hash(size, order, words):
     maxent = Maxent(size, order, frequency_classes(counts, 500), counts, 500)
     histories, labels = generator.integers(words, size=(30, order - 1)), generator.integers(500, size=30)
     histories[0], histories[1, order // 2 - 1] = words - 1, -1
-    for found, classes in (
+    for places, classes in (
         (jax.jit(maxent.class_places)(histories), [None] * 30),
         (jax.jit(maxent.word_places)(histories, labels), labels.tolist()),
     ):
-        assert found.tolist() == [
+        assert places.tolist() == [
             [maxent.length if -1 in row[:n] else hashed_place(size, row[:n], label) for n in range(1, order)]
             for row, label in zip(histories.tolist(), classes, strict=True)
         ]

@@ -76,16 +76,16 @@ def test_every_way_of_scoring_gives_the_twins_scores(model):
     np.testing.assert_allclose(np.concatenate(list(model.log10_probs(blocks))), expected, atol=1e-4)
 
     sentences = [np.append(random_ids(seed % 3, 9, 0, 60)[: seed % 8], [seed + 1, 0]) for seed in range(20)]
-    each = [
+    per_sentence = [
         np.where(ids == -1, -10, slow_log10_probs(model.network, model.weights, ids)) for ids in sentences
     ]
-    found = sentence_log10_probs(model, np.concatenate(sentences), np.array(list(map(len, sentences))))
-    np.testing.assert_allclose(found, [scores.sum() for scores in each], atol=1e-4)
+    actual = sentence_log10_probs(model, np.concatenate(sentences), np.array(list(map(len, sentences))))
+    np.testing.assert_allclose(actual, [scores.sum() for scores in per_sentence], atol=1e-4)
 
     if model.direction != "both":
         order = reversal(sentences[-1]) if model.direction == "backward" else slice(None)
         prefix = model.sentence_start()
-        for word, expected in zip(sentences[-1][order, None], each[-1][order], strict=True):
+        for word, expected in zip(sentences[-1][order, None], per_sentence[-1][order], strict=True):
             assert word == -1 or model.log10_probs_after(prefix, np.array([0]), word) == pytest.approx(
                 expected, abs=1e-4
             )
@@ -119,11 +119,9 @@ def test_training_descends_the_twins_loss(model):
     with jax.enable_x64():
         weights = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), model.weights)
         stepper = make_stepper(network, ADAGRAD, window=6, streams=1, word_layer="batched")
-        fast, epoch = jax.jit(stepper.objective.fast), Epoch(corpus, stepper.batcher, (1, 0))
-        batches, state = (
-            [batch_of(stepper.batcher, stepper.layer, epoch.piece(0, 2), step) for step in (0, 1)],
-            np.ones((1, network.state_size)),
-        )
+        fast, epoch = jax.jit(stepper.window_loss.fast), Epoch(corpus, stepper.batcher, (1, 0))
+        batches = [batch_of(stepper.batcher, stepper.layer, epoch.piece(0, 2), step) for step in (0, 1)]
+        state = np.ones((1, network.state_size))
         first = fast(weights, state, stepper.index, batches[0])
         assert first.loss + fast(weights, first.state, stepper.index, batches[1]).loss == pytest.approx(
             slow_loss(weights)
@@ -135,7 +133,7 @@ def test_training_descends_the_twins_loss(model):
                 [w + sign * change if n == index else w for n, w in enumerate(leaves)] for sign in (1, -1)
             )
             up, down = (
-                fast(structure.unflatten(one), state, stepper.index, batches[0]).loss for one in moved
+                fast(structure.unflatten(nudged), state, stepper.index, batches[0]).loss for nudged in moved
             )
             assert (up - down) / 2e-6 == pytest.approx(float((gradient * change).sum()) / 1e-6, rel=1e-5)
 
@@ -143,30 +141,30 @@ def test_training_descends_the_twins_loss(model):
 def test_fast_steps_on_several_devices_equal_the_oracles(model):
     noise = {"dropout": 0.2, "input_dropout": 0.2, "streams": 5}
     # Those with extra logits try the other form of the word layer too.
-    forms = ("looped", "batched")[: 1 + (model.network.config.layers > 1)]
+    forms = ("looped", "batched") if model.network.config.layers > 1 else ("looped",)
     expected = take_steps(make_stepper(model.network, ADAGRAD, fast=False, **noise), 3, 0.5, model.weights)
     for form in forms:
-        found = take_steps(
+        actual = take_steps(
             make_stepper(model.network, ADAGRAD, 2, word_layer=form, **noise), 3, 0.5, model.weights
         )
-        assert_trees_close(found, expected, 1e-4)
+        assert_trees_close(actual, expected, 1e-4)
 
 
 def test_dynamic_evaluation_learns_what_it_has_just_scored(model, monkeypatch):
     losses, run_steps = [], Stepper.run
 
     def recorded(*arguments):
-        state, found = run_steps(*arguments)
-        losses.append(float(found[0]))
-        return state, found
+        state, actual = run_steps(*arguments)
+        losses.append(float(actual[0]))
+        return state, actual
 
     monkeypatch.setattr(Stepper, "run", recorded)
     # The first is longer than a step.
     sentences = [random_ids(1, 60, end_rate=0, words=60), np.array([7, 30, 22, 0]), np.array([7, 30, 22, 0])]
     static, before = list(model.log10_probs(sentences)), model.fingerprint()
-    found = np.split(next(Learner(model, 0.05).log10_probs([np.concatenate(sentences)])), [60, 64])
-    np.testing.assert_allclose(found[0], static[0], atol=1e-5)
-    assert losses[2:] == pytest.approx([-np.log(10) * scores.sum() for scores in found[1:]], rel=1e-5)
+    actual = np.split(next(Learner(model, 0.05).log10_probs([np.concatenate(sentences)])), [60, 64])
+    np.testing.assert_allclose(actual[0], static[0], atol=1e-5)
+    assert losses[2:] == pytest.approx([-np.log(10) * scores.sum() for scores in actual[1:]], rel=1e-5)
     assert losses[3] < losses[2] - 0.2 and model.fingerprint() == before
 
 

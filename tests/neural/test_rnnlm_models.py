@@ -51,8 +51,8 @@ def test_mikolovs_model_gives_his_perplexity(real_data):
     """rnnlm 0.4b prints these. Its exponential is approximate, hence the tolerance."""
     folder = real_data / "rnnlm-model"
     model = rnnlm_jax.load(folder / "model")
-    found = [rnnlm_jax.evaluate(model, folder / name).perplexity for name in ("valid", "test")]
-    assert found == pytest.approx([73.755, 72.915], rel=0.002)
+    actual = [rnnlm_jax.evaluate(model, folder / name).perplexity for name in ("valid", "test")]
+    assert actual == pytest.approx([73.755, 72.915], rel=0.002)
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,10 @@ def test_rnnlms_own_model_survives_export(result_of):
     assert export.main([f"lm={FILES / 'carry'}", "file=sub/copy.gz", "binary=true", "out=out"]) == 0
     assert result_of("out")["hidden"] == 7
     ids = random_ids(0, 50, words=41)
-    found, expected = (
+    actual, expected = (
         list(slow_rnnlm(read_file(path), ids)) for path in (Path("sub/copy.gz"), FILES / "carry")
     )
-    np.testing.assert_allclose(found, expected, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_resaved_text_model_is_the_same(resaved):
         (b"\tw2\t", b"\tw1\t", "repeats a word"),
         (rb"(0->1:\n).*", rb"\1-nan", "not finite"),
         (rb"(0->1:\n).*", rb"\1x", "damaged"),
-        (rb"(?s)Params 1->2.*", b"", "header calls for"),
+        (rb"(?s)Weights 1->2.*", b"", "header calls for"),
         (rb"(?s)bptt.*", b"", "ends too soon"),
     ],
 )

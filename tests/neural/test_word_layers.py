@@ -21,15 +21,17 @@ def slow_word_layer(classes, table, states, words, extra):
     log_probs = np.zeros(len(words))
     grad_states, grad_extra, grad_rows, grad_bias = map(np.zeros_like, (states, extra.values, *table))
     for token in np.flatnonzero(words >= 0):
-        own = np.flatnonzero(classes.of_word == classes.of_word[words[token]])
-        places = extra.starts[token] + np.arange(len(own))
-        within_class = log_softmax(table.rows[own] @ states[token] + table.bias[own] + extra.values[places])
-        log_probs[token] = within_class[own == words[token]].item()
-        grad_logits = np.exp(within_class) - (own == words[token])
-        grad_states[token] = grad_logits @ table.rows[own]
+        members = np.flatnonzero(classes.of_word == classes.of_word[words[token]])
+        places = extra.starts[token] + np.arange(len(members))
+        within_class = log_softmax(
+            table.rows[members] @ states[token] + table.bias[members] + extra.values[places]
+        )
+        log_probs[token] = within_class[members == words[token]].item()
+        grad_logits = np.exp(within_class) - (members == words[token])
+        grad_states[token] = grad_logits @ table.rows[members]
         grad_extra[places] += grad_logits
-        grad_rows[own] += np.outer(grad_logits, states[token])
-        grad_bias[own] += grad_logits
+        grad_rows[members] += np.outer(grad_logits, states[token])
+        grad_bias[members] += grad_logits
     return log_probs, grad_states, grad_extra, OutputTable(grad_rows, grad_bias)
 
 

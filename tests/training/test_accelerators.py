@@ -44,18 +44,20 @@ def test_the_step_lowers_with_no_host_round_trip(platform, devices, precision):
     assert not re.search("callback|infeed|outfeed|stablehlo.(send|recv|case|if)", text)
     # The recurrence's two scans have fixed lengths. Any other loop would ask the host when to stop.
     assert text.count("stablehlo.while") == 2
-    products = re.findall(r"stablehlo.dot_general.*: \((.*)\) -> (.*?)>", text)
-    assert len(products) > 10 and all(result.endswith("xf32") for _, result in products)
-    assert {factors.count("xbf16") for factors, _ in products} == {2 * (precision == "bfloat16")}
+    matmuls = re.findall(r"stablehlo.dot_general.*: \((.*)\) -> (.*?)>", text)
+    assert len(matmuls) > 10 and all(result.endswith("xf32") for _, result in matmuls)
+    assert {operands.count("xbf16") for operands, _ in matmuls} == {2 * (precision == "bfloat16")}
 
 
 @pytest.mark.parametrize("word_layer", ["looped", "batched"])
-def test_bfloat16_products_keep_float32_weights_near_the_oracles(word_layer):
+def test_bfloat16_matmuls_keep_float32_weights_near_the_oracles(word_layer):
     network, sgd = make_network(), OptimizerConfig("sgd", 0.5)
     exact = take_steps(make_stepper(network, sgd, fast=False), 1)[0].weights
-    found = take_steps(make_stepper(network, sgd, word_layer=word_layer, precision="bfloat16"), 1)[0].weights
+    rounded = take_steps(make_stepper(network, sgd, word_layer=word_layer, precision="bfloat16"), 1)[
+        0
+    ].weights
     for leaf, wanted, start in zip(
-        *map(jax.tree.leaves, (found, exact, random_weights(network))), strict=True
+        *map(jax.tree.leaves, (rounded, exact, random_weights(network))), strict=True
     ):
         assert leaf.dtype == np.float32
         assert 1e-5 < optax.tree.norm(leaf - wanted) / optax.tree.norm(wanted - start) < 0.03
@@ -74,7 +76,7 @@ def test_an_accelerators_large_batches_give_the_same_scores(options, monkeypatch
     large = NeuralModel(network, Normalizer(), small.weights, word_layer="batched")
     sizes, score = [], Scorer.log10_probs
     expected = next(small.log10_probs([ids]))
-    monkeypatch.setattr(Scorer, "log10_probs", lambda *given: sizes.append(len(given[3])) or score(*given))
+    monkeypatch.setattr(Scorer, "log10_probs", lambda *args: sizes.append(len(args[3])) or score(*args))
     np.testing.assert_allclose(next(large.log10_probs([ids])), expected, atol=2e-5)
     assert set(sizes) == {16_384}
     if network.sides == 1:
@@ -86,7 +88,7 @@ def test_an_accelerators_large_batches_give_the_same_scores(options, monkeypatch
 
 def test_the_rates_rise_over_the_warm_up_and_a_resumed_run_goes_on_with_it(texts, monkeypatch):
     scales, run = [], Stepper.run
-    monkeypatch.setattr(Stepper, "run", lambda *given: scales.extend(given[4]) or run(*given))
+    monkeypatch.setattr(Stepper, "run", lambda *args: scales.extend(args[4]) or run(*args))
     rnnlm_jax.train(small_config(texts, warmup_steps=4, max_steps=2), "run")
     rnnlm_jax.train(small_config(texts, max_steps=6), "run", resume=True)
     assert scales == [0.25, 0.5, 0.75, 1, 1, 1]
@@ -126,8 +128,8 @@ def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch
     ],
 )
 def test_the_defaults_follow_the_hardware_and_the_corpus(platform, tokens, expected):
-    found = fit_to_corpus(RunConfig(), tokens, 10_000, platform)
-    train, optimizer = found.train, found.optimizer
+    config = fit_to_corpus(RunConfig(), tokens, 10_000, platform)
+    train, optimizer = config.train, config.optimizer
     assert (train.streams, train.precision, optimizer.input_rate, optimizer.output_rate) == expected
 
 

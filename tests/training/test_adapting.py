@@ -45,10 +45,10 @@ def test_dynamic_evaluation_is_plain_sgd_after_each_sentence():
     weights = jax.tree.map(lambda leaf: np.asarray(leaf / 2, np.float64), random_weights(network))
     first, second, rate = [4, 1, -1, 5, 0], [4, 1, 2, 0], 0.05
     model = NeuralModel(network, Normalizer(), jax.tree.map(np.float32, weights))
-    found = list(learner.Learner(model, rate).log10_probs(map(np.array, ([], first, second))))
+    scores = list(learner.Learner(model, rate).log10_probs(map(np.array, ([], first, second))))
 
     def moved(leaf, share):
-        """By finite differences of the twin."""
+        """The step on the weights, by finite differences of the slow reference model."""
         result = leaf.copy()
         for index in np.ndindex(leaf.shape):
             leaf[index] += 1e-6
@@ -63,8 +63,8 @@ def test_dynamic_evaluation_is_plain_sgd_after_each_sentence():
     after = jax.tree.map(
         lambda share, part: jax.tree.map(lambda leaf: moved(leaf, share), part), shares, weights
     )
-    np.testing.assert_allclose(found[2], slow_log10_probs(network, after, second), atol=1e-5)
-    assert abs(found[2] - slow_log10_probs(network, weights, second)).max() > 0.02
+    np.testing.assert_allclose(scores[2], slow_log10_probs(network, after, second), atol=1e-5)
+    assert abs(scores[2] - slow_log10_probs(network, weights, second)).max() > 0.02
 
 
 def test_a_mixture_learns_through_its_network_and_nothing_is_saved(run_copy, texts, result_of, capsys):

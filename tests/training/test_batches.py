@@ -76,9 +76,9 @@ def test_a_step_is_the_same_however_it_is_reached(texts):
 def test_the_devices_cut_the_pieces_that_the_host_would(texts, options):
     by_host, by_devices = (make_epoch(texts, (4, 7), 3, devices, **options)[0] for devices in (0, 2))
     for first in (0, 3, by_host.steps - 2, by_host.steps):
-        found = by_devices.piece(first, 5)
-        assert isinstance(found.words, jax.Array)
-        assert_trees_close(found, by_host.piece(first, 5), 0)
+        piece = by_devices.piece(first, 5)
+        assert isinstance(piece.words, jax.Array)
+        assert_trees_close(piece, by_host.piece(first, 5), 0)
 
 
 def test_a_corpus_that_would_crowd_the_devices_stays_on_the_host(texts, monkeypatch):

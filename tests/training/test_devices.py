@@ -127,10 +127,10 @@ def test_optimisers_that_may_be_split_treat_rows_apart(name):
     weights, *gradients = np.random.default_rng(0).normal(size=(4, 6, 3)).astype(np.float32)
 
     def trained(rows):
-        part, state = weights[rows], rule.init(weights[rows])
+        shard, state = weights[rows], rule.init(weights[rows])
         for gradient in gradients:
-            part, state = rule.update(part, state, gradient[rows], 1.0)
-        return part
+            shard, state = rule.update(shard, state, gradient[rows], 1.0)
+        return shard
 
     np.testing.assert_allclose(trained(slice(3)), trained(slice(6))[:3], rtol=1e-6)
 
@@ -148,19 +148,29 @@ def test_a_checkpoint_resumes_and_scores_on_any_number(trained, texts, result_of
 
 @pytest.mark.parametrize("state", ["reset", "carry"])
 def test_scoring_starts_no_program_beside_another(state):
-    """Two that wait for the other device can take all of a CPU's threads, and then never end."""
+    """Two programs that each wait for the other device can take all of a CPU's threads, and deadlock."""
     network = make_network((1, *[2000] * 4), hidden=64, state=state)
     placement = scoring_placement(network, jax.devices()[:2])
     model = NeuralModel(network, Normalizer(), placement.put(random_weights(network)), placement)
-    recur, score, scores, idle = model._scorer.read, model._scorer.log10_probs, [], []
-    model._scorer.read = lambda *given: idle.append(all(one.is_ready() for one in scores)) or recur(*given)
-    model._scorer.log10_probs = lambda *given: scores.append(score(*given)) or scores[-1]
+    forward, score = model._scorer.forward, model._scorer.log10_probs
+    scores, idle = [], []
+
+    def recorded_forward(*args):
+        idle.append(all(pending.is_ready() for pending in scores))
+        return forward(*args)
+
+    def recorded_score(*args):
+        scores.append(score(*args))
+        return scores[-1]
+
+    model._scorer.forward = recorded_forward
+    model._scorer.log10_probs = recorded_score
     ids = np.random.default_rng(0).integers(len(network.vocabulary), size=20_000, dtype=np.int32)
     ids[9::10] = 0
-    (found,) = model.log10_probs([ids])
+    (log10_probs,) = model.log10_probs([ids])
     assert len(idle) >= 10 and all(idle)
     expected = slow_log10_probs(network, random_weights(network), ids[:10])
-    np.testing.assert_allclose(found[:10], expected, atol=1e-2)
+    np.testing.assert_allclose(log10_probs[:10], expected, atol=1e-2)
 
 
 @pytest.mark.parametrize(

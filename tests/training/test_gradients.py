@@ -30,17 +30,17 @@ def double_precision():
         yield
 
 
-def make_objective(network, **options):
+def make_window_loss(network, **options):
     layer = make_word_layer(network, even_split(len(network.vocabulary), 1), 48, "cpu", "batched")
     return WindowLoss(network, layer, SHAPE[1], **options)
 
 
-def random_case(objective, seed):
-    network = objective.network
+def random_case(window_loss, seed):
+    network = window_loss.network
     state = np.random.default_rng(seed).uniform(-0.5, 0.5, (SHAPE[1], network.config.hidden))
     batcher = Batcher(network, *SHAPE, 1)
-    batch = batch_of(batcher, objective.layer, random_piece(batcher, seed))
-    return random_weights(network, seed, np.float64), jnp.asarray(state), objective.layer.index, batch
+    batch = batch_of(batcher, window_loss.layer, random_piece(batcher, seed))
+    return random_weights(network, seed, np.float64), jnp.asarray(state), window_loss.layer.index, batch
 
 
 @pytest.mark.parametrize(
@@ -56,24 +56,24 @@ def random_case(objective, seed):
 )
 def test_loss_and_every_gradient_agree_with_the_oracle(class_sizes, state, options, monkeypatch):
     monkeypatch.setattr(tiled, "TILE", tiled.TileShape(16, 2, 4))
-    objective = make_objective(make_network(class_sizes, state=state), **options)
-    fast, dense = jax.jit(objective.fast), jax.jit(objective.dense)
+    window_loss = make_window_loss(make_network(class_sizes, state=state), **options)
+    fast, dense = jax.jit(window_loss.fast), jax.jit(window_loss.dense)
     for seed in range(10):
-        case = random_case(objective, seed)
+        case = random_case(window_loss, seed)
         assert_trees_close(fast(*case), dense(*case), 1e-10)
 
 
 def test_whole_window_gradient_matches_finite_differences():
-    objective = make_objective(make_network())
-    weights, *inputs = random_case(objective, 0)
-    fast = jax.jit(objective.fast)
+    window_loss = make_window_loss(make_network())
+    weights, *inputs = random_case(window_loss, 0)
+    fast = jax.jit(window_loss.fast)
     leaves, structure = jax.tree.flatten(weights)
-    for index, gradient in enumerate(jax.tree.leaves(fast(weights, *inputs)[2])):
+    for index, gradient in enumerate(jax.tree.leaves(fast(weights, *inputs).gradient)):
         direction = np.random.default_rng(index).normal(size=gradient.shape)
         losses = []
         for step in (1e-6, -1e-6):
             moved = [leaf + step * direction if at == index else leaf for at, leaf in enumerate(leaves)]
-            losses.append(fast(structure.unflatten(moved), *inputs)[0])
+            losses.append(fast(structure.unflatten(moved), *inputs).loss)
         assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(float((gradient * direction).sum()), rel=1e-6)
 
 
@@ -91,21 +91,24 @@ def test_dropout_keeps_the_mean_and_draws_independent_masks():
     masks = np.array([dropout(jnp.ones((500, 200)), 0.3, jnp.uint32(seed), numbers) for seed in (1, 2)])
     assert np.unique(masks) == pytest.approx([0, 1 / 0.7])
     assert masks.mean() == pytest.approx(1, abs=0.01)
-    for one, other in (
+    for mask, other in (
         (masks[0], masks[1]),
         (masks[0, 1:], masks[0, :-1]),
         (masks[0, :, 1:], masks[0, :, :-1]),
     ):
-        assert abs(np.corrcoef(one.ravel(), other.ravel())[0, 1]) < 0.015
+        assert abs(np.corrcoef(mask.ravel(), other.ravel())[0, 1]) < 0.015
 
 
 @pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)])
 def test_a_matmuls_own_gradients_are_jaxs(transposes):
     generator = np.random.default_rng(0)
     left, right, weights = (generator.normal(size=shape) for shape in ((3, 4), (4, 5), (3, 5)))
-    factors = [
-        factor.T if turned else factor for factor, turned in zip((left, right), transposes, strict=True)
+    operands = [
+        operand.T if transposed else operand
+        for operand, transposed in zip((left, right), transposes, strict=True)
     ]
-    found = jax.grad(lambda pair: (EXACT(*pair, *transposes) * weights).sum())(factors)
-    for grad, turned, expected in zip(found, transposes, (weights @ right.T, left.T @ weights), strict=True):
-        np.testing.assert_allclose(grad.T if turned else grad, expected)
+    grads = jax.grad(lambda pair: (EXACT(*pair, *transposes) * weights).sum())(operands)
+    for grad, transposed, expected in zip(
+        grads, transposes, (weights @ right.T, left.T @ weights), strict=True
+    ):
+        np.testing.assert_allclose(grad.T if transposed else grad, expected)

@@ -227,8 +227,8 @@ OPEN_MPI_5 = {"OMPI_COMM_WORLD_SIZE": "16", "OMPI_COMM_WORLD_RANK": "11", "OMPI_
     ],
 )
 def test_a_process_finds_its_number_and_its_gpu(cluster, environment, expected):
-    found = place_in_cluster(DistributedConfig(cluster, "127.0.0.1:9"), environment)
-    assert tuple(found.values()) == expected
+    arguments = place_in_cluster(DistributedConfig(cluster, "127.0.0.1:9"), environment)
+    assert tuple(arguments.values()) == expected
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ TOKENS = 8 * 6
 
 def mean_gradient(stepper):
     batch = batch_of(stepper.batcher, stepper.layer, random_piece(stepper.batcher, seed=1, steps=4))
-    window = jax.jit(stepper.objective.dense)(START, np.zeros((6, 7), np.float32), stepper.index, batch)
+    window = jax.jit(stepper.window_loss.dense)(START, np.zeros((6, 7), np.float32), stepper.index, batch)
     return optax.tree.scale(1 / TOKENS, window.gradient)
 
 
@@ -66,16 +66,16 @@ def test_clipping_bounds_the_step():
 def test_row_adagrad_and_weight_decay_by_hand():
     rule = RowRule(adaptive=True, rate=0.5, weight_decay=0.2, tokens_per_step=1)
     gradient, used = np.array([[100.0, -700.0], [0, 0]]), np.array([True, False])
-    rows, squares, _ = rule.update(np.ones((2, 2)), np.array([750_000.0, 4.0]), gradient, used, 1.0)
-    np.testing.assert_allclose(squares, [1e6, 4])
+    rows, accumulators, _ = rule.update(np.ones((2, 2)), np.array([750_000.0, 4.0]), gradient, used, 1.0)
+    np.testing.assert_allclose(accumulators, [1e6, 4])
     np.testing.assert_allclose(rows, [[0.9 - 0.05, 0.9 + 0.35], [1, 1]], rtol=1e-5)
 
 
 def test_weight_decay_spares_biases():
     rule = ArrayRule(OptimizerConfig("sgd", 0.5, weight_decay=0.2))
     weights = {"bias": np.ones(1), "kernel": np.ones((1, 1))}
-    found, _ = rule.update(weights, rule.init(weights), optax.tree.zeros_like(weights), 1.0)
-    assert (found["bias"].item(), found["kernel"].item()) == pytest.approx((1, 0.9))
+    updated, _ = rule.update(weights, rule.init(weights), optax.tree.zeros_like(weights), 1.0)
+    assert (updated["bias"].item(), updated["kernel"].item()) == pytest.approx((1, 0.9))
 
 
 def test_a_non_finite_loss_ends_the_call_at_that_step():

@@ -173,7 +173,7 @@ def test_an_optax_transformation_trains_as_the_one_of_its_name(texts):
 
 def test_an_optax_schedule_sets_each_steps_rate(texts, monkeypatch):
     scales, run = [], Stepper.run
-    monkeypatch.setattr(Stepper, "run", lambda *given: scales.extend(given[4]) or run(*given))
+    monkeypatch.setattr(Stepper, "run", lambda *args: scales.extend(args[4]) or run(*args))
     config = replace(small_config(texts, min_improvement=0.9), optimizer=OptimizerConfig(rate=0.01))
     schedule = optax.cosine_decay_schedule(0.02, 300)
     rnnlm_jax.train(config, schedule=schedule)

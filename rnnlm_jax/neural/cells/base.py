@@ -1,4 +1,4 @@
-"""What the trainer and the scorer need of a layer."""
+"""`Cell`, the interface between a recurrent layer and the trainer and scorer."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -48,7 +48,7 @@ class Cell(nn.Module):
     matmul: Matmul = EXACT
     deterministic: bool = True
 
-    # Which of model.embedding, model.layers, model.order and train.bptt mean something to it.
+    # Which of model.embedding, model.layers, model.order and train.bptt this cell accepts.
     uses: ClassVar[tuple[str, ...]] = ()
 
     @property
@@ -58,6 +58,7 @@ class Cell(nn.Module):
 
     @property
     def state_size(self) -> int:
+        """The size of this layer's recurrent state."""
         return self.config.hidden
 
     @abstractmethod
@@ -69,12 +70,14 @@ class Cell(nn.Module):
         """
 
     def kernel(self, name: str, rows: int, columns: int) -> Array:
+        """Declare a weight matrix [rows, columns], with LeCun's uniform initialisation."""
         return self.param(name, nn.initializers.variance_scaling(1.0, "fan_in", "uniform"), (rows, columns))
 
     def bias(self, size: int) -> Array:
+        """Declare the parameter `bias` [size], which starts at zero."""
         return self.param("bias", nn.initializers.zeros, (size,))
 
 
 def make_cell(config: ModelConfig) -> Cell:
-    """One that stands alone, to ask for its sizes or to initialise it."""
+    """An unbound cell, to ask for its sizes or to initialise its parameters."""
     return cell_class(config.name)(config)

@@ -17,13 +17,14 @@ from rnnlm_jax.neural.matmul import Matmul
 
 
 class Layer(Cell):
-    """Sigmoid units, to whose sums a word's vector is added as it is."""
+    """Sigmoid units. A word's embedding is added to their pre-activations, with no input matrix."""
 
     uses = ("train.bptt",)
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
-        hidden, kept = self.config.hidden, keep[..., None].astype(inputs.dtype)
+        hidden = self.config.hidden
+        kept = keep[..., None].astype(inputs.dtype)
         kernel = self.kernel("kernel", hidden, hidden)
         states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden)[None, None], state, kept)
         return states, states
@@ -42,17 +43,19 @@ def _scan(
         # XLA would otherwise split a sum over them into a kernel for each time step.
         return lax.optimization_barrier(outputs) if reverse else outputs
 
-    def overwrite(carry: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-        (state, values), (time, *others) = carry, now
-        value = lax.dynamic_index_in_dim(values, time, keepdims=False, allow_negative_indices=False)
+    def overwrite(carry: tuple[Array, Array], slices: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        state, buffer = carry
+        time, *others = slices
+        value = lax.dynamic_index_in_dim(buffer, time, keepdims=False, allow_negative_indices=False)
         state, output = step(state, (value, *others))
-        return (
-            state,
-            lax.dynamic_update_index_in_dim(values, output, time, 0, allow_negative_indices=False),
-        ), None
+        buffer = lax.dynamic_update_index_in_dim(buffer, output, time, 0, allow_negative_indices=False)
+        return (state, buffer), None
 
-    values, *others = sequences
-    return lax.scan(overwrite, (state, values), (jnp.arange(len(values)), *others), reverse=reverse)[0][1]
+    buffer, *others = sequences
+    (_, outputs), _ = lax.scan(
+        overwrite, (state, buffer), (jnp.arange(len(buffer)), *others), reverse=reverse
+    )
+    return outputs
 
 
 def _forward(
@@ -60,14 +63,15 @@ def _forward(
 ) -> Array:
     kernel = matmul.cast(kernel)
 
-    def step(previous: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        current = 0.5 * jnp.tanh(0.5 * (now[0] + now[1] * matmul(previous, kernel)))
+    def step(previous: Array, slices: tuple[Array, Array]) -> tuple[Array, Array]:
+        step_input, kept = slices
+        current = 0.5 * jnp.tanh(0.5 * (step_input + kept * matmul(previous, kernel)))
         return current, current
 
     return _scan(step, state, (inputs, keep), matmul)
 
 
-def _forward_saving(
+def _forward_with_residuals(
     bptt: int | None, matmul: Matmul, kernel: Array, inputs: Array, state: Array, keep: Array
 ) -> tuple[Array, tuple[Array, ...]]:
     states = _forward(bptt, matmul, kernel, inputs, state, keep)
@@ -75,35 +79,35 @@ def _forward_saving(
 
 
 def _backward(
-    bptt: int | None, matmul: Matmul, saved: tuple[Array, ...], grad_states: Array
+    bptt: int | None, matmul: Matmul, residuals: tuple[Array, ...], grad_states: Array
 ) -> tuple[Array | None, ...]:
-    """As in `gated.py`, but a sigmoid's slope follows from its state, so nothing else need be saved."""
-    kernel, state, keep, states = saved
-    backwards = matmul.cast(kernel.T)
+    """Truncated BPTT. A sigmoid's derivative follows from its output, so only the states are saved."""
+    kernel, state, keep, states = residuals
+    kernel_transposed = matmul.cast(kernel.T)
 
     def through_sigmoid(grad: Array, states: Array) -> Array:
         return grad * (0.25 - states * states)
 
-    def whole_window(later: Array, now: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        grad, current, kept = now
-        grad_sums = through_sigmoid(grad + later, current)
-        return matmul(grad_sums, backwards) * kept, grad_sums
+    def whole_window(grad_carry: Array, slices: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        grad, current, kept = slices
+        grad_preacts = through_sigmoid(grad + grad_carry, current)
+        return matmul(grad_preacts, kernel_transposed) * kept, grad_preacts
 
-    def one_step_further(_: int, grad_sums: Array) -> Array:
-        passed_back = matmul.flat(grad_sums[1:], backwards) * keep[1:]
-        return through_sigmoid(grad_states + jnp.pad(passed_back, ((0, 1), (0, 0), (0, 0))), states)
+    def one_step_further(_: int, grad_preacts: Array) -> Array:
+        grad_previous = matmul.flat(grad_preacts[1:], kernel_transposed) * keep[1:]
+        return through_sigmoid(grad_states + jnp.pad(grad_previous, ((0, 1), (0, 0), (0, 0))), states)
 
     if bptt is None or bptt >= len(states) - 1:
         sequences = (grad_states, states, keep)
-        grad_sums = _scan(whole_window, jnp.zeros_like(state), sequences, matmul, reverse=True)
+        grad_preacts = _scan(whole_window, jnp.zeros_like(state), sequences, matmul, reverse=True)
     else:
-        grad_sums = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
+        grad_preacts = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
     # A CPU does not vectorise arithmetic that is fused with a concatenation.
     previous = lax.optimization_barrier(jnp.concatenate([state[None] * keep[:1], states[:-1] * keep[1:]]))
     hidden = len(kernel)
-    grad_kernel = matmul(previous.reshape(-1, hidden), grad_sums.reshape(-1, hidden), transpose_left=True)
-    return grad_kernel, grad_sums, None, None
+    grad_kernel = matmul(previous.reshape(-1, hidden), grad_preacts.reshape(-1, hidden), transpose_left=True)
+    return grad_kernel, grad_preacts, None, None
 
 
 _recur = jax.custom_vjp(_forward, nondiff_argnums=(0, 1))
-_recur.defvjp(_forward_saving, _backward)
+_recur.defvjp(_forward_with_residuals, _backward)

@@ -1,4 +1,4 @@
-"""A tanh layer over the vectors of the last n - 1 words. Those vectors, latest first, are its state."""
+"""A tanh layer over the embeddings of the last n - 1 words, which, latest first, are its state."""
 
 import flax.linen as nn
 import jax.numpy as jnp

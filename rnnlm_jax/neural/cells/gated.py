@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -48,14 +48,19 @@ class GatedCell(Cell):
     @staticmethod
     @abstractmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:
-        """The next state, unit by unit, from the `previous` and two matmuls [..., gates * hidden]."""
+        """The next state [..., state_size], computed element-wise from the `previous` one.
+
+        `from_input` and `from_output` [..., gates * hidden] are the gates' pre-activations: the projection
+        of the input, with the bias, and that of the layer's previous output.
+        """
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
-        hidden, width = self.config.hidden, self.gates * self.config.hidden
+        hidden = self.config.hidden
+        width = self.gates * hidden
         from_input = self.matmul.flat(inputs, self.kernel("input_kernel", inputs.shape[2], width))
         states = _recur(
-            (type(self).step, self.bptt, self.matmul),
+            _Recurrence(type(self).step, self.bptt, self.matmul),
             self.kernel("kernel", hidden, width),
             from_input + self.bias(width)[None, None],
             state,
@@ -64,61 +69,88 @@ class GatedCell(Cell):
         return states[..., :hidden], states
 
 
-def _forward_saving(
-    how: tuple[Step, int | None, Matmul], kernel: Array, from_input: Array, state: Array, keep: Array
-) -> tuple[Array, tuple[Array, ...]]:
-    step, _, matmul = how
-    forwards = matmul.cast(kernel)
+class _Recurrence(NamedTuple):
+    """The static arguments of the custom VJP."""
 
-    def advance(previous: Array, now: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        previous *= now[1]
-        from_output = matmul(previous[:, : len(kernel)], forwards)
-        current = step(now[0], from_output, previous)
+    step: Step
+    bptt: int | None
+    matmul: Matmul
+
+
+class _StepInputs(NamedTuple):
+    """The arguments of `GatedCell.step`, for one time step or for a whole window."""
+
+    from_input: Array
+    from_output: Array
+    previous: Array
+
+
+_Residuals = tuple[Array, _StepInputs, Array]
+
+
+def _forward_with_residuals(
+    recurrence: _Recurrence, kernel: Array, from_input: Array, state: Array, keep: Array
+) -> tuple[Array, _Residuals]:
+    step, _, matmul = recurrence
+    cast_kernel = matmul.cast(kernel)
+
+    def advance(previous: Array, slices: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        step_input, kept = slices
+        previous *= kept
+        from_output = matmul(previous[:, : len(kernel)], cast_kernel)
+        current = step(step_input, from_output, previous)
         return current, (current, from_output)
 
     states, from_output = lax.scan(advance, state, (from_input, keep), unroll=matmul.unroll)[1]
-    return states, (kernel, from_input, from_output, jnp.concatenate([state[None], states[:-1]]) * keep, keep)
+    previous = jnp.concatenate([state[None], states[:-1]]) * keep
+    return states, (kernel, _StepInputs(from_input, from_output, previous), keep)
 
 
-def _backward(
-    how: tuple[Step, int | None, Matmul], saved: tuple[Array, ...], errors: Array
-) -> tuple[Array | None, ...]:
-    """Written by hand to truncate, and to take the kernel's gradient in one matmul, not one a step."""
-    (step, bptt, matmul), (kernel, *arguments, keep) = how, saved
-    hidden, backwards = len(kernel), matmul.cast(kernel.T)
+def _backward(recurrence: _Recurrence, residuals: _Residuals, grad_states: Array) -> tuple[Array | None, ...]:
+    """Truncated BPTT, which takes the kernel's gradient in one matmul for the window, not one a step."""
+    step, bptt, matmul = recurrence
+    kernel, inputs, keep = residuals
+    hidden = len(kernel)
+    kernel_transposed = matmul.cast(kernel.T)
 
-    def through_step(error: Array, arguments: list[Array], keep: Array) -> tuple[Array, tuple[Array, Array]]:
-        by_input, by_output, by_state = jax.vjp(step, *arguments)[1](error)
-        by_state = by_state.at[..., :hidden].add(matmul.flat(by_output, backwards))
-        return by_state * keep, (by_input, by_output)
+    def through_step(grad: Array, inputs: _StepInputs, keep: Array) -> tuple[Array, tuple[Array, Array]]:
+        _, step_vjp = jax.vjp(step, *inputs)
+        grad_from_input, grad_from_output, grad_previous = step_vjp(grad)
+        grad_previous = grad_previous.at[..., :hidden].add(matmul.flat(grad_from_output, kernel_transposed))
+        return grad_previous * keep, (grad_from_input, grad_from_output)
 
     def whole_window(
-        later: Array, now: tuple[Array, list[Array], Array]
+        grad_carry: Array, slices: tuple[Array, _StepInputs, Array]
     ) -> tuple[Array, tuple[Array, Array]]:
-        return through_step(now[0] + later, *now[1:])
+        grad, step_inputs, kept = slices
+        return through_step(grad + grad_carry, step_inputs, kept)
 
-    def one_step_further(_: int, total: Array) -> Array:
-        return errors + jnp.pad(through_step(total, arguments, keep)[0][1:], ((0, 1), (0, 0), (0, 0)))
+    def one_step_further(_: int, grad_total: Array) -> Array:
+        grad_previous = through_step(grad_total, inputs, keep)[0]
+        return grad_states + jnp.pad(grad_previous[1:], ((0, 1), (0, 0), (0, 0)))
 
-    if bptt is None or bptt >= len(errors) - 1:
-        sequences, zeros = (errors, arguments, keep), jnp.zeros_like(errors[0])
-        _, deltas = lax.scan(whole_window, zeros, sequences, reverse=True, unroll=matmul.unroll)
+    if bptt is None or bptt >= len(grad_states) - 1:
+        zeros = jnp.zeros_like(grad_states[0])
+        sequences = (grad_states, inputs, keep)
+        _, grad_preacts = lax.scan(whole_window, zeros, sequences, reverse=True, unroll=matmul.unroll)
         # XLA would otherwise split a sum over them into a kernel for each time step.
-        deltas = lax.optimization_barrier(deltas)
+        grad_preacts = lax.optimization_barrier(grad_preacts)
     else:
-        _, deltas = through_step(lax.fori_loop(0, bptt, one_step_further, errors), arguments, keep)
-    outputs = arguments[2][..., :hidden].reshape(-1, hidden)
-    return matmul(outputs, deltas[1].reshape(len(outputs), -1), transpose_left=True), deltas[0], None, None
+        _, grad_preacts = through_step(lax.fori_loop(0, bptt, one_step_further, grad_states), inputs, keep)
+    grad_from_input, grad_from_output = grad_preacts
+    outputs = inputs.previous[..., :hidden].reshape(-1, hidden)
+    grad_kernel = matmul(outputs, grad_from_output.reshape(len(outputs), -1), transpose_left=True)
+    return grad_kernel, grad_from_input, None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recur(how: tuple[Step, int | None, Matmul], *arrays: Array) -> Array:
-    return _forward_saving(how, *arrays)[0]
+def _recur(recurrence: _Recurrence, *arrays: Array) -> Array:
+    return _forward_with_residuals(recurrence, *arrays)[0]
 
 
-_recur.defvjp(_forward_saving, _backward)
+_recur.defvjp(_forward_with_residuals, _backward)
 
 
 def sigmoid(values: Array) -> Array:
-    """Through tanh, which is faster on a CPU than an exponential and a division."""
+    """The logistic function by way of tanh, which is faster on a CPU than an exponential and a division."""
     return 0.5 * jnp.tanh(0.5 * values) + 0.5

@@ -11,7 +11,8 @@ class Layer(GatedCell):
 
     @staticmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:
-        reset, retain, _ = jnp.split(from_input + from_output, 3, axis=-1)
-        new, old = (jnp.split(part, 3, axis=-1)[2] for part in (from_input, from_output))
-        candidate = jnp.tanh(new + sigmoid(reset) * old)
-        return candidate + sigmoid(retain) * (previous - candidate)
+        reset_gate, update_gate, _ = jnp.split(from_input + from_output, 3, axis=-1)
+        candidate_input = jnp.split(from_input, 3, axis=-1)[2]
+        candidate_recurrent = jnp.split(from_output, 3, axis=-1)[2]
+        candidate = jnp.tanh(candidate_input + sigmoid(reset_gate) * candidate_recurrent)
+        return candidate + sigmoid(update_gate) * (previous - candidate)

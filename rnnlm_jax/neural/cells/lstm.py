@@ -1,4 +1,4 @@
-"""Long short-term memory. The state is the output and then the memory."""
+"""Long short-term memory. The recurrent state is the output h followed by the cell state c."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +15,7 @@ class Layer(GatedCell):
 
     @staticmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:
-        admit, retain, candidate, emit = jnp.split(from_input + from_output, 4, axis=-1)
-        memory = sigmoid(retain) * jnp.split(previous, 2, axis=-1)[1] + sigmoid(admit) * jnp.tanh(candidate)
-        return jnp.concatenate([sigmoid(emit) * jnp.tanh(memory), memory], axis=-1)
+        input_gate, forget_gate, candidate, output_gate = jnp.split(from_input + from_output, 4, axis=-1)
+        _, previous_cell = jnp.split(previous, 2, axis=-1)
+        cell = sigmoid(forget_gate) * previous_cell + sigmoid(input_gate) * jnp.tanh(candidate)
+        return jnp.concatenate([sigmoid(output_gate) * jnp.tanh(cell), cell], axis=-1)

@@ -144,7 +144,8 @@ def _round_up(size: int, multiple: int) -> int:
 def _words(
     mode: Mode, weights: dict[str, Array], states: Array, targets: Targets, extra: Extra | None, step: RowStep
 ) -> dict[str, Array]:
-    (rows, width), tokens = weights["table"].shape, len(states)
+    rows, width = weights["table"].shape
+    tokens = len(states)
     padded_width = _round_up(width, MAX_LANES)
     operands: dict[str, Any] = weights | step._asdict()
     operands |= {"states": states, "rows": targets.rows, "classes": targets.classes, "bounds": targets.bounds}
@@ -244,7 +245,7 @@ def update_embeddings(
 
 
 def softmax(logits: Array, bias: Array, targets: Array) -> Softmax:
-    """Over each row of `logits` [tokens, size] plus `bias` [size]. A target of -1 gives zeros."""
+    """A softmax over each row of `logits` [tokens, size] plus `bias` [size]. A target of -1 gives zeros."""
     operands = {"logits": logits, "bias": bias, "targets": targets}
     _check_shapes(operands, logits=(len(targets), len(bias)))
     out = _call(SOFTMAX, operands, {"log_probs": targets.shape, "grad_bias": bias.shape}, in_place=True)

@@ -1,4 +1,4 @@
-"""P(class | hidden state) for each token's own class."""
+"""P(class | hidden state) for the class of each target word."""
 
 import jax
 from jax import Array
@@ -11,7 +11,7 @@ from rnnlm_jax.neural.network import Body, class_log_probs, pick
 def target_class_log_probs(
     body: Body, states: Array, classes: Array, extra: Array | None, matmul: Matmul
 ) -> Array:
-    """In nats, [tokens], and 0 for a class of -1. `extra` [tokens, classes] is added to the logits."""
+    """ln P(class | state), [tokens]; 0 for a class of -1. `extra` [tokens, classes] adds to the logits."""
     if not matmul.kernel:
         return pick(class_log_probs(body, states, extra, matmul), classes)
     return calls.softmax(_logits(body, states, extra, matmul), body.class_bias, classes).log_probs
@@ -39,4 +39,9 @@ def _kernel_loss(logits: Array, bias: Array, classes: Array) -> Array:
     return _loss_and_gradients(logits, bias, classes)[0]
 
 
-_kernel_loss.defvjp(_loss_and_gradients, lambda grads, factor: (factor * grads[0], factor * grads[1], None))
+def _kernel_loss_backward(residuals: tuple[Array, Array], grad_loss: Array) -> tuple[Array, Array, None]:
+    grad_logits, grad_bias = residuals
+    return grad_loss * grad_logits, grad_loss * grad_bias, None
+
+
+_kernel_loss.defvjp(_loss_and_gradients, _kernel_loss_backward)

@@ -7,7 +7,7 @@ from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets
 
 
 class CompiledWordLayer(WordLayer):
-    """It computes in float32, whatever the compute dtype: casting would cost more than it saves."""
+    """This layer runs in float32, whatever the compute dtype: casts would cost more than they save."""
 
     def log_probs(
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None

@@ -31,8 +31,8 @@ class FullSoftmax(WordLayer):
     ) -> Array:
         def score(chunk: tuple[Any, ...]) -> Array:
             states, rows, _, starts = chunk
-            logits, log_sums = self._logits(table, states, targets, extra, starts)
-            return self._of_targets(logits, log_sums, rows)
+            logits, log_normalizers = self._logits(table, states, targets, extra, starts)
+            return self._target_log_probs(logits, log_normalizers, rows)
 
         return lax.map(score, self._chunks(states, targets, extra)).ravel()[: len(states)]
 
@@ -40,23 +40,24 @@ class FullSoftmax(WordLayer):
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
     ) -> tuple[WordLoss, OutputTable]:
         def add_chunk(totals: tuple[Any, ...], chunk: tuple[Any, ...]) -> tuple[Any, Any]:
-            (grad_table, grad_extra), (states, rows, classes, starts) = totals, chunk
-            logits, log_sums = self._logits(table, states, targets, extra, starts)
+            grad_table, grad_extra = totals
+            states, rows, classes, starts = chunk
+            logits, log_normalizers = self._logits(table, states, targets, extra, starts)
             is_target = (jnp.arange(self.split.rows, dtype=rows.dtype)[None] == rows[:, None]).astype(
                 logits.dtype
             )
             grad_logits = jnp.where(
-                classes[:, None] < 0, 0.0, jnp.exp(logits - log_sums[:, None]) - is_target
+                classes[:, None] < 0, 0.0, jnp.exp(logits - log_normalizers[:, None]) - is_target
             )
             grad_table = OutputTable(
                 grad_table.rows + self.matmul(grad_logits, states, transpose_left=True),
                 grad_table.bias + grad_logits.sum(axis=0),
             )
             grad_extra = add_windows(grad_extra, starts, grad_logits) if extra else None
-            loss = -self._of_targets(logits, log_sums, rows).sum()
+            loss = -self._target_log_probs(logits, log_normalizers, rows).sum()
             return (grad_table, grad_extra), (loss, self.matmul(grad_logits, table.rows))
 
-        zeros = jax.tree.map(jnp.zeros_like, (table, extra and extra.values))
+        zeros = jax.tree.map(jnp.zeros_like, (table, extra.values if extra else None))
         (grad_table, grad_extra), (losses, grad_states) = lax.scan(
             add_chunk, zeros, self._chunks(states, targets, extra)
         )
@@ -94,10 +95,9 @@ class FullSoftmax(WordLayer):
         logits = self.matmul(states, table.rows, transpose_right=True) + bias[None]
         if extra:
             logits += take_windows(extra.values, starts, self.split.rows)
-        return logits, jax.nn.logsumexp(
-            self.collectives.all_gather(jax.nn.logsumexp(logits, axis=1)[None]), axis=0
-        )
+        per_device = self.collectives.all_gather(jax.nn.logsumexp(logits, axis=1)[None])
+        return logits, jax.nn.logsumexp(per_device, axis=0)
 
-    def _of_targets(self, logits: Array, log_sums: Array, rows: Array) -> Array:
+    def _target_log_probs(self, logits: Array, log_normalizers: Array, rows: Array) -> Array:
         chosen = jnp.take_along_axis(logits, rows[:, None], axis=1, mode="clip")[:, 0]
-        return jnp.where((rows >= 0) & (rows < self.split.rows), chosen - log_sums, 0.0)
+        return jnp.where((rows >= 0) & (rows < self.split.rows), chosen - log_normalizers, 0.0)

@@ -1,4 +1,4 @@
-"""Hashed maximum-entropy n-gram features: further logits for the classes, and for one class's words.
+"""Hashed maximum-entropy n-gram features: extra logits for the classes, and for one class's words.
 
 A history of each length hashes to a place in one flat table, where its weights for all classes follow each
 other. With a class, it hashes to another place, where those for the class's words do. The hash is rnnlm's,
@@ -32,7 +32,7 @@ _DIGIT_BITS = 9
 
 
 class MaxentPlan(NamedTuple):
-    """Places in the table, for all of a step's tokens."""
+    """Where in the hash table the weights lie for all of a step's tokens."""
 
     class_places: Any  # [tokens, orders]
     chunk_places: Any  # [chunks, orders]
@@ -40,16 +40,21 @@ class MaxentPlan(NamedTuple):
 
 
 class Maxent:
-    """`histories` [..., order - 1] are ids, latest first. A history with an unknown word has no features."""
+    """Hashes n-gram histories to offsets in the table of weights, and gathers and scatters there.
+
+    `histories` [..., order - 1] are word ids, latest first. A history with an unknown word has no features.
+    """
 
     def __init__(self, size: int, order: int, classes: WordClasses, counts: np.ndarray, outputs: int) -> None:
-        """`outputs` counts the class logits."""
-        self._half, self._classes, self._outputs = size // 2, classes, outputs
+        """`size` is the hash table's, and `outputs` the number of class logits."""
+        self._half = size // 2
+        self._classes = classes
+        self._outputs = outputs
         sizes = np.diff(classes.bounds)
         self._largest = int(sizes.max())
         # A tail keeps the last places' weights inside the table.
         self.length = size + max(self._largest + CHUNK, outputs)
-        self._chunks = -(-sizes // CHUNK) * (sizes > 1)
+        self._chunks = np.where(sizes > 1, -(-sizes // CHUNK), 0)
         weights = classes.totals(counts + 1)
         self._mean_chunks = np.average(self._chunks, weights=weights)
         self._mean_square_chunks = np.average(self._chunks**2, weights=weights)
@@ -63,11 +68,11 @@ class Maxent:
         self._class_seeds = (_SEED * np.arange(1, len(classes) + 1) % self._half).astype(np.uint32)
 
     def class_places(self, histories: Array) -> Array:
-        """[..., orders]."""
+        """The offset of the class weights for each order of history: [..., orders]."""
         return self._places(histories, _SEED % self._half, 0)
 
     def word_places(self, histories: Array, classes: Array) -> Array:
-        """[..., orders], for `classes` [...]."""
+        """The offset of the weights of the words in `classes` [...], for each order: [..., orders]."""
         return self._places(histories, jnp.asarray(self._class_seeds)[classes, None], self._half)
 
     def unigram_weights(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +83,7 @@ class Maxent:
         return table[_SEED % self._half + np.arange(self._outputs)], table[firsts + within_class]
 
     def chunks_for(self, tokens: int, class_counts: np.ndarray) -> int:
-        """Enough for each step of `tokens` tokens, from its targets in each class: [steps, classes]."""
+        """How many chunks fit any step of `tokens` tokens, with `class_counts` [steps, classes] targets."""
         chunks = int(tokens * self._mean_chunks + 5 * math.sqrt(tokens * self._mean_square_chunks)) + 1
         # An unusual step costs one more compilation.
         while chunks < (class_counts @ self._chunks).max():
@@ -86,9 +91,10 @@ class Maxent:
         return chunks
 
     def plan(self, histories: Array, classes: Array, chunks: int) -> MaxentPlan:
-        """From `histories` [tokens, order - 1] and the targets' `classes` [tokens], with -1 for none."""
+        """Locate the weights for `histories` [tokens, order - 1] and target `classes` [tokens], or -1."""
         counts = jnp.where(classes < 0, 0, jnp.asarray(self._chunks, jnp.int32)[classes])
-        ends, numbers = counts.cumsum(), jnp.arange(chunks, dtype=jnp.int32)
+        ends = counts.cumsum()
+        numbers = jnp.arange(chunks, dtype=jnp.int32)
         owners = jnp.repeat(jnp.arange(len(classes)), counts, total_repeat_length=chunks)
         firsts = self.word_places(histories, classes) - CHUNK * (ends - counts)[:, None]
         places = jnp.where(
@@ -97,36 +103,38 @@ class Maxent:
         return MaxentPlan(self.class_places(histories), places, ends - counts)
 
     def class_logits(self, table: Array, places: Array) -> Array:
-        """[tokens, classes], from `class_places`."""
+        """The extra class logits [tokens, classes], from the offsets that `class_places` gives."""
         return take_windows(table, places, self._outputs).sum(axis=1)
 
     def planned_word_logits(self, table: Array, plan: MaxentPlan) -> ExtraLogits:
-        """For the words of each token's class. The margins let a whole block of rows be read around them."""
+        """The extra logits of the words in each target's class, padded so that whole tiles can be read."""
         values = take_windows(table, plan.chunk_places, CHUNK).sum(axis=1).ravel()
         return ExtraLogits(jnp.pad(values, self._margin), self._margin + CHUNK * plan.first_chunks)
 
     def all_word_logits(self, table: Array, places: Array) -> Array:
-        """[vocabulary, tokens], from the `word_places` [tokens, classes, orders] of every class."""
+        """Every word's extra logit [vocabulary, tokens], from `word_places` [tokens, classes, orders]."""
         of_word = self._classes.of_word
         within_class = np.arange(len(of_word)) - self._classes.bounds[of_word]
         word_places = places[:, of_word] + within_class[None, :, None].astype(np.int32)
         return table.at[word_places].get(mode="fill", fill_value=0).sum(2).T
 
-    def add(self, table: Array, plan: MaxentPlan, by_class: Array, by_word: Array) -> Array:
-        """The transpose of `class_logits` and of `planned_word_logits`' values, added to `table`."""
+    def add(self, table: Array, plan: MaxentPlan, class_values: Array, word_values: Array) -> Array:
+        """Scatter-add into `table`: the transpose of `class_logits` and `planned_word_logits`."""
         # Both parts go in together. XLA would copy the table for an update that only one of its reads led to.
-        by_class = jnp.pad(by_class, ((0, 0), (0, -self._outputs % CHUNK)))
+        class_values = jnp.pad(class_values, ((0, 0), (0, -self._outputs % CHUNK)))
         chunk_starts = np.arange(0, self._outputs, CHUNK, dtype=np.int32)
         class_places = plan.class_places[:, None] + chunk_starts[None, :, None]
         places = jnp.concatenate([class_places.reshape(-1, len(self._products)), plan.chunk_places])
-        values = jnp.concatenate([by_class.ravel(), by_word[self._margin : -self._margin]]).reshape(-1, CHUNK)
-        for of_one_order in places.T:
-            table = add_windows(table, of_one_order, values)
+        values = jnp.concatenate([class_values.ravel(), word_values[self._margin : -self._margin]]).reshape(
+            -1, CHUNK
+        )
+        for order_places in places.T:
+            table = add_windows(table, order_places, values)
         return table
 
     @property
     def _margin(self) -> int:
-        """No tile is wider, nor a device's share of a full softmax."""
+        """The padding around the extra word logits: as wide as any tile, or any shard of a full softmax."""
         return max(self._largest, TILE.rows)
 
     def _places(self, histories: Array, seeds: Array | int, first: int) -> Array:

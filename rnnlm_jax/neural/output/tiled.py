@@ -40,14 +40,14 @@ class _Logits(NamedTuple):
     rows: Array  # [tiles, width, hidden]
     values: Array  # [tiles, height, width]: -inf outside the token's class
     is_target: Array  # [tiles, height, width]
-    offsets: Array  # [tiles, height]: of the block's first row from that of the token's class
+    offsets: Array  # [tiles, height]: the block's first row, less the first row of the token's class
 
 
 class TiledWordLayer(WordLayer):
     def __init__(
         self, classes: WordClasses, split: RowSplit, matmul: Matmul, counts: np.ndarray, tokens: int
     ) -> None:
-        """For steps of `tokens` tokens that are usually drawn by the words' `counts`."""
+        """Size the list of tiles for steps of `tokens` tokens, drawn in proportion to the words' `counts`."""
         super().__init__(classes, split, matmul)
         self._shape = TILE
         self._blocks = math.ceil(split.rows / self._shape.rows)
@@ -57,8 +57,9 @@ class TiledWordLayer(WordLayer):
         self._usual_tiles = int(1.05 * usual + 4 * math.sqrt(usual)) + 1
 
     def tiles_for(self, class_counts: np.ndarray) -> int:
-        """A list that fits any step would be mostly padding, so an unusual step doubles it instead."""
-        needed, tiles = self._further_tiles(class_counts), self._usual_tiles
+        """The usual number of tiles, doubled until all steps fit. The worst case would be mostly padding."""
+        needed = self._further_tiles(class_counts)
+        tiles = self._usual_tiles
         while tiles < needed:
             tiles *= 2
         return tiles
@@ -75,18 +76,22 @@ class TiledWordLayer(WordLayer):
     ) -> tuple[WordLoss, OutputTable]:
         tiles = self._list_tiles(targets)
         logits = self._logits(tiles, table, states, targets, extra)
-        log_probs, log_sums = self._softmax(tiles, logits, len(states))
+        log_probs, log_normalizers = self._softmax(tiles, logits, len(states))
 
         grad_states = jnp.zeros_like(states)
         grad_extra = jnp.zeros_like(extra.values) if extra else None
         grad_blocks = []
-        for (_, tokens), part in zip(tiles, logits, strict=True):
-            probs = jnp.exp(part.values - _take(log_sums, tokens)[..., None])
-            grad_logits = probs - part.is_target.astype(probs.dtype)
-            grad_states = grad_states.at[tokens].add(self.matmul(grad_logits, part.rows), mode="drop")
-            grad_blocks.append(OutputTable(self.matmul(grad_logits.mT, part.states), grad_logits.sum(axis=1)))
+        for (_, tokens), tile_logits in zip(tiles, logits, strict=True):
+            probs = jnp.exp(tile_logits.values - _take(log_normalizers, tokens)[..., None])
+            grad_logits = probs - tile_logits.is_target.astype(probs.dtype)
+            grad_states = grad_states.at[tokens].add(self.matmul(grad_logits, tile_logits.rows), mode="drop")
+            grad_blocks.append(
+                OutputTable(self.matmul(grad_logits.mT, tile_logits.states), grad_logits.sum(axis=1))
+            )
             if extra and grad_extra is not None:
-                grad_extra = add_windows(grad_extra, _take(extra.starts, tokens) + part.offsets, grad_logits)
+                grad_extra = add_windows(
+                    grad_extra, _take(extra.starts, tokens) + tile_logits.offsets, grad_logits
+                )
 
         def summed(first: Array, further: Array) -> Array:
             by_block = first.at[tiles[1].blocks].add(further, mode="drop")
@@ -102,11 +107,12 @@ class TiledWordLayer(WordLayer):
         return int(max(tiles, self._blocks * width * hidden + tiles / 3))
 
     def _further_tiles(self, counts: np.ndarray) -> int:
-        """The most that a device needs in any step, from each class's `counts` [steps, classes]."""
+        """The most further tiles that a device needs in any step, from `counts` [steps, classes]."""
         width, first, further = self._shape
-        edges, most = np.arange(self._blocks + 1) * width, 0
+        edges = np.arange(self._blocks + 1) * width
+        most = 0
         for bounds in self.index.bounds:
-            before = np.pad(np.cumsum(counts * (np.diff(bounds) > 1), axis=1), ((0, 0), (1, 0)))
+            before = np.pad(np.cumsum(np.where(np.diff(bounds) > 1, counts, 0), axis=1), ((0, 0), (1, 0)))
             first_class = np.searchsorted(bounds[1:], edges[:-1], side="right")
             end_class = np.searchsorted(bounds[:-1], edges[1:])
             beyond_first = np.maximum(before[:, end_class] - before[:, first_class] - first, 0)
@@ -116,7 +122,8 @@ class TiledWordLayer(WordLayer):
     def _list_tiles(self, targets: Targets) -> tuple[_Tiles, _Tiles]:
         """Each block's first tile, and the further ones. `_further_tiles` counts the same on the host."""
         width, first, further = self._shape
-        bounds, tokens, classes = targets.bounds, len(targets.rows), len(self.classes)
+        bounds = targets.bounds
+        tokens, classes = len(targets.rows), len(self.classes)
         has_work = (targets.classes >= 0) & (_take(jnp.diff(bounds), targets.classes) > 1)
         labels, order = jax.lax.sort_key_val(jnp.where(has_work, targets.classes, classes), _range(tokens))
         blocks = _range(self._blocks)
@@ -130,7 +137,8 @@ class TiledWordLayer(WordLayer):
             )
 
         counts = -(-jnp.maximum(ends - begins - first, 0) // further)
-        totals, numbers = jnp.cumsum(counts), _range(targets.capacity.tiles)
+        totals = jnp.cumsum(counts)
+        numbers = _range(targets.capacity.tiles)
         owners = _search(totals, numbers, "right")
         starts = _take(begins + first - (totals - counts) * further, owners) + numbers * further
         # Past the list's end, a tile starts after its block's last token and so is empty.
@@ -175,18 +183,27 @@ class TiledWordLayer(WordLayer):
     ) -> tuple[Array, Array]:
         """Each of `count` tokens' log probability, and the log of its softmax's denominator."""
         tokens, nth_blocks, sums = [], [], []
-        for listed, part in zip(tiles, logits, strict=True):
-            of_target = jnp.where(part.is_target, part.values, -jnp.inf).max(axis=2)
-            sums.append(jnp.stack([jax.nn.logsumexp(part.values, axis=2), of_target], axis=2).reshape(-1, 2))
+        for listed, tile_logits in zip(tiles, logits, strict=True):
+            target_logits = jnp.where(tile_logits.is_target, tile_logits.values, -jnp.inf).max(axis=2)
+            sums.append(
+                jnp.stack([jax.nn.logsumexp(tile_logits.values, axis=2), target_logits], axis=2).reshape(
+                    -1, 2
+                )
+            )
             tokens.append(listed.tokens.ravel())
-            nth_blocks.append(-(-part.offsets.ravel() // self._shape.rows))
+            nth_blocks.append(-(-tile_logits.offsets.ravel() // self._shape.rows))
         # A place for each block of a token's class, and no atomic sums: a score is the same on every run.
         by_block = jnp.full((count, self._blocks_in_a_class, 2), -jnp.inf, sums[0].dtype)
         places = (jnp.concatenate(tokens), jnp.concatenate(nth_blocks))
         by_block = by_block.at[places].set(jnp.concatenate(sums), mode="drop")
-        log_sums, of_target = jax.nn.logsumexp(by_block[..., 0], axis=1), by_block[..., 1].max(axis=1)
-        skipped = jnp.isneginf(log_sums)
-        return jnp.where(skipped, 0.0, of_target - log_sums), jnp.where(skipped, 0.0, log_sums)
+        log_normalizers, target_logits = (
+            jax.nn.logsumexp(by_block[..., 0], axis=1),
+            by_block[..., 1].max(axis=1),
+        )
+        skipped = jnp.isneginf(log_normalizers)
+        return jnp.where(skipped, 0.0, target_logits - log_normalizers), jnp.where(
+            skipped, 0.0, log_normalizers
+        )
 
 
 def _range(length: int) -> Array:

@@ -1,4 +1,4 @@
-"""What every form of the word layer takes and gives.
+"""The interface of the word layer, the softmax over the words in each target's class.
 
 Each device gets every token's hidden state, and works on the tokens whose classes it holds.
 """
@@ -33,7 +33,7 @@ class WordIndex(NamedTuple):
 
 
 def _looked_up(table: Array, words: Array) -> Array:
-    """-1 stays -1."""
+    """`table[words]`, with -1 for a word id of -1."""
     return jnp.asarray(table).at[words].get(mode="fill", fill_value=-1, wrap_negative_indices=False)
 
 
@@ -61,10 +61,10 @@ class OutputTable(NamedTuple):
 
 
 class ExtraLogits(NamedTuple):
-    """Further logits for the words of each token's class."""
+    """Maximum-entropy logits, to add to those of the words in each token's class."""
 
     values: Array
-    starts: Array  # [tokens]: where each token's begin in `values`
+    starts: Array  # [tokens]: where each token's logits begin in `values`
 
 
 class WordLoss(NamedTuple):
@@ -76,15 +76,17 @@ class WordLoss(NamedTuple):
 
 
 class WordLayer(ABC):
-    """`states` are [tokens, hidden]. The layers below use this one's `matmul` too."""
+    """P(word | class, state), for `states` [tokens, hidden]. The layers below share this one's `matmul`."""
 
     def __init__(self, classes: WordClasses, split: RowSplit, matmul: Matmul) -> None:
-        self.classes, self.split, self.matmul = classes, split, matmul
+        self.classes = classes
+        self.split = split
+        self.matmul = matmul
         self.collectives = Collectives(split.devices)
         self.index = WordIndex(split.slots, classes.of_word, split.class_bounds(classes))
 
     def tiles_for(self, class_counts: np.ndarray) -> int:
-        """Enough for each step, given how many targets it has in each class: [steps, classes]."""
+        """How many tiles fit any of the steps, whose targets `class_counts` [steps, classes] counts."""
         return 0
 
     def targets(self, index: WordIndex, words: Array, capacity: Capacity) -> Targets:
@@ -96,17 +98,17 @@ class WordLayer(ABC):
     def log_probs(
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
     ) -> Array:
-        """In nats, [tokens]. 0 for padding and for other devices' words."""
+        """Each target's log probability in its class, in nats. 0 for padding and other devices' words."""
 
     @abstractmethod
     def gradients(
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
     ) -> tuple[WordLoss, OutputTable]:
-        """The loss, and its gradient in the whole table."""
+        """The summed loss, and its dense gradient with respect to this device's table."""
 
     @abstractmethod
     def working_floats(self, tokens: int, hidden: int) -> int:
-        """An estimate of what one training step holds on a device, beside the table and the states."""
+        """About how many floats a training step holds on a device, beside the table and the states."""
 
     def rows_in_use(self, targets: Targets) -> Array:
         """Whether each row of this device's table is in a class with a target and more than one word."""

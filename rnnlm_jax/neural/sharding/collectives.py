@@ -1,4 +1,4 @@
-"""What devices send each other inside a program. With one device, nothing."""
+"""Collective operations inside `shard_map`, which are left out where there is only one device."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,19 +17,19 @@ class Collectives:
     def index(self) -> Array | int:
         return lax.axis_index(AXIS) if self.devices > 1 else 0
 
-    def all_gather(self, part: Array) -> Array:
-        """Every device's `part`, end to end."""
-        return lax.all_gather(part, AXIS, tiled=True) if self.devices > 1 else part
+    def all_gather(self, shard: Array) -> Array:
+        """Every device's `shard`, concatenated along the first axis."""
+        return lax.all_gather(shard, AXIS, tiled=True) if self.devices > 1 else shard
 
     def all_reduce(self, tree: Any) -> Any:
-        """As one flat array, since CPU devices wait for each other once for each array."""
+        """Sum a tree over the devices, as one flat array, since CPU devices synchronise for each array."""
         if self.devices == 1:
             return tree
         flat, unflatten = ravel_pytree(tree)
         return unflatten(lax.psum(flat, AXIS))
 
-    def reduce_scatter(self, whole: Array) -> Array:
-        return lax.psum_scatter(whole, AXIS, tiled=True) if self.devices > 1 else whole
+    def reduce_scatter(self, array: Array) -> Array:
+        return lax.psum_scatter(array, AXIS, tiled=True) if self.devices > 1 else array
 
     def local_rows(self, slots: Array, table_rows: int) -> Array:
         """The row of each slot in this device's table, and -1 where another device holds it."""
@@ -38,5 +38,5 @@ class Collectives:
 
 
 def take_rows(table: Array, rows: Array) -> Array:
-    """Zeros for a row of -1."""
+    """`table[rows]`, with zeros for an index of -1."""
     return jnp.asarray(table).at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)

@@ -13,7 +13,7 @@ MAX_CPU_DEVICES = 256
 
 
 def offer_cpu_devices(wanted: int | None) -> None:
-    """One a core, or more if `wanted`, unless the user has set their number."""
+    """Have JAX make a CPU device for each core, or more if `wanted`, unless the user has set a number."""
     require_range("devices", wanted, 1, MAX_DEVICES)
     if jax.config.values["jax_num_cpu_devices"] < 0:
         # The number is fixed once JAX has run anything.
@@ -46,15 +46,16 @@ def scoring_devices(wanted: int | None) -> list[Any]:
 
 
 def _checked_devices(wanted: int | None) -> list[Any]:
-    platform, found = default_platform(), jax.local_devices()
-    if wanted is not None and wanted > len(found):
+    platform = default_platform()
+    available = jax.local_devices()
+    if wanted is not None and wanted > len(available):
         advice = (
             f" For more CPU devices, up to {MAX_CPU_DEVICES}, set JAX_NUM_CPU_DEVICES before Python starts."
             if platform == "cpu"
             else ""
         )
         raise UserError(
-            f"This process needs {wanted:,} devices and has {len(found)} ({found[0].device_kind}). "
+            f"This process needs {wanted:,} devices and has {len(available)} ({available[0].device_kind}). "
             f"Lower devices=.{advice}"
         )
-    return found[:wanted]
+    return available[:wanted]

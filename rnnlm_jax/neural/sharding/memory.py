@@ -15,20 +15,21 @@ def array_bytes(tree: Any) -> int:
 
 
 def device_memory(device: Any) -> float:
-    """An accelerator's bytes. A CPU device has no limit but the host's."""
+    """An accelerator's memory in bytes. A CPU device has no limit but the host's."""
     return (device.memory_stats() or {}).get("bytes_limit", math.inf)
 
 
 def require_memory(
     devices: Sequence[Any], on_each: int, on_host: int, job: str, advice: str, processes: int = 1
 ) -> None:
-    """`on_each` bytes on each of the `devices`, and `on_host` more in each of this host's `processes`."""
-    own = [device for device in devices if device.process_index == jax.process_index()]
-    if own[0].platform == "cpu":
-        on_host += on_each * len(own)
+    """Refuse `job` unless `on_each` bytes fit each device, and `on_host` more each of the `processes`."""
+    local = [device for device in devices if device.process_index == jax.process_index()]
+    if local[0].platform == "cpu":
+        on_host += on_each * len(local)
+    for_processes = f" for this host's {processes} processes" if processes > 1 else ""
     for needed, available, where in (
-        (on_each, device_memory(own[0]), " on each device"),
-        (on_host * processes, free_memory(), f" for this host's {processes} processes" * (processes > 1)),
+        (on_each, device_memory(local[0]), " on each device"),
+        (on_host * processes, free_memory(), for_processes),
     ):
         if needed > available:
             raise UserError(

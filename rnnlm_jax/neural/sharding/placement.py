@@ -29,16 +29,19 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": _CPU_OPTIONS}
 
 
 class Placement:
-    """Tables are split by `split`, streams evenly, and everything else is copied to every device."""
+    """Shards the vocabulary tables by `split` and the streams evenly, and replicates everything else."""
 
     def __init__(self, devices: Sequence[Any], split: RowSplit, streams: int = 0) -> None:
         self.mesh = Mesh(np.array(devices), (AXIS,))
         self.platform: str = devices[0].platform
-        self.split, self.collectives = split, Collectives(len(devices))
+        self.split = split
+        self.collectives = Collectives(len(devices))
         self._streams = even_split(streams, len(devices))
         self._gather_piece = jax.jit(
             lambda array, first, rows: self._on_each(
-                lambda part, first: self.collectives.all_gather(lax.dynamic_slice_in_dim(part, first, rows)),
+                lambda shard_rows, first: self.collectives.all_gather(
+                    lax.dynamic_slice_in_dim(shard_rows, first, rows)
+                ),
                 (SHARDED, REPLICATED),
                 REPLICATED,
             )(array, first),
@@ -46,7 +49,7 @@ class Placement:
         )
 
     def jit(self, function: Callable[..., Any], in_specs: Any, out_specs: Any, **options: Any) -> Any:
-        """Run `function` on each device's part. It differentiates locally, and does its own sums."""
+        """Jit `function` under `shard_map`. Its gradients are local, and it must do its own collectives."""
         compiler_options = COMPILER_OPTIONS.get(self.platform)
         return jax.jit(
             self._on_each(function, in_specs, out_specs), compiler_options=compiler_options, **options
@@ -56,11 +59,11 @@ class Placement:
         return jax.tree.map_with_path(lambda path, _: SHARDED if self._split_of(path) else REPLICATED, tree)
 
     def shapes_on_each(self, shapes: Any) -> Any:
-        def part(path: Any, leaf: Any) -> Any:
+        def shard_shape(path: Any, leaf: Any) -> Any:
             split = self._split_of(path)
             return jax.ShapeDtypeStruct((split.rows, *leaf.shape[1:]), leaf.dtype) if split else leaf
 
-        return jax.tree.map_with_path(part, shapes)
+        return jax.tree.map_with_path(shard_shape, shapes)
 
     def abstract(self, tree: Any) -> Any:
         """The shapes and shardings that `put` would give, to compile for with no arrays."""
@@ -74,21 +77,22 @@ class Placement:
         return jax.tree.map_with_path(placed, tree)
 
     def put(self, tree: Any) -> Any:
-        """Weights or a training state, from the host's arrays."""
+        """Shard weights or a training state over the devices, from the host's arrays."""
 
         def put_leaf(path: Any, leaf: Any) -> Array:
-            leaf, split = np.asarray(leaf), self._split_of(path)
+            leaf = np.asarray(leaf)
+            split = self._split_of(path)
             if split is None:
                 return self.replicate(leaf)
 
-            def part(index: Any) -> np.ndarray:
+            def make_shard(index: Any) -> np.ndarray:
                 rows = split.words[index[0].start // split.rows]
                 padded = np.zeros((split.rows, *leaf.shape[1:]), leaf.dtype)
                 leaf.take(rows, axis=0, out=padded[: len(rows)], mode="clip")
                 return padded
 
             shape = (split.devices * split.rows, *leaf.shape[1:])
-            return jax.make_array_from_callback(shape, NamedSharding(self.mesh, SHARDED), part)
+            return jax.make_array_from_callback(shape, NamedSharding(self.mesh, SHARDED), make_shard)
 
         return jax.tree.map_with_path(put_leaf, tree)
 
@@ -96,7 +100,7 @@ class Placement:
         return jax.tree.map(partial(self._put_as, REPLICATED), tree)
 
     def as_arguments(self, tree: Any) -> Any:
-        """For one call on every device. Within a process the call sends NumPy's arrays itself, far faster."""
+        """Replicated arguments for one call. In a single process, jit sends NumPy arrays faster itself."""
         return self.replicate(tree) if self.mesh.is_multi_process else tree
 
     def shard(self, tree: Any) -> Any:
@@ -119,9 +123,9 @@ class Placement:
             rows = min(max(_PIECE_BYTES * split.rows // leaf.nbytes, 1), split.rows)
             for first in (*range(0, split.rows - rows, rows), split.rows - rows):
                 piece = np.asarray(self._gather_piece(leaf, self.replicate(np.int32(first)), rows))
-                for words, part in zip(split.words, np.split(piece, split.devices), strict=True):
+                for words, shard_rows in zip(split.words, np.split(piece, split.devices), strict=True):
                     words = words[first : first + rows]
-                    whole[words] = part[: len(words)]
+                    whole[words] = shard_rows[: len(words)]
             return whole
 
         return jax.tree.map_with_path(fetch_leaf, tree)
@@ -142,4 +146,6 @@ class Placement:
         name = getattr(path[-1], "name", None)
         if self.split.devices == 1:
             return None
-        return self.split if name in _BY_WORD else self._streams if name == _BY_STREAM else None
+        if name in _BY_WORD:
+            return self.split
+        return self._streams if name == _BY_STREAM else None

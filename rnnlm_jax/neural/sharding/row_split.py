@@ -18,7 +18,7 @@ _ROW_ALLOWANCE = 1.1
 
 @dataclass(frozen=True, eq=False)
 class RowSplit:
-    """Both vocabulary tables are split the same way.
+    """The sharding of the input and output embeddings by word, which is the same for both.
 
     A device keeps its words in order, in a table of `rows` rows. Laid end to end, those tables give
     each word a *slot*. With one device, a word's slot is its id.
@@ -43,7 +43,7 @@ class RowSplit:
         return slots
 
     def class_bounds(self, classes: WordClasses) -> np.ndarray:
-        """[devices, classes + 1]: where each class begins in each device's table. Others' are empty."""
+        """[devices, classes + 1]: where each class begins in each device's table. Remote ones are empty."""
         return np.array([np.searchsorted(words, classes.bounds) for words in self.words], np.int32)
 
 
@@ -59,9 +59,12 @@ def split_rows(classes: WordClasses, counts: np.ndarray, tokens: int, devices: i
     """
     if len(classes) == 1 or devices == 1:
         return even_split(len(counts), devices)
-    sizes, expected = np.diff(classes.bounds), classes.totals(counts) * (tokens / counts.sum())
+    sizes = np.diff(classes.bounds)
+    expected = classes.totals(counts) * (tokens / counts.sum())
     costs = expected * (sizes + _TOKEN_COST) - np.expm1(-expected) * sizes * _ROW_COST
-    owner, work, rows = np.empty(len(classes), np.int64), np.zeros(devices), np.zeros(devices)
+    owner = np.empty(len(classes), np.int64)
+    work = np.zeros(devices)
+    rows = np.zeros(devices)
     for number in np.argsort(-costs, kind="stable"):
         room = rows + sizes[number] <= _ROW_ALLOWANCE * len(counts) / devices
         device = np.where(room, work, np.inf).argmin() if room.any() else rows.argmin()

@@ -34,7 +34,7 @@ _PlainParams = namedtuple("_PlainParams", ["input_rows", "body", "output_rows", 
 
 
 def _as_stored(tree: Any) -> Any:
-    """Orbax would record a table that is None, and then miss it in format version 1."""
+    """Leave out `maxent` where it is None: Orbax would record it, and then miss it in format version 1."""
 
     def lacks_table(node: Any) -> bool:
         return isinstance(node, Params) and node.maxent is None
@@ -57,12 +57,12 @@ class Checkpoints:
         return max((int(path.name) for path in self.folder.glob("*") if path.name.isdecimal()), default=None)
 
     def best(self) -> int | None:
-        """The one with the lowest validation perplexity, or the latest if none has been validated."""
+        """The checkpoint with the lowest validation perplexity, or the latest if none was validated."""
         return self.validated_best() or self.latest()
 
     def validated_best(self) -> int | None:
         latest = self.latest()
-        return latest and self._record(latest)["best"]
+        return self._record(latest)["best"] if latest else latest
 
     def progress(self, number: int) -> dict[str, Any]:
         return dict(self._record(number)["progress"])
@@ -102,7 +102,8 @@ class Checkpoints:
 
     def restore(self, number: int, name: str, shapes: Any) -> Any:
         """The tree saved as `name`, in the host's memory; `shapes` holds `ShapeDtypeStruct`s."""
-        record, folder = self._record(number), self.folder / str(number) / name
+        record = self._record(number)
+        folder = self.folder / str(number) / name
         with self._reading(number):
             # TensorStore does not notice changed bytes inside an array.
             for file, checksum in record["crc32"][name].items():
@@ -115,7 +116,7 @@ class Checkpoints:
 
     @staticmethod
     def _write(folder: Path, trees: dict[str, Any], record: dict[str, Any]) -> str | None:
-        """Returns what went wrong, if anything."""
+        """Write the trees and their record, and return what went wrong, if anything."""
         try:
             folder.mkdir(parents=True)
             record["crc32"] = {}
@@ -153,5 +154,5 @@ class Checkpoints:
 
 
 def _summary(error: Exception) -> str:
-    """Without the source locations and settings that TensorStore appends."""
+    """The error's first line, without the source locations and settings that TensorStore appends."""
     return re.split(r"\n| \[(?:source|tensorstore|os_error)", str(error).strip())[0].rstrip(".")

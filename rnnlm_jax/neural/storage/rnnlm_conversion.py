@@ -1,4 +1,4 @@
-"""Between rnnlm's weights and ours.
+"""Converting between rnnlm's weights and ours.
 
 rnnlm's state h is our s + 0.5, so a matrix on h is the same matrix on s, plus a bias of half its sums. It has
 no biases of its own, so an exported model gets one more unit, which is always on, to carry ours. It begins
@@ -29,16 +29,18 @@ _EMPTY_CLASS_BIAS = -40.0
 
 
 class RnnlmModel(NeuralModel):
-    """It scores as rnnlm does: from the stored state, and with no input for an unknown word."""
+    """An rnnlm model, scored as rnnlm does: from the stored state, with no input for an unknown word."""
 
     def __init__(self, path: Path, devices: int | None = None) -> None:
-        found, stored = scoring_devices(devices or 1), read_file(path)
+        chosen_devices = scoring_devices(devices or 1)
+        stored = read_file(path)
         network, weights = from_rnnlm(stored, path)
-        placement = scoring_placement(network, found)
+        placement = scoring_placement(network, chosen_devices)
         super().__init__(network, Normalizer(), placement.put(weights), placement)
         self.path = path.absolute()
-        self.first_state, self.unknown_input = stored.activation[: network.config.hidden] - 0.5, OOV_ID
-        # Of the file's numbers, since the sums that make ours may round differently on another machine.
+        self.first_state = stored.activation[: network.config.hidden] - 0.5
+        self.unknown_input = OOV_ID
+        # The file's own numbers are hashed, since converted ones may round differently on another machine.
         arrays = (stored.of_word, stored.activation, stored.into_hidden, stored.out_of_hidden, stored.direct)
         self._fingerprint = fingerprint_of(self, [network.carries_state, *arrays])
 
@@ -47,7 +49,8 @@ class RnnlmModel(NeuralModel):
 
 
 def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
-    header, words = stored.header, len(stored.vocabulary)
+    header = stored.header
+    words = len(stored.vocabulary)
     if header["direct"] and not (
         2 * header["classes"] <= header["direct"] <= MAX_MAXENT_SIZE and header["direct_order"] <= MAX_ORDER
     ):
@@ -62,13 +65,15 @@ def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
         )
     into, out_of = stored.into_hidden.T, stored.out_of_hidden
     always_on = into.shape[1] > 1 and np.array_equal(into[:, -1], _always_on(len(into), words))
-    hidden = into.shape[1] - always_on
+    hidden = into.shape[1] - 1 if always_on else into.shape[1]
     # What each of rnnlm's units holds when our state is 0.
     offsets = np.where(np.arange(into.shape[1]) < hidden, 0.5, 1).astype(np.float32)
-    input_rows, kernel = into[:words, :hidden].copy(), into[words : words + hidden, :hidden].copy()
+    input_rows = into[:words, :hidden].copy()
+    kernel = into[words : words + hidden, :hidden].copy()
     if header["independent"]:
         input_rows[END_ID] += kernel.sum(axis=0) / 2
-    rows, biases = out_of[:, :hidden].copy(), out_of @ offsets
+    rows = out_of[:, :hidden].copy()
+    biases = out_of @ offsets
 
     classes = WordClasses(stored.of_word)
     config = ModelConfig(
@@ -84,8 +89,9 @@ def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
     if network.maxent:
         table = np.pad(stored.direct, (0, network.maxent.length - len(stored.direct)))
         biases += np.concatenate(network.maxent.unigram_weights(table)[::-1])
-        # With unigram features alone, the biases now hold all.
-        table *= header["direct_order"] > 1
+        if header["direct_order"] <= 1:
+            # With unigram features alone, the biases now hold all.
+            table *= 0
     cell = {"kernel": kernel, "bias": offsets @ into[words:, :hidden]}
     weights = Params(
         input_rows, Body(cell, rows[words:].T, biases[words:]), rows[:words], biases[:words], table
@@ -95,13 +101,17 @@ def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
 
 def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
     """The model under `name`, with these fields of the header; or an error that says what does not fit."""
-    network, config, vocabulary = model.network, model.network.config, model.vocabulary
+    network = model.network
+    config = network.config
+    vocabulary = model.vocabulary
     require_exportable(network, name)
     if model.normalizer != Normalizer():
         log.warning(f"rnnlm reads text as it is. Give it text that is already as with {model.normalizer}.")
 
-    weights, words = model.placement.fetch(model.weights), len(vocabulary)
-    kernel, body = weights.body.cell["kernel"], weights.body
+    weights = model.placement.fetch(model.weights)
+    words = len(vocabulary)
+    body = weights.body
+    kernel = body.cell["kernel"]
     into = np.vstack([weights.input_rows, kernel, body.cell["bias"] - kernel.sum(axis=0) / 2])
     if not network.carries_state:
         into[END_ID] -= kernel.sum(axis=0) / 2
@@ -138,16 +148,17 @@ def _always_on(inputs: int, words: int) -> np.ndarray:
 
 
 def _class_size(network: Network) -> int:
-    """As it was asked for, which decides the boundaries: with any classes that stayed empty."""
+    """rnnlm's `-class`: the number asked for, with any that stayed empty, since it decides the boundaries."""
     wanted = min(network.config.classes or 0, len(network.vocabulary))
     return max(wanted, len(network.classes) + network.empty_classes)
 
 
 def require_exportable(network: Network, name: str) -> None:
-    """rnnlm works the classes out again from the counts when it loads a model."""
-    config, vocabulary, classes = network.config, network.vocabulary, _class_size(network)
+    """Refuse a network that rnnlm cannot load. It recomputes the classes from the counts."""
+    config, vocabulary = network.config, network.vocabulary
+    classes = _class_size(network)
     recomputed = frequency_classes(vocabulary.counts, classes, square_root=config.class_mass == "sqrt")
-    for fails, part, advice in (
+    for fails, obstacle, advice in (
         (config.name != "elman", f"its {config.name} layer", "Train with model=elman."),
         (config.direction != "forward", f"model.direction={config.direction}", "Train a forward model."),
         (
@@ -157,4 +168,4 @@ def require_exportable(network: Network, name: str) -> None:
         ),
     ):
         if fails:
-            raise UserError(f"{name} cannot be exported: rnnlm's format cannot hold {part}. {advice}")
+            raise UserError(f"{name} cannot be exported: rnnlm's format cannot hold {obstacle}. {advice}")

@@ -93,7 +93,8 @@ def read_file(path: Path) -> RnnlmFile:
 
 
 def write_file(path: Path, model: RnnlmFile) -> None:
-    (hidden, inputs), vocabulary = model.into_hidden.shape, model.vocabulary
+    hidden, inputs = model.into_hidden.shape
+    vocabulary = model.vocabulary
     header = model.header | {
         "tokens": int(vocabulary.counts.sum()),
         "inputs": inputs,
@@ -148,13 +149,13 @@ def _header(lines: Iterator[bytes], path: Path) -> dict[str, int]:
                 f"{path} is an rnnlm model of version {header['version']}. Only version {VERSION}, of "
                 "rnnlm 0.3e and later, can be read. Train it again."
             )
-    for unreadable, part, flag in (
+    for unreadable, feature, flag in (
         (header["compression"], "a compression layer", "-compression"),
         (header["binary"] > 1, "compressed direct connections", "-compress"),
     ):
         if unreadable:
             raise UserError(
-                f"The rnnlm model {path} has {part}, which cannot be read. Make one without {flag}."
+                f"The rnnlm model {path} has {feature}, which cannot be read. Make one without {flag}."
             )
     if not min(header["hidden"], header["words"], header["classes"]):
         raise ValueError("a size in its header is 0")
@@ -162,14 +163,16 @@ def _header(lines: Iterator[bytes], path: Path) -> dict[str, int]:
 
 
 def _vocabulary(lines: Iterator[bytes], header: dict[str, int], path: Path) -> tuple[Vocabulary, np.ndarray]:
-    words, counts, labels, undecodable = [], [], [], 0
+    words, counts, labels = [], [], []
+    undecodable = 0
     for index in range(header["words"]):
         line = next(lines)
         text = line.decode(errors="backslashreplace")
         fields = split_words(text)
         if len(fields) != 4 or not (fields[1] + fields[3]).isdecimal():
             raise ValueError(f"entry {index} of its vocabulary is not an index, a count, a word and a class")
-        undecodable += text.encode() != line
+        if text.encode() != line:
+            undecodable += 1
         words.append(fields[2])
         counts.append(int(fields[1]))
         labels.append(int(fields[3]))
@@ -189,14 +192,14 @@ def _vocabulary(lines: Iterator[bytes], header: dict[str, int], path: Path) -> t
 def _numbers(stream: IO[bytes]) -> np.ndarray:
     pieces = [np.zeros(0, np.float32)]
     while piece := stream.read(16 * _PIECE) + stream.readline():
-        for part in piece.split(b":")[:-1]:
+        for section in piece.split(b":")[:-1]:
             # A heading stands before the colon.
-            pieces.append(_parsed(part.rpartition(b"\n")[0]))
+            pieces.append(_parsed(section.rpartition(b"\n")[0]))
         pieces.append(_parsed(piece.rpartition(b":")[2]))
     return np.concatenate(pieces)
 
 
 def _parsed(text: bytes) -> np.ndarray:
-    """Older NumPy stops at a bad number with a warning, and the count of weights then shows it."""
+    """The floats in `text`. Older NumPy only warns at a bad one, which the count of weights then shows."""
     with warnings.catch_warnings(action="ignore"):
         return np.fromstring(text, np.float32, sep=" ") if text.strip() else np.zeros(0, np.float32)

@@ -63,16 +63,16 @@ def best_checkpoint(folder: Path) -> int:
 
 def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
     """The run's best model so far. Only JSON and arrays are read, and nothing is written."""
-    found = scoring_devices(devices)
+    chosen_devices = scoring_devices(devices)
     network, normalizer = read_network(folder)
     best = best_checkpoint(folder)
     shapes = network.weight_shapes
     size = array_bytes(shapes)
-    if devices is None and 2 * size <= device_memory(found[0]):
-        found = found[:1]
-    placement = scoring_placement(network, found)
+    if devices is None and 2 * size <= device_memory(chosen_devices[0]):
+        chosen_devices = chosen_devices[:1]
+    placement = scoring_placement(network, chosen_devices)
     on_each = array_bytes(placement.shapes_on_each(shapes))
-    require_memory(found, on_each, size, f"The model in {folder}", "Use a machine with more.")
+    require_memory(chosen_devices, on_each, size, f"The model in {folder}", "Use a machine with more.")
     weights = placement.put(Checkpoints(folder).restore(best, "weights", shapes))
     model = NeuralModel(network, normalizer, weights, placement)
     model.path = folder.absolute()

@@ -9,8 +9,11 @@ METRICS_FILE = "metrics.jsonl"
 
 
 def read_metrics(run_folder: Path) -> list[dict[str, Any]]:
-    path, records = run_folder / METRICS_FILE, []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+    path = run_folder / METRICS_FILE
+    if not path.exists():
+        return []
+    records = []
+    for line in path.read_bytes().splitlines():
         # A crash can leave a line cut short.
         with suppress(ValueError):
             records.append(json.loads(line))

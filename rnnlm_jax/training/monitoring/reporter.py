@@ -30,7 +30,7 @@ _PLOT_SECONDS = 60.0
 
 
 def train_perplexity(progress: Progress) -> float:
-    """Over this epoch so far, with dropout on and the weights changing."""
+    """The perplexity of this epoch so far, with dropout on and the weights changing."""
     return math.exp(min(progress.epoch_loss / progress.epoch_tokens, 700))
 
 
@@ -39,11 +39,12 @@ def words_per_second(progress: Progress) -> float:
 
 
 class Reporter:
-    """Of several processes, only the leader's shows or writes anything."""
+    """Reports a run's progress. With several processes, only the leader shows or writes anything."""
 
     def __init__(self, folder: Path, epoch_tokens: int, measure: str, profile: bool = False) -> None:
         self.measure = measure
-        self._folder, self._leads = folder, hosts.leads()
+        self._folder = folder
+        self._leads = hosts.leads()
         self._wants_profile = profile and self._leads
         self._events: events.EventFile | None = None
         self._epoch_tokens = epoch_tokens

@@ -21,7 +21,7 @@ _TAGS = {
 
 
 class EventFile:
-    """Takes the place of earlier ones, since a run that goes back to a checkpoint drops what followed it."""
+    """An event file that replaces earlier ones, since a run that rolls back drops its later events."""
 
     def __init__(self, run_folder: Path) -> None:
         folder = run_folder / FOLDER

@@ -16,7 +16,7 @@ PADDING = OOV_ID
 
 
 class Piece(NamedTuple):
-    """The text of several steps in a row, which every device has whole."""
+    """The text of several consecutive steps, replicated on every device."""
 
     words: Any  # [steps * window + both margins, streams]: word ids, and -1 for unknown words
     lengths: Any  # [streams]: how many targets each stream has; any others are padding
@@ -30,8 +30,8 @@ class Batch(NamedTuple):
     The inputs of a second side follow the first side's in time: two windows of words, from the right.
     """
 
-    inputs: Array  # [devices, time, own streams]: word ids, and -1 for unknown words
-    targets: Array  # [devices, window, own streams]: PADDING after the text's end, and for unknown words
+    inputs: Array  # [devices, time, local streams]: word ids, and -1 for unknown words
+    targets: Array  # [devices, window, local streams]: PADDING after the text's end, and for unknown words
     fresh: Array
     maxent: Any  # a `MaxentPlan`, if the network has such features
     noise_seeds: Array  # [2]: for dropout on the inputs and on the states
@@ -51,33 +51,35 @@ class Batcher:
         return self.network.history_length, (self.network.sides - 1) * (self.window + 1)
 
     def batch(self, piece: Piece, step: Array | int, index: WordIndex, capacity: Capacity) -> Batch:
-        network, window, (before, after) = self.network, self.window, self.margins
+        network, window = self.network, self.window
+        before, after = self.margins
         words = lax.dynamic_slice_in_dim(piece.words, step * window, before + window + after)
         inputs = words[before - 1 :][:window]
         if network.sides > 1:
             inputs = jnp.concatenate([inputs, following_words(words[before:])[: 2 * window][::-1]])
-        targets = self._by_device(self._scored(words[before:][:window], piece.lengths - step * window))
+        targets = self._by_device(self._mask_padding(words[before:][:window], piece.lengths - step * window))
         plan: MaxentPlan | None = None
         if network.maxent:
             histories = jax.vmap(self._by_device, 2, 3)(network.histories(words)[:window])
             plan = network.maxent.plan(
                 histories.reshape(targets.size, -1), index.classes_of(targets.ravel()), capacity.chunks
             )
-        fresh, noise_seeds = piece.fresh & (step == 0), piece.noise_seeds[step]
+        fresh = piece.fresh & (step == 0)
+        noise_seeds = piece.noise_seeds[step]
         return Batch(self._by_device(inputs), targets, fresh, plan, noise_seeds, capacity)
 
     def class_counts(self, piece: Piece, index: WordIndex) -> Array:
         """[steps, classes]: how many targets each step has in each class."""
         steps, classes = len(piece.noise_seeds), len(self.network.classes)
-        targets = self._scored(piece.words[self.margins[0] :][: steps * self.window], piece.lengths)
+        targets = self._mask_padding(piece.words[self.margins[0] :][: steps * self.window], piece.lengths)
         places = (jnp.arange(steps)[:, None], index.classes_of(targets).reshape(steps, -1))
         return jnp.zeros((steps, classes), jnp.int32).at[places].add(1, wrap_negative_indices=False)
 
-    def _scored(self, words: Array, lengths: Array) -> Array:
+    def _mask_padding(self, words: Array, lengths: Array) -> Array:
         times = jnp.arange(len(words), dtype=lengths.dtype)
         return jnp.where(times[:, None] < lengths[None], words, PADDING)
 
     def _by_device(self, array: Array) -> Array:
-        """[devices, time, own streams]. Streams that predict nothing make the shares equal."""
+        """Split [time, streams] into [devices, time, local streams], with streams of padding to even out."""
         array = jnp.pad(array, ((0, 0), (0, -self.streams % self.devices)), constant_values=PADDING)
         return array.reshape(len(array), self.devices, -1).swapaxes(0, 1)

@@ -13,7 +13,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.neural.kernels.calls import RowStep
 from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, OptimizerConfig
 
-# Added to a row's sum of squares. Without it a rare word's first gradients take full steps, and overfit.
+# Added to a row's Adagrad accumulator. Without it a rare word's first gradients take full steps, and overfit.
 _ADAGRAD_FLOOR = 0.1
 # These move each weight by its own gradients alone, so a device can update its rows without the others'.
 _ELEMENTWISE = (
@@ -28,7 +28,7 @@ def can_be_split(config: OptimizerConfig) -> bool:
 
 @dataclass(frozen=True)
 class RowRule:
-    """Plain SGD, or Adagrad with one sum of squares for each row."""
+    """Plain SGD, or Adagrad with one accumulator of squared gradients for each row."""
 
     adaptive: bool
     rate: float
@@ -36,21 +36,21 @@ class RowRule:
     tokens_per_step: int
 
     def update(
-        self, rows: Array, squares: Array, gradient: Array, used: Array, rate_scale: Array
+        self, rows: Array, accumulators: Array, gradient: Array, used: Array, rate_scale: Array
     ) -> tuple[Array, Array, Array]:
-        """New `rows` [n, hidden] and `squares` [n], and the step size [n] that each row took.
+        """The new `rows` [n, hidden] and `accumulators` [n], and the step size [n] that each row took.
 
-        `gradient` is of the summed loss. Only `used` rows [n] decay.
+        `gradient` is that of the summed loss. Only `used` rows [n] decay.
         """
         rate = self.rate * rate_scale
         if self.adaptive:
-            squares = squares + (gradient * gradient).mean(axis=1)
-            step_sizes = rate * lax.rsqrt(squares + _ADAGRAD_FLOOR)
+            accumulators = accumulators + (gradient * gradient).mean(axis=1)
+            step_sizes = rate * lax.rsqrt(accumulators + _ADAGRAD_FLOOR)
         else:
-            step_sizes = jnp.full_like(squares, rate / self.tokens_per_step)
+            step_sizes = jnp.full_like(accumulators, rate / self.tokens_per_step)
         if self.weight_decay:
             rows = rows * (1 - rate * self.weight_decay * used.astype(rows.dtype))[:, None]
-        return rows - step_sizes[:, None] * gradient, squares, step_sizes
+        return rows - step_sizes[:, None] * gradient, accumulators, step_sizes
 
     def for_kernels(self, rate_scale: Array) -> RowStep:
         """The same rule, as the CPU's kernels take it."""
@@ -103,14 +103,14 @@ class ArrayRule:
         return self._optax.init(weights)
 
     def update(self, weights: Any, state: Any, gradient: Any, rate_scale: Array) -> tuple[Any, Any]:
-        """`gradient` is of the mean loss."""
+        """The new weights and optimiser state. `gradient` is that of the mean loss."""
 
-        def moved(weight: Array, change: Array) -> Array:
+        def apply_update(weight: Array, update: Array) -> Array:
             if self._decay and weight.ndim > 1:
-                change = change - self._decay * weight
-            return weight + rate_scale * change
+                update = update - self._decay * weight
+            return weight + rate_scale * update
 
         # Optax relies on implicit promotion, which the caller may have turned off.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            changes, state = self._optax.update(gradient, state, weights)
-        return jax.tree.map(moved, weights, changes), state
+            updates, state = self._optax.update(gradient, state, weights)
+        return jax.tree.map(apply_update, weights, updates), state

@@ -27,17 +27,17 @@ _CALL_TOKENS = 1 << 21
 
 
 class Call(NamedTuple):
-    """Where a call stands."""
+    """The loop carry of one call to the devices, which takes several steps."""
 
-    step: Any  # the next
-    steps: Any
+    step: Any  # the index of the next step
+    steps: Any  # how many to take
     rate_scales: Any  # [steps in the piece]
     losses: Any  # [steps in the piece]: summed, in nats
 
 
 class SentPiece(NamedTuple):
     piece: Piece
-    class_counts: Array  # [steps, classes]: of the targets
+    class_counts: Array  # [steps, classes]: how many targets are in each class
 
 
 class Stepper:
@@ -52,7 +52,9 @@ class Stepper:
         transformation: Any = None,
     ) -> None:
         assert train.streams is not None and train.dropout is not None and train.input_dropout is not None
-        self.network, self.row_wise, self.fast = network, optimizer.row_wise, train.fast
+        self.network = network
+        self.row_wise = optimizer.row_wise
+        self.fast = train.fast
         self.devices = devices
         self.shape = (train.window, train.streams)
         self.tokens = train.window * train.streams
@@ -67,13 +69,13 @@ class Stepper:
         self.steps_per_call = min(max(_CALL_TOKENS // self.tokens, 1), 64)
         self.uses_kernels = wants_kernels(platform, train.word_layer)
         self.batcher = Batcher(network, *self.shape, len(devices))
-        self.objective = WindowLoss(
+        self.window_loss = WindowLoss(
             network, self.layer, train.streams, train.bptt, train.dropout, train.input_dropout
         )
-        self._updater = Updater(self.objective, optimizer, self.tokens, train.fast, transformation)
+        self._updater = Updater(self.window_loss, optimizer, self.tokens, train.fast, transformation)
         weights = network.weight_shapes
-        momentum = jax.eval_shape(partial(self._updater.initial_carry, streams=train.streams), weights)
-        self.state_shapes = TrainState(weights, momentum)
+        carry = jax.eval_shape(partial(self._updater.initial_carry, streams=train.streams), weights)
+        self.state_shapes = TrainState(weights, carry)
         self._specs = specs = self.placement.specs(self.state_shapes)
         self.count_program = self.placement.jit(self.batcher.class_counts, REPLICATED, REPLICATED)
         # A loop of unknown length would make an accelerator ask the host after each step whether to go on.
@@ -92,18 +94,18 @@ class Stepper:
     def start(self, weights: Params) -> TrainState:
         """The state before the first step, from weights on the host."""
         weights = self.placement.put(weights)
-        own_streams = math.ceil(self.shape[1] / self.placement.split.devices)
-        initial = partial(self._updater.initial_carry, streams=own_streams)
-        momentum = self.placement.jit(initial, (self._specs.weights,), self._specs.momentum)(weights)
-        return TrainState(weights, momentum)
+        local_streams = math.ceil(self.shape[1] / self.placement.split.devices)
+        initial = partial(self._updater.initial_carry, streams=local_streams)
+        carry = self.placement.jit(initial, (self._specs.weights,), self._specs.momentum)(weights)
+        return TrainState(weights, carry)
 
     def with_streams(self, state: TrainState, streams: np.ndarray) -> TrainState:
-        """With these states [streams, state] for the next step to go on from."""
-        own = np.pad(streams, ((0, -len(streams) % self.placement.split.devices), (0, 0)))
-        return state._replace(momentum=state.momentum._replace(streams=self.placement.shard(own)))
+        """`state` with its hidden states replaced by `streams` [streams, state_size]."""
+        padded = np.pad(streams, ((0, -len(streams) % self.placement.split.devices), (0, 0)))
+        return state._replace(momentum=state.momentum._replace(streams=self.placement.shard(padded)))
 
     def send(self, piece: Piece) -> SentPiece:
-        """Put it on the devices, which count its classes. The host does not wait for them."""
+        """Copy `piece` to the devices and count its targets by class, without blocking."""
         piece = self.placement.replicate(piece)
         class_counts = self._call(self.count_program, piece, self.index, variant=len(piece.noise_seeds))
         class_counts.copy_to_host_async()
@@ -122,13 +124,16 @@ class Stepper:
         rate_scales, losses = np.zeros((2, len(sent.class_counts)), np.float32)
         rate_scales[:steps] = rate_scale
         call = self.placement.replicate(Call(np.int32(0), np.int32(steps), rate_scales, losses))
-        given = (self.index, sent.piece, self.capacity(sent.class_counts))
+        capacity = self.capacity(sent.class_counts)
+        variant = (len(losses), capacity)
         for _ in range(1 if self.uses_kernels else steps):
-            state, call = self._call(self.program, state, call, *given, variant=(len(losses), given[2]))
+            state, call = self._call(
+                self.program, state, call, self.index, sent.piece, capacity, variant=variant
+            )
         return state, call.losses
 
     def _call(self, program: Any, *arguments: Any, variant: Any) -> Any:
-        """Compiles each `variant` of a program once, and times that."""
+        """Call `program`, compiling each `variant` once and adding that time to `compile_seconds`."""
         if (program, variant) not in self._compiled:
             began = time.monotonic()
             self._compiled[program, variant] = program.lower(*arguments).compile()
@@ -136,21 +141,23 @@ class Stepper:
         return self._compiled[program, variant](*arguments)
 
     def bytes_on_each_device(self) -> int:
-        """An estimate of training's peak. Its factors were fitted to XLA's figures for an H100."""
+        """Training's estimated peak memory. The constants were fitted to XLA's figures for an H100."""
         state = self.placement.shapes_on_each(self.state_shapes)
         words, hidden = state.weights.output_rows.shape
-        on_cpu, sides, weights = self.placement.platform == "cpu", self.network.sides, state.weights
+        on_cpu = self.placement.platform == "cpu"
+        sides = self.network.sides
+        weights = state.weights
         gradient = 2 * array_bytes(weights.body)
         if not (self.row_wise and self.fast):
             gradient += array_bytes(weights) * 2 if on_cpu else array_bytes(weights) // 3
         # Each matrix's inputs and outputs are kept for the backward pass, and have gradients.
         matrices = [leaf.shape for leaf in jax.tree.leaves(weights.body.cell) if leaf.ndim > 1]
         activations = sides * sum(map(sum, matrices)) + 2 * len(self.network.classes)
-        own_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
+        per_local_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
         # Each device has all tokens in these two phases, of which the second reuses the first's memory.
         word_layer = self.layer.working_floats(self.tokens, hidden) + 2.2 * self.tokens * hidden
         embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.input_rows.shape[1]
-        floats = max(word_layer, embeddings) + self.tokens * own_token / len(self.devices)
+        floats = max(word_layer, embeddings) + self.tokens * per_local_token / len(self.devices)
         return array_bytes(state) + gradient + int(4 * floats)
 
     def _one_step(
@@ -160,8 +167,9 @@ class Stepper:
         state, loss = self._updater.step(state, index, batch, call.rate_scales[call.step])
         return state, call._replace(step=call.step + 1, losses=call.losses.at[call.step].set(loss))
 
-    def _all_steps(self, state: TrainState, call: Call, *given: Any) -> tuple[TrainState, Call]:
-        def go_on(carry: tuple[TrainState, Call]) -> Array:
-            return (carry[1].step < call.steps) & jnp.isfinite(carry[1].losses).all()
+    def _all_steps(self, state: TrainState, call: Call, *args: Any) -> tuple[TrainState, Call]:
+        def should_continue(carry: tuple[TrainState, Call]) -> Array:
+            _, current = carry
+            return (current.step < call.steps) & jnp.isfinite(current.losses).all()
 
-        return lax.while_loop(go_on, lambda carry: self._one_step(*carry, *given), (state, call))
+        return lax.while_loop(should_continue, lambda carry: self._one_step(*carry, *args), (state, call))

@@ -25,16 +25,18 @@ def update_outputs(
     used: Array,
     rate_scale: Array,
 ) -> tuple[OutputTable, Array]:
-    """A word's bias takes the step size of its row."""
+    """The new output table and accumulators. A word's bias takes the step size of its row."""
     rows, accumulators, step_sizes = rule.update(table.rows, accumulators, gradient.rows, used, rate_scale)
     return OutputTable(rows, table.bias - step_sizes * gradient.bias), accumulators
 
 
 class TableUpdater:
-    """In XLA's own operations, which run on any device."""
+    """Updates the input and output embeddings with XLA's operations, which run on any device."""
 
     def __init__(self, layer: WordLayer, input_rule: RowRule, output_rule: RowRule) -> None:
-        self._layer, self._input_rule, self._output_rule = layer, input_rule, output_rule
+        self._layer = layer
+        self._input_rule = input_rule
+        self._output_rule = output_rule
 
     def update_words(
         self,
@@ -61,17 +63,19 @@ class TableUpdater:
 
         def update(accumulators: Array, scale: Array, rate_scale: Array) -> tuple[Array, Array]:
             old = take_rows(table, rows), take_rows(accumulators, rows)
-            new = self._input_rule.update(*old, scale * sums, jnp.ones(len(rows)), rate_scale)
+            new_rows, new_accumulators, _ = self._input_rule.update(
+                *old, scale * sums, jnp.ones(len(rows)), rate_scale
+            )
             return (
-                table.at[rows].set(new[0], mode="drop", unique_indices=True),
-                accumulators.at[rows].set(new[1], mode="drop", unique_indices=True),
+                table.at[rows].set(new_rows, mode="drop", unique_indices=True),
+                accumulators.at[rows].set(new_accumulators, mode="drop", unique_indices=True),
             )
 
         return jnp.square(sums).sum(), update
 
 
 class CompiledTableUpdater(TableUpdater):
-    """By the CPU's kernels, which update the rows in use in place, while those are in cache."""
+    """Updates the embeddings with the CPU kernels: in place, and while the rows in use are in cache."""
 
     def update_words(
         self,

@@ -19,9 +19,9 @@ from rnnlm_jax.training.step.tables import make_table_updater, update_outputs
 class TrainCarry(NamedTuple):
     """All that training carries from step to step besides the weights. Part of the checkpoint format."""
 
-    streams: Array  # [batch, state]: each stream's state
+    streams: Array  # [batch, state]: each stream's hidden state
     optax: Any
-    input_squares: Array  # [vocabulary]: row-wise Adagrad's sums
+    input_squares: Array  # [vocabulary]: row-wise Adagrad's accumulators
     output_squares: Array  # [vocabulary]
 
 
@@ -31,25 +31,29 @@ class TrainState(NamedTuple):
 
 
 class Updater:
-    """`tokens` is the size of a step over all devices. Without `fast`, gradients come from the oracle."""
+    """One optimiser step on `tokens` tokens over all devices. Without `fast`, it uses the dense oracle."""
 
     def __init__(
         self,
-        objective: WindowLoss,
+        window_loss: WindowLoss,
         optimizer: OptimizerConfig,
         tokens: int,
         fast: bool,
         transformation: Any = None,
     ) -> None:
-        self._objective, self._tokens, self._fast = objective, tokens, fast
-        self._row_wise, self._clip = optimizer.row_wise, optimizer.clip
+        self._window_loss = window_loss
+        self._tokens = tokens
+        self._fast = fast
+        self._row_wise = optimizer.row_wise
+        self._clip = optimizer.clip
         self._maxent_rate = optimizer.maxent_rate or 0.0
         self._array_rule = ArrayRule(optimizer, transformation)
         self._input_rule, self._output_rule = row_rules(optimizer, tokens)
-        self._tables = make_table_updater(objective.layer, self._input_rule, self._output_rule)
+        self._tables = make_table_updater(window_loss.layer, self._input_rule, self._output_rule)
 
     def initial_carry(self, weights: Params, streams: int) -> TrainCarry:
-        words, size = len(weights.input_rows), self._objective.network.state_size
+        words = len(weights.input_rows)
+        size = self._window_loss.network.state_size
         optax_state = self._array_rule.init(weights.body if self._row_wise else weights)
         return TrainCarry(jnp.zeros((streams, size)), optax_state, jnp.zeros(words), jnp.zeros(words))
 
@@ -64,69 +68,71 @@ class Updater:
         self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
     ) -> tuple[TrainState, Array]:
         """The fast path: only the rows in use change."""
-        weights, momentum = state
+        weights, carry = state
         table = OutputTable(weights.output_rows, weights.output_bias)
-        word_layer = partial(self._tables.update_words, table, momentum.output_squares, rate_scale)
-        window, (table, output_squares) = self._objective.sparse(
-            weights, momentum.streams, index, batch, word_layer
+        word_layer = partial(self._tables.update_words, table, carry.output_squares, rate_scale)
+        window, (table, output_accumulators) = self._window_loss.sparse(
+            weights, carry.streams, index, batch, word_layer
         )
         grad_embeddings, grad_body, grad_extra = window.gradient
 
         squared_norm, update_embeddings = self._tables.sum_embeddings(weights.input_rows, grad_embeddings)
         scale = self._clipping_scale(squared_norm, grad_body)
-        input_rows, input_squares = update_embeddings(momentum.input_squares, scale, rate_scale)
+        input_rows, input_accumulators = update_embeddings(carry.input_squares, scale, rate_scale)
         body, optax_state = self._update_arrays(
-            weights.body, momentum.optax, optax.tree.scale(scale, grad_body), rate_scale
+            weights.body, carry.optax, optax.tree.scale(scale, grad_body), rate_scale
         )
-        maxent = self._objective.network.maxent
-        changes = optax.tree.scale(-self._maxent_rate * rate_scale, grad_extra)
-        hashed = maxent and maxent.add(weights.maxent, batch.maxent, *changes)
-        weights = Params(input_rows, body, table.rows, table.bias, hashed)
-        momentum = TrainCarry(window.state, optax_state, input_squares, output_squares)
-        return TrainState(weights, momentum), window.loss
+        maxent = self._window_loss.network.maxent
+        maxent_table = None
+        if maxent:
+            updates = optax.tree.scale(-self._maxent_rate * rate_scale, grad_extra)
+            maxent_table = maxent.add(weights.maxent, batch.maxent, *updates)
+        weights = Params(input_rows, body, table.rows, table.bias, maxent_table)
+        carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
+        return TrainState(weights, carry), window.loss
 
     def _dense_step(
         self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
     ) -> tuple[TrainState, Array]:
-        """Whole gradients and whole updates: for Optax's optimisers, and as the fast path's oracle."""
-        weights, momentum = state
-        differentiate = self._objective.fast if self._fast else self._objective.dense
-        window = differentiate(weights, momentum.streams, index, batch)
+        """Dense gradients and updates: for Optax's optimisers, and as the fast path's oracle."""
+        weights, carry = state
+        differentiate = self._window_loss.fast if self._fast else self._window_loss.dense
+        window = differentiate(weights, carry.streams, index, batch)
         gradient = window.gradient
         scale = self._clipping_scale(jnp.square(gradient.input_rows).sum(), gradient.body)
         gradient = Params(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
         if not self._row_wise:
-            weights, optax_state = self._update_arrays(weights, momentum.optax, gradient, rate_scale)
-            momentum = momentum._replace(streams=window.state, optax=optax_state)
-            return TrainState(weights, momentum), window.loss
+            weights, optax_state = self._update_arrays(weights, carry.optax, gradient, rate_scale)
+            carry = carry._replace(streams=window.state, optax=optax_state)
+            return TrainState(weights, carry), window.loss
 
-        body, optax_state = self._update_arrays(weights.body, momentum.optax, gradient.body, rate_scale)
-        classes = self._objective.network.classes
+        body, optax_state = self._update_arrays(weights.body, carry.optax, gradient.body, rate_scale)
+        classes = self._window_loss.network.classes
         is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.inputs)
-        input_rows, input_squares, _ = self._input_rule.update(
-            weights.input_rows, momentum.input_squares, gradient.input_rows, is_input, rate_scale
+        input_rows, input_accumulators, _ = self._input_rule.update(
+            weights.input_rows, carry.input_squares, gradient.input_rows, is_input, rate_scale
         )
-        table, output_squares = update_outputs(
+        table, output_accumulators = update_outputs(
             self._output_rule,
             OutputTable(weights.output_rows, weights.output_bias),
-            momentum.output_squares,
+            carry.output_squares,
             OutputTable(gradient.output_rows, gradient.output_bias),
             jnp.isin(classes.of_word, index.classes_of(batch.targets)) & ~classes.alone,
             rate_scale,
         )
-        hashed = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
-        weights = Params(input_rows, body, table.rows, table.bias, hashed)
-        momentum = TrainCarry(window.state, optax_state, input_squares, output_squares)
-        return TrainState(weights, momentum), window.loss
+        maxent_table = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
+        weights = Params(input_rows, body, table.rows, table.bias, maxent_table)
+        carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
+        return TrainState(weights, carry), window.loss
 
-    def _clipping_scale(self, own_squared_norm: Array, grad_body: Body) -> Array:
-        """`own_squared_norm` is that of this device's embeddings' gradient.
+    def _clipping_scale(self, local_squared_norm: Array, grad_body: Body) -> Array:
+        """The factor that clips the global norm, given the squared norm of the local embeddings' gradient.
 
         The word layer is left out: it is updated first, and its gradient is bounded anyway.
         """
         if self._clip is None:
-            return jnp.ones_like(own_squared_norm)
-        squared_norm = self._objective.layer.collectives.all_reduce(own_squared_norm)
+            return jnp.ones_like(local_squared_norm)
+        squared_norm = self._window_loss.layer.collectives.all_reduce(local_squared_norm)
         squared_norm += optax.tree.norm(grad_body, squared=True)
         return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm))
 
