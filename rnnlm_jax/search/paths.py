@@ -147,12 +147,12 @@ def _search(
         if is_new and state:
             if ranked[first] < 0:
                 # A state's arcs are sorted when it is first reached, in the heap's spare end.
-                spare_keys, spare_items = keys[heap_size:], items[heap_size:]
                 for arc in range(first, first + degree):
-                    push(spare_keys, spare_items, arc - first, from_start[arc], arc)
+                    push(keys[heap_size:], items[heap_size:], arc - first, from_start[arc], arc)
                 for left in range(degree - 1, -1, -1):
-                    ranked[first + degree - 1 - left] = spare_items[0]
-                    replace_top(spare_keys, spare_items, left, spare_keys[left], spare_items[left])
+                    ranked[first + degree - 1 - left] = items[heap_size]
+                    last = heap_size + left
+                    replace_top(keys[heap_size:], items[heap_size:], left, keys[last], items[last])
             # The best arc keeps the bound. Following it at once also stops ties from spreading the search.
             longer = paths[path_count]
             longer["rank"] = first
