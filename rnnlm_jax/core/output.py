@@ -89,7 +89,6 @@ class OutputFolder:
         self._writes = list(writes)
         self._earlier_files: list[str] = []
         self._inputs = [path for path in inputs if path is not None]
-        self._input_ids = _file_ids(self._inputs)
         _require_writable(self.path, "out")
         # An interrupted commit leaves new files beside the old result, until `with` completes it.
         if not (self.path / _COMMITTED).exists():
@@ -143,8 +142,9 @@ class OutputFolder:
         record = {"version": RESULT_VERSION, **fields, "command": self._command, "files": written + staying}
         write_json(staging / RESULT_FILE, record)
         outdated = [self.path / name for name in set(earlier) - set(staying)]
+        input_ids = _file_ids(self._inputs)
         for path in outdated:
-            if not _file_ids([path]) & self._input_ids:
+            if not _file_ids([path]) & input_ids:
                 path.unlink(missing_ok=True)
         staging.rename(self.path / _COMMITTED)
         self._move_committed()
@@ -189,8 +189,10 @@ class OutputFolder:
         self._require_replaceable(self._matches([*self._writes, RESULT_FILE]))
 
     def _require_replaceable(self, paths: Iterable[Path]) -> None:
+        # Looked up afresh, since a new file may get the inode of an input that has been replaced since.
+        input_ids = _file_ids(self._inputs)
         for path in filter(Path.exists, paths):
-            if _file_ids([path]) & self._input_ids:
+            if _file_ids([path]) & input_ids:
                 raise UserError(f"{path} is an input, which would be lost. Give another out=.")
             if path not in self._owned:
                 raise UserError(

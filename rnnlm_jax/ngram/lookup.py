@@ -26,7 +26,7 @@ def register_with_numba() -> None:
 
     for called in (child_of, back_off):
         # Counting references to the arrays would cost more than the look-up.
-        register_jitable(_nrt=False)(called)
+        register_jitable(_nrt=False, forceinline=True)(called)
 
 
 @cache
@@ -48,28 +48,18 @@ def child_of(words: np.ndarray, children: np.ndarray, context: int, word: int) -
     return int(first) if size == 1 and words[first] == word else ABSENT
 
 
-def back_off(trie: Any, states: np.ndarray, source: int, target: int, columns: range, word: int) -> float:
-    """log10 P(word | the history in row `source` of `states`). Row `target` gets the history with the word.
+def back_off(trie: Any, context: int, word: int, shorter: float) -> tuple[int, float]:
+    """The node of the n-gram `context` + `word`, or `ABSENT`, and log10 P(word | context).
 
-    The `columns` of a row hold the nodes of the history's last word, its last two, and so on. The two rows
-    may be the same.
+    `shorter` is the word's log10 probability after the context without its first word.
     """
     words, log10_probs, backoffs, children = trie
-    log10_prob = 0.0
-    is_listed = False
-    for column in range(columns.stop - 1, columns.start - 1, -1):
-        context = states[source, column]
-        child = ABSENT
-        if context != ABSENT:
-            child = child_of(words, children, context, word)
-            if not is_listed:
-                is_listed = child != ABSENT and not np.isnan(log10_probs[child])
-                log10_prob += float(log10_probs[child] if is_listed else backoffs[context])
-        if column + 1 < columns.stop:
-            states[target, column + 1] = child
-    if columns.start < columns.stop:
-        states[target, columns.start] = word
-    return log10_prob if is_listed else log10_prob + float(log10_probs[word])
+    if context == ABSENT:
+        return ABSENT, shorter
+    child = child_of(words, children, context, word)
+    if child != ABSENT and not np.isnan(log10_probs[child]):
+        return child, float(log10_probs[child])
+    return child, shorter + float(backoffs[context])
 
 
 def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -83,7 +73,16 @@ def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: 
 
 def score(trie: Any, states: np.ndarray, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """As `Trie.score`. Token i goes on from row `previous[i]` of `states`, and fills row i."""
-    log10_probs = np.empty(len(ids), np.float32)
+    log10_probs = np.empty(len(ids))
+    unigram_log10_probs = trie[1]
     for index, word in enumerate(ids):
-        log10_probs[index] = back_off(trie, states, previous[index], index, range(states.shape[1]), word)
+        log10_probs[index] = unigram_log10_probs[word]
+    nodes = ids.copy()
+    # One order at a time, so that the searches do not wait for each other and share that order's cache lines.
+    for column in range(states.shape[1]):
+        for index, node in enumerate(nodes):
+            states[index, column] = node
+        for index, word in enumerate(ids):
+            context = states[previous[index], column]
+            nodes[index], log10_probs[index] = back_off(trie, context, word, log10_probs[index])
     return log10_probs

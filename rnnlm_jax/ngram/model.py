@@ -13,7 +13,6 @@ from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.ngram.lookup import ABSENT
 from rnnlm_jax.ngram.trie import Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.reading import Normalizer
-from rnnlm_jax.text.sentences import ranges
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 
@@ -50,16 +49,16 @@ class NgramModel(IncrementalModel):
         return self.trie.score(self._known(words), rows - len(state), state)[0]
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Only words that have followed some context are looked up. The rest back off to their unigrams."""
+        """Back-off for the whole vocabulary at once, from the shortest context up, which sampling needs."""
         trie = self.trie
         state = self.extend(state, np.asarray(words))
         log10_probs = np.tile(trie.log10_probs[: trie.sizes[0]], (len(state), 1))
-        for row, nodes in enumerate(state):
-            contexts = nodes[nodes != ABSENT]
-            log10_probs[row] += trie.backoffs[contexts].sum()
-            firsts = trie.children[contexts]
-            listed = trie.words[ranges(firsts, trie.children[contexts + 1] - firsts)]
-            log10_probs[row, listed] = self.log10_probs_after(state, np.full(len(listed), row), listed)
+        for row, nodes in zip(log10_probs, state, strict=True):
+            for context in nodes[nodes != ABSENT]:
+                children = slice(trie.children[context], trie.children[context + 1])
+                is_listed = ~np.isnan(trie.log10_probs[children])
+                row += trie.backoffs[context]
+                row[trie.words[children][is_listed]] = trie.log10_probs[children][is_listed]
         return state, log10_probs[:, : len(self.vocabulary)]
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -54,7 +54,8 @@ class Trie(NamedTuple):
         states = np.empty((len(ids) + len(roots), roots.shape[1]), np.int32)
         states[len(ids) :] = roots
         score = lookup.runner(lookup.score, len(ids) * len(self.sizes))
-        return score(self[:-1], states, previous.astype(np.int32), ids.astype(np.int32)), states[: len(ids)]
+        log10_probs = score(self[:-1], states, previous.astype(np.int32), ids.astype(np.int32))
+        return log10_probs.astype(np.float32), states[: len(ids)]
 
 
 def unknown_id(vocabulary: Vocabulary) -> int:

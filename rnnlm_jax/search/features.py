@@ -214,6 +214,7 @@ def _score_ngrams(
     arcs, states, ends = candidates.arcs, candidates.states, candidates.ends
     bounds, ids = words
     columns = range(first_column, end_column)
+    unigram_log10_probs = trie[1]
     log10_probs = np.zeros(len(arcs))
     for row in range(len(arcs)):
         label = arcs[row, LABEL]
@@ -222,6 +223,11 @@ def _score_ngrams(
         # A candidate that ends the sentence has one more word, `</s>`.
         for index in range(bounds[label], bounds[label + 1] + ends[row]):
             word = ids[index] if index < bounds[label + 1] else END_ID
-            log10_prob = back_off(trie, states, row, row, columns, word)
+            node, log10_prob = word, float(unigram_log10_probs[word])
+            for column in columns:
+                # Each context gives way to the n-gram of its length that ends with this word.
+                context = states[row, column]
+                states[row, column] = node
+                node, log10_prob = back_off(trie, context, word, log10_prob)
             log10_probs[row] += LEAST_LOG10_PROB if word == unknown else max(log10_prob, LEAST_LOG10_PROB)
     return log10_probs

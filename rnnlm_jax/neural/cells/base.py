@@ -31,7 +31,7 @@ class Cell(nn.Module):
         ...     def __call__(self, inputs, state, keep):
         ...         def step(previous, now):
         ...             projected, kept = now
-        ...             current = (previous * kept[:, None] + jnp.tanh(projected)) / 2
+        ...             current = (jnp.where(kept[:, None], previous, 0) + jnp.tanh(projected)) / 2
         ...             return current, current
         ...
         ...         _, states = jax.lax.scan(step, state, (nn.Dense(self.config.hidden)(inputs), keep))
