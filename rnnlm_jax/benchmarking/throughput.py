@@ -123,7 +123,7 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
     Args:
         config: What to measure. With `config.distributed`, every process makes this same call, and
             process 0 writes.
-        out: The folder to write into. By default, a new one under outputs/.
+        out: The folder to write into. By default, a temporary one.
 
     Returns:
         A `BenchResult`, with the training tokens per second of each combination.

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import re
@@ -10,7 +11,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, redirect_stderr, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -25,6 +26,8 @@ from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.errors import PeerLost, UserError
 
 Value = TypeVar("Value")
+
+_QUIET_FLAGS = ("-q", "--quiet")
 
 
 def run_command(command: Callable[[list[str]], None], help_text: str, arguments: list[str] | None) -> int:
@@ -43,12 +46,19 @@ def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: 
     if {"-h", "--help"} & set(arguments):
         print(help_text)
         return 0
+    if "--version" in arguments:
+        from importlib.metadata import version
+
+        print(f"rnnlm-jax {version('rnnlm-jax')}")
+        return 0
+    quiet = any(flag in arguments for flag in _QUIET_FLAGS)
+    arguments = [argument for argument in arguments if argument not in _QUIET_FLAGS]
     # N-best lists make millions of small objects, which the default setting would scan again and again.
     gc.set_threshold(1_000_000)
     logger = logging.getLogger("rnnlm_jax")
     handler = logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter())
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.ERROR if quiet else logging.INFO)
     logger.propagate = False
     logger.addHandler(handler)
     try:
@@ -61,7 +71,8 @@ def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: 
         # JAX reads these when it is imported. Without the second, it caches next to nothing on a CPU.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        command(arguments)
+        with redirect_stderr(io.StringIO()) if quiet else nullcontext():
+            command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would fail again flushing at exit.

@@ -27,6 +27,7 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.benchmarking.throughput import BenchConfig, bench
 from rnnlm_jax.cli.app import run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
@@ -88,10 +89,12 @@ def _run(arguments: list[str]) -> None:
         require_accelerator=keys.require_accelerator,
         target=keys.target,
     )
-    result = bench(config, keys.out)
-    if result.table:
-        print(result.table)
-        print(f"Figures: {result.folder}")
+    with destination(keys.out, "bench") as out:
+        # Several processes must be given one folder, and `bench` says so.
+        result = bench(config, None if keys.distributed.wanted and keys.out is None else out.folder)
+        if result.table:
+            print(result.table)
+            out.show("Figures:", result.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

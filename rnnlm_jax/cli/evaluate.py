@@ -16,8 +16,8 @@ The text is lower-cased and tokenised as the model's training text was."""
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import lasting_folder
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.core.output import folder_path
 from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.models.loading import load
 from rnnlm_jax.models.scoring import evaluate
@@ -51,7 +51,7 @@ def _run(arguments: list[str]) -> None:
     keys = compose("eval", EvalKeys(), arguments)
     lm, text = given(keys.lm, "lm=MODEL"), existing_file(given(keys.text, "text=FILE"))
     model = load(lm, devices=keys.devices, encoding=keys.data.lm_encoding)
-    folder = folder_path(keys.out, "eval")
+    folder = lasting_folder(keys.out, "eval")
     totals = evaluate(
         model,
         text,

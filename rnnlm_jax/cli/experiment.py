@@ -27,6 +27,7 @@ docs/configuration.md lists every key."""
 from dataclasses import dataclass
 
 from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.cli.train import without_unused_presets
 from rnnlm_jax.core.files import EXPERIMENT_FILE, reading, user_path
@@ -70,10 +71,11 @@ def _run(arguments: list[str]) -> None:
     keys.check()
     from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
 
-    result = run_experiment(part_of(keys, ExperimentConfig), keys.out, keys.require_accelerator)
-    print(result.table)
-    print(f"Best on dev: {result.best['name']}")
-    print(f"Report:      {result.page}")
+    with destination(keys.out, "experiment") as out:
+        result = run_experiment(part_of(keys, ExperimentConfig), out.folder, keys.require_accelerator)
+        print(result.table)
+        print(f"Best on dev: {result.best['name']}")
+        out.show("Report:     ", result.page)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -10,6 +10,7 @@ usage: rnnlm-export lm=RUN [key=value ...]
 from dataclasses import dataclass
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
 
 
@@ -26,7 +27,8 @@ def _run(arguments: list[str]) -> None:
     lm = given(keys.lm, "lm=RUN")
     from rnnlm_jax.models.exporting import export  # JAX takes seconds to import.
 
-    print(f"rnnlm model: {export(lm, keys.out, file=keys.file, binary=keys.binary)}")
+    with destination(keys.out, "export") as out:
+        print(f"rnnlm model: {export(lm, out.folder, file=keys.file, binary=keys.binary)}")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -19,9 +19,9 @@ from dataclasses import dataclass, field
 from tabulate import tabulate
 
 from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.evaluate import TextKeys
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.core.output import folder_path
 from rnnlm_jax.metrics.config import MetricOptions
 
 
@@ -40,29 +40,29 @@ def _run(arguments: list[str]) -> None:
     hyp, refs = given(keys.hyp, "hyp=FILE"), given(keys.refs, "refs=[FILE]")
     from rnnlm_jax.metrics.run import score_translations  # sacreBLEU is slow to import.
 
-    folder = folder_path(keys.out, "metrics")
-    result = score_translations(
-        hyp,
-        refs,
-        folder,
-        baseline=keys.baseline,
-        options=part_of(keys, MetricOptions),
-        seed=keys.seed,
-        encoding=keys.data.encoding,
-    )
-    rows = []
-    for name, score in result.scores.items():
-        shown = "{:.4f}" if name == "nist" else "{:.2f}"
-        row = {
-            "metric": "chrF" if name == "chrf" else name.upper(),
-            "score": shown.format(score),
-            "95% interval": " to ".join(map(shown.format, result.intervals[name])),
-        }
-        if result.baseline:
-            row |= {"baseline": shown.format(result.baseline[name]), "p": f"{result.p_values[name]:.3f}"}
-        rows.append(row | {"settings": result.signatures[name]})
-    print(tabulate(rows, "keys", disable_numparse=True))
-    print(f"Scores: {folder}")
+    with destination(keys.out, "metrics") as out:
+        result = score_translations(
+            hyp,
+            refs,
+            out.folder,
+            baseline=keys.baseline,
+            options=part_of(keys, MetricOptions),
+            seed=keys.seed,
+            encoding=keys.data.encoding,
+        )
+        rows = []
+        for name, score in result.scores.items():
+            shown = "{:.4f}" if name == "nist" else "{:.2f}"
+            row = {
+                "metric": "chrF" if name == "chrf" else name.upper(),
+                "score": shown.format(score),
+                "95% interval": " to ".join(map(shown.format, result.intervals[name])),
+            }
+            if result.baseline:
+                row |= {"baseline": shown.format(result.baseline[name]), "p": f"{result.p_values[name]:.3f}"}
+            rows.append(row | {"settings": result.signatures[name]})
+        print(tabulate(rows, "keys", disable_numparse=True))
+        out.show("Scores:", out.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

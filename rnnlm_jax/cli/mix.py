@@ -16,6 +16,7 @@ The mixture refers to its models and does not copy them. For two, lambda.png plo
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 
@@ -34,20 +35,21 @@ def _run(arguments: list[str]) -> None:
     lms = given(keys.lms, "lms=[A,B]")
     from rnnlm_jax.models.mixing import mix  # SciPy and Matplotlib are slow to import.
 
-    result = mix(
-        lms,
-        keys.text,
-        keys.out,
-        weights=keys.weights,
-        encoding=keys.data.encoding,
-        lm_encoding=keys.data.lm_encoding,
-    )
-    alone = ": perplexity {perplexity:.3f} alone ({oovs:,} unknown and left out)" if result.mixed else ""
-    for lm, weight, component in zip(lms, result.weights, result.components, strict=True):
-        print(f"Weight {weight:.4f}: {lm}{alone.format(**component)}")
-    if result.mixed is not None:
-        print(f"Perplexity:    {result.mixed}")
-    print(f"Mixture:       {result.folder}")
+    with destination(keys.out, "mix") as out:
+        result = mix(
+            lms,
+            keys.text,
+            out.folder,
+            weights=keys.weights,
+            encoding=keys.data.encoding,
+            lm_encoding=keys.data.lm_encoding,
+        )
+        alone = ": perplexity {perplexity:.3f} alone ({oovs:,} unknown and left out)" if result.mixed else ""
+        for lm, weight, component in zip(lms, result.weights, result.components, strict=True):
+            print(f"Weight {weight:.4f}: {lm}{alone.format(**component)}")
+        if result.mixed is not None:
+            print(f"Perplexity:    {result.mixed}")
+        out.show("Mixture:      ", result.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

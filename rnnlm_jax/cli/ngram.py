@@ -20,6 +20,7 @@ usage: rnnlm-ngram [key=value ...]
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.models.loading import load
@@ -50,18 +51,19 @@ def _run(arguments: list[str]) -> None:
     from rnnlm_jax.ngram.run import train_ngram  # Numba is slow to import.
 
     vocabulary_model = None if keys.vocabulary is None else load(keys.vocabulary)
-    result = train_ngram(data, keys.ngram, keys.out, arpa=keys.arpa, vocabulary=vocabulary_model)
-    print(f"Model:                 order {keys.ngram.order}, {keys.ngram.smoothing}")
-    print(f"N-grams by order:      {' / '.join(f'{count:,}' for count in result.ngrams)}")
-    if result.weights:
-        print(f"Weights by order:      {' / '.join(f'{weight:.4f}' for weight in result.weights)}")
-    if result.valid is not None:
-        print(f"Validation perplexity: {result.valid}")
-    if result.test is not None:
-        print(f"Test perplexity:       {result.test}")
-    print(f"Model folder:          {result.folder}")
-    if keys.arpa is not None:
-        print(f"ARPA file:             {keys.arpa}")
+    with destination(keys.out, "ngram") as out:
+        result = train_ngram(data, keys.ngram, out.folder, arpa=keys.arpa, vocabulary=vocabulary_model)
+        print(f"Model:                 order {keys.ngram.order}, {keys.ngram.smoothing}")
+        print(f"N-grams by order:      {' / '.join(f'{count:,}' for count in result.ngrams)}")
+        if result.weights:
+            print(f"Weights by order:      {' / '.join(f'{weight:.4f}' for weight in result.weights)}")
+        if result.valid is not None:
+            print(f"Validation perplexity: {result.valid}")
+        if result.test is not None:
+            print(f"Test perplexity:       {result.test}")
+        out.show("Model folder:         ", result.folder)
+        if keys.arpa is not None:
+            print(f"ARPA file:             {keys.arpa}")
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -11,6 +11,7 @@ the learning curves. It needs no other file."""
 from dataclasses import dataclass
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.reports.runs_page import report
 
@@ -23,9 +24,10 @@ class ReportKeys:
 
 def _run(arguments: list[str]) -> None:
     keys = compose("report", ReportKeys(), arguments)
-    result = report(given(keys.runs, "runs=FOLDER"), keys.out)
-    print(result.table)
-    print(f"Report: {result.page}")
+    with destination(keys.out, "report") as out:
+        result = report(given(keys.runs, "runs=FOLDER"), out.folder)
+        print(result.table)
+        out.show("Report:", result.page)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -22,6 +22,7 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import part_of, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.errors import UserError
@@ -59,29 +60,31 @@ def _run(arguments: list[str]) -> None:
     keys = compose("rescore", RescoreKeys(), arguments)
     if keys.search != SearchConfig() and not keys.whole_graph:
         raise UserError("The search.* keys mean nothing without whole_graph=true. Add it, or leave them out.")
-    from rnnlm_jax.rescoring.rescore import rescore  # Not needed by rnnlm-tune, which imports this module.
+    # Not needed by rnnlm-tune, which imports this module.
+    from rnnlm_jax.rescoring.rescore import BEST_FILE, rescore
 
-    result = rescore(
-        keys.output(),
-        keys.out,
-        lms=keys.lm,
-        weights=keys.weights,
-        refs=keys.refs,
-        options=part_of(keys, MetricOptions),
-        write_graphs=keys.write_graphs,
-        search=keys.search if keys.whole_graph else None,
-        lm_encoding=keys.data.lm_encoding,
-    )
-    print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
-    print(f"Features added: {', '.join(result.features_added) or 'none'}")
-    hint = "; give weights= to rerank" if keys.weights is None else ""
-    print(f"New choices:    {result.changed:,}{hint}")
-    if result.bleu is not None:
-        print(
-            f"BLEU:           {result.bleu_before:.2f} before, {result.bleu:.2f} after, "
-            f"{result.bleu_oracle:.2f} for the oracle ({result.signature})"
+    with destination(keys.out, "rescore", BEST_FILE) as out:
+        result = rescore(
+            keys.output(),
+            out.folder,
+            lms=keys.lm,
+            weights=keys.weights,
+            refs=keys.refs,
+            options=part_of(keys, MetricOptions),
+            write_graphs=keys.write_graphs,
+            search=keys.search if keys.whole_graph else None,
+            lm_encoding=keys.data.lm_encoding,
         )
-    print(f"Lists:          {result.folder}")
+        print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
+        print(f"Features added: {', '.join(result.features_added) or 'none'}")
+        hint = "; give weights= to rerank" if keys.weights is None else ""
+        print(f"New choices:    {result.changed:,}{hint}")
+        if result.bleu is not None:
+            print(
+                f"BLEU:           {result.bleu_before:.2f} before, {result.bleu:.2f} after, "
+                f"{result.bleu_oracle:.2f} for the oracle ({result.signature})"
+            )
+        out.show("Lists:         ", result.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -14,6 +14,7 @@ import logging
 from dataclasses import asdict, dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.models.loading import load
@@ -43,13 +44,14 @@ def _run(arguments: list[str]) -> None:
     keys = compose("sample", SampleKeys(), arguments)
     settings = {name: value for name, value in asdict(keys).items() if name not in ("lm", "data", "out")}
     drawn = sample(load(given(keys.lm, "lm=MODEL"), encoding=keys.data.lm_encoding), **settings)
-    with OutputFolder(keys.out, "sample") as folder:
+    with destination(keys.out, "sample", None) as out, OutputFolder(out.folder, "sample") as folder:
         sentences = []
         for sentence in drawn:
-            print(sentence)
+            print(sentence, file=out.stdout)
             sentences.append(sentence)
         folder.commit({**settings, "sentences": sentences})
-    log.info(f"{keys.count:,} sentences, also in {folder.path}")
+    if not out.piped:
+        log.info(f"{keys.count:,} sentences, also in {folder.path}")
 
 
 def main(arguments: list[str] | None = None) -> int:

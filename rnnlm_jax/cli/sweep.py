@@ -16,6 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
+from rnnlm_jax.cli.destination import lasting_folder
 from rnnlm_jax.cli.overrides import (
     CONF,
     TEXT_KEYS,
@@ -72,7 +73,10 @@ def sweep(base: Any, arguments: list[str]) -> None:
         launcher_overrides.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
 
     with OutputFolder(
-        sweep_keys.out, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION
+        lasting_folder(sweep_keys.out, "sweep"),
+        "sweep",
+        [SWEEP_FILE, CSV_FILE, PAGE_FILE],
+        newest_version=VERSION,
     ) as output:
         folder = output.path
         accelerators = find_accelerators() if side_by_side else Accelerators()

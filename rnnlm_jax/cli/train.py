@@ -32,9 +32,10 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from rnnlm_jax.cli.app import part_of, process_start, run_command
+from rnnlm_jax.cli.destination import Destination, destination
 from rnnlm_jax.cli.overrides import compose, names_text, typed_values
 from rnnlm_jax.core.errors import UserError, require_range
-from rnnlm_jax.core.files import RUN_FILE, user_path
+from rnnlm_jax.core.files import RUN_FILE, STANDARD_STREAM, user_path
 from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.lm.protocols import direction_of
 from rnnlm_jax.models.sampling import sample
@@ -111,13 +112,20 @@ def _run(arguments: list[str]) -> None:
     keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
     keys.check()
     require_range("samples", keys.samples, 0)
+    if keys.resume and keys.out in (None, STANDARD_STREAM):
+        raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
+    with destination(keys.out, "train") as out:
+        _train(keys, out)
+
+
+def _train(keys: TrainKeys, out: Destination) -> None:
     # JAX takes seconds to import.
     from rnnlm_jax.training.hosts import leads
     from rnnlm_jax.training.run import train
 
     result = train(
         part_of(keys, RunConfig),
-        keys.out,
+        out.folder,
         resume=keys.resume,
         devices=keys.devices,
         distributed=keys.distributed,
@@ -138,7 +146,7 @@ def _run(arguments: list[str]) -> None:
         (f"Validation {measure}:", result.valid),
         (f"Test {measure}:", result.test),
         ("Training speed:", f"{result.words_per_second:,.0f} words/s"),
-        ("Run folder:", result.folder),
+        ("Run folder:", None if out.piped else result.folder),
     ):
         if value is not None:
             print(label.ljust(len(measure) + 12), value)

@@ -18,6 +18,7 @@ The text is lower-cased and tokenised as the experiment's was."""
 from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.errors import require
@@ -46,27 +47,28 @@ def _run(arguments: list[str]) -> None:
     for key, needed in (("beam", "lm"), ("history", "lm"), ("dynamic_rate", "corrections")):
         is_used = getattr(keys, needed) or getattr(keys, key) == getattr(TranslateKeys, key)
         require(is_used, key, getattr(keys, key), f"left out without {needed}=")
-    from rnnlm_jax.serving.translate_file import translate  # Numba is slow to import.
+    from rnnlm_jax.serving.translate_file import BEST_FILE, translate  # Numba is slow to import.
 
-    result = translate(
-        system,
-        text,
-        keys.out,
-        lm=keys.lm,
-        beam=keys.beam,
-        history=keys.history,
-        dynamic_rate=keys.dynamic_rate,
-        tags=keys.tags,
-        corrections=keys.corrections,
-        write_graphs=keys.write_graphs,
-        encoding=keys.data.encoding,
-        lm_encoding=keys.data.lm_encoding,
-    )
-    print(f"Sentences:    {result.sentences:,}, with the weights of {result.system}")
-    if result.bleu is not None:
-        without = f"{result.bleu_static:.2f} without (p = {result.p_value:.3f})"
-        print(f"BLEU:         {result.bleu:.2f} with learning, {without}")
-    print(f"Translations: {result.best}")
+    with destination(keys.out, "translate", BEST_FILE) as out:
+        result = translate(
+            system,
+            text,
+            out.folder,
+            lm=keys.lm,
+            beam=keys.beam,
+            history=keys.history,
+            dynamic_rate=keys.dynamic_rate,
+            tags=keys.tags,
+            corrections=keys.corrections,
+            write_graphs=keys.write_graphs,
+            encoding=keys.data.encoding,
+            lm_encoding=keys.data.lm_encoding,
+        )
+        print(f"Sentences:    {result.sentences:,}, with the weights of {result.system}")
+        if result.bleu is not None:
+            without = f"{result.bleu_static:.2f} without (p = {result.p_value:.3f})"
+            print(f"BLEU:         {result.bleu:.2f} with learning, {without}")
+        out.show("Translations:", result.best)
 
 
 def main(arguments: list[str] | None = None) -> int:

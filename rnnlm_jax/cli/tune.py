@@ -22,6 +22,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.cli.rescore import ListKeys
 from rnnlm_jax.hypotheses.weights import listed
@@ -40,25 +41,26 @@ def _run(arguments: list[str]) -> None:
     from rnnlm_jax.rescoring.tune import tune  # SciPy, Numba and Matplotlib are slow to import.
 
     config, options = part_of(keys, TuneConfig), part_of(keys, MetricOptions)
-    result = tune(
-        keys.output(),
-        refs,
-        keys.out,
-        config=config,
-        lms=keys.lm,
-        weights=keys.weights,
-        options=options,
-        lm_encoding=keys.data.lm_encoding,
-    )
-    print(f"Hypotheses: {result.hypotheses:,} of {result.sentences:,} sentences")
-    for name in ("total", *result.tuned):
-        print(f"  {name}= {' '.join(f'{weight:.6g}' for weight in np.atleast_1d(result.weights[name]))}")
-    if result.untuned:
-        print(f"Not tuned:  {listed(result.untuned)}. To add one: features=[added,{result.untuned[-1]}]")
-    if keys.objective != "bleu":
-        print(f"Objective:  {result.objective_before:.2f} before, {result.objective:.2f} after")
-    print(f"BLEU:       {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")
-    print(f"Weights:    {result.folder}")
+    with destination(keys.out, "tune") as out:
+        result = tune(
+            keys.output(),
+            refs,
+            out.folder,
+            config=config,
+            lms=keys.lm,
+            weights=keys.weights,
+            options=options,
+            lm_encoding=keys.data.lm_encoding,
+        )
+        print(f"Hypotheses: {result.hypotheses:,} of {result.sentences:,} sentences")
+        for name in ("total", *result.tuned):
+            print(f"  {name}= {' '.join(f'{weight:.6g}' for weight in np.atleast_1d(result.weights[name]))}")
+        if result.untuned:
+            print(f"Not tuned:  {listed(result.untuned)}. To add one: features=[added,{result.untuned[-1]}]")
+        if keys.objective != "bleu":
+            print(f"Objective:  {result.objective_before:.2f} before, {result.objective:.2f} after")
+        print(f"BLEU:       {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")
+        out.show("Weights:   ", result.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -4,10 +4,14 @@ import json
 import lzma
 import os
 import re
+import shutil
+import tempfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -26,6 +30,8 @@ SWEEP_FILE = "sweep.json"
 MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
 RESULT_FILE = "result.json"
 RESULT_VERSION = 1
+# In place of a path: standard input, or as `out`, standard output.
+STANDARD_STREAM = "-"
 SCRATCH = ".rnnlm-jax-tmp-"
 
 
@@ -47,6 +53,19 @@ def output_path(path: PathLike, key: str) -> Path:
             f"`gcsfuse BUCKET FOLDER` or `mount-s3 BUCKET FOLDER`, and give {key}= a path below that folder."
         )
     return user_path(path).absolute()
+
+
+def temporary_folder() -> Path:
+    """A private folder that is removed when this process ends."""
+    return _temporary_folder_of(os.getpid())
+
+
+@cache
+def _temporary_folder_of(pid: int) -> Path:
+    folder = tempfile.mkdtemp(prefix="rnnlm-jax-")
+    # Unlike atexit's hooks, this one runs in a pool's worker too, and never in a fork of its owner.
+    Finalize(None, shutil.rmtree, [folder], {"ignore_errors": True}, exitpriority=0)
+    return Path(folder)
 
 
 @contextmanager

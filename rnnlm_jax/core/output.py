@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -25,6 +24,7 @@ from rnnlm_jax.core.files import (
     PathLike,
     output_path,
     read_versioned,
+    temporary_folder,
     user_path,
     write_json,
 )
@@ -60,10 +60,10 @@ _UNNAMED_RESULTS = {
 
 
 def folder_path(out: PathLike | None, command: str) -> Path:
-    """`out`, or a new name under outputs/. Nothing is created."""
+    """`out`, or else a new name in a temporary folder, which goes when this process ends."""
     if out is not None:
         return output_path(out, "out")
-    return Path("outputs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute()
+    return temporary_folder() / f"{command}-{uuid.uuid4().hex[:8]}"
 
 
 class OutputFolder:

@@ -77,7 +77,7 @@ def run_experiment(
 
     Args:
         config: The texts, the first pass and the models to compare.
-        out: The experiment's folder. By default, a new one under outputs/. Stages that are there already are
+        out: The experiment's folder. By default, a temporary one. Stages that are there already are
             reused if their inputs and settings have not changed.
         require_accelerator: Refuse to run without a GPU or TPU.
 

@@ -20,7 +20,7 @@ def export(
 
     Args:
         lm: A network that rnnlm can hold (see docs/from-rnnlm.md), or its path.
-        out: The folder for result.json. By default, a new one under outputs/.
+        out: The folder for result.json. By default, a temporary one.
         file: The file to write. By default, model.rnnlm in `out`.
         binary: Write rnnlm's binary format, in place of text.
 

@@ -69,7 +69,7 @@ def mix(
     Args:
         lms: The models, or their paths. All must read forward, or all backward.
         text: The file to fit the weights to, and to measure the perplexity on. Optional with `weights`.
-        out: The mixture's folder. By default, a new one under outputs/.
+        out: The mixture's folder. By default, a temporary one.
         weights: One for each model, summing to 1. By default, those that give `text` the lowest perplexity.
         encoding: The text's encoding.
         lm_encoding: The encoding of any ARPA files.

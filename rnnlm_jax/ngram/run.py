@@ -69,7 +69,7 @@ def train_ngram(
     Args:
         data: The texts, and how to read them.
         ngram: The order and smoothing. By default, 5-grams with modified Kneser-Ney.
-        out: The model's folder. By default, a new one under outputs/.
+        out: The model's folder. By default, a temporary one.
         arpa: An ARPA file to write as well.
         vocabulary: A model whose words to use. By default, those of the training text.
 

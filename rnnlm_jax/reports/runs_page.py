@@ -49,7 +49,7 @@ def report(runs: PathLike, out: PathLike | None = None) -> Report:
 
     Args:
         runs: A folder with runs anywhere below it, such as a sweep's.
-        out: The folder to write into. By default, a new one under outputs/.
+        out: The folder to write into. By default, a temporary one.
 
     Returns:
         A `Report`.

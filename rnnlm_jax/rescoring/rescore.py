@@ -88,8 +88,8 @@ def rescore(
 
     Args:
         output: The N-best lists or word graphs.
-        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a new one under
-            outputs/.
+        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a
+            temporary one.
         lms: Models, their paths or `SentenceScorer`s. Each adds a feature.
         weights: A folder that `tune` wrote, or a file of weights. By default, the decoder's ranking stands.
         refs: Files of references, to measure BLEU.

@@ -99,7 +99,7 @@ def tune(
     Args:
         output: The N-best lists or word graphs of a development set.
         refs: Files of references.
-        out: The folder for the weights. By default, a new one under outputs/.
+        out: The folder for the weights. By default, a temporary one.
         config: The objective, and which weights to tune.
         lms: Models, their paths or `SentenceScorer`s. Each adds a feature first, as in `rescore`.
         weights: The weights to start from. By default, the decoder's ranking.

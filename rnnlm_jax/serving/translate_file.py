@@ -76,7 +76,7 @@ def translate(
     Args:
         system: The experiment's folder.
         text: The source text, one sentence a line.
-        out: The folder to write into. By default, a new one under outputs/.
+        out: The folder to write into. By default, a temporary one.
         lm: A forward model, or its path, to use inside the search in place of rescoring.
         beam: How many hypotheses `lm` scores for each number of covered words.
         history: With `lm`, hypotheses merge if this many last words agree. None compares all words.

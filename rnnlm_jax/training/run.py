@@ -80,7 +80,7 @@ def train(
 
     Args:
         config: The texts, the network and how to train it.
-        out: The run folder. By default, a new one under outputs/.
+        out: The run folder. By default, a temporary one.
         resume: Go on from the latest checkpoint in `out`.
         devices: How many devices to train on, over all processes. By default, all that help.
         distributed: How several processes find each other. Each makes this same call.
