@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rnnlm_jax.metrics.config import MetricOptions
     from rnnlm_jax.metrics.run import TranslationScores, score_translations
     from rnnlm_jax.models.exporting import export
+    from rnnlm_jax.models.inspection import embeddings, hidden_states, next_words
     from rnnlm_jax.models.loading import load
     from rnnlm_jax.models.mixing import MixResult, mix
     from rnnlm_jax.models.sampling import sample
@@ -74,10 +75,13 @@ __all__ = [
     "UserError",
     "Vocabulary",
     "bench",
+    "embeddings",
     "evaluate",
     "export",
+    "hidden_states",
     "load",
     "mix",
+    "next_words",
     "register_cell",
     "report",
     "rescore",
@@ -108,6 +112,7 @@ _ON_DEMAND = {
     "ngram.config": ("NgramConfig",),
     "training.config": ("DistributedConfig", "OptimizerConfig", "RunConfig", "TrainConfig"),
     "models.loading": ("load",),
+    "models.inspection": ("embeddings", "hidden_states", "next_words"),
     "models.sampling": ("sample",),
     "models.scoring": ("SentenceScore", "evaluate", "score"),
     "metrics.config": ("MetricOptions",),

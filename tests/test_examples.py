@@ -1,8 +1,10 @@
 """Runs the example in each public name's docstring, in a folder with the files that the examples name."""
 
 import doctest
+import re
 import shutil
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +90,14 @@ def test_the_docstring_has_an_example_that_runs(name, example_files):
     failures = []
     result = doctest.DocTestRunner(verbose=False).run(test, out=failures.append)
     assert not result.failed, "".join(failures)
+
+
+def test_the_guides_examples_run_one_after_another(example_files):
+    shutil.copytree(example_files, ".", dirs_exist_ok=True)
+    guide = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```py\w*\n(.*?)```", guide, re.DOTALL)
+    namespace = {"__name__": "__main__"}
+    for block in blocks:
+        exec(block, namespace)
+    assert len(blocks) > 5 and namespace["beam_search"](namespace["model"])
+    assert not Path("outputs").exists()

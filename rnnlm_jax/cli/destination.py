@@ -4,15 +4,14 @@ import json
 import shutil
 import sys
 import tempfile
-import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from rnnlm_jax.core.files import RESULT_FILE, STANDARD_STREAM, output_path
+from rnnlm_jax.core.files import RESULT_FILE, STANDARD_STREAM
+from rnnlm_jax.core.output import lasting_folder
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,6 @@ def destination(out: str | None, command: str, printed: str | None = RESULT_FILE
             stdout.flush()
             with (folder / printed).open("rb") as file:
                 shutil.copyfileobj(file, stdout.buffer)
-
-
-def lasting_folder(out: str | None, command: str) -> Path:
-    """`out`, or a new name under outputs/. Nothing is created."""
-    if out is not None:
-        return output_path(out, "out")
-    return Path("outputs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute()
 
 
 def print_json(result: dict[str, object], stdout: TextIO) -> None:

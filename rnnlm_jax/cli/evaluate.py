@@ -3,22 +3,30 @@
 usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
   lm=              a run folder, an n-gram model, an ARPA file, a mixture or an rnnlm model
-  text=            one sentence a line (compressed, or /dev/stdin, too)
+  text=            one sentence a line (compressed too; - is standard input)
+  columns=         what to give for each line: some of log10_prob (the default), tokens, oovs, perplexity,
+                   perplexity_with_oov, cross_entropy, difference and text
+  general_lm=      give each line's cross-entropy under lm= less that under this model (Moore and Lewis)
   per_word=true    also write each word's score to words.jsonl
   dynamic=true     learn from each sentence after scoring it, at dynamic_rate=; the saved model is unchanged
   devices=         split a network over this many devices (default: one, if it fits)
   data.encoding=   the text's encoding (default: utf-8); data.lm_encoding= is an ARPA file's
-  out=             where to write result.json and sentences.txt, which has one log10 probability
-                   for each input line (default: a new folder under outputs/)
+  out=             where to write result.json and sentences.txt, which has a line for each input line
+                   (default: a new folder under outputs/); out=- prints those lines as they are scored
 
 The text is lower-cased and tokenised as the model's training text was."""
 
+import sys
 from dataclasses import dataclass, field
+from functools import partial
 
 from rnnlm_jax.cli.app import given, run_command
-from rnnlm_jax.cli.destination import lasting_folder
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import STANDARD_STREAM
+from rnnlm_jax.core.output import lasting_folder
 from rnnlm_jax.lm.perplexity import spoken
+from rnnlm_jax.models.line_scores import checked_columns
 from rnnlm_jax.models.loading import load
 from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.text.config import DataConfig
@@ -39,6 +47,8 @@ class TextAndModelKeys(TextKeys):
 class EvalKeys:
     lm: str | None = None
     text: str | None = None
+    columns: list[str] | None = None
+    general_lm: str | None = None
     per_word: bool = False
     dynamic: bool = False
     dynamic_rate: float | None = None
@@ -50,22 +60,32 @@ class EvalKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("eval", EvalKeys(), arguments)
     lm, text = given(keys.lm, "lm=MODEL"), existing_file(given(keys.text, "text=FILE"))
-    model = load(lm, devices=keys.devices, encoding=keys.data.lm_encoding)
-    folder = lasting_folder(keys.out, "eval")
+    checked_columns(keys.columns, keys.general_lm is not None)
+    piped = keys.out == STANDARD_STREAM
+    if piped and keys.per_word and (keys.columns or keys.general_lm):
+        raise UserError(
+            "With out=-, per_word=true prints JSON, not columns. Leave one out, or give out=FOLDER."
+        )
+    open_model = partial(load, devices=keys.devices, encoding=keys.data.lm_encoding)
+    folder = None if piped else lasting_folder(keys.out, "eval")
     totals = evaluate(
-        model,
+        open_model(lm),
         text,
         folder,
         encoding=keys.data.encoding,
         per_word=keys.per_word,
         dynamic=keys.dynamic,
         dynamic_rate=keys.dynamic_rate,
+        columns=keys.columns,
+        general_lm=None if keys.general_lm is None else open_model(keys.general_lm),
+        stream=sys.stdout if piped else None,
     )
     label = spoken(totals.measure)
     if keys.dynamic:
         label = f"dynamic {label}"
-    print(f"{label.capitalize()}:", totals)
-    print(f"Scores:     {folder}")
+    print(f"{label.capitalize()}:", totals, file=sys.stderr if piped else sys.stdout)
+    if folder:
+        print(f"Scores:     {folder}")
 
 
 def main(arguments: list[str] | None = None) -> int:

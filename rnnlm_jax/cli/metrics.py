@@ -2,17 +2,18 @@
 
 usage: rnnlm-metrics hyp=FILE refs=[FILE,...] [key=value ...]
 
-  hyp=                      the translations, one a line
+  hyp=                      the translations, one a line; - is standard input
   refs=                     one or more files of references
+  metrics=                  those to compute, such as [bleu,chrf] (default: all)
   baseline=                 other translations, for a paired test of each difference
-  tokenize=                 none (the default) for tokenised text; 13a, intl, zh or char for raw text
+  tokenize=                 none (the default) for tokenised text; for raw text, 13a or another of sacreBLEU's
   lowercase=true            ignore case
   ignore_punctuation=true   drop tokens that are only punctuation
   keyed=                    whether lines have utterance ids to pair them by (default: if they look so)
   num_refs=                 how many references each line of refs= holds, between tabs
   seed=                     for the 1,000 bootstrap resamples
   data.encoding=            the files' encoding (default: utf-8); refs_encoding= is the references' own
-  out=                      where to write result.json (default: a new folder under outputs/)"""
+  out=                      where to write result.json (default: a new folder under outputs/); - prints it"""
 
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ from rnnlm_jax.metrics.config import MetricOptions
 class MetricsKeys(MetricOptions):
     hyp: str | None = None
     refs: list[str] | None = None
+    metrics: list[str] | None = None
     baseline: str | None = None
     seed: int = 1
     data: TextKeys = field(default_factory=TextKeys)
@@ -49,6 +51,7 @@ def _run(arguments: list[str]) -> None:
             options=part_of(keys, MetricOptions),
             seed=keys.seed,
             encoding=keys.data.encoding,
+            metrics=keys.metrics,
         )
         rows = []
         for name, score in result.scores.items():

@@ -31,6 +31,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 TEXT_KEYS = (
     "out",
     "lm",
+    "general_lm",
     "runs",
     "arpa",
     "file",

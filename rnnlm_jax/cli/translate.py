@@ -3,7 +3,7 @@
 usage: rnnlm-translate system=DIR text=FILE [key=value ...]
 
   system=             the folder of rnnlm-experiment
-  text=               one sentence a line (compressed, or /dev/stdin, too)
+  text=               one sentence a line (compressed too; - is standard input)
   lm=                 a model to use within the search, in place of rescoring
   beam=               how many hypotheses it scores for each number of covered words
   corrections=        a corrected translation of each line, which lm= learns before the next line

@@ -112,7 +112,7 @@ def _token_lines(
 
 def _batches(flags: Flags, model: NeuralModel) -> Iterator[list[Hypotheses]]:
     """Batches of whole N-best lists. A list is a run of lines that begin with the same token."""
-    rows, texts = tee(map(split_words, read_lines("/dev/stdin" if flags.test == "-" else flags.test)))
+    rows, texts = tee(map(split_words, read_lines(flags.test)))
     sentences = model.normalizer.sentences((" ".join(row[1:]) for row in texts), flags.test)
     labelled = ((row[0], words) for row, words in zip(rows, sentences, strict=True) if row)
     opening = list(islice(labelled, 100))

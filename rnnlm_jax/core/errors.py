@@ -18,6 +18,10 @@ class UserError(Exception):
     """
 
 
+class WrongType(UserError, TypeError):
+    """An argument or a setting of the wrong type."""
+
+
 class PeerLost(Exception):
     """The connection to another process of the run has failed, so this one cannot go on."""
 

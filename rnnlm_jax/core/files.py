@@ -9,7 +9,7 @@ import tempfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -32,11 +32,17 @@ RESULT_FILE = "result.json"
 RESULT_VERSION = 1
 # In place of a path: standard input, or as `out`, standard output.
 STANDARD_STREAM = "-"
+_STANDARD_INPUT = Path("/dev/stdin")
 SCRATCH = ".rnnlm-jax-tmp-"
 
 
 def user_path(path: PathLike) -> Path:
-    """With `~` expanded. As in a shell, `~name` stays as it is if there is no such user."""
+    """A path to read: `-` is standard input, and `~` is expanded."""
+    return _STANDARD_INPUT if path == STANDARD_STREAM else _with_home(path)
+
+
+def _with_home(path: PathLike) -> Path:
+    """As in a shell, `~name` stays as it is if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -52,7 +58,7 @@ def output_path(path: PathLike, key: str) -> Path:
             f"{key}={path} is a URL, and only files and folders can be written. Mount the bucket, as with "
             f"`gcsfuse BUCKET FOLDER` or `mount-s3 BUCKET FOLDER`, and give {key}= a path below that folder."
         )
-    return user_path(path).absolute()
+    return _with_home(path).absolute()
 
 
 def temporary_folder() -> Path:
@@ -74,7 +80,7 @@ def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]
     if {".tar", ".tgz", ".zip"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
         raise UserError(f"{path} is a tar or zip archive. Unpack it, and give the file that it holds.")
     try:
-        with xopen(path, cast(Any, mode), threads=0, **options) as stream:
+        with _opened_if_pipe(path) as source, xopen(source, cast(Any, mode), threads=0, **options) as stream:
             yield stream
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
@@ -87,6 +93,14 @@ def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]
                 "rename it if it is plain."
             ) from error
         raise
+
+
+def _opened_if_pipe(path: Path) -> AbstractContextManager[Any]:
+    # Some programs give their children a socket as standard input, which cannot be opened by name.
+    if path == _STANDARD_INPUT and path.is_socket():
+        return open(0, "rb", closefd=False)
+    # xopen would leave a compressed pipe open.
+    return nullcontext(path) if path.is_file() else path.open("rb")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from rnnlm_jax.core.files import (
     RESULT_VERSION,
     RUN_FILE,
     SCRATCH,
+    STANDARD_STREAM,
     SWEEP_FILE,
     PathLike,
     output_path,
@@ -64,6 +66,13 @@ def folder_path(out: PathLike | None, command: str) -> Path:
     if out is not None:
         return output_path(out, "out")
     return temporary_folder() / f"{command}-{uuid.uuid4().hex[:8]}"
+
+
+def lasting_folder(out: str | None, command: str) -> Path:
+    """`out`, or a new name under outputs/. Nothing is created."""
+    if out is not None:
+        return output_path(out, "out")
+    return Path("outputs", f"{command}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute()
 
 
 class OutputFolder:
@@ -227,6 +236,8 @@ def output_file(
     path: PathLike, key: str, kind: str, is_of_kind: Callable[[Path], bool], inputs: Iterable[PathLike] = ()
 ) -> Path:
     """A file that the user named with `key`. It may replace only another of its `kind`, and no input."""
+    if path == STANDARD_STREAM:
+        raise UserError(f"{key}=- is not valid: only out=- means standard output. Give a file's name.")
     file = output_path(path, key)
     if file.exists():
         if _file_ids([file]) & _file_ids(inputs):

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.errors import UserError, WrongType, require, require_range
 from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.text.sources import TAKES_LINES, Text, as_file, as_files
 
 # The default and the largest number of distinct strings to draw from a word graph.
 USUAL_PATHS = 200
@@ -17,8 +18,8 @@ class DecoderOutput:
     """The hypotheses that `rescore` and `tune` read: either N-best lists or word graphs.
 
     Attributes:
-        nbest: Paths of N-best lists, whose format is recognised. Several are merged.
-        graphs: A file or folder of word graphs.
+        nbest: N-best lists, each a path or a list of lines. Their format is recognised. Several are merged.
+        graphs: A file or folder of word graphs, or a file's lines.
         sentences: The sentence ids to take. None is all.
         size: Distinct strings to draw from each graph, or hypotheses per sentence in OpenNMT's output.
             None draws 200, or 1 after rescoring whole graphs without a bidirectional model.
@@ -33,8 +34,8 @@ class DecoderOutput:
         (2, 4)
     """
 
-    nbest: Sequence[PathLike] = ()
-    graphs: PathLike | None = None
+    nbest: Sequence[PathLike] = field(default=(), metadata={"type": Sequence[Text] | None})
+    graphs: PathLike | None = field(default=None, metadata=TAKES_LINES)
     sentences: range | None = None
     size: int | None = None
     subwords: str = "auto"
@@ -42,7 +43,7 @@ class DecoderOutput:
 
     def check(self) -> None:
         if isinstance(self.nbest, str):
-            raise TypeError("nbest takes a list of paths: pass [path] for just one.")
+            raise WrongType("nbest takes a list of paths: pass [path] for just one.")
         if bool(self.nbest) == (self.graphs is not None):
             raise UserError("Give either nbest=FILE or graphs=PATH; see --help.")
         require_range("size", self.size, 1, MAX_PATHS)
@@ -51,6 +52,11 @@ class DecoderOutput:
         if (ids := self.sentences) is not None:
             usable = 0 <= ids.start < ids.stop and ids.step == 1
             require(usable, "sentences", f"{ids.start}:{ids.stop}", "FIRST:END, with END above FIRST")
+
+    def with_files(self) -> "DecoderOutput":
+        """A copy with files in the place of lists of lines."""
+        nbest = as_files(self.nbest or (), "nbest", self.encoding)
+        return replace(self, nbest=nbest, graphs=as_file(self.graphs, "graphs", self.encoding))
 
     def wants(self, sentence: int) -> bool:
         return self.sentences is None or sentence in self.sentences

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.text.reading import check_encoding
 
-TOKENIZERS = ("none", "13a", "intl", "zh", "char")
+# By tokeniser, what it needs beside sacreBLEU.
+_PACKAGES = {"ja-mecab": "'sacrebleu[ja]'", "ko-mecab": "'sacrebleu[ko]'"}
 
 
 @dataclass
@@ -16,7 +17,7 @@ class MetricOptions:
     """How translations and references are read and split into words for the metrics.
 
     Attributes:
-        tokenize: `none`, or sacreBLEU's `13a`, `intl`, `zh` or `char`.
+        tokenize: Any of sacreBLEU's tokenisers, such as `none`, `13a`, `zh`, `ja-mecab` or `flores200`.
         lowercase: Ignore case.
         ignore_punctuation: Drop tokens that are only punctuation, after any tokenising.
         keyed: Whether each line has an utterance id. None decides from the lines.
@@ -37,7 +38,8 @@ class MetricOptions:
     refs_encoding: str | None = None
 
     def check(self) -> None:
-        require(self.tokenize in TOKENIZERS, "tokenize", self.tokenize, "one of " + ", ".join(TOKENIZERS))
+        if self.tokenize != "none":
+            _tokenizer(self.tokenize)
         require_range("num_refs", self.num_refs, 1, 1000)
         check_encoding(self.refs_encoding or "utf-8", "refs_encoding")
 
@@ -54,4 +56,15 @@ class MetricOptions:
 def _tokenizer(name: str) -> Callable[[str], str]:
     from sacrebleu.metrics import BLEU  # It is slow to import.
 
-    return BLEU(tokenize=name).tokenizer
+    require(name in BLEU.TOKENIZERS, "tokenize", name, "one of " + ", ".join(BLEU.TOKENIZERS))
+    try:
+        return BLEU(tokenize=name).tokenizer
+    except (ImportError, RuntimeError, OSError) as error:
+        if name in _PACKAGES or isinstance(error, ImportError):
+            advice = f"needs more packages: pip install {_PACKAGES.get(name, 'sentencepiece')}"
+        else:
+            advice = (
+                f"needs a SentencePiece model, which sacreBLEU could not download or open ({error}). Copy it "
+                "from another machine into ~/.sacrebleu/models, or $SACREBLEU/models."
+            )
+        raise UserError(f"tokenize={name} {advice}") from error

@@ -64,10 +64,13 @@ class Measures:
     def __init__(self, files: Sequence[Sequence[str]], options: MetricOptions) -> None:
         self._files = files
         self._options = options
-        self._references = [list(map(options.words, lines)) for lines in zip(*files, strict=True)]
         self._punctuation = "|punctuation:ignored" if options.ignore_punctuation else ""
         case = "lc" if options.lowercase else "mixed"
         self._settings = f"nrefs:{len(files)}|case:{case}|tok:{options.tokenize}{self._punctuation}"
+
+    @cached_property
+    def _references(self) -> list[list[list[str]]]:
+        return [list(map(self._options.words, lines)) for lines in zip(*self._files, strict=True)]
 
     @cached_property
     def _ngrams(self) -> ReferenceNgrams:

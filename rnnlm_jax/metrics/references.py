@@ -59,8 +59,6 @@ def filled_lines(lines: Sequence[str]) -> int:
 
 def read_references(paths: Sequence[PathLike], encoding: str, options: MetricOptions) -> References:
     """Read the reference files, in `encoding` unless `options.refs_encoding` names another."""
-    if isinstance(paths, str):
-        raise TypeError("refs takes a list of paths: pass [path] for just one.")
     if not paths:
         raise UserError("refs=[] names no file. Give one or more, as refs=[ref.txt].")
     transcripts = []
@@ -137,10 +135,10 @@ def warn_of_mismatch(hypotheses: Sequence[str], references: Sequence[str], optio
             "score, add tokenize=13a"
         )
     unsegmented = sum(bool(_UNSEGMENTED.search(line)) for line in references)
-    if options.tokenize not in ("zh", "char") and 2 * unsegmented > len(references):
+    if options.tokenize in ("none", "13a", "intl") and 2 * unsegmented > len(references):
         log.warning(
             "The references have no spaces between words, which makes these scores meaningless. Add "
-            "tokenize=zh for Chinese, or tokenize=char"
+            "tokenize=zh for Chinese, tokenize=ja-mecab for Japanese, or tokenize=char"
         )
     if differ([["@@ " in line or "▁" in line for line in side] for side in sides]):
         log.warning(

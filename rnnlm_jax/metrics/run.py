@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.core.errors import require_range
+from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.references import (
@@ -20,6 +21,7 @@ from rnnlm_jax.metrics.references import (
     warn_of_mismatch,
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
+from rnnlm_jax.text.sources import Text, as_file, as_files
 from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
 log = logging.getLogger(__name__)
@@ -51,26 +53,29 @@ class TranslationScores:
     p_values: dict[str, float]
 
 
+@type_checked
 def score_translations(
-    hyp: PathLike,
-    refs: Sequence[PathLike],
+    hyp: Text,
+    refs: Sequence[Text],
     out: PathLike | None = None,
     *,
-    baseline: PathLike | None = None,
+    baseline: Text | None = None,
     options: MetricOptions | None = None,
     seed: int = 1,
     encoding: str = "utf-8",
+    metrics: Sequence[str] | None = None,
 ) -> TranslationScores:
-    """Score a file of translations by BLEU, NIST, TER, chrF, WER, PER, SER and METEOR.
+    """Score translations by BLEU, NIST, TER, chrF, WER, PER, SER and METEOR.
 
     Args:
-        hyp: The translations, one a line.
-        refs: Files of references, each with a line for each translation.
+        hyp: The translations: a file with one on each line, or a list of strings.
+        refs: A list of such files or lists, each with a reference for each translation.
         out: A folder for result.json. By default, nothing is written.
         baseline: Another system's translations, for a paired significance test.
         options: How lines are split into words.
         seed: The seed of the bootstrap resamples.
         encoding: The files' encoding.
+        metrics: Those to compute, such as `["bleu", "chrf"]`. By default, all.
 
     Returns:
         `TranslationScores`, with a confidence interval for each metric.
@@ -83,10 +88,16 @@ def score_translations(
     options = options or MetricOptions()
     options.check()
     require_range("seed", seed, 0)
-    paths = [hyp] if baseline is None else [hyp, baseline]
-    folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *refs])
+    names = list(NAMES if metrics is None else dict.fromkeys(name.lower() for name in metrics))
+    known = bool(names) and set(names) <= set(NAMES)
+    require(known, "metrics", f"[{','.join(names)}]", f"some of {', '.join(NAMES)}")
+    paths = [as_file(hyp, "hyp", encoding)]
+    if baseline is not None:
+        paths.append(as_file(baseline, "baseline", encoding))
+    ref_files = as_files(refs, "refs", options.refs_encoding or encoding)
+    folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *ref_files])
     transcripts = [split_ids(path, read_sentences(path, encoding), options.keyed) for path in paths]
-    transcripts += read_references(refs, encoding, options).transcripts()
+    transcripts += read_references(ref_files, encoding, options).transcripts()
     files = same_length([file.path for file in transcripts], side_by_side(transcripts))
     if options.keyed is None and transcripts[0].ids is None:
         _warn_of_ids(files)
@@ -99,7 +110,7 @@ def score_translations(
     measures = Measures(references, options)
     sentences = np.arange(len(references[0]))
     result = TranslationScores({}, {}, {}, {}, {})
-    for name in NAMES:
+    for name in names:
         measure = measures[name]
         statistics = [measure.statistics(sentences, lines) for lines in systems]
         scores = [float(measure.score(rows.sum(axis=0))) for rows in statistics]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import MIXTURE_FILE, MODEL_FILES, NGRAM_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.lm.user_models import UserModel
@@ -14,6 +15,7 @@ from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
 ModelSource = PathLike | LanguageModel
 
 
+@type_checked
 def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> LanguageModel:
     """Open a model of any kind. No code is run from its files.
 

@@ -14,6 +14,7 @@ from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import MIXTURE_FILE, PathLike, user_path
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_mixing
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
@@ -21,6 +22,7 @@ from rnnlm_jax.models.mixture import Component, Mixture, interpolate
 from rnnlm_jax.models.mixture_folder import VERSION, save_mixture
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.sources import Text, as_file, rereadable
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 log = logging.getLogger(__name__)
@@ -55,9 +57,10 @@ class MixResult:
     components: list[dict[str, Any]]
 
 
+@type_checked
 def mix(
     lms: Sequence[ModelSource],
-    text: PathLike | None = None,
+    text: Text | None = None,
     out: PathLike | None = None,
     *,
     weights: Sequence[float] | None = None,
@@ -68,7 +71,7 @@ def mix(
 
     Args:
         lms: The models, or their paths. All must read forward, or all backward.
-        text: The file to fit the weights to, and to measure the perplexity on. Optional with `weights`.
+        text: A file or a list of sentences, to fit the weights to and measure on. Optional with `weights`.
         out: The mixture's folder. By default, a temporary one.
         weights: One for each model, summing to 1. By default, those that give `text` the lowest perplexity.
         encoding: The text's encoding.
@@ -84,13 +87,11 @@ def mix(
         >>> result.mixed.perplexity < result.components[0]["perplexity"]
         True
     """
-    if isinstance(lms, str):
-        raise TypeError("mix() takes a list of models or their paths.")
     if not lms or (text is None and weights is None):
         raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
     weights = None if weights is None else _normalized(weights, len(lms))
     if text is not None:
-        existing_file(text)
+        text = rereadable(existing_file(as_file(text, "text", encoding)))
     paths, names = list(map(path_of, lms)), list(map(name_of, lms))
     within = () if out is None else (user_path(out).resolve(),)
     models = [as_model(lm, lm_encoding, within) for lm in lms]

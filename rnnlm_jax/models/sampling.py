@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator
+from operator import index
 
 import numpy as np
 
 from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.text.vocabulary import END_ID
 
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 _BATCH = 16
 
 
+@type_checked
 def sample(
     model: LanguageModel,
     count: int = 10,
@@ -69,6 +72,8 @@ def sample(
             current, log10_probs = model.advance(current, words)
         return (" ".join(words[::-1] if backward else words) for words in sentences)
 
+    # A wrong type would otherwise show only in the first draw.
+    seed, max_words = index(seed), index(max_words)
     return (sentence for first in range(0, count, _BATCH) for sentence in draw_batch(first))
 
 

@@ -1,19 +1,27 @@
 """Scoring sentences and files with any model, a block at a time."""
 
 import json
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat, tee
+from operator import attrgetter
+from typing import IO, TextIO
 
 import numpy as np
 
 from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.files import PathLike, open_output
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.perplexity import Perplexity, measure_for, score_blocks
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
-from rnnlm_jax.text.reading import END, empty_text_error, existing_file
+from rnnlm_jax.models.line_scores import LineScores, checked_columns, formatted_lines
+from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
+from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks
+from rnnlm_jax.text.sources import Text, as_file, checked_strings
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 SENTENCES_FILE = "sentences.txt"
@@ -27,11 +35,12 @@ class SentenceScore:
     """One sentence's scores, token by token.
 
     Attributes:
-        words: The tokens as the model read them, ending with `</s>`.
+        words: The tokens as the model read them, ending with `</s>` if that was scored.
         log10_probs: Each token's log10 probability. An unknown word gets -7 from a network, and that of
             `<unk>` from an n-gram model.
         oov: Whether each token is outside the vocabulary.
-        log10_prob: The sum of `log10_probs`, so with `</s>` and unknown words.
+        log10_prob: The sum of `log10_probs`, so with unknown words.
+        cross_entropy: The same in bits per token. It is infinite if there are no tokens.
 
     Example:
         >>> (sentence,) = rnnlm_jax.score(rnnlm_jax.load("my-run"), ["a cheap room"])
@@ -47,16 +56,24 @@ class SentenceScore:
 
     @property
     def log10_prob(self) -> float:
-        """The whole sentence's, with `</s>` and the words outside the vocabulary."""
+        """The whole sentence's, with the words outside the vocabulary."""
         return sum(self.log10_probs)
 
+    @property
+    def cross_entropy(self) -> float:
+        """In bits per token, with the words outside the vocabulary."""
+        return -self.log10_prob / math.log10(2) / len(self.words) if self.words else math.inf
 
-def score(model: LanguageModel, sentences: Iterable[str]) -> Iterator[SentenceScore]:
+
+@type_checked
+def score(model: LanguageModel, sentences: Iterable[str], *, end: bool = True) -> Iterator[SentenceScore]:
     """Score sentences token by token, in bounded memory.
 
     Args:
         model: Any model. Its normalizer splits the sentences into words.
         sentences: Strings without sentence marks. An empty one is scored as `</s>` alone.
+        end: Whether to score `</s>`. Without it, each string is scored as the start of a sentence, which
+            needs a model that reads forward.
 
     Returns:
         An iterator with a `SentenceScore` for each string, in order. Scores are log10 probabilities.
@@ -67,33 +84,47 @@ def score(model: LanguageModel, sentences: Iterable[str]) -> Iterator[SentenceSc
         >>> round(fluent.log10_prob, 1), round(garbled.log10_prob, 1)
         (-1.3, -16.1)
     """
-    if isinstance(sentences, str):
-        raise TypeError("score() takes a list of sentences: pass [sentence] to score just one.")
-    tokens = ([*words, END] for words in model.normalizer.sentences(sentences))
-    return (entry for scored in scored_blocks(model, tokens) for entry in _by_sentence(*scored))
+    require(
+        end or direction_of(model) == "forward", "end", end, "True for a model that does not read forward"
+    )
+    tokens = ([*words, END] for words in model.normalizer.sentences(checked_strings(sentences, "sentences")))
+    scores = (entry for scored in scored_blocks(model, tokens) for entry in _by_sentence(*scored))
+    return (
+        scores if end else (SentenceScore(*(each[:-1] for each in vars(entry).values())) for entry in scores)
+    )
 
 
+@type_checked
 def evaluate(
     model: LanguageModel,
-    text: PathLike,
+    text: Text,
     out: PathLike | None = None,
     *,
     encoding: str = "utf-8",
     per_word: bool = False,
     dynamic: bool = False,
     dynamic_rate: float | None = None,
+    columns: Sequence[str] | None = None,
+    general_lm: LanguageModel | None = None,
+    stream: TextIO | None = None,
 ) -> Perplexity:
-    """Measure a model's perplexity on a text file.
+    """Measure a model's perplexity on a text.
 
     Args:
         model: Any model.
-        text: A file with one sentence a line. Empty lines are skipped.
-        out: A folder for result.json and sentences.txt, which has each line's log10 probability with `</s>`
-            and unknown words. By default, nothing is written.
+        text: A file with one sentence a line, or a list of sentences. Empty ones are skipped.
+        out: A folder for result.json and sentences.txt, which has the `columns` of each line. By default,
+            nothing is written.
         encoding: The file's encoding.
         per_word: Also write each token's log10 probability, to words.jsonl in `out`.
         dynamic: Let a copy of the model learn from each sentence after scoring it. It needs a network.
         dynamic_rate: The learning rate for that, by default 0.07.
+        columns: Some of `log10_prob` (the default), `tokens`, `oovs`, `perplexity`, `perplexity_with_oov`,
+            `cross_entropy`, `difference` and `text`.
+        general_lm: A model of general text. The default column is then `difference`: the line's cross-entropy
+            under `model` less that under this one, as in Moore and Lewis's data selection.
+        stream: An open file that gets the lines of sentences.txt, or with `per_word` those of words.jsonl, as
+            soon as they are scored.
 
     Returns:
         A `Perplexity`, whose `perplexity` is per token, with `</s>` and without unknown words.
@@ -103,7 +134,9 @@ def evaluate(
         >>> round(result.perplexity, 1), result.tokens, result.oovs
         (1.7, 14, 1)
     """
+    text = as_file(text, "text", encoding)
     existing_file(text)
+    columns = checked_columns(columns, general_lm is not None)
     require(dynamic or dynamic_rate is None, "dynamic_rate", dynamic_rate, "left out without dynamic=true")
     rate = DYNAMIC_RATE if dynamic_rate is None else dynamic_rate
     if dynamic:
@@ -111,26 +144,57 @@ def evaluate(
 
         model = learning_copy(model, rate)
     writes = [SENTENCES_FILE, WORDS_FILE] if per_word else [SENTENCES_FILE]
-    tokens = ([*words, END] if words else [] for words in model.normalizer.read(text, encoding))
     totals = Perplexity(measure=measure_for(direction_of(model)))
     with ExitStack() as claim:
         folder = None if out is None else claim.enter_context(OutputFolder(out, "eval", writes, [text]))
         with ExitStack() as opened:
-            files = {}
+            sinks: list[tuple[str, IO[str]]] = [] if stream is None else [(writes[-1], stream)]
             if folder:
-                files = {name: opened.enter_context(open_output(folder.staged(name))) for name in writes}
-            for block, ids, log10_probs in scored_blocks(model, tokens):
-                totals = totals.plus(ids, log10_probs)
-                if file := files.get(SENTENCES_FILE):
-                    file.writelines(f"{total:.6f}\n" for total in _line_totals(block, log10_probs))
-                if file := files.get(WORDS_FILE):
-                    entries = _by_sentence(block, ids, log10_probs.astype(np.float64).round(6))
-                    file.writelines(json.dumps(vars(entry)) + "\n" for entry in entries)
+                sinks += [(name, opened.enter_context(open_output(folder.staged(name)))) for name in writes]
+            for scores, general in _scored_text(model, general_lm, text, encoding, per_word):
+                totals = totals.plus(scores.lines.ids, scores.log10_probs)
+                for name, sink in sinks:
+                    sink.writelines(
+                        _json_lines(scores)
+                        if name == WORDS_FILE
+                        else formatted_lines(columns, scores, general)
+                    )
+                if stream is not None:
+                    stream.flush()
         if not totals.tokens:
             raise empty_text_error(text)
         if folder:
             folder.commit(totals.as_dict() | ({"dynamic_rate": rate} if dynamic else {}))
     return totals
+
+
+def _scored_text(
+    model: LanguageModel, general_lm: LanguageModel | None, text: PathLike, encoding: str, keep_tokens: bool
+) -> Iterator[tuple[LineScores, LineScores | None]]:
+    """Each block of the file's lines under `model`, and under any `general_lm`."""
+
+    def scored(model: LanguageModel, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
+        encoded = encode_blocks(blocks, model.normalizer, model.vocabulary, str(text), keep_tokens)
+        encoded = _one_ahead(encoded) if reads_ahead else encoded
+        return (
+            LineScores(lines, scores) for lines, _, scores in score_blocks(model, encoded, attrgetter("ids"))
+        )
+
+    blocks = read_blocks(text, encoding)
+    if general_lm is None:
+        # A thread that waits for a pipe could not be stopped.
+        return zip(scored(model, blocks, existing_file(text).is_file()), repeat(None))
+    first, second = tee(blocks)
+    return zip(scored(model, first, False), scored(general_lm, second, False), strict=True)
+
+
+def _one_ahead(blocks: Iterator[EncodedLines]) -> Iterator[EncodedLines]:
+    """Another thread makes each block while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
 
 
 def scored_blocks(
@@ -152,9 +216,11 @@ def scored_blocks(
     return score_blocks(model, blocks(), lambda block: model.vocabulary.encode(chain.from_iterable(block)))
 
 
-def _line_totals(block: list[list[str]], log10_probs: np.ndarray) -> list[float]:
-    lines = np.repeat(np.arange(len(block)), [len(tokens) for tokens in block])
-    return np.bincount(lines, log10_probs, len(block)).tolist()
+def _json_lines(scores: LineScores) -> Iterator[str]:
+    _, ids, _, tokens = scores.lines
+    assert tokens is not None
+    entries = _by_sentence(tokens, ids, scores.log10_probs.astype(np.float64).round(6))
+    return (json.dumps(vars(entry)) + "\n" for entry in entries)
 
 
 def _by_sentence(block: list[list[str]], ids: np.ndarray, log10_probs: np.ndarray) -> Iterator[SentenceScore]:

@@ -11,6 +11,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel, as_records, fields_of
 from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
+from rnnlm_jax.neural.cells.registry import cell_class, is_import_path, register_as
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.scorer import Context, Scorer
 from rnnlm_jax.neural.sharding.placement import Placement
@@ -24,6 +25,7 @@ _BULK_TOKENS = {"gpu": 16_384, "tpu": 16_384}
 # With fewer steps in a call, streams would be mostly padding.
 _LEAST_WINDOW = 32
 _PREFIX_BATCH = 512
+_LEAST_BATCH = 16
 _FEATURE_NAMES = {"forward": "RNNLM", "backward": "BackLM", "both": "BiLM"}
 
 
@@ -65,6 +67,24 @@ class NeuralModel(IncrementalModel):
                 network, self.placement, _BULK_TOKENS[self.placement.platform], word_layer
             )
 
+    def __copy__(self) -> "NeuralModel":
+        model = object.__new__(type(self))
+        vars(model).update(vars(self))
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Devices and compiled programs belong to a process, so a pickle holds the weights on the host."""
+        kept = vars(self).keys() - {"placement", "_scorer", "_bulk_scorer"}
+        made = {"weights": self.placement.fetch(self.weights), "cell": cell_class(self.network.config.name)}
+        return {name: getattr(self, name) for name in kept} | made
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if is_import_path(name := state["network"].config.name):
+            register_as(name, state["cell"])
+        del state["cell"]
+        NeuralModel.__init__(self, state["network"], state["normalizer"], state["weights"])
+        vars(self).update(state, weights=self.placement.put(self.weights))
+
     def with_weights(self, weights: Params) -> "NeuralModel":
         """The same network with other weights, sharing what has been compiled."""
         model = copy(self)
@@ -101,8 +121,12 @@ class NeuralModel(IncrementalModel):
         return np.concatenate(new_states)[: len(words)]
 
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        state = self._extend_batch(state, np.asarray(words))
-        return state, self._scorer.all_log10_probs(self.weights, Context(*fields_of(state)[1:]))
+        """Batches are padded to a power of two, so that few sizes are compiled."""
+        count = len(words)
+        size = max(1 << (count - 1).bit_length(), _LEAST_BATCH)
+        state = self._extend_batch(state[_padded(np.arange(count), size)], _padded(np.asarray(words), size))
+        log10_probs = self._scorer.all_log10_probs(self.weights, Context(*fields_of(state)[1:]))
+        return state[:count], log10_probs[:count]
 
     def initial_context(self, batch: int) -> Context:
         histories = np.full((batch, self.network.history_length), END_ID, np.int32)
@@ -196,6 +220,24 @@ class NeuralModel(IncrementalModel):
         log10_probs[positions[real]] = np.concatenate(scores)[real.ravel()]
         log10_probs[ids == OOV_ID] = OOV_LOG10_PROB
         return state, log10_probs
+
+    def hidden_states(self, ids: np.ndarray) -> np.ndarray:
+        """The output layer's input [tokens, features] for one sentence, read from the initial state."""
+        order = reversal(ids) if self.direction == "backward" else slice(None)
+        length = -(-len(ids) // _LEAST_WINDOW) * _LEAST_WINDOW
+
+        def windows(words: np.ndarray) -> np.ndarray:
+            return _padded(words, length).reshape(-1, _LEAST_WINDOW, 1)
+
+        state, outputs = self.initial_context(1), []
+        for inputs in windows(np.append(END_ID, ids[order][:-1])):
+            state, features = self._forward(state, inputs)
+            outputs.append(features.activations)
+        states = np.concatenate(outputs)
+        if self.direction == "both":
+            from_right = self._features_from_right(windows(following_words(ids)))
+            states = np.hstack([states, np.concatenate(from_right[::-1])])
+        return states[: len(ids)][order]
 
     def _features_from_right(self, following: np.ndarray) -> list[np.ndarray]:
         """The right-to-left stack's outputs for each call, last call first, from [calls, window, streams]."""

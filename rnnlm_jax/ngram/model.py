@@ -1,19 +1,21 @@
 """A back-off n-gram model as a `LanguageModel`."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, pairwise
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
+from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.ngram.lookup import ABSENT
 from rnnlm_jax.ngram.trie import Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
+
+# The fewest tokens that are worth a thread.
+_THREAD_TOKENS = 8192
 
 
 class NgramModel(IncrementalModel):
@@ -62,11 +64,22 @@ class NgramModel(IncrementalModel):
         return state, log10_probs[:, : len(self.vocabulary)]
 
     def log10_probs(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        # Each block is scored while the next is read.
-        with ThreadPoolExecutor(1) as pool:
-            started = (pool.submit(self.log10_probs_in_tree, ids, previous_tokens(ids)) for ids in blocks)
-            for scoring, _ in pairwise(chain(started, [None])):
-                yield cast(Future[np.ndarray], scoring).result()
+        def scored(ids: np.ndarray) -> np.ndarray:
+            return self.log10_probs_in_tree(ids, previous_tokens(ids))
+
+        for ids in blocks:
+            if len(ids) < 2 * _THREAD_TOKENS:
+                yield scored(ids)
+                continue
+            parts = min(len(ids) // _THREAD_TOKENS, usable_cores())
+            ends = np.flatnonzero(ids == END_ID) + 1
+            first, *others = np.split(
+                ids, ends[np.searchsorted(ends, np.arange(1, parts) * len(ids) // parts)]
+            )
+            with ThreadPoolExecutor(parts) as pool:
+                later = pool.map(scored, others)
+                log10_probs = np.concatenate([scored(first), *later])
+            yield log10_probs
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), parents)[0]

@@ -3,12 +3,14 @@
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import NGRAM_FILE, PathLike
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.ngram.arpa.parsing import is_arpa_file
@@ -22,9 +24,16 @@ from rnnlm_jax.ngram.storage import ARRAY_FILES, VERSION, load_ngram, save_ngram
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts
-from rnnlm_jax.text.reading import UNKNOWN, Normalizer
+from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
+from rnnlm_jax.text.word_list import (
+    read_word_list,
+    require_no_cutoffs,
+    vocabulary_of_list,
+    warn_of_other_words,
+)
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +65,14 @@ class NgramResult:
     weights: list[float]
 
 
+@type_checked
 def train_ngram(
     data: DataConfig,
     ngram: NgramConfig | None = None,
     out: PathLike | None = None,
     *,
     arpa: PathLike | None = None,
-    vocabulary: LanguageModel | None = None,
+    vocabulary: LanguageModel | Text | None = None,
 ) -> NgramResult:
     """Estimate a back-off n-gram model from text, and save it.
 
@@ -71,7 +81,7 @@ def train_ngram(
         ngram: The order and smoothing. By default, 5-grams with modified Kneser-Ney.
         out: The model's folder. By default, a temporary one.
         arpa: An ARPA file to write as well.
-        vocabulary: A model whose words to use. By default, those of the training text.
+        vocabulary: The words to use: a model's, a file of them, or a list. By default, the training text's.
 
     Returns:
         An `NgramResult`, with the model and its perplexities.
@@ -85,10 +95,15 @@ def train_ngram(
     ngram = ngram or NgramConfig()
     data.check()
     ngram.check()
-    if vocabulary is not None and (data.min_count > 1 or data.max_vocabulary is not None):
-        raise UserError("vocabulary= fixes the words. Leave out data.min_count and data.max_vocabulary.")
-    inputs = list(locate_texts(data))
-    if vocabulary_path := getattr(vocabulary, "path", None):
+    data = data.absolute()
+    if vocabulary is not None:
+        require_no_cutoffs(data)
+    inputs: list[PathLike | None] = list(locate_texts(data))
+    listed = None
+    if vocabulary is not None and not hasattr(vocabulary, "vocabulary"):
+        inputs.append(list_file := as_file(vocabulary, "vocabulary", data.encoding))
+        listed = read_word_list(list_file, data)
+    elif vocabulary_path := getattr(vocabulary, "path", None):
         inputs += [vocabulary_path, vocabulary_path / NGRAM_FILE]
     folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES], inputs, VERSION)
     arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
@@ -99,8 +114,10 @@ def train_ngram(
         train, valid = hold_out(train, data)
     if vocabulary is None:
         words = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
+    elif listed is not None:
+        words = vocabulary_of_list(listed, train)
     else:
-        words = _vocabulary_from(vocabulary, train, data.normalizer())
+        words = _vocabulary_from(cast(LanguageModel, vocabulary), train, data.normalizer())
     log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
 
     text = marked_text(train, words)
@@ -109,7 +126,7 @@ def train_ngram(
     model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, data.normalizer())
     del text, counted
     with folder:
-        save_ngram(model, folder.staged(), {"data": asdict(data.absolute()), "ngram": asdict(ngram)})
+        save_ngram(model, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
         on_valid, on_test = (corpus_perplexity(model, corpus) if corpus else None for corpus in (valid, test))
         fields = {
             **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
@@ -136,9 +153,7 @@ def _vocabulary_from(model: LanguageModel, train: Corpus, normalizer: Normalizer
     ids = model.vocabulary.encode(train.types)
     counts = train.counts()
     if outside := int(counts[ids == OOV_ID].sum()):
-        log.warning(
-            f"{outside:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}."
-        )
+        warn_of_other_words(outside, train)
     ids[ids == OOV_ID] = model.vocabulary.unknown_id
     known = ids != OOV_ID
     return Vocabulary(model.vocabulary.words, np.bincount(ids[known], counts[known], len(model.vocabulary)))

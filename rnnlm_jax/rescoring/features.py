@@ -36,8 +36,6 @@ class FeatureAdder:
         earlier: dict[str, FeatureModel] | None = None,
     ) -> None:
         """`encoding` is that of any ARPA files. `earlier` records the models that scored the lists before."""
-        if isinstance(lms, str):
-            raise TypeError("lms takes a list of models or their paths: pass [path] for just one.")
         self._lms = lms
         self._scorers = [as_scorer(lm, encoding) for lm in lms]
         self._subwords = subwords

@@ -13,6 +13,7 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.hypotheses.census import FeatureCensus
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import BARE_STYLE, Entry
@@ -28,6 +29,7 @@ from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
+from rnnlm_jax.text.sources import Text, as_file, as_files
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +71,14 @@ class RescoreResult:
     signature: str | None = None
 
 
+@type_checked
 def rescore(
     output: DecoderOutput,
     out: PathLike | None = None,
     *,
     lms: Sequence[ScorerSource] = (),
-    weights: PathLike | None = None,
-    refs: Sequence[PathLike] | None = None,
+    weights: Text | None = None,
+    refs: Sequence[Text] | None = None,
     options: MetricOptions | None = None,
     write_graphs: bool = False,
     search: SearchConfig | None = None,
@@ -88,11 +91,10 @@ def rescore(
 
     Args:
         output: The N-best lists or word graphs.
-        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a
-            temporary one.
+        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a temporary one.
         lms: Models, their paths or `SentenceScorer`s. Each adds a feature.
         weights: A folder that `tune` wrote, or a file of weights. By default, the decoder's ranking stands.
-        refs: Files of references, to measure BLEU.
+        refs: References to measure BLEU against, each a file or a list of sentences.
         options: How lines are split into words for BLEU.
         write_graphs: Also write the graphs, in Thot's format.
         search: If given, the models score whole graphs within these bounds, and the lists are drawn
@@ -112,17 +114,19 @@ def rescore(
     options = options or MetricOptions()
     options.check()
     require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
+    output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
+    ref_files = None if refs is None else as_files(refs, "refs", options.refs_encoding or output.encoding)
     user_weights = None if weights is None else read_weights(weights, output.encoding)
     source = Source(output, user_weights)
     if search is not None:
         search.check()
         if not (output.graphs and lms and weights) or source.subwords != "none":
             raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
-    references = None if refs is None else read_references(refs, output.encoding, options)
+    references = None if ref_files is None else read_references(ref_files, output.encoding, options)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     if write_graphs:
         writes.append(f"{GRAPHS_FOLDER}/[0-9]*.wg")
-    inputs = [*source.files(), *map(path_of, lms), *(refs or ()), weights]
+    inputs = [*source.files(), *map(path_of, lms), *(ref_files or ()), weights]
 
     with OutputFolder(out, "rescore", writes, inputs) as folder:
         adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())

@@ -12,6 +12,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_tuning
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.hypotheses.census import FeatureCensus
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import Entry
@@ -32,6 +33,7 @@ from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
 from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import warn_of_other_ranking
+from rnnlm_jax.text.sources import Text, as_file, as_files
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
 from rnnlm_jax.tuning.pool import Pool
@@ -83,14 +85,15 @@ class TuneResult:
     untuned: list[str] = field(default_factory=list)
 
 
+@type_checked
 def tune(
     output: DecoderOutput,
-    refs: Sequence[PathLike],
+    refs: Sequence[Text],
     out: PathLike | None = None,
     *,
     config: TuneConfig | None = None,
     lms: Sequence[ScorerSource] = (),
-    weights: PathLike | None = None,
+    weights: Text | None = None,
     options: MetricOptions | None = None,
     lm_encoding: str = "utf-8",
 ) -> TuneResult:
@@ -98,7 +101,7 @@ def tune(
 
     Args:
         output: The N-best lists or word graphs of a development set.
-        refs: Files of references.
+        refs: References, each a file or a list of sentences.
         out: The folder for the weights. By default, a temporary one.
         config: The objective, and which weights to tune.
         lms: Models, their paths or `SentenceScorer`s. Each adds a feature first, as in `rescore`.
@@ -118,13 +121,15 @@ def tune(
     config, options = config or TuneConfig(), options or MetricOptions()
     for settings in (output, config, options):
         settings.check()
+    output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
+    ref_files = as_files(refs, "refs", options.refs_encoding or output.encoding)
     start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
     source = Source(output, start)
-    inputs = [*source.files(), *map(path_of, lms), *refs]
+    inputs = [*source.files(), *map(path_of, lms), *ref_files]
     if weights is not None:
         inputs.append(weights_file(weights))
     folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
-    reference_files = read_references(refs, output.encoding, options)
+    reference_files = read_references(ref_files, output.encoding, options)
 
     adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
     adds_features = bool(lms) or any(map(start.is_added, start.features))

@@ -9,6 +9,7 @@ import numpy as np
 
 from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import same_length
@@ -19,6 +20,7 @@ from rnnlm_jax.serving.translator import LoadedSystem
 from rnnlm_jax.text.parallel import read_tags, require_short
 from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 
 BEST_FILE = "best.txt"
@@ -56,17 +58,18 @@ class TranslateResult:
     p_value: float | None = None
 
 
+@type_checked
 def translate(
     system: PathLike,
-    text: PathLike,
+    text: Text,
     out: PathLike | None = None,
     *,
     lm: ModelSource | None = None,
     beam: int = IN_SEARCH_BEAM,
     history: int | None = IN_SEARCH_HISTORY,
-    corrections: PathLike | None = None,
+    corrections: Text | None = None,
     dynamic_rate: float = DYNAMIC_RATE,
-    tags: PathLike | None = None,
+    tags: Text | None = None,
     write_graphs: bool = False,
     encoding: str = "utf-8",
     lm_encoding: str = "utf-8",
@@ -75,7 +78,7 @@ def translate(
 
     Args:
         system: The experiment's folder.
-        text: The source text, one sentence a line.
+        text: A file with one sentence a line, or a list of sentences, as `corrections` and `tags` may be too.
         out: The folder to write into. By default, a temporary one.
         lm: A forward model, or its path, to use inside the search in place of rescoring.
         beam: How many hypotheses `lm` scores for each number of covered words.
@@ -96,6 +99,8 @@ def translate(
         where is the dining room ?
         good afternoon .
     """
+    text, tags = as_file(text, "text", encoding), as_file(tags, "tags", encoding)
+    corrections = as_file(corrections, "corrections", encoding)
     translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
     config = translator.config
     weights = translator.weights

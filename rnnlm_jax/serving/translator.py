@@ -7,6 +7,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
 from rnnlm_jax.experiment.first_pass import open_translator
 from rnnlm_jax.experiment.stages import Facts, changed_files, read_description, stage_folder
@@ -46,6 +47,7 @@ class Translator:
         'where is the dining room ?'
     """
 
+    @type_checked
     def __init__(
         self,
         system: PathLike,
@@ -57,6 +59,7 @@ class Translator:
     ) -> None:
         self._system = LoadedSystem(system, lm, beam, history, dynamic_rate)
 
+    @type_checked
     def translate(self, sentence: str, tags: str | None = None) -> str:
         """Return the best translation. If the experiment had `tuples.tags`, `tags` has one for each word."""
         text = Sentences.of(self._system.config.data.normalizer().sentences([sentence]))
@@ -66,6 +69,7 @@ class Translator:
         require(tagged is None or len(tagged.ids) == words, "tags", tags, f"{words} tags, one for each word")
         return self._system.lists(text, tagged).best(self._system.weights)[0]
 
+    @type_checked
     def learn(self, translation: str) -> None:
         """Adapt the copy of `lm` to a corrected translation, by SGD. No file changes."""
         self._system.learn(" ".join(next(self._system.config.data.normalizer().sentences([translation]))))

@@ -1,15 +1,18 @@
 """Settings that say which text to use and how to read it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import absolute_path
 from rnnlm_jax.text.reading import Normalizer, check_encoding
+from rnnlm_jax.text.sources import TAKES_LINES, as_file
 
 
 @dataclass
 class DataConfig:
     """Which texts to use, and how to read them: the `data.*` keys. A file has one sentence a line.
+
+    A list of strings may take the place of any file.
 
     Attributes:
         train: The training file.
@@ -28,9 +31,9 @@ class DataConfig:
         ('</s>', '<unk>', 'a', 'room', '.')
     """
 
-    train: str | None = None
-    valid: str | None = None
-    test: str | None = None
+    train: str | None = field(default=None, metadata=TAKES_LINES)
+    valid: str | None = field(default=None, metadata=TAKES_LINES)
+    test: str | None = field(default=None, metadata=TAKES_LINES)
     corpus: str | None = None
     encoding: str = "utf-8"
     lowercase: bool = False
@@ -48,6 +51,9 @@ class DataConfig:
         return Normalizer(self.lowercase, self.tokenize)
 
     def absolute(self) -> "DataConfig":
-        """With paths that hold from any working folder."""
-        train, valid, test = map(absolute_path, (self.train, self.valid, self.test))
+        """With paths that hold from any working folder, and with files in the place of lists of strings."""
+        train, valid, test = (
+            absolute_path(as_file(getattr(self, split), f"data.{split}", self.encoding))
+            for split in ("train", "valid", "test")
+        )
         return replace(self, train=train, valid=valid, test=test)

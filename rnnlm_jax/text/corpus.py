@@ -18,9 +18,9 @@ from filelock import FileLock
 
 from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.checksums import crc32
-from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import SCRATCH, PathLike, replacing, write_text
 from rnnlm_jax.text.reading import END, Normalizer, empty_text_error, existing_file
+from rnnlm_jax.text.sources import rereadable
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
@@ -123,9 +123,7 @@ class Corpus:
 
 def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8") -> Corpus:
     """Open the file's encoding from the cache, making it first if need be. Empty lines are left out."""
-    file = existing_file(path)
-    if not file.is_file():
-        raise UserError(f"{file} is a pipe or a device, which cannot be read twice. Save the text to a file.")
+    file = rereadable(existing_file(path))
     with file.open("rb") as stream:
         key = hashlib.file_digest(stream, "sha256")
     key.update(repr((CACHE_VERSION, normalizer, encoding, file.suffix.lower())).encode())

@@ -1,6 +1,7 @@
 """The training, validation and test texts of a run, with their vocabulary."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from rnnlm_jax.text.corpus import Corpus, load_corpus
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
+from rnnlm_jax.text.word_list import vocabulary_of_list
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +33,18 @@ class Dataset:
         return int(self.train.counts()[self.vocabulary.encode_as_known(self.train.types) != OOV_ID].sum())
 
 
-def load_dataset(data: DataConfig, running_text: bool = False) -> Dataset:
+def load_dataset(data: DataConfig, running_text: bool = False, words: Sequence[str] | None = None) -> Dataset:
+    """The vocabulary is of the `words`, if they are given."""
     train, valid, test = load_texts(data)
     held_out = valid is None
     if valid is None:
         train, valid = hold_out(train, data, running_text)
-    vocabulary = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
+    if words is None:
+        vocabulary = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
+    else:
+        vocabulary = vocabulary_of_list(words, train)
+        # A network begins as the unigram model, so a word that the text lacks needs a count too.
+        vocabulary.counts = np.maximum(vocabulary.counts, 1)
     return Dataset(vocabulary, train, valid, test, held_out)
 
 

@@ -1,13 +1,18 @@
 """From a text file to the words of each line. Every reader of sentences goes through here."""
 
+import codecs
 import logging
+import os
 import re
+import select
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice
+from io import BufferedIOBase
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import cast
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_input, user_path
@@ -18,7 +23,15 @@ START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 MAX_LINE_CHARACTERS = 10_000_000
 # iconv's name for UTF-8 in which accents are decomposed, as macOS writes them.
 COMPOSING_UTF8 = "utf-8-mac"
+_LF, _BYTE_ORDER_MARK = "\n", "\ufeff"
+_BLOCK_BYTES = 1 << 18
+# When a pipe is silent for this long, its writer may be waiting for the results of what it has sent.
+_PAUSE_MILLISECONDS = 1
+_is_composed = partial(unicodedata.is_normalized, "NFC")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_NEEDING_NO_WARNING = bytes(
+    code for code in range(256) if code != 0xA0 and not _CONTROL_CHARACTER.match(chr(code))
+)
 
 
 def check_encoding(encoding: str, key: str = "data.encoding") -> None:
@@ -30,10 +43,13 @@ def check_encoding(encoding: str, key: str = "data.encoding") -> None:
 
 def existing_file(path: PathLike) -> Path:
     file = user_path(path)
+    # Unlike `Path.exists`, this does not raise when a long sentence is given as a path.
+    if not os.path.exists(file):  # noqa: PTH110
+        is_sentence = isinstance(path, str) and path.count(" ") > 1 and os.sep not in path
+        hint = " From Python, give sentences as a list of strings for each file." if is_sentence else ""
+        raise UserError(f"The file {file.absolute()} does not exist. Check the path.{hint}")
     if file.is_dir():
         raise UserError(f"{file} is a folder. Give a text file with one sentence a line.")
-    if not file.exists():
-        raise UserError(f"The file {file.absolute()} does not exist. Check the path.")
     return file
 
 
@@ -48,49 +64,93 @@ def read_lines(
 
     `key` is the setting that gave the `encoding`. With `keep_marks`, byte-order marks stay.
     """
+    for block in read_blocks(path, encoding, key, keep_marks):
+        yield from block.split("\n")
+
+
+def read_blocks(
+    path: PathLike, encoding: str = "utf-8", key: str = "data.encoding", keep_marks: bool = False
+) -> Iterator[str]:
+    """As `read_lines`, with many lines joined by LF. A pipe's lines come as soon as they have arrived."""
     check_encoding(encoding, key)
     file = existing_file(path)
     composes = encoding.lower() == COMPOSING_UTF8
-    number = 0
     looks_at_accents = True
-    try:
-        with open_input(file, "rt", encoding="utf-8" if composes else encoding, newline="\n") as stream:
-            lines = iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), "")
-            for number, line in enumerate(_not_ended_by_cr(lines, file), 1):
-                if len(line) > MAX_LINE_CHARACTERS and not line.endswith("\n"):
-                    raise UserError(
-                        f"{file}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
-                        "Put one sentence on each line, ended by LF or CRLF."
-                    )
-                if composes:
-                    line = unicodedata.normalize("NFC", line)
-                elif looks_at_accents and not unicodedata.is_normalized("NFC", line):
-                    looks_at_accents = False
-                    log.warning(
-                        f"{file}, line {number}: accents are decomposed (NFD), so these words differ from "
-                        f"the usual, composed ones. To compose them, add {key}={COMPOSING_UTF8}"
-                    )
-                # Files joined with `cat` keep their byte-order marks, so any line may start with one.
-                yield (line if keep_marks else line.removeprefix("\ufeff")).rstrip("\r\n")
-    except UnicodeError as error:
-        raise _decoding_error(error, file, number + 1, encoding, key) from error
+    for number, block in _decoded_blocks(file, "utf-8" if composes else encoding, key):
+        if composes:
+            block = unicodedata.normalize("NFC", block)
+        elif looks_at_accents and not _is_composed(block):
+            looks_at_accents = False
+            log.warning(
+                f"{file}, line {number + len(list(takewhile(_is_composed, block.split(_LF))))}: accents are "
+                f"decomposed (NFD), so these words differ from the usual, composed ones. To compose them, "
+                f"add {key}={COMPOSING_UTF8}"
+            )
+        # Files joined with `cat` keep their byte-order marks, so any line may start with one.
+        if "\r" in block or _BYTE_ORDER_MARK in block:
+            mark = "" if keep_marks else _BYTE_ORDER_MARK
+            block = _LF.join(line.removeprefix(mark).rstrip("\r") for line in block.split(_LF))
+        yield block
 
 
-def _not_ended_by_cr(lines: Iterator[str], file: Path) -> Iterator[str]:
-    """Pass the lines on, but refuse a file whose lines end in CR alone. Elsewhere a CR separates words."""
-    opening = list(islice(lines, 1))
-    if opening and "\r" in opening[0].strip("\r\n"):
-        if opening[0].endswith("\n"):
-            opening += islice(lines, 100)
-        if not any(map(str.strip, opening[1:])):
+def _decoded_blocks(file: Path, encoding: str, key: str) -> Iterator[tuple[int, str]]:
+    """Blocks of whole lines without the last LF, each with the number of its first line."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    number, unread = 1, ""
+    for data in chain(_byte_blocks(file), [b""]):
+        try:
+            unread += decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            raise _decoding_error(error, file, number + unread.count(_LF), encoding, key) from error
+        if number == 1 and _seems_ended_by_cr(unread):
+            if data and len(unread) <= MAX_LINE_CHARACTERS:
+                continue
             raise UserError(f"{file} ends its lines with CR alone. Convert it: tr '\\r' '\\n' < OLD > NEW")
-    return chain(opening, lines)
+        if len(unread) > MAX_LINE_CHARACTERS:
+            _require_short_lines(unread, file, number)
+        block, ended, unread = unread.rpartition(_LF)
+        if ended:
+            yield number, block
+            number += block.count(_LF) + 1
+    if unread:
+        yield number, unread
+
+
+def _byte_blocks(file: Path) -> Iterator[bytes]:
+    with open_input(file) as stream:
+        if file.is_file():
+            yield from iter(partial(stream.read, _BLOCK_BYTES), b"")
+            return
+        arrivals = select.poll()
+        arrivals.register(stream, select.POLLIN)
+        block = bytearray()
+        while data := cast(BufferedIOBase, stream).read1(_BLOCK_BYTES):
+            block += data
+            if len(block) >= _BLOCK_BYTES or not arrivals.poll(_PAUSE_MILLISECONDS):
+                yield bytes(block)
+                block.clear()
+        if block:
+            yield bytes(block)
+
+
+def _seems_ended_by_cr(text: str) -> bool:
+    """Whether the text is a single line with a CR inside. In a longer text, a CR separates words."""
+    first, _, others = text.partition(_LF)
+    return "\r" in first.strip("\r") and not others.strip()
+
+
+def _require_short_lines(text: str, file: Path, first_number: int) -> None:
+    for number, line in enumerate(text.split(_LF), first_number):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise UserError(
+                f"{file}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} characters. "
+                "Put one sentence on each line, ended by LF or CRLF."
+            )
 
 
 def _decoding_error(error: UnicodeError, file: Path, number: int, encoding: str, key: str) -> UserError:
     culprit = "the text"
     if isinstance(error, UnicodeDecodeError):
-        # The stream decodes ahead of the line that it is asked for.
         number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
         culprit = f"the byte 0x{error.object[error.start]:02x}"
     return UserError(
@@ -128,10 +188,16 @@ class Normalizer:
 
     def sentences(self, lines: Iterable[str], source: str = "The text") -> Iterator[list[str]]:
         """Yield the words of each line, without sentence marks. An empty line gives an empty list."""
+        return self.numbered_sentences(enumerate(lines, 1), source)
+
+    def numbered_sentences(
+        self, numbered_lines: Iterable[tuple[int, str]], source: str
+    ) -> Iterator[list[str]]:
+        """As `sentences`, for lines that come with the numbers that warnings should cite."""
         warned_of_marks = False
         look_for_controls = True
         look_for_spaces = self.tokenize == "none"
-        for number, line in enumerate(lines, 1):
+        for number, line in numbered_lines:
             words = split_words(line.lower() if self.lowercase else line)
             if look_for_spaces and "\xa0" in line:
                 log.warning(
@@ -174,3 +240,10 @@ def split_words(line: str) -> list[str]:
     # Not str.split(): rnnlm, SRILM and KenLM keep no-break spaces and Unicode separators inside words.
     spaced = line.replace("\t", " ").replace("\r", " ").replace("\n", " ").strip(" ")
     return list(filter(None, spaced.split(" "))) if "  " in spaced or not spaced else spaced.split(" ")
+
+
+def characters_to_warn_of(text: bytes) -> set[str]:
+    """Which kinds of character that `Normalizer` warns of are in this UTF-8."""
+    found = text.translate(None, _NEEDING_NO_WARNING)
+    kinds = {"no-break space"} if 0xA0 in found and "\xa0".encode() in text else set()
+    return kinds | {"control character"} if found.strip(b"\xa0") else kinds

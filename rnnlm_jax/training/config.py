@@ -8,8 +8,11 @@ from typing import Any
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import PathLike, absolute_path
+from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.sources import TAKES_LINES, as_file
+from rnnlm_jax.text.word_list import require_no_cutoffs
 
 log = logging.getLogger(__name__)
 
@@ -197,6 +200,7 @@ class RunConfig:
         optimizer: The optimiser and its rates.
         seed: The seed of the initial weights, the order of sentences and dropout.
         init: A run folder or rnnlm model to go on from, in place of random weights.
+        vocabulary: A file or a list of the words to know. By default, those of the training text.
 
     Example:
         >>> config = rnnlm_jax.RunConfig(rnnlm_jax.DataConfig("train.txt"), rnnlm_jax.ModelConfig("lstm"))
@@ -211,19 +215,28 @@ class RunConfig:
     train: TrainConfig = field(default_factory=TrainConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     seed: int = 1
-    init: str | None = None
+    init: str | None = field(default=None, metadata={"type": PathLike | LanguageModel | None})
+    vocabulary: str | None = field(default=None, kw_only=True, metadata=TAKES_LINES)
 
     def check(self) -> None:
         for section in (self.data, self.model, self.train, self.optimizer):
             section.check()
         require_range("seed", self.seed, 0, 2**32 - 1)
+        if self.vocabulary is not None:
+            require_no_cutoffs(self.data)
+            require(
+                self.init is None,
+                "init",
+                self.init,
+                "left out with vocabulary=: a saved network keeps its words",
+            )
 
     def absolute(self) -> "RunConfig":
         """A copy with absolute paths."""
         model = replace(self.model, class_file=absolute_path(self.model.class_file))
-        return replace(
-            self, data=self.data.absolute(), model=model, init=absolute_path(_saved_path(self.init))
-        )
+        init = absolute_path(_saved_path(self.init))
+        vocabulary = absolute_path(as_file(self.vocabulary, "vocabulary", self.data.encoding))
+        return replace(self, data=self.data.absolute(), model=model, init=init, vocabulary=vocabulary)
 
 
 def _saved_path(init: Any) -> PathLike | None:
@@ -245,6 +258,7 @@ def config_from(stored: dict[str, Any]) -> RunConfig:
         OptimizerConfig(**stored["optimizer"]),
         stored["seed"],
         stored.get("init"),
+        vocabulary=stored.get("vocabulary"),
     )
 
 

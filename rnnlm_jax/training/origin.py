@@ -24,6 +24,7 @@ from rnnlm_jax.text.classes import frequency_classes, grouped
 from rnnlm_jax.text.dataset import Dataset, load_dataset
 from rnnlm_jax.text.reading import Normalizer, existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
+from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.config import RunConfig, as_begun, fit_to_corpus, flat_settings
 from rnnlm_jax.training.resuming import stored_config
 
@@ -60,7 +61,11 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     check_layer_keys(config)
     if config.model.class_file is not None and not stored:
         existing_file(config.model.class_file)
-    dataset = load_dataset(config.data, running_text=config.model.state == "carry")
+    words = None if config.vocabulary is None else read_word_list(config.vocabulary, config.data)
+    dataset = load_dataset(config.data, config.model.state == "carry", words)
+    is_listed = words is not None or (resumed and stored and stored_config(resumed).vocabulary)
+    if stored and is_listed and set(dataset.vocabulary.words) != set(stored[0].vocabulary.words):
+        raise UserError("Cannot resume: the vocabulary has changed. Undo that, or train into another out=.")
     config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform)
     if config.model.class_file is None and not config.model.learn_classes:
         network = make_network(config.model, dataset.vocabulary)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _RUN_FILES = (RUN_FILE, VOCABULARY_FILE, checkpoints.FOLDER, events.FOLDER, METRICS_FILE, CURVE_FILE)
 # Texts are compared by content, so they may move or be saved another way.
-_TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding")
+_TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding", "vocabulary")
 # These decide what the saved arrays and the position in the text mean.
 _FIXED = (
     "data.",
@@ -35,7 +35,8 @@ _FIXED = (
 
 def run_folder(out: PathLike | None, config: RunConfig, resume: bool) -> OutputFolder:
     """The output folder, checked but not yet claimed. One that holds a run needs `resume`."""
-    inputs = [config.data.train, config.data.valid, config.data.test, config.model.class_file, config.init]
+    data = config.data
+    inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
     folder = OutputFolder(out, "train", _RUN_FILES, inputs, VERSION)
     if (folder.path / RUN_FILE).exists() and not resume:
         raise UserError(

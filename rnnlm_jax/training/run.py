@@ -12,6 +12,8 @@ import optax
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RESULT_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.core.output import lasting_folder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity, measure_for
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.neural.kernels.loading import start_compiling
@@ -61,6 +63,7 @@ class TrainResult:
     epochs: list[dict[str, Any]]
 
 
+@type_checked
 def train(
     config: RunConfig,
     out: PathLike | None = None,
@@ -149,6 +152,9 @@ def train_watched(
         # On a first run they compile while the corpus is encoded.
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
+        if out is None and jax.process_count() > 1:
+            # Other hosts could not see a temporary folder.
+            out = lasting_folder(None, "train")
         with hosts.together():
             origin = find_origin(config, user_path(out) if resume and out else None, platform)
         config, dataset, network, _ = origin

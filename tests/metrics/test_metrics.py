@@ -1,4 +1,5 @@
 import math
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from rnnlm_jax import MetricOptions, score_translations
+from rnnlm_jax import MetricOptions, UserError, score_translations
 from rnnlm_jax.cli.metrics import main
 from rnnlm_jax.metrics import measures
 from rnnlm_jax.metrics.measures import Measures
@@ -125,10 +126,19 @@ def test_real_files_give_mtevals_scores(folder, hyp, refs, nist, bleu, real_data
         ("hyp=one refs=[]", "names no file"),
         ("hyp=one refs=blank", "blank is empty"),
         ("hyp=long refs=one", "line 1: over the limit of 10,000 words"),
-        ("hyp=one refs=one tokenize=moses", "none, 13a"),
+        ("hyp=one refs=one tokenize=moses", "13a, intl"),
     ],
 )
 def test_mistakes_get_a_message(arguments, message, capsys):
     for name, text in {"one": "a", "two": "a\nb\n", "blank": "\n", "long": "a " * 10_001}.items():
         Path(name).write_text(text)
     assert main(arguments.split()) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["ja-mecab", "ko-mecab", "flores200"])
+def test_a_tokeniser_that_lacks_its_package_says_which(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentencepiece", None)
+    for module in ("ja_mecab", "ko_mecab"):
+        monkeypatch.setattr(f"sacrebleu.tokenizers.tokenizer_{module}.MeCab", None)
+    with pytest.raises(UserError, match=f"tokenize={name} needs more packages: pip install"):
+        MetricOptions(tokenize=name).check()

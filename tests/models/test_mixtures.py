@@ -10,6 +10,7 @@ from rnnlm_jax.cli import evaluate, sample
 from rnnlm_jax.cli import mix as mix_command
 from rnnlm_jax.models import scoring
 from rnnlm_jax.models.mixing import fit_weights
+from rnnlm_jax.text import reading
 from tests.helpers import small_config
 
 
@@ -55,6 +56,7 @@ def test_models_of_every_kind_mix_word_by_word(texts, pair, monkeypatch, caplog)
     lines = [*(texts / "test").read_text().splitlines(), "w1 zebra w2"]
     expected = np.array([0.4, 0.1, 0.3, 0.2]) @ [probs(path, lines) for path in paths]
     monkeypatch.setattr(scoring, "_BLOCK_TOKENS", 100)
+    monkeypatch.setattr(reading, "_BLOCK_BYTES", 400)
     assert probs(mix(paths, weights=[0.4, 0.1, 0.3, 0.2]).folder, lines) == pytest.approx(expected, rel=1e-4)
     assert "vocabularies differ" not in caplog.text
 

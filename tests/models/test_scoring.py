@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.models import scoring
 from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.text import reading
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 from tests.helpers import make_network, random_ids, random_weights
@@ -74,9 +74,9 @@ class Countdown:
         return (np.where(ids < 0, -7.0, -1.0 - ids) for ids in blocks)
 
 
-@pytest.mark.parametrize("block_tokens", [1, 1000])
-def test_totals_and_files_by_hand(block_tokens, monkeypatch, result_of):
-    monkeypatch.setattr(scoring, "_BLOCK_TOKENS", block_tokens)
+@pytest.mark.parametrize("block_bytes", [1, 1000])
+def test_totals_and_files_by_hand(block_bytes, monkeypatch, result_of):
+    monkeypatch.setattr(reading, "_BLOCK_BYTES", block_bytes)
     Path("text").write_text("\nA <unk>\n\nzebra a\n \n")
     totals = rnnlm_jax.evaluate(Countdown(), "text", "out", per_word=True)
     expected = {

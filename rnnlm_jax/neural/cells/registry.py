@@ -51,8 +51,12 @@ def register_cell(cell: str | type) -> str:
         ) from error
     if not (isinstance(resolved, type) and issubclass(resolved, Cell)):
         raise UserError(f"{name} is no cell. Make it a subclass of rnnlm_jax.Cell.")
-    _registered[name] = resolved
+    register_as(name, resolved)
     return name
+
+
+def register_as(name: str, cell: type) -> None:
+    _registered[name] = cell
 
 
 def is_import_path(name: str) -> bool:

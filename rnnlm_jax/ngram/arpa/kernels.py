@@ -1,25 +1,17 @@
 """The compiled loops that read, sort and write the entries of an ARPA file."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
+from rnnlm_jax.text.spellings import Spellings, is_gap, next_word
 
-_SPACE, _TAB, _CR, _LF, _MINUS, _PLUS, _POINT, _ZERO, _SMALL_E, _LARGE_E = b" \t\r\n-+.0eE"
+_SPACE, _TAB, _LF, _MINUS, _PLUS, _POINT, _ZERO, _SMALL_E, _LARGE_E = b" \t\n-+.0eE"
 _DECIMALS = 7
 _POWERS_OF_TEN = 10.0 ** np.arange(-300, 21)
 # The most that two numbers, their tabs and the line's end take.
 _NUMBER_BYTES = 32
-
-
-class Spellings(NamedTuple):
-    """The vocabulary as arrays, for compiled code to look words up and to write them."""
-
-    letters: np.ndarray  # all words' UTF-8, end to end
-    starts: np.ndarray  # [words + 1]
-    table: np.ndarray  # word ids by hash, with linear probing; -1 where empty
 
 
 class Entries(NamedTuple):
@@ -29,36 +21,6 @@ class Entries(NamedTuple):
     log10_probs: np.ndarray
     backoffs: np.ndarray
     lines: np.ndarray  # each entry's line number
-
-
-def spell(words: Sequence[bytes]) -> Spellings:
-    letters = np.frombuffer(b"".join(words), np.uint8)
-    starts = np.cumsum([0, *map(len, words)])
-    spellings = Spellings(letters, starts, np.full(4 << len(words).bit_length(), -1, np.int32))
-    _fill_table(*spellings)
-    return spellings
-
-
-@njit(inline="always")
-def _hashed(code: int, letter: int) -> int:
-    """FNV-1a."""
-    return ((code ^ letter) * 0x01000193) & 0xFFFFFFFF
-
-
-@njit(nogil=True)
-def _fill_table(letters: np.ndarray, starts: np.ndarray, table: np.ndarray) -> None:
-    for word in range(len(starts) - 1):
-        slot = 0x811C9DC5
-        for letter in letters[starts[word] : starts[word + 1]]:
-            slot = _hashed(slot, letter)
-        while table[slot & (len(table) - 1)] >= 0:
-            slot += 1
-        table[slot & (len(table) - 1)] = word
-
-
-@njit(inline="always")
-def _is_gap(letter: int) -> bool:
-    return letter in (_SPACE, _TAB, _CR)
 
 
 @njit(nogil=True)
@@ -88,7 +50,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
             power = 10 * power + int(np.int64(text[at])) - _ZERO
             at = at + 1
         exponent += sign * power
-    if not digits or not -300 <= exponent <= 20 or not (_is_gap(text[at]) or text[at] == _LF):
+    if not digits or not -300 <= exponent <= 20 or not (is_gap(text[at]) or text[at] == _LF):
         return np.nan, at
     return (-value if negative else value) * _POWERS_OF_TEN[exponent + 300], at
 
@@ -105,36 +67,23 @@ def parse_entries(
     rows, log10_probs, backoffs, lines = entries
     while start < len(text) and filled < len(rows):
         at = start
-        while _is_gap(text[at]):
+        while is_gap(text[at]):
             at += 1
         if text[at] == _LF:
             start, line = at + 1, line + 1
             continue
         log10_prob, at = _number(text, at)
         for column in range(rows.shape[1]):
-            while _is_gap(text[at]):
+            while is_gap(text[at]):
                 at += 1
-            first = at
-            slot = 0x811C9DC5
-            while text[at] > _SPACE or not (_is_gap(text[at]) or text[at] == _LF):
-                slot = _hashed(slot, text[at])
-                at = at + 1
-            while True:
-                word = table[slot & (len(table) - 1)]
-                if word < 0:
-                    return start, line, filled
-                same = 0
-                length = starts[word + 1] - starts[word]
-                while same < length == at - first and letters[starts[word] + same] == text[first + same]:
-                    same += 1
-                if same == length:
-                    break
-                slot += 1
+            word, at = next_word(text, at, letters, starts, table)
+            if word < 0:
+                return start, line, filled
             rows[filled, column] = word
-        while _is_gap(text[at]):
+        while is_gap(text[at]):
             at += 1
         backoff, at = (0.0, at) if text[at] == _LF else _number(text, at)
-        while _is_gap(text[at]):
+        while is_gap(text[at]):
             at += 1
         if text[at] != _LF or not (-99 <= log10_prob <= 0 and -99 <= backoff <= 99):
             break

@@ -11,10 +11,11 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_input
-from rnnlm_jax.ngram.arpa.kernels import Entries, Spellings, parse_entries
+from rnnlm_jax.ngram.arpa.kernels import Entries, parse_entries
 from rnnlm_jax.ngram.config import MAX_ORDER
 from rnnlm_jax.ngram.trie import LOG10_ZERO, require_room
 from rnnlm_jax.text.reading import MAX_LINE_CHARACTERS
+from rnnlm_jax.text.spellings import Spellings
 
 log = logging.getLogger(__name__)
 

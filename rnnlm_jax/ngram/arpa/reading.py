@@ -9,11 +9,12 @@ import numpy as np
 from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.files import open_input
 from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
-from rnnlm_jax.ngram.arpa.kernels import Entries, locate, sorting_order, spell
+from rnnlm_jax.ngram.arpa.kernels import Entries, locate, sorting_order
 from rnnlm_jax.ngram.arpa.parsing import ArpaParser
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import LOG10_ZERO, Level, join_levels
 from rnnlm_jax.text.reading import COMPOSING_UTF8, END, START, UNKNOWN, Normalizer, check_encoding
+from rnnlm_jax.text.spellings import spell
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.core.files import open_output
-from rnnlm_jax.ngram.arpa.kernels import format_entries, spell
+from rnnlm_jax.ngram.arpa.kernels import format_entries
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.text.reading import START, UNKNOWN
+from rnnlm_jax.text.spellings import spell
 
 _BLOCK_ENTRIES = 1 << 16
 

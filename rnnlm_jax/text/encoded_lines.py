@@ -1,0 +1,64 @@
+"""From blocks of text to a vocabulary's ids, by compiled code where the text is long and plain."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_jax.text.reading import END, START, Normalizer, characters_to_warn_of
+from rnnlm_jax.text.vocabulary import Vocabulary
+
+# Python encodes this many characters in the time that it takes to hash one word of the vocabulary,
+_CHARACTERS_PER_WORD = 2
+# and this many in the time that Numba takes to start.
+_CHARACTERS_PER_START = 30_000_000
+
+
+class EncodedLines(NamedTuple):
+    text: str  # the lines as they were read, joined by LF
+    ids: np.ndarray  # [tokens]. A line that has words ends with `</s>`.
+    lengths: np.ndarray  # [lines]: how many tokens
+    tokens: list[list[str]] | None  # each line's, if they were asked for
+
+
+def encode_blocks(
+    blocks: Iterable[str],
+    normalizer: Normalizer,
+    vocabulary: Vocabulary,
+    source: str,
+    keep_tokens: bool = False,
+) -> Iterator[EncodedLines]:
+    """Encode each of the `blocks` from `read_blocks`. `source` names the text in warnings."""
+    # One generator splits all the lines that Python takes, so that it gives each warning once.
+    waiting = deque[tuple[int, str]]()
+    split = normalizer.numbered_sentences(iter(waiting.popleft, None), source)
+    may_compile = not keep_tokens and normalizer.tokenize == "none"
+    warned_of = set[str]()
+    spellings = None
+    first_line, characters = 1, 0
+    for text in blocks:
+        characters += len(text)
+        start_cost = 0 if "numba" in sys.modules else _CHARACTERS_PER_START
+        cased = text.lower() if normalizer.lowercase else text
+        data = f"{cased}\n".encode(errors="surrogatepass")
+        unusual = characters_to_warn_of(data) - warned_of
+        warned_of |= unusual
+        is_plain = not unusual and not ("<" in cased and (START in cased or END in cased))
+        if may_compile and is_plain and characters > start_cost + _CHARACTERS_PER_WORD * len(vocabulary):
+            from rnnlm_jax.text.spellings import encode_lines, spell
+
+            spellings = spellings or spell(list(map(str.encode, vocabulary.words)))
+            ids, lengths = encode_lines(np.frombuffer(data, np.uint8), spellings)
+            encoded = EncodedLines(text, ids, lengths, None)
+        else:
+            waiting.extend(enumerate(text.split("\n"), first_line))
+            tokens = [[*words, END] if words else [] for words in islice(split, len(waiting))]
+            ids = vocabulary.encode(chain.from_iterable(tokens))
+            encoded = EncodedLines(
+                text, ids, np.array(list(map(len, tokens))), tokens if keep_tokens else None
+            )
+        first_line += len(encoded.lengths)
+        yield encoded

@@ -1,0 +1,65 @@
+"""A vocabulary that is fixed by the user's list of words."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.reading import END, START, UNKNOWN, read_lines, split_words
+from rnnlm_jax.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+def require_no_cutoffs(data: DataConfig) -> None:
+    if data.min_count > 1 or data.max_vocabulary is not None:
+        raise UserError("vocabulary= fixes the words. Leave out data.min_count and data.max_vocabulary.")
+
+
+def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
+    """The distinct words of a file, without sentence marks.
+
+    If every line is a word and a whole number, as in Kaldi's and fairseq's lists, the numbers are dropped.
+    """
+    lines = read_lines(path, data.encoding)
+    rows = list(filter(None, (split_words(line.lower() if data.lowercase else line) for line in lines)))
+    if all(len(row) == 2 and row[1].isdecimal() for row in rows):
+        rows = [row[:1] for row in rows]
+    elif len(rows) > 1 and all(len(row) == 2 and row[0].isdecimal() for row in rows):
+        raise UserError(
+            f"Each line of {path} begins with a number. Keep the words alone: awk '{{print $2}}' FILE"
+        )
+    words = list(dict.fromkeys(word for row in rows for word in row if word not in (START, END)))
+    if not words:
+        raise UserError(f"{path} is empty: it holds no words. Give vocabulary= a file with one word a line.")
+    return words
+
+
+def vocabulary_of_list(words: Sequence[str], train: Corpus) -> Vocabulary:
+    """`</s>` and those words by falling count, with `<unk>` if the text has any other word."""
+    counts = dict.fromkeys(words, 0)
+    ends, *seen = train.counts().tolist()
+    outside = 0
+    for word, count in zip(train.types[1:], seen, strict=True):
+        if word in counts:
+            counts[word] = count
+        else:
+            outside += count
+    if not any(count for word, count in counts.items() if word != UNKNOWN):
+        raise UserError(
+            "No word of vocabulary= is in the training text. Check its language, case and tokenising."
+        )
+    if outside:
+        warn_of_other_words(outside, train)
+        counts[UNKNOWN] = counts.get(UNKNOWN, 0) + outside
+    # Ties are broken by spelling, so that the list's order does not matter.
+    ranked = sorted(counts, key=lambda word: (-counts[word], word))
+    return Vocabulary([END, *ranked], np.array([ends, *map(counts.__getitem__, ranked)]))
+
+
+def warn_of_other_words(tokens: int, train: Corpus) -> None:
+    log.warning(f"{tokens:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}.")
