@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 ABSENT = -1
+_SEARCHES_AT_ONCE = 512
 
 # Python makes this many look-ups in a fraction of the second that Numba takes to start.
 _interpreted_lookups_left = 10_000
@@ -24,7 +25,7 @@ def register_with_numba() -> None:
     """Let compiled functions call `back_off`."""
     from numba.extending import register_jitable
 
-    for called in (child_of, back_off):
+    for called in (child_of, back_off, _given_child, _find_into):
         # Counting references to the arrays would cost more than the look-up.
         register_jitable(_nrt=False, forceinline=True)(called)
 
@@ -54,35 +55,74 @@ def back_off(trie: Any, context: int, word: int, shorter: float) -> tuple[int, f
     `shorter` is the word's log10 probability after the context without its first word.
     """
     words, log10_probs, backoffs, children = trie
-    if context == ABSENT:
-        return ABSENT, shorter
-    child = child_of(words, children, context, word)
+    child = ABSENT if context == ABSENT else child_of(words, children, context, word)
+    return child, _given_child(log10_probs, backoffs, context, child, shorter)
+
+
+def _given_child(
+    log10_probs: np.ndarray, backoffs: np.ndarray, context: int, child: int, shorter: float
+) -> float:
     if child != ABSENT and not np.isnan(log10_probs[child]):
-        return child, float(log10_probs[child])
-    return child, shorter + float(backoffs[context])
+        return float(log10_probs[child])
+    return shorter if context == ABSENT else shorter + float(backoffs[context])
+
+
+def _find_into(
+    words: np.ndarray, children: np.ndarray, nodes: np.ndarray, wanted: np.ndarray, room: np.ndarray
+) -> None:
+    """Replace each of `nodes` by its `child_of`. `room` [3, searches] is for the searches' states.
+
+    The binary searches take their steps in turn, so that the processor waits for many cache misses at once.
+    """
+    firsts, sizes, unfinished = room[0], room[1], room[2]
+    for start in range(0, len(nodes), len(firsts)):
+        searches = min(len(firsts), len(nodes) - start)
+        for search in range(searches):
+            context = nodes[start + search]
+            firsts[search] = 0 if context == ABSENT else children[context]
+            sizes[search] = 0 if context == ABSENT else children[context + 1] - children[context]
+        count = 0
+        for search in range(searches):
+            unfinished[count] = search
+            count += int(sizes[search] > 1)
+        while count:
+            remaining = 0
+            for search in unfinished[:count]:
+                half = sizes[search] >> 1
+                # A mask, since a comparison would compile to a branch that is often mispredicted.
+                is_above = (np.int64(wanted[start + search]) - words[firsts[search] + half]) >> 63
+                firsts[search] += half & ~is_above
+                sizes[search] -= half
+                unfinished[remaining] = search
+                remaining += int(sizes[search] > 1)
+            count = remaining
+        for search in range(searches):
+            is_found = sizes[search] == 1 and words[firsts[search]] == wanted[start + search]
+            nodes[start + search] = firsts[search] if is_found else ABSENT
 
 
 def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """As `Trie.find`."""
-    nodes = np.full(len(contexts), ABSENT, np.int32)
-    for index, context in enumerate(contexts):
-        if context != ABSENT:
-            nodes[index] = child_of(words, children, context, wanted[index])
+    nodes = contexts.copy()
+    _find_into(words, children, nodes, wanted, np.empty((3, _SEARCHES_AT_ONCE), np.int64))
     return nodes
 
 
 def score(trie: Any, states: np.ndarray, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """As `Trie.score`. Token i goes on from row `previous[i]` of `states`, and fills row i."""
+    words, listed, backoffs, children = trie
     log10_probs = np.empty(len(ids))
-    unigram_log10_probs = trie[1]
     for index, word in enumerate(ids):
-        log10_probs[index] = unigram_log10_probs[word]
-    nodes = ids.copy()
+        log10_probs[index] = listed[word]
+    nodes, contexts = ids.copy(), np.empty_like(ids)
+    room = np.empty((3, _SEARCHES_AT_ONCE), np.int64)
     # One order at a time, so that the searches do not wait for each other and share that order's cache lines.
     for column in range(states.shape[1]):
         for index, node in enumerate(nodes):
             states[index, column] = node
-        for index, word in enumerate(ids):
-            context = states[previous[index], column]
-            nodes[index], log10_probs[index] = back_off(trie, context, word, log10_probs[index])
+        for index, row in enumerate(previous):
+            nodes[index] = contexts[index] = states[row, column]
+        _find_into(words, children, nodes, ids, room)
+        for index, node in enumerate(nodes):
+            log10_probs[index] = _given_child(listed, backoffs, contexts[index], node, log10_probs[index])
     return log10_probs
