@@ -1,6 +1,7 @@
 """The stages that make an experiment's n-gram models, networks and mixtures."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.models.mixing import mix
+from rnnlm_jax.models.mixture_folder import relocate_mixture
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.sharding.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
@@ -105,10 +107,13 @@ class LanguageModels:
         )
 
     def mixture(self, network: Stage, ngram: Stage) -> Stage:
+        models = [network.folder, ngram.folder]
+
         def build(out: Path) -> Facts:
-            result = mix([network.folder, ngram.folder], self._data().valid, out)
+            result = mix(models, self._data().valid, out)
             assert result.mixed is not None
             return {"perplexity": result.mixed.perplexity, "lambda": result.weights[0]}
 
         name = f"mixture-{network.folder.name}-{ngram.folder.name}"
-        return self._stages.run(name, [network, ngram, self._texts[-1]], build)
+        relocate = partial(relocate_mixture, paths=models)
+        return self._stages.run(name, [network, ngram, self._texts[-1]], build, relocate=relocate)

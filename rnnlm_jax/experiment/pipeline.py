@@ -1,8 +1,9 @@
 """`run_experiment`: from parallel text to a report."""
 
 import logging
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, write_json
+from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path, write_json
 from rnnlm_jax.core.machine import describe_machine
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment import results_page
@@ -71,7 +72,11 @@ class ExperimentResult:
 
 
 def run_experiment(
-    config: ExperimentConfig, out: PathLike | None = None, require_accelerator: bool = False
+    config: ExperimentConfig,
+    out: PathLike | None = None,
+    require_accelerator: bool = False,
+    *,
+    reuse: Sequence[PathLike] = (),
 ) -> ExperimentResult:
     """Build a translation system from parallel text, and compare n-grams, networks and mixtures in it.
 
@@ -80,6 +85,8 @@ def run_experiment(
         out: The experiment's folder. By default, a temporary one. Stages that are there already are
             reused if their inputs and settings have not changed.
         require_accelerator: Refuse to run without a GPU or TPU.
+        reuse: Other experiments' folders. A finished stage of theirs with the same inputs and settings is
+            copied rather than made again. They are only read, and may be missing or still running.
 
     Returns:
         An `ExperimentResult`, with each system's BLEU and perplexity.
@@ -93,6 +100,8 @@ def run_experiment(
         ['ngram-3', 'rnn-3', 'mixture-3']
     """
     began = time.monotonic()
+    if isinstance(reuse, str | os.PathLike):
+        raise UserError(f"reuse takes a list of folders. Write reuse=[{os.fspath(reuse)!r}].")
     config.check()
     join(DistributedConfig(), None, require_accelerator)
     check_layer_keys(config)
@@ -107,7 +116,8 @@ def run_experiment(
     with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:
         folder = output.path
         earlier = read_description(folder) if (folder / EXPERIMENT_FILE).exists() else None
-        stages = Stages(folder, keeps_old=earlier is not None and earlier["system"] is not None)
+        has_system = earlier is not None and earlier["system"] is not None
+        stages = Stages(folder, keeps_old=has_system, others=list(map(user_path, reuse)))
         if earlier is not None:
             _require_same_corpus(earlier, config, texts, stages)
         log.info(f"Experiment folder: {folder}")

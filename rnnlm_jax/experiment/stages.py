@@ -3,11 +3,13 @@
 import hashlib
 import json
 import logging
+import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from rnnlm_jax.core.files import (
     naming,
     read_versioned,
     reading,
+    scratch_path,
     write_json,
 )
 from rnnlm_jax.hypotheses.formats.lines import files_of
@@ -31,6 +34,10 @@ STAGES_FOLDER, PENDING_FOLDER = "stages", "pending"
 STAGE_FILE = "stage.json"
 # Settings that came after the first stages were stored. At these defaults they are left out of a stage's key.
 _LATER_SETTINGS = {"warmup_steps": None, "keyed": None, "num_refs": 1, "refs_encoding": None}
+# The large files. Nothing writes into them once they are whole, so two experiments may share them.
+_LINKED_SUFFIXES = (".wg", ".npy", ".npz")
+_BUILT_FIELDS = ("stamp", "seconds", "facts")
+_LOCKS_AND_SCRATCH = (".lock", ".rnnlm-jax")
 Facts = dict[str, Any]
 
 
@@ -44,10 +51,13 @@ class Stages:
     """Runs stages, or reuses those that are up to date.
 
     With `keeps_old`, new stages wait in a separate folder, and the old ones stay usable until `adopt`.
+    `others` are the folders of other experiments, whose finished stages are copied rather than made again.
     """
 
-    def __init__(self, folder: Path, keeps_old: bool = False) -> None:
+    def __init__(self, folder: Path, keeps_old: bool = False, others: Sequence[Path] = ()) -> None:
         self.folder = folder
+        # A stage matches only if those before it came from the same experiment, so the fullest goes first.
+        self._others = sorted(others, key=_stage_count, reverse=True)
         self.timings: list[Facts] = []
         self._done: dict[str, Stage] = {}
         # A rerun that was stopped while it moved its stages has left some in both.
@@ -62,11 +72,13 @@ class Stages:
         build: Callable[[Path], Facts | None],
         resumes: bool = False,
         revision: int = 1,
+        relocate: Callable[[Path], None] | None = None,
     ) -> Stage:
         """Build the stage unless it was last made from the same `needs`, which are stages and settings.
 
         `build` gets an empty folder, or with `resumes`, whatever an interrupted build left there.
         Raise the `revision` with any change of code that changes the stage's result.
+        `relocate` corrects any paths in a stage that was copied from another experiment.
         """
         if name in self._done:
             return self._done[name]
@@ -77,12 +89,17 @@ class Stages:
             if is_kept := is_same and "sizes" in record and not changed_files(folder):
                 break
         else:
-            log.info(f"== {name}")
-            if folder.exists() and not (resumes and is_same and "sizes" not in record):
-                _remove(folder)
+            is_interrupted = is_same and "sizes" not in record
             record = {"version": VERSION, "key": key, "revision": revision}
-            write_json(folder / STAGE_FILE, record)
-            record |= _built(build, folder)
+            if copied := self._take_over(name, record, relocate):
+                record |= copied
+                is_kept = True
+            else:
+                log.info(f"== {name}")
+                if folder.exists() and not (resumes and is_interrupted):
+                    _remove(folder)
+                write_json(folder / STAGE_FILE, record)
+                record |= _built(build, folder)
         if "crc32" not in record:
             files = _files(folder)
             record["sizes"] = {file: path.stat().st_size for file, path in files.items()}
@@ -91,6 +108,35 @@ class Stages:
         self.timings.append({"stage": name, "seconds": record["seconds"], "reused": is_kept})
         self._done[name] = Stage(folder, record["stamp"], json.loads(json.dumps(record["facts"])))
         return self._done[name]
+
+    def _take_over(self, name: str, wanted: Facts, relocate: Callable[[Path], None] | None) -> Facts | None:
+        """Copy another experiment's stage whose record has the `wanted` fields. Returns what `_built` does.
+
+        The stamp is kept, so that the stages that followed from it there match too.
+        """
+        folder = self._new / name
+        for other, place in product(self._others, (STAGES_FOLDER, PENDING_FOLDER)):
+            source = other / place / name
+            record = _record(source)
+            is_finished = record.keys() >= {*_BUILT_FIELDS, "sizes"}
+            if not (is_finished and wanted.items() <= ({"revision": 1} | record).items()):
+                continue
+            scratch = scratch_path(self.folder / name)
+            try:
+                if not _copy_stage(source, scratch, record):
+                    continue
+                (scratch / STAGE_FILE).unlink()
+                if folder.exists():
+                    _remove(folder)
+                folder.parent.mkdir(exist_ok=True)
+                scratch.rename(folder)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+            if relocate:
+                relocate(folder)
+            log.info(f"== {name}: from {other}")
+            return {field: record[field] for field in _BUILT_FIELDS}
+        return None
 
     def has(self, name: str, needs: list[Any]) -> bool:
         """Whether the stage was last made from these `needs`."""
@@ -119,6 +165,32 @@ def _built(build: Callable[[Path], Facts | None], folder: Path) -> Facts:
                 folder.parent.rmdir()
         raise
     return {"stamp": uuid.uuid4().hex, "seconds": time.monotonic() - began, "facts": facts}
+
+
+def _stage_count(experiment: Path) -> int:
+    with suppress(OSError):
+        return len(list((experiment / STAGES_FOLDER).iterdir()))
+    return 0
+
+
+def _copy_stage(source: Path, target: Path, record: Facts) -> bool:
+    """Whether the copy is whole. The source may be damaged, or its experiment may be replacing it."""
+
+    def link_or_copy(original: Path, copy: Path) -> None:
+        if original.suffix in _LINKED_SUFFIXES:
+            with suppress(OSError):
+                return os.link(original.resolve(), copy)
+        shutil.copyfile(original, copy)
+
+    with suppress(OSError, UserError):
+        # Unlike `copytree`, this leaves the folders writable, even if the source's are not.
+        for file in source.rglob("*"):
+            if file.is_file() and not file.name.startswith(_LOCKS_AND_SCRATCH):
+                copy = target / file.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                link_or_copy(file, copy)
+        return _record(target) == record == _record(source) and not changed_files(target)
+    return False
 
 
 def _key(needs: list[Any]) -> str:
@@ -196,5 +268,5 @@ def _files(folder: Path) -> dict[str, Path]:
         path.relative_to(folder).as_posix(): path
         for path in folder.rglob("*")
         if path.suffix not in (".wg", ".png") and path.parent.name != "tensorboard"
-        if path.is_file() and path.name != STAGE_FILE and not path.name.startswith((".lock", ".rnnlm-jax"))
+        if path.is_file() and path.name != STAGE_FILE and not path.name.startswith(_LOCKS_AND_SCRATCH)
     }

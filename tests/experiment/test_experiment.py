@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -12,7 +13,8 @@ import sacrebleu
 import rnnlm_jax
 from rnnlm_jax.cli import experiment, translate
 from rnnlm_jax.experiment import comparison, first_pass
-from rnnlm_jax.experiment.stages import Stages
+from rnnlm_jax.experiment.config import from_fields
+from rnnlm_jax.experiment.stages import Stages, read_description
 from rnnlm_jax.experiment.systems import model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
@@ -407,6 +409,52 @@ def test_a_damaged_stage_is_refused_and_made_again(pattern, copy, command):
     assert f"{file.name} is damaged" in command("translate system=run text=test.x", 2)
     command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[]")
     command("translate system=run text=test.x")
+
+
+def config_of(folder):
+    return from_fields(rnnlm_jax.ExperimentConfig(), read_description(Path(folder))["config"])
+
+
+def test_another_experiments_stages_are_taken_over(copy, command, result_of):
+    config = config_of("run")
+    config.orders, config.more_smoothings = [2], []
+    Path("run/stages/system-rnn-2-test/best.txt").write_text("damaged")
+    before = snapshot("run")
+    result = rnnlm_jax.run_experiment(config, "second", reuse=["absent", "train.x", "second", "run"])
+    assert remade(result_of("second")) == ["system-rnn-2-test", "scores"]
+    assert result.rows == result_of("run")["rows"][:3] and snapshot("run") == before
+    assert len(list(Path("second/stages/lists-2-dev/graphs").iterdir())) == 43
+    mixture = json.loads(Path("second", result.rows[2]["model"], "mixture.json").read_text())
+    assert {Path(model["path"]).parent for model in mixture["components"]} == {Path.cwd() / "second/stages"}
+    shutil.rmtree("run")
+    command("translate system=second text=test.x out=out")
+    assert lines_of("out/best.txt") == lines_of(Path("second", result.best["translations"]))
+    with pytest.raises(rnnlm_jax.UserError, match="list of folders"):
+        rnnlm_jax.run_experiment(config, "third", reuse="second")
+
+
+@pytest.mark.parametrize("fault", [None, "key", "revision", "unfinished", "replaced meanwhile"])
+def test_only_a_whole_and_equal_stage_is_taken_over(fault, monkeypatch):
+    def run(folder, need=1, revision=1, others=()):
+        def build(out):
+            (out / "file").write_text(folder)
+            if (folder, fault) == ("other", "unfinished"):
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt):
+            Stages(Path(folder), others=others).run("one", [need], build, revision=revision)
+
+    def copy_and_replace(source, target, copy_file=shutil.copyfile):
+        copy_file(source, target)
+        if len(list(target.parent.iterdir())) == 2:
+            run("other", need=3)
+
+    run("other", need=1 + (fault == "key"), revision=1 + (fault == "revision"))
+    if fault == "replaced meanwhile":
+        monkeypatch.setattr(shutil, "copyfile", copy_and_replace)
+    run("own", others=[Path("other")])
+    assert Path("own/stages/one/file").read_text() == ("own" if fault else "other")
+    assert [path.name for path in Path("own").iterdir()] == ["stages"]
 
 
 def test_a_stage_of_another_revision_is_made_again():
