@@ -3,10 +3,10 @@
 usage: rnnlm-report runs=FOLDER [out=FOLDER]
 
   runs=   a folder with runs anywhere below it, finished or not
-  out=    where to write report.html, runs.csv and result.json (default: a new folder under outputs/)
+  out=    for report.html, runs.csv, grid.tex and result.json (default: a new folder under outputs/)
 
-The page shows perplexity and words/s over each setting in which the runs differ, their trade-off, and
-the learning curves. It needs no other file."""
+The page names the best run on the validation text. It shows the grid of settings, with the mean and
+spread over seeds; perplexity and words/s over each setting, and their trade-off; and the learning curves."""
 
 from dataclasses import dataclass
 

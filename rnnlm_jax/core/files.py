@@ -26,6 +26,7 @@ NGRAM_FILE = "ngram.json"
 MIXTURE_FILE = "mixture.json"
 EXPERIMENT_FILE = "experiment.json"
 SWEEP_FILE = "sweep.json"
+JOB_FILE = "job.json"
 # The file by which each kind of model's folder is known.
 MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
 RESULT_FILE = "result.json"

@@ -11,6 +11,7 @@ from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.lm.user_models import UserModel
 from rnnlm_jax.models.mixture_folder import load_mixture
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
+from rnnlm_jax.training.selection import model_in
 
 ModelSource = PathLike | LanguageModel
 
@@ -21,7 +22,7 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
 
     Args:
         path: A run folder, whose best network is taken; an n-gram model's or a mixture's folder; an ARPA
-            file; or an rnnlm model file.
+            file; an rnnlm model file; or a sweep's folder, whose best run on the validation text is taken.
         devices: How many devices to split a network over. By default one, or all if it is too large for one.
         encoding: An ARPA file's encoding.
 
@@ -53,9 +54,12 @@ def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] 
 
 
 def path_of(lm: object) -> Path | None:
-    """Where a model, given as a path or an object, is saved. None if it exists only in memory."""
+    """Where a model, given as a path or an object, is saved. None if it exists only in memory.
+
+    For a sweep this is its best run, so that what records the path keeps its model when the sweep grows.
+    """
     if isinstance(lm, (str, os.PathLike)):
-        return user_path(lm)
+        return model_in(user_path(lm))
     return lm.path if isinstance(lm, IncrementalModel) else None
 
 
@@ -69,6 +73,7 @@ def open_model(
     path: Path, devices: int | None = None, within: tuple[Path, ...] = (), encoding: str = "utf-8"
 ) -> IncrementalModel:
     """As `load`. `within` has the folders of the mixtures that contain this model, to refuse a cycle."""
+    path = model_in(path, announce=True)
     if path.resolve() in within:
         raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
     if path.name in MODEL_FILES and path.is_file():

@@ -10,23 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from rnnlm_jax.core.plots import log_perplexity_axis
-from rnnlm_jax.lm.perplexity import spoken
-from rnnlm_jax.reports.runs import Run, in_order, is_number, shown
+from rnnlm_jax.reports.runs import Run, figure_name, in_order, is_number, shown
 
 _COLOURS = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
 _LONGEST_LABEL = 48
 
 
 def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
-    """Perplexity and speed over `key`, with a line for each combination of the `others`."""
-    figure, panels = _figure(2)
+    """Quality and any speed over `key`, with a line for each combination of the `others`."""
+    measures = [("valid_perplexity" if runs[0].dev_bleu is None else "dev_bleu", _quality(runs[0]))]
+    if has_speeds := all(run.words_per_second is not None for run in runs):
+        measures.append(("words_per_second", "words/s"))
+    figure, panels = _figure(len(measures))
     values = {shown(value): value for value in sorted((run.settings[key] for run in runs), key=in_order)}
     numeric = all(map(is_number, values.values()))
     positions = values if numeric else {text: index for index, text in enumerate(values)}
     lines = defaultdict(list)
     for run in runs:
         lines[_label(run, others)].append(run)
-    measures = (("valid_perplexity", _quality(runs[0])), ("words_per_second", "words/s"))
     for axes, (measure, title) in zip(panels, measures, strict=True):
         for index, members in enumerate(lines.values()):
             points = sorted((positions[shown(run.settings[key])], getattr(run, measure)) for run in members)
@@ -39,8 +40,9 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
             axes.set_xticks(list(positions.values()), [_short(text) for text in positions], **slanted)
             axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel=shown(key), ylabel=title)
-    panels[1].set_ylim(0, 1.05 * panels[1].get_ylim()[1])
-    panels[1].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    if has_speeds:
+        panels[1].set_ylim(0, 1.05 * panels[1].get_ylim()[1])
+        panels[1].yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     if others and len(lines) <= len(_COLOURS):
         _legend(figure, panels[0].lines, list(lines))
     return figure
@@ -102,7 +104,7 @@ def learning_curves(numbered: dict[int, Run], keys: Sequence[str]) -> Figure:
 
 
 def _quality(run: Run) -> str:
-    return f"validation {spoken(run.measure)}"
+    return figure_name(run.measure)
 
 
 def _figure(panels: int) -> tuple[Figure, list[Any]]:

@@ -2,24 +2,33 @@
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, RUN_FILE, read_versioned, reading
-from rnnlm_jax.lm.perplexity import measure_for
+from rnnlm_jax.core.files import JOB_FILE, RESULT_FILE, RESULT_VERSION, read_versioned, reading
+from rnnlm_jax.lm.perplexity import measure_for, spoken
 from rnnlm_jax.neural.storage.description import read_description
-from rnnlm_jax.sweeps.jobs import JOB_FILE, read_job
+from rnnlm_jax.sweeps.jobs import read_job
 from rnnlm_jax.training.config import config_from, flat_settings
 from rnnlm_jax.training.monitoring.metrics_log import read_metrics
+from rnnlm_jax.training.selection import (
+    BLEU,
+    DESCRIPTIONS,
+    PSEUDO_PERPLEXITY,
+    Outcome,
+    kind_of,
+    read_outcome,
+    run_folders,
+    why_incomparable,
+)
 
 
 @dataclass
 class Run:
-    """What a report shows of one training run. Its figures are None until it has finished."""
+    """What a report shows of a training run or a sweep's job. Its figures are None until it has finished."""
 
     name: str
     path: Path
@@ -35,13 +44,42 @@ class Run:
     hardware: dict[str, Any] | None = None
     epochs: list[dict[str, float]] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)
-    valid_text: str | None = None  # its fingerprint
+    kind: str | None = None  # network, ngram or experiment; None for a job that has not begun
+    system: str | None = None  # an experiment's best on dev, whose BLEU the next two are
+    dev_bleu: float | None = None
+    test_bleu: float | None = None
+    outcome: Outcome | None = None
     job: dict[str, Any] | None = None
 
     @property
     def measure(self) -> str:
-        """Perplexity or pseudo-perplexity: what the `*_perplexity` fields hold, and are called in reports."""
+        """What the run is judged by: BLEU, or the (pseudo-)perplexity in the `*_perplexity` fields."""
+        if self.kind == "experiment":
+            return BLEU
         return measure_for(self.config.get("model.direction", "forward"))
+
+    def figure(self, split: str) -> float | None:
+        """The `measure` on the `valid` or `test` text."""
+        if self.measure == BLEU:
+            return self.dev_bleu if split == "valid" else self.test_bleu
+        return self.valid_perplexity if split == "valid" else self.test_perplexity
+
+
+def figure_name(measure: str, split: str = "valid") -> str:
+    if measure == BLEU:
+        return "dev BLEU" if split == "valid" else "test BLEU"
+    return f"{'validation' if split == 'valid' else 'test'} {spoken(measure)}"
+
+
+def measures_of(runs: Sequence[Run]) -> list[str]:
+    """The runs' measures. The pictures and the grid show only the first."""
+    # A job that has not begun has none.
+    known = {run.measure for run in runs if run.config} or {"perplexity"}
+    return sorted(known, key=lambda measure: (measure == PSEUDO_PERPLEXITY, measure == BLEU))
+
+
+def outcomes_of(runs: Sequence[Run]) -> dict[Path, Outcome]:
+    return {run.path: run.outcome for run in runs if run.outcome}
 
 
 def find_runs(folder: Path) -> list[Run]:
@@ -49,16 +87,9 @@ def find_runs(folder: Path) -> list[Run]:
     if not folder.is_dir():
         raise UserError(f"{folder.absolute()} is not a folder. Give one that holds runs, such as a sweep's.")
     runs = []
-    seen = set()
-    for directory, subfolders, files in os.walk(folder, followlinks=True):
-        path = Path(directory)
-        is_run = RUN_FILE in files or JOB_FILE in files
-        if path.resolve() in seen or is_run:
-            subfolders.clear()
-        if is_run and path.resolve() not in seen:
-            name = path.resolve().name if path == folder else path.relative_to(folder).as_posix()
-            runs.append(_read(Run(name, path.absolute())))
-        seen.add(path.resolve())
+    for path in run_folders(folder):
+        name = path.resolve().name if path == folder else path.relative_to(folder).as_posix()
+        runs.append(_read(Run(name, path.absolute())))
     if not runs:
         raise UserError(f"{folder} holds no runs. Give a folder that rnnlm-train wrote, or one above it.")
     _find_differences(runs)
@@ -97,18 +128,17 @@ def cautions(runs: Sequence[Run]) -> list[str]:
     """Notes on why the runs' figures may not be comparable."""
     done = [run for run in runs if run.status == "finished"]
     notes = []
-    if len({(run.valid_text, run.vocabulary_size) for run in done}) > 1:
+    if reason := why_incomparable(outcomes_of(runs)):
+        notes.append(reason)
+    if PSEUDO_PERPLEXITY in measures_of(runs)[1:]:
         notes.append(
-            "The runs differ in validation text or vocabulary, so their perplexities do not compare."
+            "A bidirectional model's pseudo-perplexity does not compare with a perplexity, so the pictures, "
+            "the grid and the choice of the best leave those runs out."
         )
-    if len({run.measure for run in runs}) > 1:
-        notes.append(
-            "A bidirectional model's pseudo-perplexity does not compare with a perplexity, so the pictures "
-            "leave those runs out."
-        )
-    if len({json.dumps(run.hardware) for run in done}) > 1:
+    timed = [run for run in done if run.words_per_second is not None]
+    if len({json.dumps(run.hardware) for run in timed}) > 1:
         notes.append("The runs differ in hardware or library versions, which affects their speeds.")
-    if any(run.job and run.job["side_by_side"] for run in done):
+    if any(run.job and run.job["side_by_side"] for run in timed):
         notes.append("Jobs ran side by side on one machine, so their speeds are lower than on an idle one.")
     return notes
 
@@ -117,38 +147,54 @@ def _read(run: Run) -> Run:
     try:
         if (run.path / JOB_FILE).exists():
             run.job = read_job(run.path)
-        if (run.path / RUN_FILE).exists():
-            description = read_description(run.path)
-            with reading(run.path / RUN_FILE):
-                run.config = flat_settings(asdict(config_from(description["config"])))
-                run.valid_text = description["texts"]["valid"]
+        run.kind = kind_of(run.path)
+        run.config = _config_of(run)
         if run.job and run.job["state"] == "failed":
             run.status = "failed"
             run.error = run.job["error"]
-        if run.status != "failed" and (run.path / RESULT_FILE).exists():
+        run.outcome = read_outcome(run.path)
+        if run.outcome:
             _read_result(run)
         else:
             run.epochs = _curve(
                 run, [record for record in read_metrics(run.path) if f"valid_{run.measure}" in record]
             )
     except UserError as error:
-        return Run(run.name, run.path, "unreadable", str(error), job=run.job, config=run.config)
+        return Run(
+            run.name, run.path, "unreadable", str(error), job=run.job, config=run.config, kind=run.kind
+        )
     return run
+
+
+def _config_of(run: Run) -> dict[str, Any]:
+    if run.kind is None:
+        return {}
+    path = run.path / DESCRIPTIONS[run.kind]
+    with reading(path):
+        if run.kind == "network":
+            return flat_settings(asdict(config_from(read_description(run.path)["config"])))
+        return flat_settings(json.loads(path.read_bytes())["config"])
 
 
 def _read_result(run: Run) -> None:
     path = run.path / RESULT_FILE
-    result = read_versioned(path, RESULT_VERSION, ("valid", "epochs"))
+    result = read_versioned(path, RESULT_VERSION, ())
     with reading(path):
         run.status = "finished"
-        run.epochs = _curve(run, result["epochs"])
-        run.valid_perplexity = float(result["valid"][run.measure])
+        if run.kind == "experiment":
+            run.system = str(result["best"]["name"])
+            run.dev_bleu = float(result["best"]["dev_bleu"])
+            run.test_bleu = float(result["best"]["test_bleu"])
+            return
+        run.valid_perplexity = float(result["valid"][run.measure]) if "valid" in result else None
         run.test_perplexity = float(result["test"][run.measure]) if "test" in result else None
-        run.words_per_second = float(result["words_per_second"])
-        run.seconds = float(result["epochs"][-1]["seconds"])
-        run.devices = int(result.get("devices", 1))
-        run.hardware = result.get("hardware")
         run.vocabulary_size = int(result["vocabulary_size"])
+        if run.kind == "network":
+            run.epochs = _curve(run, result["epochs"])
+            run.words_per_second = float(result["words_per_second"])
+            run.seconds = float(result["epochs"][-1]["seconds"])
+            run.devices = int(result.get("devices", 1))
+            run.hardware = result.get("hardware")
 
 
 def _curve(run: Run, records: list[dict[str, Any]]) -> list[dict[str, float]]:
@@ -165,6 +211,9 @@ def _find_differences(runs: list[Run]) -> None:
         settings = [
             {key: _value(text) for key, text in run.job["settings"].items()} for run in runs if run.job
         ]
+        # A key that was added when the sweep was resumed sets the later jobs apart.
+        untyped = dict.fromkeys(key for run_settings in settings for key in run_settings)
+        settings = [untyped | run_settings for run_settings in settings]
     else:
         settings = [run.config | ({"devices": run.devices} if run.devices else {}) for run in runs]
         for run_settings, run in zip(settings, runs, strict=True):

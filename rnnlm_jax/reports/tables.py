@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
@@ -18,6 +19,7 @@ class Column:
     heading: str
     values: Sequence[Any]
     style: str | None = None  # the format spec of figures, which may be missing; None for settings
+    texts: Sequence[str] | None = None  # to show in place of the values
 
     @property
     def numeric(self) -> bool:
@@ -25,6 +27,8 @@ class Column:
 
     @property
     def cells(self) -> list[str]:
+        if self.texts is not None:
+            return list(self.texts)
         if self.style is None:
             return [shown(value) for value in self.values]
         return ["" if value is None else shown(format(value, self.style)) for value in self.values]
@@ -42,7 +46,9 @@ def as_text(columns: Sequence[Column], layout: str = "simple") -> str:
 
 def as_latex(columns: Sequence[Column]) -> str:
     """A LaTeX table, which needs the package booktabs."""
-    return as_text(columns, "latex_booktabs") + "\n"
+    table = as_text(columns, "latex_booktabs").replace("±", r"$\pm$").replace("|", r"\textbar{}")
+    # At the start of a row, these would be read as an argument of the line break before them.
+    return re.sub(r"(?m)^( *)([\[*])", r"\1{\2}", table) + "\n"
 
 
 def as_csv(columns: Sequence[Column]) -> str:
