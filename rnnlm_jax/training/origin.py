@@ -27,6 +27,7 @@ from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.config import RunConfig, as_begun, fit_to_corpus, flat_settings
 from rnnlm_jax.training.resuming import stored_config
+from rnnlm_jax.training.selection import model_in
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,9 @@ class _Saved(NamedTuple):
 def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") -> Origin:
     """Load the texts and make the network. A `resumed` run reuses its stored vocabulary and classes."""
     config = config.absolute()
+    if config.init is not None:
+        # The run records a sweep's best run, since the sweep may later have another.
+        config = replace(config, init=str(model_in(Path(config.init), announce=True)))
     has_stored = resumed is not None and all(
         (resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE)
     )
