@@ -27,6 +27,8 @@ MIXTURE_FILE = "mixture.json"
 EXPERIMENT_FILE = "experiment.json"
 SWEEP_FILE = "sweep.json"
 JOB_FILE = "job.json"
+# An rnnlm model in a folder of its own.
+RNNLM_FILE = "model.rnnlm"
 # The file by which each kind of model's folder is known.
 MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
 RESULT_FILE = "result.json"

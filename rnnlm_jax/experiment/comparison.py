@@ -1,19 +1,23 @@
 """The systems that an experiment compares: the thesis's with phrases, or the second paper's with tuples."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 
 from rnnlm_jax.core.files import RESULT_FILE
+from rnnlm_jax.experiment.command_line import command_line
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.first_pass import FirstPass, phrase_stage, run_first_pass, tuple_stage
 from rnnlm_jax.experiment.given_lists import given_lists
 from rnnlm_jax.experiment.language_models import LanguageModels
-from rnnlm_jax.experiment.scores import perplexity_on, scores_on_test, translations
+from rnnlm_jax.experiment.perplexities import perplexity_on, vocabulary_cautions
+from rnnlm_jax.experiment.scores import scores_on_test, translations
 from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
 from rnnlm_jax.experiment.systems import BEST_FILE, MIXTURE, NETWORK, NGRAM, TUPLE_NETWORK, Rescorer, System
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.experiment.what_was_run import describe_network
+from rnnlm_jax.neural.model import NeuralModel
 
 _PAPERS_MIN_COUNTS = (3, 5)
 
@@ -33,13 +37,16 @@ class _Settings:
 class Comparison:
     """Builds each system, and keeps a row of result.json for it under its name."""
 
-    def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
+    def __init__(
+        self, config: ExperimentConfig, texts: Texts, stages: Stages, given: NeuralModel | None = None
+    ) -> None:
         self._config, self._texts, self._stages = config, texts, stages
         self._rescorer = Rescorer(config, texts, stages)
-        self._lms = LanguageModels(config, texts, stages)
+        self._lms = LanguageModels(config, texts, stages, given=given)
         self._network_name = "feedforward" if self._lms.has_order else "rnn"
         self._first_passes: dict[int, FirstPass] = {}  # by the order of the decoder's n-gram
         self._systems: dict[str, System] = {}
+        self._networks: dict[str, Stage] = {}  # by their stages' names
         self._rows: dict[str, Facts] = {}
         self._model_folders: dict[str, Path] = {}  # of the rows that have one model to report on
         self._further_names: set[str] = set()  # of the rows that go into `further_rows`
@@ -89,27 +96,34 @@ class Comparison:
         for bptt in config.more_bptt:
             self._add_mixture(self._best_ngram()["order"], bptt, smoothing)
 
+    def _network(self, lms: LanguageModels, order: int, min_count: int | None = None) -> Stage:
+        network = lms.network(order, min_count)
+        self._networks[network.folder.name] = network
+        return network
+
     def _add_ngram(self, order: int, smoothing: str) -> None:
         ngram = self._lms.ngram(order, smoothing)
         self._add_by_settings(_Settings("ngram", order, smoothing=smoothing), {NGRAM: ngram})
 
     def _add_network(self, order: int) -> None:
-        network = self._lms.network(order)
+        network = self._network(self._lms, order)
         self._add_by_settings(_Settings(self._network_name, order, bptt=order), {NETWORK: network})
 
     def _add_mixture(self, order: int, bptt: int, smoothing: str) -> None:
         ngram = self._lms.ngram(order, smoothing)
-        mixture = self._lms.mixture(self._lms.network(bptt), ngram)
+        mixture = self._lms.mixture(self._network(self._lms, bptt), ngram)
         self._add_by_settings(_Settings("mixture", order, bptt, smoothing), {MIXTURE: mixture})
 
     def _add_ngram_and_network(self, order: int, smoothing: str) -> None:
         """As two features, each with its own weight."""
-        models = {NGRAM: self._lms.ngram(order, smoothing), NETWORK: self._lms.network(order)}
+        models = {NGRAM: self._lms.ngram(order, smoothing), NETWORK: self._network(self._lms, order)}
         self._add_by_settings(_Settings(f"ngram+{self._network_name}", order, order, smoothing), models)
 
     def _add_by_settings(self, settings: _Settings, models: dict[str, Stage]) -> None:
         """Add a system on the lists of its own order. Its name shows any settings that are not the usual."""
         name = usual_name = f"{settings.lm}-{settings.order}"
+        if self._config.network is not None:
+            settings = replace(settings, bptt=None)
         if settings.bptt not in (None, settings.order):
             name += f"-bptt{settings.bptt}"
         if settings.smoothing not in (None, self._config.usual_smoothing):
@@ -134,7 +148,7 @@ class Comparison:
         for units, lms, feature in (("words", self._lms, NETWORK), ("tuples", tuple_lms, TUPLE_NETWORK)):
             for min_count, network_order in product(min_counts, config.all_orders):
                 name = f"{self._network_name}-{network_order}-k{min_count}-{units}"
-                network = lms.network(network_order, min_count)
+                network = self._network(lms, network_order, min_count)
                 settings = _Settings(self._network_name, network_order, min_count=min_count, units=units)
                 self._add(name, settings, order, {NGRAM: ngram, feature: network}, network)
                 if units == "tuples":
@@ -192,7 +206,17 @@ class Comparison:
             "dropped": self._texts.dropped,
             **self._table_sizes,
             "stages": self._stages.timings,
+            "networks": [describe_network(network.folder) for network in self._networks.values()],
+            "command_line": command_line(self._config),
+            "cautions": self._cautions(),
         }
+
+    def _cautions(self) -> list[str]:
+        if self._config.network is None:
+            return []
+        (network,) = self._networks.values()
+        ngram = self._model_folders[self._best_ngram()["name"]]
+        return vocabulary_cautions(network.folder, ngram, self._texts.target("dev"))
 
     def translations_of(self, results: Facts) -> tuple[list[str], list[str]]:
         """The test translations of the best rescored system's baseline, and of that system."""

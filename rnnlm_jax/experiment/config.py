@@ -1,5 +1,6 @@
 """Settings of an experiment; docs/configuration.md describes each key."""
 
+import os
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -15,6 +16,8 @@ from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfi
 from rnnlm_jax.tuning.config import TuneConfig
 
 MAX_ORDER = 20
+# The settings that a given network leaves unused.
+TRAINING_SECTIONS = ("model", "train", "optimizer")
 
 
 @dataclass
@@ -82,6 +85,8 @@ class ExperimentConfig(RunConfig):
         nbest: Your decoder's N-best lists for `dev` and `test`, in place of the first pass.
         graphs: Your decoder's word graphs for `dev` and `test`, likewise.
         lm_feature: The feature of that output which our models replace. None detects it; `"none"` keeps all.
+        network: The path of a network that is trained already: a run folder, a sweep or an rnnlm model.
+            It serves every order, and `model`, `train` and `optimizer` are then unused.
 
     Example:
         >>> config = rnnlm_jax.ExperimentConfig(source="es", target="en", translator="tuple")
@@ -115,6 +120,7 @@ class ExperimentConfig(RunConfig):
     nbest: GivenOutput = field(default_factory=GivenOutput)
     graphs: GivenOutput = field(default_factory=GivenOutput)
     lm_feature: str | None = None
+    network: str | None = None
 
     @property
     def decodes(self) -> bool:
@@ -160,7 +166,7 @@ class ExperimentConfig(RunConfig):
         require_range("max_ratio", self.max_ratio, 1)
         require_range("max_sentences", self.max_sentences, 1)
         require(self.train.bptt is None, "train.bptt", self.train.bptt, "left out: it follows orders=")
-        require(self.init is None, "init", self.init, "left out: an experiment trains its own networks")
+        require(self.init is None, "init", self.init, "left out: network= takes one that is trained already")
         require(
             self.model.direction == "forward", "model.direction", self.model.direction, "forward, to be mixed"
         )
@@ -170,6 +176,7 @@ class ExperimentConfig(RunConfig):
         )
         self._check_first_pass()
         self._check_translator()
+        self._check_network()
 
     def absolute(self) -> "ExperimentConfig":
         def resolved(section: Any, *keys: str) -> Any:
@@ -177,6 +184,7 @@ class ExperimentConfig(RunConfig):
 
         return replace(
             self,
+            network=absolute_path(self.network),
             model=resolved(self.model, "class_file"),
             parallel=resolved(self.parallel, "train", "dev", "test"),
             align=resolved(self.align, "file"),
@@ -236,6 +244,14 @@ class ExperimentConfig(RunConfig):
         if self.by_tuples:
             unused = ["phrases", "write_tables", "more_bptt", "more_smoothings", "decoder.distortion_limit"]
         self._refuse_changes(f"The {self.translator} translator has no use for it", *unused)
+
+    def _check_network(self) -> None:
+        if self.network is not None:
+            is_path = isinstance(self.network, str | os.PathLike)
+            require(is_path, "network", type(self.network).__name__, "the path of a saved network")
+            self._refuse_changes(
+                "It compares networks that it trains, and network= trains none", "translator", "more_bptt"
+            )
 
     def _refuse_changes(self, reason: str, *keys: str) -> None:
         for key in keys:

@@ -7,11 +7,13 @@ from typing import Any
 
 from rnnlm_jax.core.files import RUN_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.given_network import network_stage
 from rnnlm_jax.experiment.stages import Facts, Stage, Stages, contents_of
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.models.mixing import mix
 from rnnlm_jax.models.mixture_folder import relocate_mixture
 from rnnlm_jax.neural.cells.base import make_cell
+from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.sharding.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
@@ -36,11 +38,16 @@ class LanguageModels:
     """Each stage's folder is a model, and its facts have the dev `perplexity`. None reads the test text.
 
     With the stage of the `tuples`, the models are of tuples. Dev has no tuples, so networks then validate on
-    a held-out part of the training text.
+    a held-out part of the training text. A `given` network takes the place of all that would be trained.
     """
 
     def __init__(
-        self, config: ExperimentConfig, texts: Texts, stages: Stages, tuples: Stage | None = None
+        self,
+        config: ExperimentConfig,
+        texts: Texts,
+        stages: Stages,
+        tuples: Stage | None = None,
+        given: NeuralModel | None = None,
     ) -> None:
         self._config, self._stages = config, stages
         self._of_tuples = tuples is not None
@@ -57,7 +64,11 @@ class LanguageModels:
             else {"min_count": config.data.min_count, "max_vocabulary": config.data.max_vocabulary}
         )
         self._reading: dict[str, Any] = {} if tuples else asdict(config.data.normalizer())
-        self.has_order = "model.order" in make_cell(config.model).uses
+        self.has_order = "model.order" in make_cell(given.network.config if given else config.model).uses
+        self._given = None
+        if given is not None:
+            dev = self._texts[-1]
+            self._given = network_stage(given, stages, dev, texts.target("dev"))
 
     def _data(self, **limits: Any) -> DataConfig:
         files: dict[str, Any] = dict(
@@ -76,6 +87,8 @@ class LanguageModels:
 
     def network(self, order: int, min_count: int | None = None) -> Stage:
         """`order` is a feed-forward network's, or else the steps of BPTT, which the thesis calls an order."""
+        if self._given is not None:
+            return self._given
         config = self._config
         limits = {"min_count": min_count} if min_count else {}
         model = config.model

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.experiment import results_page
 from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.given_network import open_network
 from rnnlm_jax.experiment.language_models import text_needs
 from rnnlm_jax.experiment.stages import (
     PENDING_FOLDER,
@@ -34,6 +35,7 @@ from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import DistributedConfig
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys
+from rnnlm_jax.training.selection import model_in
 from rnnlm_jax.training.signals import Interrupted
 
 log = logging.getLogger(__name__)
@@ -106,11 +108,16 @@ def run_experiment(
     join(DistributedConfig(), None, require_accelerator)
     check_layer_keys(config)
     config = config.absolute()
+    if config.network is not None:
+        # A sweep's best run is recorded, so that resuming and repeating take the same one.
+        config = replace(config, network=str(model_in(Path(config.network), announce=True)))
     texts = read_texts(config)
+    given = None if config.network is None else open_network(config, texts, out)
     inputs = [
         *chain(*texts.files.values()),
         *chain(*vars(config.more_refs).values()),
         *_further_inputs(config),
+        config.network,
     ]
     writes = [EXPERIMENT_FILE, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
     with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:
@@ -122,7 +129,7 @@ def run_experiment(
             _require_same_corpus(earlier, config, texts, stages)
         log.info(f"Experiment folder: {folder}")
         with _recorded_as_running(folder, earlier, config):
-            experiment = Comparison(config, texts, stages)
+            experiment = Comparison(config, texts, stages, given)
             experiment.run()
         fields: Facts = experiment.results() | {
             "seconds": time.monotonic() - began,

@@ -11,7 +11,7 @@ import numpy as np
 
 from rnnlm_jax.core.files import write_text
 from rnnlm_jax.core.machine import hardware_in_words
-from rnnlm_jax.experiment import result_plots
+from rnnlm_jax.experiment import result_plots, what_was_run
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
@@ -63,7 +63,7 @@ def write_report(
     parts = [*_sections(curves, config, result, texts, tables), *_examples(result, texts, *changed)]
     write_text(folder / PAGE_FILE, page.page(title, parts))
     rows = _all_rows(result)
-    return as_text(
+    table = as_text(
         [
             _column(rows, "name", "system"),
             _column(rows, "perplexity", "dev perplexity", ".3f"),
@@ -74,6 +74,7 @@ def write_report(
             ),
         ]
     )
+    return "\n".join([table, *result["cautions"]])
 
 
 def _all_rows(result: Facts) -> list[Facts]:
@@ -142,6 +143,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
             ("test_chrf", "chrF", ".2f"),
             *((f"test_{name}", name.upper(), ".2f") for name in ("ter", "wer", "per", "ser")),
         ),
+        "networks": what_was_run.networks_table(result),
         "timings": [
             Column("work", "work", [*seconds, "all"], "s"),
             Column("seconds", "seconds", [*seconds.values(), sum(seconds.values())], ",.1f"),
@@ -170,6 +172,7 @@ def _sections(
         yield page.paragraph(
             "The demo corpus is synthetic, so these figures say nothing about real text.", "caution"
         )
+    yield from what_was_run.section(config, result)
     yield page.heading("BLEU")
     usual = [
         row
@@ -196,10 +199,11 @@ def _sections(
             plotted, "bptt", "steps of BPTT", [f"mixture with the {ngram['order']}-gram"] * len(plotted)
         )
     if config.more_smoothings:
-        plotted = [row for row in mixtures if row["bptt"] == row["order"]]
+        plotted = [row for row in mixtures if row["bptt"] in (None, row["order"])]
         yield page.heading("Smoothings")
         yield bleu_picture(plotted, "order", "order", [f"mixture with {row['smoothing']}" for row in plotted])
     yield page.heading("Perplexity")
+    yield from (page.paragraph(note, "caution") for note in result["cautions"])
     if mixtures:
         yield page.picture(
             partial(result_plots.perplexities, result["rows"], curves), "Perplexity by order and by λ"
@@ -237,6 +241,8 @@ def _corpus_summary(config: ExperimentConfig, result: Facts, texts: Texts) -> st
 def _timings_summary(result: Facts) -> str:
     text = f"On {hardware_in_words(result['hardware'] | {'platform': 'cpu'})}. Compiling is included."
     stages = result["stages"]
+    if any(stage["stage"] == "network-given" for stage in stages):
+        text += " The given network's training is not."
     if reused := sum(stage["reused"] for stage in stages):
         text += f" {reused} of the {len(stages)} stages were reused, and count with their earlier times."
     return text
@@ -264,12 +270,7 @@ def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) 
                 ("source", "reference")[-len(sides) :], (escape(side[index]) for side in sides), strict=True
             )
             marked = zip(("before", "after"), _differences(before[index], after[index]), strict=True)
-            entries = [("line", str(index + 1)), *corpus_lines, *marked]
-            yield (
-                "<dl>"
-                + "".join(f'<dt>{term}</dt><dd dir="auto">{html}</dd>' for term, html in entries)
-                + "</dl>"
-            )
+            yield page.definitions({"line": str(index + 1), **dict(corpus_lines), **dict(marked)})
 
 
 def _differences(*texts: str) -> list[str]:

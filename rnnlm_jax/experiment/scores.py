@@ -1,17 +1,12 @@
 """Every system's figures on the test text, with confidence intervals, and significance for BLEU."""
 
-from pathlib import Path
-
 import numpy as np
 
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.systems import BEST_FILE, System
-from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
-from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.text.reading import read_lines
-from rnnlm_jax.text.sentences import Sentences
 
 WITH_INTERVALS = ("bleu", "nist", "meteor")
 
@@ -50,9 +45,3 @@ def scores_on_test(
                 "p_value": p_value(gain, resampled["bleu", name] - resampled["bleu", baseline]),
             }
     return {"systems": scores, "signature": measures["bleu"].signature}
-
-
-def perplexity_on(model_folder: Path, target: Sentences) -> float:
-    model = open_model(model_folder)
-    ids = model.vocabulary.encode(target.types)[target.select(target.lengths > 0).with_ends()]
-    return Perplexity().plus(ids, next(iter(model.log10_probs([ids])))).perplexity

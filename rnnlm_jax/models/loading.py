@@ -4,7 +4,15 @@ import os
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import MIXTURE_FILE, MODEL_FILES, NGRAM_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.core.files import (
+    MIXTURE_FILE,
+    MODEL_FILES,
+    NGRAM_FILE,
+    RNNLM_FILE,
+    RUN_FILE,
+    PathLike,
+    user_path,
+)
 from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import LanguageModel
@@ -94,6 +102,8 @@ def open_model(
         )
     if not path.exists():
         raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
+    if (path / RNNLM_FILE).is_file():
+        path /= RNNLM_FILE
     if is_rnnlm_file(path):
         from rnnlm_jax.neural.storage.rnnlm_conversion import RnnlmModel
 

@@ -14,6 +14,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
 h2 { margin: 2rem 0 .3rem }
 img { width: 100% }
+pre { background: #f3f5f8; padding: .6rem .8rem; white-space: pre-wrap; user-select: all }
 .scroll { overflow-x: auto }
 .caution { background: #fff6dd; border-left: 4px solid #e0a800; padding: .4rem .8rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -62,6 +63,12 @@ def heading(text: str) -> str:
 
 def paragraph(text: str, kind: str = "") -> str:
     return f'<p class="{kind}">{escape(text)}</p>'
+
+
+def definitions(entries: dict[str, str]) -> str:
+    """A list of terms, with explanations that are HTML already."""
+    items = (f'<dt>{escape(term)}</dt><dd dir="auto">{html}</dd>' for term, html in entries.items())
+    return f"<dl>{''.join(items)}</dl>"
 
 
 def scrolling(html: str) -> str:

@@ -1,0 +1,103 @@
+"""The stages that take a network which the user has trained already."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.perplexities import perplexity_on, unknown_tokens
+from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages
+from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.models.loading import open_model
+from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.storage import checkpoints
+from rnnlm_jax.neural.storage.description import VOCABULARY_FILE
+from rnnlm_jax.text.reading import END, UNKNOWN, Normalizer
+from rnnlm_jax.text.sentences import Sentences
+
+log = logging.getLogger(__name__)
+
+# Text that was prepared by another tokeniser has a few words that ours would split.
+_MAX_CHANGED_SHARE = 0.01
+_MAX_UNKNOWN_SHARE = 0.5
+
+
+def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -> NeuralModel:
+    """Open `config.network`, and refuse it unless it suits the experiment in `out`."""
+    assert config.network is not None
+    given = f"network={config.network}"
+    model = open_model(Path(config.network))
+    if not isinstance(model, NeuralModel) or model.path is None:
+        raise UserError(
+            f"{given} is no network. Give a run folder of rnnlm-train, a sweep or an rnnlm model."
+        )
+    own_stages = (
+        [] if out is None else [(user_path(out) / name).resolve() for name in (STAGES_FOLDER, PENDING_FOLDER)]
+    )
+    if any(map(model.path.resolve().is_relative_to, own_stages)):
+        raise UserError(
+            f"{given} is a stage that this experiment may replace. Copy it, or give another out=."
+        )
+    if model.direction != "forward":
+        raise UserError(f"{given} does not read forward, so it cannot be mixed. Give it to rnnlm-rescore.")
+    if model.network.carries_state:
+        raise UserError(
+            f"{given} carries its state from one sentence to the next, which rescoring cannot do. Train it "
+            "with model.state=reset, or with rnnlm's -independent."
+        )
+    _require_same_tokenising(given, model, config.data.normalizer())
+    dev = texts.target("dev")
+    share = unknown_tokens(dev, set(model.vocabulary.words)) / max(len(dev.ids), 1)
+    if share > _MAX_UNKNOWN_SHARE:
+        raise UserError(
+            f"{given} does not know {share:.0%} of the words of {texts.files['dev'][-1]}. Give a network of "
+            "the target language, trained on text that was prepared in the same way."
+        )
+    if (model.path / RUN_FILE).exists() and not (model.path / RESULT_FILE).exists():
+        log.warning(f"{given} has not finished training. Taking its best checkpoint so far.")
+    return model
+
+
+def _require_same_tokenising(given: str, model: NeuralModel, normalizer: Normalizer) -> None:
+    if model.normalizer == normalizer:
+        return
+    if model.normalizer != Normalizer():
+        raise UserError(
+            f"{given} reads text with {model.normalizer}, and the experiment with {normalizer}. Give the "
+            "experiment the network's settings."
+        )
+    # Its text may have been prepared beforehand, as an rnnlm model's must be. Then no word changes.
+    counts = dict(zip(model.vocabulary.words, model.vocabulary.counts.tolist(), strict=True))
+    words = [word for word in counts if word not in (END, UNKNOWN)]
+    changed = [word for word, read in zip(words, normalizer.sentences(words), strict=True) if read != [word]]
+    if sum(counts[word] for word in changed) > _MAX_CHANGED_SHARE * sum(counts[word] for word in words):
+        raise UserError(
+            f"{given} has words such as {max(changed, key=counts.__getitem__)!r}, which {normalizer} would "
+            "change. Leave out those settings, or train the network with them."
+        )
+
+
+def network_stage(model: NeuralModel, stages: Stages, dev: Stage, dev_text: Sentences) -> Stage:
+    """A copy of the network, so that the experiment stands alone. Its facts have the dev `perplexity`."""
+    source, fingerprint = model.path, model.fingerprint()
+    assert source is not None
+
+    def copy(out: Path) -> None:
+        if source.is_file():
+            shutil.copyfile(source, out / RNNLM_FILE)
+        else:
+            for name in (RUN_FILE, VOCABULARY_FILE):
+                shutil.copyfile(source / name, out / name)
+            shutil.copytree(source / checkpoints.FOLDER, out / checkpoints.FOLDER)
+        if open_model(out).fingerprint() != fingerprint:
+            raise UserError(f"network={source} changed while it was copied. Wait until its training ends.")
+
+    network = stages.run("network-given", [fingerprint], copy)
+    scored = stages.run(
+        "network-given-dev",
+        [network, dev],
+        lambda _: {"perplexity": perplexity_on(network.folder, dev_text)},
+    )
+    return network._replace(facts=scored.facts)

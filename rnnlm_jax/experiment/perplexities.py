@@ -1,0 +1,29 @@
+"""Models' perplexities on an experiment's texts, and whether they compare."""
+
+from pathlib import Path
+
+from rnnlm_jax.lm.perplexity import Perplexity
+from rnnlm_jax.models.loading import open_model
+from rnnlm_jax.text.sentences import Sentences
+
+
+def perplexity_on(model_folder: Path, target: Sentences) -> float:
+    model = open_model(model_folder)
+    ids = model.vocabulary.encode(target.types)[target.select(target.lengths > 0).with_ends()]
+    return Perplexity().plus(ids, next(iter(model.log10_probs([ids])))).perplexity
+
+
+def vocabulary_cautions(network_folder: Path, ngram_folder: Path, dev: Sentences) -> list[str]:
+    """A note if the two models know different words, as they may if the network was trained elsewhere."""
+    network, ngram = (set(open_model(folder).vocabulary.words) for folder in (network_folder, ngram_folder))
+    if network == ngram:
+        return []
+    return [
+        f"The network knows {len(network):,} words and the n-grams {len(ngram):,}, and of dev they lack "
+        f"{unknown_tokens(dev, network):,} and {unknown_tokens(dev, ngram):,} tokens. Perplexities leave "
+        "those out, so the network's, the n-grams' and the mixtures' do not compare. BLEU does."
+    ]
+
+
+def unknown_tokens(text: Sentences, known: set[str]) -> int:
+    return sum(text.types[word] not in known for word in text.ids.tolist())
