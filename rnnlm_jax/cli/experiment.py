@@ -17,6 +17,7 @@ usage: rnnlm-experiment [key=value ...]
   more_smoothings=      further n-grams, such as [witten_bell]
   max_sentences=        use only so many of dev and of test
   model.hidden=         and the other keys of rnnlm-train, for the networks
+  network=              a network that is trained already: a run folder, a sweep or an rnnlm model
   align.file=           your word alignments; phrases.table= takes a Moses phrase table
   nbest.dev= nbest.test=   your decoder's lists, in place of the first pass; or graphs.dev=, graphs.test=
   out=                  the folder (default: a new one under outputs/); a rerun redoes only what changed
@@ -30,8 +31,9 @@ from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.cli.train import without_unused_presets
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import EXPERIMENT_FILE, reading, user_path
-from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.config import TRAINING_SECTIONS, ExperimentConfig, from_fields
 from rnnlm_jax.experiment.stages import read_description
 
 
@@ -69,6 +71,10 @@ def read_keys(arguments: list[str]) -> ExperimentKeys:
 def _run(arguments: list[str]) -> None:
     keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
     keys.check()
+    # A task may set these too, so only those that were typed are refused.
+    training = [key for key in typed_values(arguments) if key.partition(".")[0] in TRAINING_SECTIONS]
+    if keys.network is not None and training:
+        raise UserError(f"network={keys.network} is trained already. Leave out {training[0]}=.")
     from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
 
     with destination(keys.out, "experiment") as out:

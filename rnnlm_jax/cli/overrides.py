@@ -42,6 +42,7 @@ TEXT_KEYS = (
     "source",
     "target",
     "lm_feature",
+    "network",
     "align.file",
     "phrases.table",
     "phrases.reordering_table",

@@ -1,7 +1,10 @@
 import csv
+import html
 import json
 import re
+import shlex
 import shutil
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import Mock
@@ -12,10 +15,14 @@ import sacrebleu
 
 import rnnlm_jax
 from rnnlm_jax.cli import experiment, translate
-from rnnlm_jax.experiment import comparison, first_pass
+from rnnlm_jax.cli.app import part_of
+from rnnlm_jax.experiment import comparison, first_pass, pipeline
+from rnnlm_jax.experiment.command_line import command_line
 from rnnlm_jax.experiment.config import from_fields
+from rnnlm_jax.experiment.given_network import open_network
 from rnnlm_jax.experiment.stages import Stages, read_description
 from rnnlm_jax.experiment.systems import model_scores
+from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
 from tests.helpers import snapshot, write_files, zipf_text
@@ -455,6 +462,92 @@ def test_only_a_whole_and_equal_stage_is_taken_over(fault, monkeypatch):
     run("own", others=[Path("other")])
     assert Path("own/stages/one/file").read_text() == ("own" if fault else "other")
     assert [path.name for path in Path("own").iterdir()] == ["stages"]
+
+
+def test_a_trained_network_takes_the_place_of_training(copy, command, result_of):
+    """It is one of the experiment's own, so the results must stay."""
+    shutil.copytree("run/stages/network-2", "sweep, <b>/job")
+    Path("sweep, <b>/sweep.json").write_text("{}")
+    before = result_of("run")["rows"][:3]
+    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[] 'network=sweep, <b>'")
+    result = result_of("run")
+    for old, new in zip(before, result["rows"], strict=True):
+        for key in ("perplexity", "test_perplexity", "dev_bleu", "test_bleu"):
+            assert new[key] == pytest.approx(old[key], rel=1e-5)
+    (network,) = result["networks"]
+    assert [network[key] for key in ("name", "hidden", "classes", "bptt")] == ["network-given", 12, 5, 2]
+    assert result["cautions"] == [] and result["rows"][1]["bptt"] is None
+    page = Path("run/report.html").read_text()
+    assert "<b>" not in page and html.escape(result["command_line"]) in page
+    assert f"network={Path.cwd()}/sweep, <b>/job" in shlex.split(result["command_line"])
+
+    Path("sweep, <b>/job").rename("moved")
+    command("experiment out=run resume=true network=moved")
+    assert remade(result_of("run")) == []
+
+    # Other weights under the same name, in rnnlm's format, with fewer words than the n-grams have.
+    shutil.rmtree("moved")
+    command("train data.train=train.<i> data.max_vocabulary=20 model.hidden=7 train.max_steps=5 out=small")
+    command("export lm=small file=moved")
+    assert "do not compare" in command("experiment out=run resume=true")
+    result = result_of("run")
+    assert "system-rnn-2" in remade(result) and "system-ngram-2" not in remade(result)
+    assert result["networks"][0]["hidden"] == 7
+    alone = rnnlm_jax.evaluate(rnnlm_jax.load("moved"), "dev.<i>")
+    assert result["rows"][1]["perplexity"] == pytest.approx(alone.perplexity, rel=1e-5)
+    Path("moved").unlink()
+    Path("run").rename("elsewhere")
+    command("translate system=elsewhere text=test.x out=out")
+    assert lines_of("out/best.txt") == lines_of(Path("elsewhere", result["best"]["translations"]))
+    assert rnnlm_jax.load(Path("elsewhere", result["rows"][2]["model"])).components
+
+
+def test_a_network_that_does_not_suit_is_refused(copy, command):
+    def network(name, section, **settings):
+        description = json.loads(Path(shutil.copytree("run/stages/network-2", name), "run.json").read_text())
+        description["config"][section].update(settings)
+        Path(name, "run.json").write_text(json.dumps(description))
+        return f"network={name}"
+
+    plain = network("plain", "data")
+    before = snapshot("run")
+    for keys, message in (
+        ("network=absent", "does not exist"),
+        (f"network={STORED / 'ngram_v1'}", "is no network"),
+        ("network=run/stages/network-2", "may replace"),
+        (f"network={STORED / 'v1'}", "does not know 100% of the words"),
+        (network("backward", "model", direction="backward"), "does not read forward"),
+        (network("carry", "model", state="carry"), "model.state=reset"),
+        (network("lower", "data", lowercase=True), "reads text with data.lowercase=true"),
+        (f"{plain} data.tokenize=13a", "words such as '|||'"),
+        (f"{plain} model.hidden=9", "Leave out model.hidden="),
+        (f"{plain} more_bptt=[6]", "Leave out more_bptt"),
+    ):
+        assert message in command(f"experiment out=run resume=true more_bptt=[] {keys}", 2)
+    assert snapshot("run") == before
+    # Its words are in lower case already.
+    config = config_of("run")
+    config.network, config.data.lowercase = "plain", True
+    assert open_network(config, read_texts(config), "run").path.name == "plain"
+
+
+def test_the_reports_command_gives_the_same_configuration(finished, result_of, monkeypatch):
+    odd = rnnlm_jax.ExperimentConfig(source="'x'", target="${y} é", translator="tuple", max_ratio=2.5, seed=7)
+    odd.parallel.train, odd.parallel.dev, odd.parallel.test = "a b", "it's, $HOME", "tab\there\\"
+    odd.more_refs.dev = ["a,b", "it's, [c]", 'd"']
+    odd.optimizer = rnnlm_jax.OptimizerConfig("adam", 1e-05, clip=None, options={"b1": 0.5, "nesterov": True})
+    odd.data.tokenize, odd.metrics.keyed = "13a", False
+    tasks = (experiment.read_keys([f"task={task}"]) for task in ("demo", "tourist"))
+    configs = [odd, experiment.read_keys(["translator=tuple"]), *tasks]
+    commands = [(command_line(config.absolute()), config.absolute()) for config in configs]
+    commands.append((result_of(finished / "run")["command_line"], config_of(finished / "run")))
+    run = Mock(side_effect=rnnlm_jax.UserError("Enough."))
+    monkeypatch.setattr(pipeline, "run_experiment", run)
+    for count, (line, config) in enumerate(commands, 1):
+        printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"], text=True)
+        name, *arguments = printed.split("\0")[:-1]
+        assert (name, experiment.main(arguments), run.call_count) == ("rnnlm-experiment", 2, count)
+        assert run.call_args.args[0] == part_of(config, rnnlm_jax.ExperimentConfig)
 
 
 def test_a_stage_of_another_revision_is_made_again():
