@@ -222,5 +222,5 @@ def test_numbers_are_written_as_python_writes_them():
     values = generator.normal(size=500) * 10 ** generator.uniform(-9, 1.5, 500)
     values = np.array([*values, 0, -99, -10, 100, -9.99999999, -1e-9], np.float32)
     rows = np.zeros((len(values), 1), np.int32)
-    text = arpa_kernels.format_entries(rows, values, 0 * values, spell([b"w"])).tobytes().decode()
+    text = arpa_kernels.format_entries(rows, values, np.nan * values, spell([b"w"])).tobytes().decode()
     assert text == "".join(f"{value:z.7f}".rstrip("0").rstrip(".") + "\tw\n" for value in values.tolist())

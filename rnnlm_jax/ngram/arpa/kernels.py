@@ -156,7 +156,7 @@ def _write_number(text: np.ndarray, at: int, value: float) -> int:
 def format_entries(
     rows: np.ndarray, log10_probs: np.ndarray, backoffs: np.ndarray, spellings: Spellings
 ) -> np.ndarray:
-    """The entries' lines, for numbers below 1,000. A back-off of 0 is left out."""
+    """The entries' lines, for numbers below 1,000. A back-off of NaN is left out."""
     letters, starts, _ = spellings
     size = len(rows) * _NUMBER_BYTES
     for word in rows.ravel():
@@ -171,7 +171,7 @@ def format_entries(
             for place in range(starts[rows[index, column]], starts[rows[index, column] + 1]):
                 text[at] = letters[place]
                 at = at + 1
-        if backoffs[index]:
+        if not np.isnan(backoffs[index]):
             text[at] = _TAB
             at = _write_number(text, at + 1, backoffs[index])
         text[at] = _LF

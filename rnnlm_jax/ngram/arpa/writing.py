@@ -14,7 +14,7 @@ _BLOCK_ENTRIES = 1 << 16
 
 
 def write_arpa(model: NgramModel, path: Path) -> None:
-    """Write a model in which every n-gram has a probability, as in all that `estimate` makes."""
+    """Write a model in which every n-gram has a probability, as in all that `estimate` and `as_trie` make."""
     trie = model.trie
     words = [*[*model.vocabulary.words, UNKNOWN][: trie.start_id], START]
     spellings = spell([word.encode() for word in words])
@@ -29,7 +29,13 @@ def write_arpa(model: NgramModel, path: Path) -> None:
             stream.write(f"\n\\{order}-grams:\n".encode())
             for first in range(bounds[order - 1], bounds[order], _BLOCK_ENTRIES):
                 nodes = np.arange(first, min(first + _BLOCK_ENTRIES, bounds[order]))
-                backoffs = trie.backoffs[nodes] if order < len(trie.sizes) else np.zeros(len(nodes), "f4")
+                backoffs = np.full(len(nodes), np.nan, np.float32)
+                if order < len(trie.sizes):
+                    # SRILM drops the n-grams whose context has no back-off, so a context gets even one of 0.
+                    is_needed = (trie.backoffs[nodes] != 0) | (
+                        trie.children[nodes + 1] > trie.children[nodes]
+                    )
+                    np.copyto(backoffs, trie.backoffs[nodes], where=is_needed)
                 rows = np.empty((len(nodes), order), np.int32)
                 ancestors = nodes
                 for column in reversed(range(order)):

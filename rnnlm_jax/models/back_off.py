@@ -1,0 +1,161 @@
+"""Any model as one back-off model: networks are approximated, mixtures merged, and the result pruned."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.models.drawing import draw_text
+from rnnlm_jax.models.loading import name_of
+from rnnlm_jax.models.mixture import Mixture
+from rnnlm_jax.ngram import smoothing
+from rnnlm_jax.ngram.arpa.listing import entries_to_write
+from rnnlm_jax.ngram.config import MAX_ORDER, NgramConfig
+from rnnlm_jax.ngram.counting import count_ngrams
+from rnnlm_jax.ngram.estimation import estimate
+from rnnlm_jax.ngram.linked import as_trie, link
+from rnnlm_jax.ngram.merging import Part, merge
+from rnnlm_jax.ngram.model import NgramModel
+from rnnlm_jax.ngram.pruning import importances, pruned, threshold_for
+from rnnlm_jax.ngram.trie import require_room, start_id
+from rnnlm_jax.text.reading import START, split_words
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary, reversal
+
+log = logging.getLogger(__name__)
+
+_ORDER = 4
+_SAMPLES_PER_WORD = 5_000
+_MOST_SAMPLES = 10_000_000
+_BYTES_PER_SAMPLE = 40
+
+
+@dataclass(frozen=True)
+class BackOffConfig:
+    """The arguments of `export` that shape an ARPA model. None is each one's default."""
+
+    prune: float | None = None
+    max_ngrams: int | None = None
+    order: int | None = None
+    sample_words: int | None = None
+    seed: int | None = None
+
+    def check(self) -> None:
+        require_range("prune", self.prune, 0)
+        require_range("max_ngrams", self.max_ngrams, 1)
+        require_range("order", self.order, 1, MAX_ORDER)
+        require_range("sample_words", self.sample_words, 1)
+        require_range("seed", self.seed, 0)
+        both = self.prune is not None and self.max_ngrams is not None
+        require(not both, "prune", self.prune, "left out: max_ngrams= finds the threshold")
+
+
+class BackOff(NamedTuple):
+    """A model that is ready for `write_arpa`."""
+
+    model: NgramModel
+    threshold: float  # of pruning, or 0
+    sampled_words: int  # from all networks together
+
+
+def as_back_off(model: IncrementalModel, config: BackOffConfig) -> BackOff:
+    """Exact for one n-gram model that is not pruned, and otherwise an approximation."""
+    leaves = list(_leaves(model))
+    _require_exportable(model, [leaf for leaf, _, _ in leaves], config)
+    generator = np.random.default_rng(1 if config.seed is None else config.seed)
+    parts = []
+    sampled_words = 0
+    for leaf, ids, weights in leaves:
+        if not isinstance(leaf, NgramModel):
+            leaf = _approximated(leaf, config, generator)
+            sampled_words += int(leaf.vocabulary.counts.sum())
+        parts.append(Part(leaf, ids, weights))
+    levels = merge(parts, model.vocabulary) if parts[1:] else link(parts[0].model.trie)
+
+    unknown_id = model.vocabulary.unknown_id
+    threshold = float(config.prune or 0)
+    if threshold or config.max_ngrams:
+        values = importances(levels)
+        if config.max_ngrams:
+            threshold = threshold_for(levels, values, int(config.max_ngrams), unknown_id)
+    if threshold:
+        trie = pruned(levels, values, threshold, unknown_id)
+    else:
+        trie = as_trie(levels, entries_to_write(levels, [level.is_listed for level in levels], unknown_id))
+    return BackOff(NgramModel(trie, model.vocabulary, model.normalizer), threshold, sampled_words)
+
+
+def models_within(model: IncrementalModel) -> Iterator[IncrementalModel]:
+    """The model, and all that it mixes, at any depth."""
+    yield model
+    if isinstance(model, Mixture):
+        for component in model.components:
+            yield from models_within(component.model)
+
+
+def _leaves(model: IncrementalModel) -> Iterator[tuple[IncrementalModel, np.ndarray, np.ndarray]]:
+    """Each model within that is no mixture, with its `ids` and `weights` as a `Part` of `model`."""
+    if not isinstance(model, Mixture):
+        words = len(model.vocabulary)
+        yield model, np.append(np.arange(words, dtype=np.int32), OOV_ID), np.ones(words + 1)
+        return
+    for component, weight in zip(model.components, model.weights, strict=True):
+        for leaf, ids, weights in _leaves(component.model):
+            yield leaf, ids[component.ids], weight * 10**component.log10_shares * weights[component.ids]
+
+
+def _require_exportable(
+    model: IncrementalModel, leaves: list[IncrementalModel], config: BackOffConfig
+) -> None:
+    if model.direction == "both":
+        raise UserError(
+            f"{name_of(model)} is bidirectional, so it gives sentences no probability that an ARPA file "
+            "could hold. Export a forward or a backward network."
+        )
+    if all(isinstance(leaf, NgramModel) for leaf in leaves):
+        for key in ("order", "sample_words", "seed"):
+            value = getattr(config, key)
+            require(value is None, key, value, f"left out: {name_of(model)} has no network to sample from")
+    for word in model.vocabulary.words:
+        if word == START or split_words(word) != [word] or "\n" in word:
+            raise UserError(
+                f"{name_of(model)} has the word {word!r}, which an ARPA file cannot hold. Train it on text "
+                f"without {START}, whose words hold no spaces."
+            )
+    least = start_id(model.vocabulary) + 1
+    is_enough = (config.max_ngrams or math.inf) >= least
+    require(is_enough, "max_ngrams", config.max_ngrams, f"at least {least:,}, since every word stays")
+
+
+def _approximated(
+    model: IncrementalModel, config: BackOffConfig, generator: np.random.Generator
+) -> NgramModel:
+    """A modified Kneser-Ney model of text that `model` generates, with all its words."""
+    vocabulary = model.vocabulary
+    tokens = int(config.sample_words or min(_SAMPLES_PER_WORD * len(vocabulary), _MOST_SAMPLES))
+    require_room(tokens, _BYTES_PER_SAMPLE * tokens, f"A sample of {tokens:,} words", "Lower sample_words=.")
+    log.info(f"Sampling {tokens:,} words from {name_of(model)}")
+    ids = draw_text(model, tokens, generator)
+    if model.direction == "backward":
+        ids = ids[reversal(ids)]
+    if vocabulary.unknown_id != OOV_ID and vocabulary.unknown_id not in ids:
+        # Only a bigram can show that <unk> is a word of the vocabulary.
+        ids = np.append(ids, np.array([vocabulary.unknown_id, END_ID], np.int32))
+    text = np.insert(ids, np.flatnonzero(np.roll(ids, 1) == END_ID), start_id(vocabulary))
+    ngram = NgramConfig(config.order or _ORDER)
+    try:
+        counted = count_ngrams(text, ngram.order)
+    except UserError as error:
+        raise UserError(f"{error} Here the keys for that are order= and sample_words=.") from error
+    counts = np.bincount(ids, minlength=len(vocabulary))
+    # A large sample has no rare words, so the unigrams' discounts fall back, which is nothing to warn of.
+    was_disabled, smoothing.log.disabled = smoothing.log.disabled, True
+    try:
+        trie = estimate(text, counted, ngram, len(vocabulary))
+    finally:
+        smoothing.log.disabled = was_disabled
+    return NgramModel(trie, Vocabulary(vocabulary.words, counts), model.normalizer)
