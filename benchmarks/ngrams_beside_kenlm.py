@@ -80,6 +80,7 @@ def europarl(kenlm: Path, scratch: Path) -> Figures:
         target("ARPA n-grams read a second", rate["reading"], at_least=1e6),
         target("ARPA n-grams written a second", rate["writing"], at_least=1e6),
         target("words scored a second", rate["scoring"], at_least=5e5),
+        target("that over KenLM's", rate["scoring"] / rate["KenLM's scoring"], at_least=1),
     ]
     return {"builds": builds, "rates": rates, "median_rates": rate, "test": perplexities, "targets": targets}
 

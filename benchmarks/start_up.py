@@ -56,6 +56,19 @@ def three_lines(_: Path, scratch: Path) -> Figures:
     return {"ngram": ngram, "network": network, "targets": targets}
 
 
+def bleu(_: Path, scratch: Path) -> Figures:
+    lines = moses_file("dev.sw").read_bytes().splitlines(keepends=True)
+    hyp, ref = scratch / "hyp", scratch / "ref"
+    hyp.write_bytes(b"".join(line.partition(b" ")[2] or line for line in lines[:100]))
+    ref.write_bytes(b"".join(lines[:100]))
+    times = alternate(
+        partial(run_ours, "rnnlm-metrics", scratch, f"hyp={hyp}", f"refs={ref}", "metrics=[bleu]", "out=-"),
+        partial(run_ours, "sacrebleu", scratch, str(ref), "--input", str(hyp), "--metrics", "bleu"),
+        rounds=12,
+    )
+    return times | {"targets": [target("time over sacrebleu's", times["ratio"], at_most=2.5)]}
+
+
 def tourist(rnnlm: Path, scratch: Path) -> Figures:
     texts = texts_of("tourist")
 
@@ -87,4 +100,4 @@ def list_scoring(rnnlm: Path, scratch: Path) -> Figures:
 if __name__ == "__main__":
     # pip compiles what it installs, but a checkout has no bytecode under PYTHONDONTWRITEBYTECODE.
     compileall.compile_dir(Path(rnnlm_jax.__file__).parent, quiet=1)
-    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", three_lines, tourist, list_scoring)
+    run_benchmarks(__doc__, "rnnlm", "the rnnlm binary", three_lines, bleu, tourist, list_scoring)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rnnlm_jax.benchmarking.throughput import BenchConfig, BenchResult, bench
+    from rnnlm_jax.cli.named_configs import data_config, experiment_config, run_config
     from rnnlm_jax.core.errors import UserError
     from rnnlm_jax.experiment.config import ExperimentConfig
     from rnnlm_jax.experiment.pipeline import ExperimentResult, run_experiment
@@ -75,8 +76,10 @@ __all__ = [
     "UserError",
     "Vocabulary",
     "bench",
+    "data_config",
     "embeddings",
     "evaluate",
+    "experiment_config",
     "export",
     "hidden_states",
     "load",
@@ -85,6 +88,7 @@ __all__ = [
     "register_cell",
     "report",
     "rescore",
+    "run_config",
     "run_experiment",
     "sample",
     "score",
@@ -132,6 +136,7 @@ _ON_DEMAND = {
     "serving.translator": ("Translator",),
     "reports.runs_page": ("Report", "report"),
     "benchmarking.throughput": ("BenchConfig", "BenchResult", "bench"),
+    "cli.named_configs": ("data_config", "experiment_config", "run_config"),
 }
 
 

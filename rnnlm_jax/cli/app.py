@@ -30,6 +30,10 @@ Value = TypeVar("Value")
 _QUIET_FLAGS = ("-q", "--quiet")
 
 
+class Shown(Exception):
+    """A command has printed what a flag such as --cfg asked for, and ends well without running."""
+
+
 def run_command(command: Callable[[list[str]], None], help_text: str, arguments: list[str] | None) -> int:
     """Run `command` on the arguments (default: the process's) and return the exit status."""
     if arguments is not None:
@@ -71,7 +75,7 @@ def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: 
         # JAX reads these when it is imported. Without the second, it caches next to nothing on a CPU.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("compiled")))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        with redirect_stderr(io.StringIO()) if quiet else nullcontext():
+        with redirect_stderr(io.StringIO()) if quiet else nullcontext(), suppress(Shown):
             command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -27,8 +27,9 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.benchmarking.throughput import BenchConfig, bench
 from rnnlm_jax.cli.app import run_command
+from rnnlm_jax.cli.command_line import read_command_line
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.overrides import compose, typed_values
+from rnnlm_jax.cli.overrides import compose, split_options, typed_values
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
 
@@ -60,8 +61,13 @@ class BenchKeys:
 
 
 def _run(arguments: list[str]) -> None:
-    typed = typed_values([argument for argument in arguments if argument not in ("-m", "--multirun")])
-    lists = {key: typed.pop(key).strip("[]").split(",") for key in _LIST_KEYS if key in typed}
+    line = read_command_line("bench", BenchKeys(), arguments)
+    typed = typed_values(line.arguments)
+    if line.shows and any("," in typed.get(key, "") for key in _LIST_KEYS):
+        line.show_if_asked(typed)
+    if line.shows:
+        line.show_if_asked(compose("bench", BenchKeys(), line.arguments))
+    lists = {key: split_options(typed.pop(key).strip("[]")) for key in _LIST_KEYS if key in typed}
     fixed = [f"{key}={value}" for key, value in typed.items()]
     keys = compose("bench", BenchKeys(), fixed)
 

@@ -22,6 +22,7 @@ from functools import partial
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextAndModelKeys
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import STANDARD_STREAM
 from rnnlm_jax.core.output import lasting_folder
@@ -29,18 +30,7 @@ from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.models.line_scores import checked_columns
 from rnnlm_jax.models.loading import load
 from rnnlm_jax.models.scoring import evaluate
-from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.reading import existing_file
-
-
-@dataclass
-class TextKeys:
-    encoding: str = DataConfig.encoding
-
-
-@dataclass
-class TextAndModelKeys(TextKeys):
-    lm_encoding: str = DataConfig.encoding
 
 
 @dataclass

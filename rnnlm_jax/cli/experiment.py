@@ -3,7 +3,7 @@
 usage: rnnlm-experiment [key=value ...]
 
   rnnlm-experiment                  the demo, on synthetic text
-  rnnlm-experiment task=tourist
+  rnnlm-experiment -m task=tourist model.hidden=50,100     a sweep, whose jobs share stages
   rnnlm-experiment parallel.train=train parallel.dev=dev parallel.test=test source=es target=en out=mine
 
   task=                 demo, tourist, xerox, btec, pydocs or europarl_small
@@ -21,18 +21,20 @@ usage: rnnlm-experiment [key=value ...]
   align.file=           your word alignments; phrases.table= takes a Moses phrase table
   nbest.dev= nbest.test=   your decoder's lists, in place of the first pass; or graphs.dev=, graphs.test=
   out=                  the folder (default: a new one under outputs/); a rerun redoes only what changed
-  resume=true           take the other keys from out=
+  resume=true           take the other keys from out=; reuse=[A,B] takes stages from other experiments
 
 docs/configuration.md lists every key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from rnnlm_jax.cli.app import given, part_of, run_command
+from rnnlm_jax.cli.command_line import read_command_line
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.cli.train import without_unused_presets
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import EXPERIMENT_FILE, reading, user_path
+from rnnlm_jax.core.files import EXPERIMENT_FILE, SWEEP_FILE, reading, user_path
 from rnnlm_jax.experiment.config import TRAINING_SECTIONS, ExperimentConfig, from_fields
 from rnnlm_jax.experiment.stages import read_description
 
@@ -41,6 +43,7 @@ from rnnlm_jax.experiment.stages import read_description
 class ExperimentKeys(ExperimentConfig):
     out: str | None = None
     resume: bool = False
+    reuse: list[str] = field(default_factory=list)
     require_accelerator: bool = False
 
 
@@ -68,17 +71,36 @@ def read_keys(arguments: list[str]) -> ExperimentKeys:
     return compose("experiment", earlier, without_demo)
 
 
+def _experiments_in(path: str) -> list[Path]:
+    """The folder of `reuse=`, or if it is a sweep's, those of its jobs."""
+    folder = user_path(path)
+    if (folder / SWEEP_FILE).exists():
+        return sorted(file.parent for file in folder.glob(f"*/{EXPERIMENT_FILE}"))
+    if not (folder / EXPERIMENT_FILE).exists():
+        raise UserError(f"reuse={path} holds no experiment, and no sweep of them. Check the path.")
+    return [folder]
+
+
 def _run(arguments: list[str]) -> None:
-    keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
+    line = read_command_line("experiment", ExperimentKeys(), arguments)
+    if line.multirun:
+        from rnnlm_jax.cli.sweep import sweep  # Its report needs Matplotlib, which is slow to import.
+
+        return sweep("experiment", ExperimentKeys(), line)
+    keys = without_unused_presets(read_keys(line.arguments), typed_values(line.arguments))
+    line.show_if_asked(keys)
     keys.check()
     # A task may set these too, so only those that were typed are refused.
-    training = [key for key in typed_values(arguments) if key.partition(".")[0] in TRAINING_SECTIONS]
+    training = [key for key in typed_values(line.arguments) if key.partition(".")[0] in TRAINING_SECTIONS]
     if keys.network is not None and training:
         raise UserError(f"network={keys.network} is trained already. Leave out {training[0]}=.")
+    others = [folder for path in keys.reuse for folder in _experiments_in(path)]
     from rnnlm_jax.experiment.pipeline import run_experiment  # JAX and Numba take seconds to import.
 
     with destination(keys.out, "experiment") as out:
-        result = run_experiment(part_of(keys, ExperimentConfig), out.folder, keys.require_accelerator)
+        config = part_of(keys, ExperimentConfig)
+        reuse = [folder for folder in others if folder.resolve() != out.folder.resolve()]
+        result = run_experiment(config, out.folder, keys.require_accelerator, reuse=reuse)
         print(result.table)
         print(f"Best on dev: {result.best['name']}")
         out.show("Report:     ", result.page)

@@ -26,8 +26,8 @@ from typing import Any
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextAndModelKeys
 from rnnlm_jax.core.files import RESULT_FILE
 from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.models.exporting import MODEL_FILES, export

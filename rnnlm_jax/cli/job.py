@@ -1,12 +1,12 @@
-"""One job of a sweep: `rnnlm-train`, which saves and stops if the sweep's process is killed."""
+"""One job of a sweep: the command in the first argument. It saves and stops if the sweep is killed."""
 
 import os
 import signal
 import sys
 import threading
 import time
+from importlib import import_module
 
-from rnnlm_jax.cli import train
 from rnnlm_jax.sweeps.jobs import SWEEP_PID, is_running
 
 
@@ -19,4 +19,5 @@ def _stop_after(pid: int) -> None:
 if __name__ == "__main__":
     if SWEEP_PID in os.environ:
         threading.Thread(target=_stop_after, args=[int(os.environ[SWEEP_PID])], daemon=True).start()
-    sys.exit(train.main())
+    command = sys.argv.pop(1)
+    sys.exit(import_module(f"rnnlm_jax.cli.{command}").main())

@@ -21,8 +21,8 @@ from tabulate import tabulate
 
 from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.evaluate import TextKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextKeys
 from rnnlm_jax.metrics.config import MetricOptions
 
 

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextAndModelKeys
 
 
 @dataclass

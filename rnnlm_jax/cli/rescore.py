@@ -23,8 +23,8 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import part_of, run_command
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextAndModelKeys
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.hypotheses.config import DecoderOutput, sentence_range
 from rnnlm_jax.metrics.config import MetricOptions

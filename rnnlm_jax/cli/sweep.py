@@ -1,4 +1,4 @@
-"""`rnnlm-train -m`: Hydra expands the overrides and launches the jobs."""
+"""`-m`: Hydra expands the overrides and launches the jobs."""
 
 import os
 import re
@@ -7,99 +7,137 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from rnnlm_jax.cli.destination import lasting_folder
+from rnnlm_jax.cli.command_line import CommandLine
+from rnnlm_jax.cli.destination import destination
+from rnnlm_jax.cli.file_keys import as_typed
 from rnnlm_jax.cli.overrides import (
-    CONF,
-    TEXT_KEYS,
-    checked_overrides,
     compose,
     composing,
+    groups_of,
+    list_items,
     names_text,
+    own_hydra,
     quoted,
     typed_values,
+    without_interpolations,
 )
+from rnnlm_jax.cli.sweep_keys import VERSION, absolute, earlier_keys, sweep_override
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import (
-    RUN_FILE,
-    SWEEP_FILE,
-    read_versioned,
-    reading,
-    user_path,
-    write_json,
-)
+from rnnlm_jax.core.files import STANDARD_STREAM, SWEEP_FILE, write_json
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.reports.runs_page import CSV_FILE, PAGE_FILE, report
 from rnnlm_jax.sweeps.job_devices import Accelerators, find_accelerators
 from rnnlm_jax.sweeps.jobs import Jobs
 
-VERSION = 1
-_PATH_KEYS = ("data.train", "data.valid", "data.test", "init", "model.class_file")
-_SWEEP_KEYS = ("out", "resume")
 _JOB_COMMAND = (sys.executable, "-P", "-m", "rnnlm_jax.cli.job")
 
 
-def sweep(base: Any, arguments: list[str]) -> None:
-    """Run the jobs that the `arguments` expand to, and report. `base` is the dataclass of training keys."""
-    typed = typed_values(arguments)
-    sweep_keys = compose("train", base, [f"{key}={typed.pop(key)}" for key in _SWEEP_KEYS if key in typed])
-    earlier = _earlier_keys(sweep_keys.out, sweep_keys.resume, bool(typed))
-    for key, value in earlier.items():
-        # The folder may come from someone else, and must neither read the environment nor name code to run.
-        if key not in (*typed, *TEXT_KEYS) and re.search(
-            r"\$\{[^}]*:|\$\{[^}]*\$|_target_|^model(\.name)?=.*\.", f"{key}={value}"
-        ):
-            raise UserError(f"The sweep's {key}={value} is not taken from its folder. Give that key again.")
-    typed = earlier | {key: _absolute(key, value) for key, value in typed.items()}
-    if not names_text(typed):
-        typed["task"] = "demo"
-    launcher_overrides = _launcher_overrides(typed)
+@dataclass
+class SweepKeys:
+    """The keys that are the sweep's own, and not its jobs'."""
+
+    out: str | None = None
+    resume: bool = False
+
+
+@dataclass(frozen=True)
+class _Plan:
+    typed: dict[str, str]  # all that the sweep remembers
+    fixed: dict[str, str]  # what its jobs share
+    overrides: list[str]  # for Hydra: the lists to sweep over, and its own keys
+
+
+def sweep(command: str, base: Any, line: CommandLine) -> None:
+    """Run the jobs that the `line` expands to, and report. `base` is the dataclass of the command's keys."""
+    given = typed_values(line.arguments)
+    typed = {key: value for key, value in given.items() if key not in asdict(SweepKeys())}
+    own = compose("sweep", SweepKeys(), [f"{key}={given[key]}" for key in given if key not in typed])
+    piped = own.out == STANDARD_STREAM
+    typed = {key: absolute(key, value) for key, value in typed.items()}
+    if not line.shows:
+        typed = earlier_keys(command, None if piped else own.out, own.resume, typed) | typed
+    plan = _plan(command, base, typed)
+    line.show_if_asked({"hydra.mode": "MULTIRUN"} | given)
+    if piped and (_on_cluster(typed) or _is_set(typed, "arpa")):
+        needs = "Slurm's jobs share" if _on_cluster(typed) else "arpa= writes into"
+        raise UserError(f"{needs} the sweep's folder, and out=- keeps none. Give out=FOLDER.")
+
+    with destination(own.out, "sweep") as out:
+        again = f"run rnnlm-{command} -m resume=true with out= set to {out.folder}"
+        _run_jobs(command, base, plan, out.folder, "" if piped else f" To go on, {again}")
+        summary = report(out.folder, out.folder)
+        print(summary.table)
+        out.show("Report:", summary.page)
+    failed = [run for run in summary.runs if run["status"] != "finished"]
+    message = f"{len(failed)} of {len(summary.runs)} jobs did not finish; the table says why."
+    if _searches(typed) and 0 < len(failed) < len(summary.runs):
+        # A search is meant to try values that may not work.
+        print(message, file=sys.stderr)
+    elif failed:
+        raise UserError(message if piped else f"{message} To try those again, {again}")
+
+
+def _plan(command: str, base: Any, typed: dict[str, str]) -> _Plan:
+    if command == "train" and not names_text(typed):
+        typed = typed | {"task": "demo"}
+    hydras = _hydra_overrides(typed)
     keys = {key: value for key, value in typed.items() if not key.startswith(("hydra.", "hydra/"))}
-    swept = {key: override for key, value in keys.items() if (override := _sweep_override(base, key, value))}
+    swept = {key: line for key, value in keys.items() if (line := sweep_override(command, base, key, value))}
     fixed = {key: value for key, value in keys.items() if key not in swept}
     # What all jobs share is checked once, here.
-    shared = compose("train", base, [f"{key}={value}" for key, value in fixed.items()])
-    on_cluster = typed.get("hydra/launcher") == "submitit_slurm"
-    side_by_side = _side_by_side(typed)
-    if on_cluster and shared.require_accelerator and not any(re.search("gpus|gres", key) for key in typed):
-        launcher_overrides.append(f"hydra.launcher.gpus_per_node={shared.devices or 1}")
+    shared = compose(command, base, [f"{key}={value}" for key, value in fixed.items()])
+    if "/" in keys.get("arpa", ""):
+        raise UserError(f"In a sweep, arpa={keys['arpa']} goes in each job's folder. Give a name without /.")
+    if (
+        command == "ngram"
+        and _searches(typed)
+        and _is_set(keys, "data.train")
+        and not _is_set(keys, "data.valid")
+    ):
+        raise UserError("The search minimises validation perplexity. Add data.valid=FILE.")
+    needs_gpus = getattr(shared, "require_accelerator", False)
+    if _on_cluster(typed) and needs_gpus and not any(re.search("gpus|gres", key) for key in typed):
+        hydras.append(f"hydra.launcher.gpus_per_node={getattr(shared, 'devices', None) or 1}")
+    if "model" in swept and any(key.startswith("model.") for key in swept):
+        # Hydra would put model.hidden into the string that model= had left.
+        swept["model"] = swept.pop("model")
+    return _Plan(typed, fixed, [*swept.values(), *hydras])
 
-    with OutputFolder(
-        lasting_folder(sweep_keys.out, "sweep"),
-        "sweep",
-        [SWEEP_FILE, CSV_FILE, PAGE_FILE],
-        newest_version=VERSION,
-    ) as output:
-        folder = output.path
-        accelerators = find_accelerators() if side_by_side else Accelerators()
-        pid = None if on_cluster else os.getpid()
-        jobs = Jobs(_JOB_COMMAND, folder, fixed, side_by_side, accelerators, pid)
+
+def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, how_to_go_on: str) -> None:
+    side_by_side = _side_by_side(plan.typed)
+    with OutputFolder(folder, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION):
+        accelerators = find_accelerators() if side_by_side and command != "ngram" else Accelerators()
+        pid = None if _on_cluster(plan.typed) else os.getpid()
+        further = {"resume": "true"} if command == "train" else {}
+        if command == "experiment":
+            further["reuse"] = as_typed("reuse", [*list_items(plan.fixed.get("reuse", "[]")), folder])
+        jobs = Jobs(_JOB_COMMAND, command, folder, plan.fixed, side_by_side, accelerators, pid, further)
         print(f"Sweep folder: {folder}", file=sys.stderr)
-        with jobs.stopped_by_signals(), _cancelling_slurm_jobs(typed) as name_overrides:
-            _launch(base, jobs, [*swept.values(), *launcher_overrides, *name_overrides], typed)
-    summary = report(folder, folder)
-    print(summary.table)
-    print(f"Report: {summary.page}")
-    if failed := [run for run in summary.runs if run["status"] != "finished"]:
-        raise UserError(
-            f"{len(failed)} of {len(summary.runs)} jobs did not finish; the table says why. To try those "
-            f"again, run rnnlm-train -m resume=true with out= set to {folder}"
-        )
+        with (
+            jobs.stopped_by_signals(f"Stopped the sweep.{how_to_go_on}"),
+            _cancelling_slurm_jobs(plan.typed) as name_overrides,
+        ):
+            _launch(base, jobs, [*plan.overrides, *name_overrides], plan.typed)
 
 
 @contextmanager
 def _cancelling_slurm_jobs(typed: dict[str, str]) -> Iterator[list[str]]:
     """Yields the override that names the jobs, and cancels them by that name if the sweep is stopped."""
     # A name of the user's may be that of other jobs too.
-    if typed.get("hydra/launcher") != "submitit_slurm" or "hydra.launcher.name" in typed:
+    if not _on_cluster(typed) or "hydra.launcher.name" in typed:
         yield []
         return
     name = f"rnnlm-{uuid.uuid4().hex[:12]}"
@@ -114,7 +152,7 @@ def _cancelling_slurm_jobs(typed: dict[str, str]) -> Iterator[list[str]]:
 def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) -> None:
     def run_job(_: DictConfig) -> float:
         # Written by the first job, so that a sweep that Hydra refuses leaves none behind.
-        write_json(jobs.folder / SWEEP_FILE, {"version": VERSION, "keys": typed})
+        write_json(jobs.folder / SWEEP_FILE, {"version": VERSION, "command": jobs.command, "keys": typed})
         parsed = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
         return jobs.run({override.key_or_group: _plain(override) for override in parsed})
 
@@ -127,16 +165,19 @@ def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) 
         "hydra/hydra_logging=none",
         "hydra/job_logging=none",
     ]
-    with composing("train", base), _as_command_line(arguments):
-        hydra.main(str(CONF), "train", version_base="1.3")(run_job)()
+    # Each job composes its own settings, so here a task, model or recipe is a key like any other.
+    keys = dict.fromkeys(groups_of(jobs.command)) | without_interpolations(asdict(base))
+    ConfigStore.instance().store("sweep_jobs", keys)
+    with composing(jobs.command, base), own_hydra(), _as_command_line(jobs.command, arguments):
+        hydra.main(None, "sweep_jobs", version_base="1.3")(run_job)()
 
 
 @contextmanager
-def _as_command_line(arguments: list[str]) -> Iterator[None]:
+def _as_command_line(command: str, arguments: list[str]) -> Iterator[None]:
     """Hydra's only public way into a sweep reads the process's arguments, and exits on errors unless told."""
     argv = sys.argv
     full_error = os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv = ["rnnlm-train", *arguments]
+    sys.argv = [f"rnnlm-{command}", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
@@ -147,69 +188,42 @@ def _as_command_line(arguments: list[str]) -> Iterator[None]:
             os.environ["HYDRA_FULL_ERROR"] = full_error
 
 
-def _earlier_keys(out: str | None, resume: bool, has_keys: bool) -> dict[str, str]:
-    if out is None:
-        if resume:
-            raise UserError("resume=true needs the sweep's folder. Add out=FOLDER.")
-        return {}
-    folder = user_path(out)
-    if (folder / RUN_FILE).exists():
-        raise UserError(f"{folder} holds a single run, not a sweep. Leave out -m, or give another out=.")
-    if not (folder / SWEEP_FILE).exists():
-        if resume and not has_keys:
-            raise UserError(f"{folder} holds no sweep to resume. Check the path.")
-        return {}
-    if not resume:
-        raise UserError(f"{folder} already holds a sweep. Go on with it (resume=true), or give another out=.")
-    stored = read_versioned(folder / SWEEP_FILE, VERSION, ("keys",))
-    with reading(folder / SWEEP_FILE):
-        return {key: str(value) for key, value in stored["keys"].items()}
+def _plain(override: Override) -> str:
+    """A job's value as it is typed. Paths were quoted for Hydra."""
+    text = override.get_value_element_as_str()
+    return str(override.value()) if text.startswith("'") else text
 
 
-def _paths(value: str) -> list[str]:
-    """Split `value` at commas only if every piece is a file, since a name may hold commas too."""
-    paths = value.split(",")
-    return paths if all(user_path(path).is_file() for path in paths) else [value]
-
-
-def _absolute(key: str, value: str) -> str:
-    """Make a path key's value absolute, so that jobs and a resumed sweep may start in any folder."""
-    if key not in _PATH_KEYS or value in ("null", ""):
-        return value
-    return ",".join(str(user_path(path).absolute()) for path in _paths(value))
-
-
-def _sweep_override(base: Any, key: str, value: str) -> str | None:
-    """The Hydra override that sweeps over `value`, or None if that is a single value."""
-    if key in TEXT_KEYS:
-        paths = _paths(value) if key in _PATH_KEYS else []
-        return f"{key}={','.join(map(quoted, paths))}" if len(paths) > 1 else None
-    try:
-        override = OverridesParser.create().parse_override(f"{key}={value}")
-    except HydraException as error:
-        raise UserError(f"{key}={value} is not valid. Write a list as 50,100,200 or range(1,4).") from error
-    if not override.is_sweep_override():
-        return None
-    choices = list(override.sweep_string_iterator()) if override.is_choice_sweep() else ["0"]
-    checked = [checked_overrides("train", base, [f"{key}={choice}"])[0] for choice in choices]
-    if len(set(checked)) < len(checked):
-        raise UserError(f"{key}={value} names a value twice. To repeat a run, sweep over seed=.")
-    return f"{checked[0].partition('=')[0]}={value}"
-
-
-def _plain(override: Any) -> str:
-    return str(
-        override.value() if override.key_or_group in TEXT_KEYS else override.get_value_element_as_str()
-    )
-
-
-def _launcher_overrides(typed: dict[str, str]) -> list[str]:
-    extra = typed.get("hydra/launcher", "").partition("_")[0]
-    if extra in ("joblib", "submitit") and not (
-        find_spec("hydra_plugins") and find_spec(f"hydra_plugins.hydra_{extra}_launcher")
+def _hydra_overrides(typed: dict[str, str]) -> list[str]:
+    for kind in ("launcher", "sweeper"):
+        extra = typed.get(f"hydra/{kind}", "").partition("_")[0]
+        if extra in ("joblib", "submitit", "optuna") and not (
+            find_spec("hydra_plugins") and find_spec(f"hydra_plugins.hydra_{extra}_{kind}")
+        ):
+            raise UserError(
+                f'The {extra} {kind} is not installed. In the clone, run: pip install ".[{extra}]"'
+            )
+    keys = {key: value for key, value in typed.items() if key.startswith(("hydra.", "hydra/"))}
+    if (
+        _searches(typed)
+        and keys.get("hydra/sweeper/sampler") != "grid"
+        and "hydra.sweeper.storage" not in keys
     ):
-        raise UserError(f'The {extra} launcher is not installed. In the clone, run: pip install ".[{extra}]"')
-    return [f"{key}={value}" for key, value in typed.items() if key.startswith(("hydra.", "hydra/"))]
+        # With a seed, a resumed search proposes the same jobs again, and finds them finished.
+        keys.setdefault("hydra.sweeper.sampler.seed", "1")
+    return [f"{'++' if '.additional_parameters.' in key else ''}{key}={value}" for key, value in keys.items()]
+
+
+def _is_set(typed: dict[str, str], key: str) -> bool:
+    return typed.get(key, "null") != "null"
+
+
+def _searches(typed: dict[str, str]) -> bool:
+    return typed.get("hydra/sweeper") == "optuna"
+
+
+def _on_cluster(typed: dict[str, str]) -> bool:
+    return typed.get("hydra/launcher") == "submitit_slurm"
 
 
 def _side_by_side(typed: dict[str, str]) -> bool:

@@ -10,7 +10,7 @@ usage: rnnlm-train [key=value ...]
   task=                demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
   data.train=          your text, one sentence a line (.gz and .xz too); also data.valid=, data.test=
   data.tokenize=13a    for raw text; also data.lowercase=true, data.encoding=
-  data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size
+  data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size; vocabulary= lists them
   model=               elman, feedforward, lstm, gru, backward or bidirectional
   model.hidden=        hidden units; also model.layers=, and model.maxent_size= for n-gram features
   model.classes=       word classes; 1 is a full softmax. Also model.learn_classes=true, model.class_file=
@@ -25,13 +25,14 @@ usage: rnnlm-train [key=value ...]
   out=                 the run folder (default: a new one under outputs/)
   resume=true          go on with the run, or the sweep, in out=
 
-docs/configuration.md lists every key."""
+docs/configuration.md lists every key, and how to keep them in YAML (--config-name FILE, --cfg job)."""
 
 import sys
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from rnnlm_jax.cli.app import part_of, process_start, run_command
+from rnnlm_jax.cli.command_line import read_command_line
 from rnnlm_jax.cli.destination import Destination, destination
 from rnnlm_jax.cli.overrides import compose, names_text, typed_values
 from rnnlm_jax.core.errors import UserError, require_range
@@ -103,13 +104,13 @@ def without_unused_presets(keys: Config, typed: dict[str, str]) -> Config:
 
 
 def _run(arguments: list[str]) -> None:
-    if {"-m", "--multirun"} & set(arguments):
+    line = read_command_line("train", TrainKeys(), arguments)
+    if line.multirun:
         from rnnlm_jax.cli.sweep import sweep  # Its report needs Matplotlib, which is slow to import.
 
-        return sweep(
-            TrainKeys(), [argument for argument in arguments if argument not in ("-m", "--multirun")]
-        )
-    keys = without_unused_presets(read_keys(arguments), typed_values(arguments))
+        return sweep("train", TrainKeys(), line)
+    keys = without_unused_presets(read_keys(line.arguments), typed_values(line.arguments))
+    line.show_if_asked(keys, without=[] if keys.init is None else ["model"])
     keys.check()
     require_range("samples", keys.samples, 0)
     if keys.resume and keys.out in (None, STANDARD_STREAM):

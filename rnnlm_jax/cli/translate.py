@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.evaluate import TextAndModelKeys
 from rnnlm_jax.cli.overrides import compose
+from rnnlm_jax.cli.text_keys import TextAndModelKeys
 from rnnlm_jax.core.errors import require
 from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY

@@ -22,6 +22,7 @@ from rnnlm_jax.core.errors import UserError
 PathLike = str | os.PathLike[str]
 
 RUN_FILE = "run.json"
+VOCABULARY_FILE = "vocabulary.json"
 NGRAM_FILE = "ngram.json"
 MIXTURE_FILE = "mixture.json"
 EXPERIMENT_FILE = "experiment.json"

@@ -1,6 +1,7 @@
 """Settings of an experiment; docs/configuration.md describes each key."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -10,6 +11,7 @@ from rnnlm_jax.core.files import absolute_path
 from rnnlm_jax.hypotheses.config import MAX_PATHS
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.ngram.config import SMOOTHINGS
+from rnnlm_jax.text.sources import TAKES_LINES, Text, as_file
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import MAX_WINDOW, RunConfig
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
@@ -24,23 +26,23 @@ TRAINING_SECTIONS = ("model", "train", "optimizer")
 class ParallelConfig:
     """The paths of the parallel texts, without a language's suffix."""
 
-    train: str | None = None
-    dev: str | None = None
-    test: str | None = None
+    train: str | None = field(default=None, metadata=TAKES_LINES)
+    dev: str | None = field(default=None, metadata=TAKES_LINES)
+    test: str | None = field(default=None, metadata=TAKES_LINES)
 
 
 @dataclass
 class GivenOutput:
     """The paths of the user's own N-best lists or word graphs."""
 
-    dev: str | None = None
-    test: str | None = None
+    dev: str | None = field(default=None, metadata=TAKES_LINES)
+    test: str | None = field(default=None, metadata=TAKES_LINES)
 
 
 @dataclass
 class MoreReferences:
-    dev: list[str] = field(default_factory=list)
-    test: list[str] = field(default_factory=list)
+    dev: list[str] = field(default_factory=list, metadata={"type": Sequence[Text]})
+    test: list[str] = field(default_factory=list, metadata={"type": Sequence[Text]})
 
 
 @dataclass
@@ -179,20 +181,30 @@ class ExperimentConfig(RunConfig):
         self._check_network()
 
     def absolute(self) -> "ExperimentConfig":
-        def resolved(section: Any, *keys: str) -> Any:
-            return replace(section, **{key: absolute_path(getattr(section, key)) for key in keys})
+        """A copy with absolute paths, and with files in the place of lists of lines."""
+
+        def resolved(name: str, *keys: str) -> Any:
+            section = getattr(self, name)
+            return replace(section, **{key: path(getattr(section, key), f"{name}.{key}") for key in keys})
+
+        def path(text: Any, key: str) -> str | None:
+            return absolute_path(as_file(text, key, self.data.encoding))
 
         return replace(
             self,
             network=absolute_path(self.network),
-            model=resolved(self.model, "class_file"),
-            parallel=resolved(self.parallel, "train", "dev", "test"),
-            align=resolved(self.align, "file"),
-            phrases=resolved(self.phrases, "table", "reordering_table"),
-            nbest=resolved(self.nbest, "dev", "test"),
-            graphs=resolved(self.graphs, "dev", "test"),
+            vocabulary=path(self.vocabulary, "vocabulary"),
+            model=resolved("model", "class_file"),
+            parallel=resolved("parallel", "train", "dev", "test"),
+            align=resolved("align", "file"),
+            phrases=resolved("phrases", "table", "reordering_table"),
+            nbest=resolved("nbest", "dev", "test"),
+            graphs=resolved("graphs", "dev", "test"),
             more_refs=MoreReferences(
-                *([str(absolute_path(path)) for path in paths] for paths in vars(self.more_refs).values())
+                *(
+                    [str(path(text, f"more_refs.{part}")) for text in texts]
+                    for part, texts in vars(self.more_refs).items()
+                )
             ),
         )
 
@@ -242,7 +254,14 @@ class ExperimentConfig(RunConfig):
     def _check_translator(self) -> None:
         unused = ["tuples", "min_counts"]
         if self.by_tuples:
-            unused = ["phrases", "write_tables", "more_bptt", "more_smoothings", "decoder.distortion_limit"]
+            unused = [
+                "phrases",
+                "write_tables",
+                "more_bptt",
+                "more_smoothings",
+                "decoder.distortion_limit",
+                "vocabulary",
+            ]
         self._refuse_changes(f"The {self.translator} translator has no use for it", *unused)
 
     def _check_network(self) -> None:

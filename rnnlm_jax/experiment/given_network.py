@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, PathLike, user_path
+from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, VOCABULARY_FILE, PathLike, user_path
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.perplexities import perplexity_on, unknown_tokens
 from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages
@@ -13,7 +13,6 @@ from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage import checkpoints
-from rnnlm_jax.neural.storage.description import VOCABULARY_FILE
 from rnnlm_jax.text.reading import END, UNKNOWN, Normalizer
 from rnnlm_jax.text.sentences import Sentences
 

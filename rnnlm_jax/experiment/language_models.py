@@ -19,6 +19,7 @@ from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.config import RunConfig, with_precision
 from rnnlm_jax.training.run import train
 
@@ -63,6 +64,10 @@ class LanguageModels:
             if tuples
             else {"min_count": config.data.min_count, "max_vocabulary": config.data.max_vocabulary}
         )
+        self._words = config.vocabulary
+        self._word_needs = (
+            [] if config.vocabulary is None else [sorted(read_word_list(config.vocabulary, config.data))]
+        )
         self._reading: dict[str, Any] = {} if tuples else asdict(config.data.normalizer())
         self.has_order = "model.order" in make_cell(given.network.config if given else config.model).uses
         self._given = None
@@ -78,11 +83,11 @@ class LanguageModels:
 
     def ngram(self, order: int, smoothing: str) -> Stage:
         def build(out: Path) -> Facts:
-            result = train_ngram(self._data(), NgramConfig(order, smoothing), out)
+            result = train_ngram(self._data(), NgramConfig(order, smoothing), out, vocabulary=self._words)
             return {"perplexity": result.valid.perplexity if result.valid else None}
 
         return self._stages.run(
-            f"ngram-{order}-{smoothing}{self._suffix}", [*self._texts, self._limits], build
+            f"ngram-{order}-{smoothing}{self._suffix}", [*self._texts, self._limits, *self._word_needs], build
         )
 
     def network(self, order: int, min_count: int | None = None) -> Stage:
@@ -103,7 +108,9 @@ class LanguageModels:
             model = replace(model, class_file=None)
 
         def build(out: Path) -> Facts:
-            run = RunConfig(self._data(**limits), model, settings, config.optimizer, config.seed)
+            run = RunConfig(
+                self._data(**limits), model, settings, config.optimizer, config.seed, vocabulary=self._words
+            )
             result = train(run, out, resume=(out / RUN_FILE).exists())
             return {"perplexity": None if self._of_tuples else result.valid.perplexity}
 
@@ -116,7 +123,10 @@ class LanguageModels:
         cutoff = f"-k{min_count}" if min_count else ""
         name = f"network-{order}{cutoff}{self._suffix}"
         return self._stages.run(
-            name, [*self._texts, self._limits | limits, *described, config.seed], build, resumes=True
+            name,
+            [*self._texts, self._limits | limits, *described, config.seed, *self._word_needs],
+            build,
+            resumes=True,
         )
 
     def mixture(self, network: Stage, ngram: Stage) -> Stage:

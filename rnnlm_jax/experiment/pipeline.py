@@ -1,7 +1,6 @@
 """`run_experiment`: from parallel text to a report."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path, write_json
 from rnnlm_jax.core.machine import describe_machine
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.experiment import results_page
 from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
@@ -73,6 +73,7 @@ class ExperimentResult:
     page: Path
 
 
+@type_checked
 def run_experiment(
     config: ExperimentConfig,
     out: PathLike | None = None,
@@ -102,8 +103,6 @@ def run_experiment(
         ['ngram-3', 'rnn-3', 'mixture-3']
     """
     began = time.monotonic()
-    if isinstance(reuse, str | os.PathLike):
-        raise UserError(f"reuse takes a list of folders. Write reuse=[{os.fspath(reuse)!r}].")
     config.check()
     join(DistributedConfig(), None, require_accelerator)
     check_layer_keys(config)
@@ -118,6 +117,7 @@ def run_experiment(
         *chain(*vars(config.more_refs).values()),
         *_further_inputs(config),
         config.network,
+        config.vocabulary,
     ]
     writes = [EXPERIMENT_FILE, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
     with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:

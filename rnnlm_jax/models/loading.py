@@ -45,6 +45,13 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
     return open_model(user_path(path), devices, encoding=encoding)
 
 
+def holds_model(path: Path) -> bool:
+    """Whether `path` is a folder or a model's file, rather than plain text."""
+    from rnnlm_jax.ngram.arpa.parsing import is_arpa_file  # Numba is slow to import.
+
+    return path.is_dir() or is_rnnlm_file(path) or (path.is_file() and is_arpa_file(path))
+
+
 def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
     """Open a path, or wrap a user's `LanguageModel`. `encoding` and `within` are as for `open_model`."""
     if isinstance(lm, (str, os.PathLike)):

@@ -1,9 +1,10 @@
 """Settings that define a network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.neural.cells.registry import check_cell_name
+from rnnlm_jax.text.sources import TAKES_LINES
 
 MAX_HIDDEN = 1_000_000
 MAX_LAYERS = 16
@@ -46,7 +47,7 @@ class ModelConfig:
     layers: int = 1
     order: int | None = None
     direction: str = "forward"
-    class_file: str | None = None
+    class_file: str | None = field(default=None, metadata=TAKES_LINES)
     learn_classes: bool = False
     maxent_size: int = 0
     maxent_order: int = 3

@@ -10,19 +10,18 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import psutil
+from filelock import FileLock
 
-from rnnlm_jax.core.files import RESULT_FILE, read_versioned, write_json
+from rnnlm_jax.core.files import JOB_FILE, RESULT_FILE, read_versioned, write_json
 from rnnlm_jax.sweeps.job_devices import Accelerators
 from rnnlm_jax.training.signals import Interrupted, deferred_signals, handling_signals
 
-JOB_FILE = "job.json"
-LOG_FILE = "train.log"
 VERSION = 1
 # The environment variable that names the process with which a job ends.
 SWEEP_PID = "RNNLM_SWEEP_PID"
@@ -34,48 +33,59 @@ _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM, -signal.SIGTERM)
 class Jobs:
     """What the jobs of one sweep have in common."""
 
-    command: Sequence[str]  # starts a training run, given key=value arguments
+    program: Sequence[str]  # starts a job, given the command's name and key=value arguments
+    command: str  # train, ngram or experiment
     folder: Path
     settings: dict[str, str]  # values as typed
     side_by_side: bool  # whether jobs share this machine's cores
     accelerators: Accelerators  # to divide among the jobs
     sweep_pid: int | None  # None if jobs run on other machines
+    # The keys that a job gets besides its settings, which are not compared when the sweep resumes.
+    further_keys: dict[str, str] = field(default_factory=dict)
 
     def run(self, swept: dict[str, str]) -> float:
-        """Train, resume or skip the job with these further settings. Returns its validation perplexity."""
-        folder = self.folder / _name(swept)
+        """Run, resume or skip the job with these further settings. Returns what a search should minimise."""
+        folder = job_folder(self.folder, swept)
         settings = self.settings | swept
-        finished = (folder / RESULT_FILE).exists() and (folder / JOB_FILE).exists()
-        if finished and read_job(folder)["settings"] == settings and read_job(folder)["state"] == "finished":
-            _say(f"{folder.name}: finished earlier")
-        elif not self._train(folder, settings):
-            return math.inf
-        valid = json.loads((folder / RESULT_FILE).read_bytes())["valid"]
-        return float(valid.get("perplexity") or valid["pseudo_perplexity"])
+        folder.mkdir(parents=True, exist_ok=True)
+        # A search may propose the same values twice at once.
+        with FileLock(folder / ".job.lock"):
+            job = read_job(folder) if (folder / RESULT_FILE).exists() and (folder / JOB_FILE).exists() else {}
+            if job.get("settings") == settings and job["state"] == "finished":
+                _say(f"{folder.name}: finished earlier")
+            elif not self._run(folder, settings):
+                return math.inf
+        result = json.loads((folder / RESULT_FILE).read_bytes())
+        if self.command == "experiment":
+            return 100 - float(result["best"]["dev_bleu"])
+        valid = result.get("valid", {})
+        return float(valid.get("perplexity") or valid.get("pseudo_perplexity") or math.inf)
 
-    def _train(self, folder: Path, settings: dict[str, str]) -> bool:
+    def _run(self, folder: Path, settings: dict[str, str]) -> bool:
         def record_state(state: str, error: str | None = None) -> None:
             fields = {"settings": settings, "side_by_side": self.side_by_side, "state": state, "error": error}
-            write_json(folder / JOB_FILE, {"version": VERSION, **fields})
+            write_json(folder / JOB_FILE, {"version": VERSION, "command": self.command, **fields})
 
-        folder.mkdir(parents=True, exist_ok=True)
         record_state("unfinished")
-        defaults = {"devices": "1"} if self.side_by_side else {}
-        keys = defaults | settings | {"out": folder, "resume": "true"}
+        defaults = {"devices": "1"} if self.side_by_side and self.command == "train" else {}
+        keys = defaults | settings | self.further_keys | {"out": str(folder)}
+        if keys.get("arpa", "null") != "null":
+            keys["arpa"] = str(folder / keys["arpa"])
+        log_file = folder / f"{self.command}.log"
         wanted = settings.get("devices", "")
         with (
             self.accelerators.claimed(
                 max(int(wanted), 1) if wanted.isdecimal() else 1, self.folder
             ) as gpu_environment,
-            (folder / LOG_FILE).open("ab") as log,
+            log_file.open("ab") as log,
         ):
             # A launcher's workers outlive a sweep that is killed, and go on through their queue.
             if self.sweep_pid and not is_running(self.sweep_pid):
                 return False
             where = "".join(f" on GPU {gpus}" for gpus in gpu_environment.values())
-            _say(f"{folder.name}: started{where}; see {LOG_FILE} in its folder")
+            _say(f"{folder.name}: started{where}; see {log_file.name} in its folder")
             start = log.tell()
-            command = [*self.command, *(f"{key}={value}" for key, value in keys.items())]
+            command = [*self.program, self.command, *(f"{key}={value}" for key, value in keys.items())]
             environment = dict(gpu_environment)
             if self.sweep_pid:
                 environment[SWEEP_PID] = str(self.sweep_pid)
@@ -83,7 +93,7 @@ class Jobs:
         if status in _STOPPED:
             _say(f"{folder.name}: stopped")
         elif status:
-            printed = (folder / LOG_FILE).read_bytes()[start:].decode(errors="replace").strip()
+            printed = log_file.read_bytes()[start:].decode(errors="replace").strip()
             ended = f"killed by signal {-status}" if status < 0 else printed.rpartition("\n")[2]
             record_state("failed", ended.removeprefix("error: "))
             _say(f"{folder.name}: failed: {ended.removeprefix('error: ')}")
@@ -93,21 +103,18 @@ class Jobs:
         return status == 0
 
     @contextmanager
-    def stopped_by_signals(self) -> Iterator[None]:
+    def stopped_by_signals(self, message: str) -> Iterator[None]:
         """Let this machine's jobs save before the launcher, which may kill them, learns of a signal."""
 
         def stop(number: int, _: FrameType | None) -> None:
             running = []
             for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
-                    if process.cmdline()[1 : len(self.command)] == list(self.command[1:]):
+                    if process.cmdline()[1 : len(self.program)] == list(self.program[1:]):
                         process.terminate()
                         running.append(process)
             psutil.wait_procs(running)
-            raise Interrupted(
-                f"Stopped the sweep. To go on, run rnnlm-train -m resume=true with out= set to {self.folder}",
-                number,
-            )
+            raise Interrupted(message, number)
 
         with handling_signals(stop):
             yield
@@ -135,11 +142,17 @@ def _call(command: list[str], log: Any, environment: dict[str, str]) -> int:
             return process.wait()
 
 
-def _name(swept: dict[str, str]) -> str:
-    """A job's folder name, from its swept settings. It is the same if the sweep is widened or reordered."""
-    name = ",".join(f"{key}={Path(value).name}" for key, value in sorted(swept.items())) or "run"
-    plain = re.sub(r"[^\w=,.+-]", "_", name)[:100]
-    whole = ",".join(f"{key}={value}" for key, value in sorted(swept.items())) or "run"
+def job_folder(sweep: Path, swept: dict[str, str]) -> Path:
+    """Named for the swept settings, so it is the same if the sweep is widened or reordered."""
+    # Earlier releases joined the settings with commas, which split the name in lms=[...].
+    with_commas = sweep / _name(swept, ",")
+    return with_commas if with_commas.is_dir() else sweep / _name(swept, "+")
+
+
+def _name(swept: dict[str, str], joiner: str) -> str:
+    name = joiner.join(f"{key}={Path(value).name}" for key, value in sorted(swept.items())) or "run"
+    plain = re.sub(rf"[^\w={joiner}.+-]", "_", name)[:100]
+    whole = joiner.join(f"{key}={value}" for key, value in sorted(swept.items())) or "run"
     return plain if plain == whole else f"{plain}-{zlib.crc32(whole.encode(errors='replace')):08x}"
 
 

@@ -1,12 +1,13 @@
 """A vocabulary that is fixed by the user's list of words."""
 
+import json
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.files import NGRAM_FILE, VOCABULARY_FILE, PathLike, reading, user_path
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.reading import END, START, UNKNOWN, read_lines, split_words
@@ -24,9 +25,19 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     """The distinct words of a file, without sentence marks.
 
     If every line is a word and a whole number, as in Kaldi's and fairseq's lists, the numbers are dropped.
+    The folder of a network or an n-gram model gives that model's words.
     """
+    for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM_FILE)):
+        if file.is_file():
+            with reading(file):
+                return [word for word in json.loads(file.read_bytes())["words"] if word != END]
     lines = read_lines(path, data.encoding)
     rows = list(filter(None, (split_words(line.lower() if data.lowercase else line) for line in lines)))
+    if ["\\data\\"] in rows or rows[:1] == [["version:", "10"]]:
+        raise UserError(
+            f"{path} is a model's file, not a list of words. Give vocabulary= a file with one word a line, "
+            "or the folder of a network or an n-gram model."
+        )
     if all(len(row) == 2 and row[1].isdecimal() for row in rows):
         rows = [row[:1] for row in rows]
     elif len(rows) > 1 and all(len(row) == 2 and row[0].isdecimal() for row in rows):

@@ -233,7 +233,8 @@ class RunConfig:
 
     def absolute(self) -> "RunConfig":
         """A copy with absolute paths."""
-        model = replace(self.model, class_file=absolute_path(self.model.class_file))
+        classes = as_file(self.model.class_file, "model.class_file", self.data.encoding)
+        model = replace(self.model, class_file=absolute_path(classes))
         init = absolute_path(_saved_path(self.init))
         vocabulary = absolute_path(as_file(self.vocabulary, "vocabulary", self.data.encoding))
         return replace(self, data=self.data.absolute(), model=model, init=init, vocabulary=vocabulary)

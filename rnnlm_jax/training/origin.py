@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import RUN_FILE
+from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
-from rnnlm_jax.neural.storage.description import VOCABULARY_FILE
 from rnnlm_jax.neural.storage.rnnlm_conversion import from_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_file
 from rnnlm_jax.neural.storage.run_folder import best_checkpoint, read_network

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RUN_FILE, PathLike, reading
+from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, PathLike, reading
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.neural.storage import checkpoints
-from rnnlm_jax.neural.storage.description import VERSION, VOCABULARY_FILE, read_description
+from rnnlm_jax.neural.storage.description import VERSION, read_description
 from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
 from rnnlm_jax.training.monitoring import tensorboard as events
 from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE

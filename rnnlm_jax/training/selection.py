@@ -22,10 +22,11 @@ from rnnlm_jax.core.files import (
     RESULT_VERSION,
     RUN_FILE,
     SWEEP_FILE,
+    VOCABULARY_FILE,
     read_versioned,
     reading,
 )
-from rnnlm_jax.neural.storage.description import VOCABULARY_FILE, read_description
+from rnnlm_jax.neural.storage.description import read_description
 
 log = logging.getLogger(__name__)
 

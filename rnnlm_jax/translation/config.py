@@ -1,8 +1,9 @@
 """Settings of the translator; docs/configuration.md describes each key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.text.sources import TAKES_LINES
 
 # A hypothesis's coverage past its first gap is held in 64 bits.
 MAX_DISTORTION = 30
@@ -18,7 +19,7 @@ class AlignConfig:
     ibm1: int = 5
     ibm2: int = 0
     hmm: int = 5
-    file: str | None = None
+    file: str | None = field(default=None, metadata=TAKES_LINES)
 
     def check(self) -> None:
         require_range("align.ibm1", self.ibm1, 1, 1000)
@@ -30,8 +31,8 @@ class AlignConfig:
 class PhraseConfig:
     max_length: int = 7
     smoothing: str = "kneser_ney"
-    table: str | None = None
-    reordering_table: str | None = None
+    table: str | None = field(default=None, metadata=TAKES_LINES)
+    reordering_table: str | None = field(default=None, metadata=TAKES_LINES)
 
     def check(self) -> None:
         require_range("phrases.max_length", self.max_length, 1, MAX_PHRASE_LENGTH)

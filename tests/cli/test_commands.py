@@ -71,7 +71,7 @@ def test_any_path_works_in_every_command(name, texts, trained, result_of, capsys
         ("data.encoding=klingon", "data.encoding=klingon"),
         ("seed=-1", "seed=-1"),
         ("task=pbt", "Choose from: btec, custom"),
-        ("model=transformer", "Choose from: backward, bidirectional, elman"),
+        ("model=transformer", "Choose from: backward, bidirectional, custom, elman"),
         ("model.name=os", "one of elman, feedforward, gru, lstm"),
         ("model.layers=2", "model=elman has no use for it"),
         ("model.order=3", "model=elman has no use for it"),

@@ -571,3 +571,19 @@ def test_its_models_read_raw_keyed_text_as_it_did(command, result_of):
     for row in result_of("run")["rows"]:
         found = rnnlm_jax.evaluate(rnnlm_jax.load(Path("run", row["model"])), "test")
         assert found.perplexity == pytest.approx(row["test_perplexity"], rel=1e-5)
+
+
+def test_an_experiment_takes_lists_of_lines_and_of_words():
+    write_files(train_en="a b c\nb c d\n" * 20, dev_en="a b c\nb c d\n")
+    config = rnnlm_jax.ExperimentConfig(
+        target="en", orders=[2], lm_feature="none", vocabulary=["a", "b", "c"]
+    )
+    config.model.hidden, config.train.max_steps = 4, 1
+    config.parallel.train, config.parallel.dev, config.parallel.test = "train", "dev", "dev"
+    config.nbest.dev = config.nbest.test = ["0 ||| a b c ||| F= 1 ||| 0", "1 ||| b c d ||| F= 1 ||| 0"]
+    config.more_refs.dev = [["a b", "b c"]]
+    for words in (["a", "b", "c"], ["a", "b"]):
+        config.vocabulary = words
+        stages = rnnlm_jax.run_experiment(config, "run").folder / "stages"
+        for name in ("ngram-2-modified_kneser_ney", "network-2"):
+            assert set(rnnlm_jax.load(stages / name).vocabulary.words) == {*words, "</s>", "<unk>"}

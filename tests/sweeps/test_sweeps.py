@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -5,17 +6,21 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
+from rnnlm_jax.cli import ngram, train
 from rnnlm_jax.cli import sweep as sweeping
-from rnnlm_jax.cli import train
+from rnnlm_jax.cli.command_line import read_command_line
 from rnnlm_jax.sweeps import job_devices
 from rnnlm_jax.sweeps.job_devices import Accelerators
-from rnnlm_jax.sweeps.jobs import is_running
-from tests.helpers import small_arguments
+from rnnlm_jax.sweeps.jobs import is_running, job_folder
+from tests.helpers import small_arguments, write_files
+from tests.test_examples import FILES
 
 SCRIPT = Path(sys.executable).with_name("rnnlm-train")
 
@@ -189,6 +194,9 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
     [
         ("model.hiden=1,2", "Did you mean model.hidden?"),
         ("seed=1,1", "names a value twice"),
+        ("seed=1,many", "seed"),
+        ("seed=1,2 out=- hydra/launcher=submitit_slurm", "Give out=FOLDER"),
+        ("seed=1,2 out=- resume=true", "out=FOLDER"),
         ("seed=1,,", "is not valid"),
         ("seed=1,2 hydra/launcher=joblibb", "joblibb"),
         ("resume=true", "out=FOLDER"),
@@ -199,3 +207,137 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
 def test_sweep_mistakes(arguments, message, run_copy, capsys):
     assert train.main(["-m", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Jobs run in this process, which saves their start-up."""
+
+    def call(command, log, environment):
+        name, *arguments = command[len(sweeping._JOB_COMMAND) :]
+        return import_module(f"rnnlm_jax.cli.{name}").main(arguments)
+
+    monkeypatch.setattr("rnnlm_jax.sweeps.jobs._call", call)
+
+
+def jobs_of(folder):
+    """Each job's settings and state, by its folder's name."""
+    return {file.parent.name: json.loads(file.read_text()) for file in Path(folder).glob("*/job.json")}
+
+
+def test_an_ngram_sweep_gives_folders_that_can_be_mixed(in_process, command, texts, result_of):
+    data = f"data.train={texts}/train data.valid={texts}/valid"
+    command(f"ngram -m {data} ngram.order=2,3 ngram.smoothing=choice(witten_bell) arpa=lm.arpa out=s")
+    names = [f"s/ngram.order={order}+ngram.smoothing=witten_bell" for order in (2, 3)]
+    command(f"ngram {data} ngram.order=3 ngram.smoothing=witten_bell out=alone")
+    assert result_of(names[1])["valid"] == result_of("alone")["valid"] != result_of(names[0])["valid"]
+    command(f"mix lms=[{names[0]},{names[1]}/lm.arpa] text={texts}/valid out=mixed")
+    assert len(result_of("mixed")["weights"]) == 2
+    assert command("ngram -m out=s resume=true").count("finished earlier") == 2
+    assert "a sweep of rnnlm-ngram" in command("train -m out=s resume=true", 2)
+    assert "each job's folder" in command("ngram -m ngram.order=2,3 arpa=a/b.arpa", 2)
+
+
+def test_a_job_with_lists_has_no_comma_in_its_name():
+    names = {job_folder(Path("s"), {"orders": orders, "seed": "1"}).name for orders in ("[2,3]", "[2_3]")}
+    assert len(names) == 2 and "," not in "".join(names)
+
+
+def test_a_sweep_with_commas_in_its_folders_resumes(run_copy, command, texts, result_of):
+    settings = dict(argument.split("=") for argument in small_arguments(texts)) | {"seed": "1"}
+    job = Path("s/model.hidden=12,seed=1")
+    job.parent.mkdir()
+    run_copy.rename(job)
+    record = {"version": 1, "settings": settings, "side_by_side": False, "state": "finished", "error": None}
+    (job / "job.json").write_text(json.dumps(record))
+    keys = settings | {"model.hidden": "choice(12)", "seed": "range(1,2)"}
+    Path("s/sweep.json").write_text(json.dumps({"version": 1, "keys": keys}))
+    assert "finished earlier" in command("train -m out=s resume=true")
+    assert [run["name"] for run in result_of("s")["runs"]] == [job.name]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"--config-name": "x"}, {"recipe": "x.yaml,rnnlm"}, {"hydra.sweeper.custom_search_space": "a.b"}]
+)
+def test_a_sweeps_folder_names_no_code_or_file_of_settings(keys, command):
+    Path("s").mkdir()
+    Path("s/sweep.json").write_text(json.dumps({"version": 1, "keys": keys}))
+    assert "Give that key again" in command("train -m out=s resume=true", 2)
+
+
+def test_a_piped_sweep_prints_its_result_and_leaves_no_folder(capsys):
+    assert ngram.main(["-m", "ngram.order=0,2", "out=-"]) == 2
+    printed = capsys.readouterr()
+    assert [run["status"] for run in json.loads(printed.out)["runs"]] == ["failed", "finished"]
+    assert "resume" not in printed.err and not list(Path().iterdir())
+
+
+PRINT_ARGUMENTS = "import json, sys; sys.exit(json.dumps(sys.argv[2:]))"
+
+
+def test_each_job_reads_the_files_that_are_swept(monkeypatch):
+    monkeypatch.setattr(sweeping, "_JOB_COMMAND", (sys.executable, "-c", PRINT_ARGUMENTS))
+    conf = Path("año 1, ${b}")
+    files = {
+        "paper.yaml": "defaults: [task: mine]\nseed: 7\n"
+        "hydra: {mode: MULTIRUN, sweeper: {params: {model.classes: '3,4'}}}",
+        "task/mine.yaml": "data: {corpus: ptb}\nmodel: {hidden: 30}",
+        "model/wide.yaml": "name: gru\nhidden: 90",
+    }
+    for name, text in files.items():
+        (conf / name).parent.mkdir(parents=True, exist_ok=True)
+        (conf / name).write_text(text)
+    assert train.main(["-cd", str(conf), "-cn", "paper", "model=wide,lstm,feedforward", "out=s"]) == 2
+    found = set()
+    for job in jobs_of("s").values():
+        keys = train.read_keys(
+            read_command_line("train", train.TrainKeys(), json.loads(job["error"])).arguments
+        )
+        assert (keys.seed, keys.data.corpus) == (7, "ptb")
+        found.add((keys.model.name, keys.model.hidden, keys.model.classes))
+    assert found == {
+        (*model, n) for model in [("gru", 90), ("lstm", 30), ("feedforward", 64)] for n in (3, 4)
+    }
+
+
+def test_an_experiment_sweep_shares_stages(in_process, command, result_of):
+    write_files(**{name.replace(".", "_"): text for name, text in FILES.items()})
+    texts = "parallel.train=train parallel.dev=dev parallel.test=dev target=en"
+    lists = "nbest.dev=dev.nbest nbest.test=dev.nbest lm_feature=none"
+    small = "orders=[2] model.hidden=4 train.max_steps=2"
+    command(f"experiment -m {texts} {lists} {small} tune.restarts=0,1 'out=a, b'")
+    first, second = (
+        {stage["stage"] for stage in result_of(f"a, b/tune.restarts={n}")["stages"] if not stage["reused"]}
+        for n in (0, 1)
+    )
+    assert second < first and {name.partition("-")[0] for name in second} == {"system"}
+    assert [run["status"] for run in result_of("a, b")["runs"]] == ["finished"] * 2
+    assert "holds no experiment" in command("experiment reuse=absent", 2)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::optuna.exceptions.ExperimentalWarning")
+def test_optuna_minimises_perplexity_past_failed_jobs(in_process, command, texts, result_of):
+    # A discount of 1 or more is refused.
+    search = """
+        defaults: [override hydra/sweeper: optuna]
+        ngram: {order: 2, smoothing: kneser_ney}
+        hydra:
+          mode: MULTIRUN
+          sweeper:
+            n_trials: 6
+            sampler: {n_startup_trials: 3}
+            params: {ngram.discount: 'interval(0.01, 1.6)'}
+    """
+    Path("search.yaml").write_text(search)
+    assert "Add data.valid" in command(f"ngram -cn search data.train={texts}/train", 2)
+    assert "did not finish" in command(
+        f"ngram -cn search data.train={texts}/train data.valid={texts}/valid out=s"
+    )
+    best = result_of("s")["best"]
+    found = yaml.safe_load(Path("s/optimization_results.yaml").read_text())
+    assert (found["best_params"], found["best_value"]) == (best["settings"], best["valid_perplexity"])
+
+    Path("search.yaml").unlink()
+    finished = sum(job["state"] == "finished" for job in jobs_of("s").values())
+    printed = command("ngram -m out=s resume=true hydra.sweeper.n_trials=8")
+    assert len(jobs_of("s")) == 8 and printed.count("finished earlier") == finished > 1

@@ -62,3 +62,14 @@ def test_both_kinds_of_model_know_just_those_words(texts):
         with pytest.raises(UserError, match="vocabulary has changed"):
             rnnlm_jax.train(replace(config, vocabulary=other), "run", resume=True)
     assert len(rnnlm_jax.train(replace(config, vocabulary=LISTED[::-1]), "run", resume=True).epochs) == 2
+
+
+def test_the_commands_take_a_list_or_a_models_words(texts, command):
+    Path("words").write_text("\n".join(LISTED))
+    data = f"data.train={texts}/train"
+    command(f"ngram {data} ngram.order=2 vocabulary=words out=listed arpa=lm.arpa")
+    command(f"ngram {data} ngram.order=2 vocabulary=lm.arpa out=again")
+    command(f"train {data} model.hidden=4 train.max_steps=1 vocabulary=listed out=run")
+    for name in ("listed", "again", "run"):
+        assert set(rnnlm_jax.load(name).vocabulary.words) == {*LISTED, "</s>", "<unk>"}
+    assert "is a model's file" in command(f"train {data} vocabulary=lm.arpa", 2)

@@ -7,7 +7,6 @@ from rnnlm_jax.core.files import RUN_FILE, read_versioned, reading
 
 FORMAT = "rnnlm-jax run"
 VERSION = 2
-VOCABULARY_FILE = "vocabulary.json"
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RUN_FILE, reading, write_json, write_text
+from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, reading, write_json, write_text
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.devices import scoring_devices
 from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
-from rnnlm_jax.neural.storage.description import FORMAT, VERSION, VOCABULARY_FILE, read_description
+from rnnlm_jax.neural.storage.description import FORMAT, VERSION, read_description
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary

@@ -1,0 +1,13 @@
+"""The `data.*` keys of the commands that read text and train nothing."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class TextKeys:
+    encoding: str = "utf-8"
+
+
+@dataclass
+class TextAndModelKeys(TextKeys):
+    lm_encoding: str = "utf-8"
