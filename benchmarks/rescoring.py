@@ -15,10 +15,11 @@ from beside_peers import target
 from command_line import run_benchmarks
 from programs import Figures, run_ours
 
-from rnnlm_jax import DecoderOutput, TuneConfig, rescore, tune
+from rnnlm_jax import DecoderOutput, TuneConfig, evaluate, load, rescore, tune
 from rnnlm_jax.hypotheses.source import Source
 
 SEEDS = range(1, 6)
+HALVES = range(500), range(500, 999)
 SMALL_NETWORK = ("model.hidden=100", "model.classes=150")
 
 
@@ -31,24 +32,26 @@ def from_cold(command: str, scratch: Path, *overrides: str) -> Figures:
         return run_ours(command, Path(caches), *overrides)
 
 
-def train_network(folder: Path, *sizes: str) -> None:
+def train_network(folder: Path, *sizes: str) -> Figures:
     texts = f"data.train={moses_file('train.sw')}", f"data.valid={moses_file('heldout.sw')}"
-    run_ours("rnnlm-train", folder.parent, *texts, *sizes, f"out={folder}")
+    return run_ours("rnnlm-train", folder.parent, *texts, *sizes, f"out={folder}")
 
 
-def held_out_gain(scored: Path, scratch: Path) -> tuple[list[Figures], float]:
+def held_out_gain(
+    scored: Path, scratch: Path, halves: tuple[range, ...] = HALVES
+) -> tuple[list[Figures], float]:
     """Tune on the first half under each seed, and score the second."""
     refs = [moses_file("dev.sw")]
     held_out = []
     for seed in SEEDS:
         tuned = tune(
-            DecoderOutput([scored], sentences=range(500)),
+            DecoderOutput([scored], sentences=halves[0]),
             refs,
             scratch / "tuned",
             config=TuneConfig(seed=seed),
         )
         after = rescore(
-            DecoderOutput([scored], sentences=range(500, 999)),
+            DecoderOutput([scored], sentences=halves[1]),
             scratch / "after",
             weights=tuned.folder,
             refs=refs,
@@ -68,6 +71,25 @@ def default_network(scratch: Path) -> Figures:
         "held_out": held_out,
         "targets": [target("BLEU gained on held-out sentences", gain, at_least=0.6)],
     }
+
+
+def recipe(scratch: Path) -> Figures:
+    """Forward and backward networks. Each half of the list is scored under weights tuned on the other."""
+    figures: Figures = {}
+    networks = [scratch / direction for direction in ("forward", "backward")]
+    for folder in networks:
+        seconds = train_network(folder, "recipe=rescoring", f"model.direction={folder.name}")["seconds"]
+        by_words = evaluate(load(folder), moses_file("heldout.sw")).word_perplexity
+        figures[folder.name] = {"seconds": seconds, "word_perplexity": by_words}
+    scored = rescore(DecoderOutput([moses_file("run7.best100.out.gz")]), scratch / "scored", lms=networks)
+    both_ways = [held_out_gain(scored.folder, scratch, halves) for halves in (HALVES, HALVES[::-1])]
+    targets = [
+        target("BLEU gained by the recipe", statistics.mean(gain for _, gain in both_ways), at_least=0.9),
+        target(
+            "seconds to train one", max(figures[folder.name]["seconds"] for folder in networks), at_most=1200
+        ),
+    ]
+    return figures | {"both_ways": both_ways, "targets": targets}
 
 
 def rescoring(scratch: Path) -> Figures:
@@ -128,4 +150,4 @@ def tuning(scratch: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    run_benchmarks(__doc__, None, "", rescoring, default_network, tuning)
+    run_benchmarks(__doc__, None, "", rescoring, default_network, recipe, tuning)

@@ -2,7 +2,7 @@
 
 usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
-  lm=              a run folder, an n-gram model, an ARPA file, a mixture or an rnnlm model
+  lm=              a run folder, an n-gram model, an ARPA file, a mixture, an rnnlm model or hf:NAME
   text=            one sentence a line (compressed too; - is standard input)
   columns=         what to give for each line: some of log10_prob (the default), tokens, oovs, perplexity,
                    perplexity_with_oov, cross_entropy, difference and text
@@ -14,7 +14,7 @@ usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
   out=             where to write result.json and sentences.txt, which has a line for each input line
                    (default: a new folder under outputs/); out=- prints those lines as they are scored
 
-The text is lower-cased and tokenised as the model's training text was."""
+The text is lower-cased, tokenised and cut into subwords as the model's training text was."""
 
 import sys
 from dataclasses import dataclass, field
@@ -73,7 +73,12 @@ def _run(arguments: list[str]) -> None:
     label = spoken(totals.measure)
     if keys.dynamic:
         label = f"dynamic {label}"
-    print(f"{label.capitalize()}:", totals, file=sys.stderr if piped else sys.stdout)
+    sink = sys.stderr if piped else sys.stdout
+    print(f"{label.capitalize()}:", totals, file=sink)
+    if totals.words != totals.tokens:
+        print(
+            f"Per word:   {totals.word_perplexity:.3f} ({totals.words:,} words and sentence ends)", file=sink
+        )
     if folder:
         print(f"Scores:     {folder}")
 

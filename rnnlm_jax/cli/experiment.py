@@ -4,20 +4,20 @@ usage: rnnlm-experiment [key=value ...]
 
   rnnlm-experiment                  the demo, on synthetic text
   rnnlm-experiment -m task=tourist model.hidden=50,100     a sweep, whose jobs share stages
-  rnnlm-experiment parallel.train=train parallel.dev=dev parallel.test=test source=es target=en out=mine
+  rnnlm-experiment parallel.train=pairs.tsv data.tokenize=moses source=es target=en out=mine
 
   task=                 demo, tourist, xerox, btec, pydocs or europarl_small
   translator=tuple      tuple n-grams, rescored by feed-forward networks, in place of phrases
-  parallel.train=       your text: a path without the suffix; also parallel.dev=, parallel.test=
-  source= target=       the two suffixes
+  parallel.train=       a TSV or ||| file, or a path without the suffix; parallel.dev=, .test= or held out
+  source= target=       the two languages, which are those suffixes
   more_refs.dev=        further references, as [A,B]; also more_refs.test=
-  data.tokenize=13a     for raw text; also data.lowercase=true, data.encoding=
+  data.tokenize=moses   for raw text in and out; also data.subwords=, data.lowercase=, data.encoding=
   orders=[3,5]          of the n-grams, and the networks' steps of BPTT (default: 2 to 5)
   more_bptt=[6,7,8,9]   further networks, mixed with the best n-gram
   more_smoothings=      further n-grams, such as [witten_bell]
   max_sentences=        use only so many of dev and of test
   model.hidden=         and the other keys of rnnlm-train, for the networks
-  network=              a network that is trained already: a run folder, a sweep or an rnnlm model
+  network=              a network that is trained already; lm=hf:NAME adds a row for a pretrained model
   align.file=           your word alignments; phrases.table= takes a Moses phrase table
   nbest.dev= nbest.test=   your decoder's lists, in place of the first pass; or graphs.dev=, graphs.test=
   out=                  the folder (default: a new one under outputs/); a rerun redoes only what changed

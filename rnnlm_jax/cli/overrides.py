@@ -61,6 +61,8 @@ TEXT_KEYS = (
     "data.train",
     "data.valid",
     "data.test",
+    "data.subwords",
+    "data.truecaser",
     "distributed.coordinator",
 )
 _LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")

@@ -6,20 +6,22 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   rnnlm-tune nbest=dev/nbest.txt "refs=[dev.ref]" out=tuned
   rnnlm-rescore nbest=test.nbest lm=my-run weights=tuned "refs=[test.ref]" out=test
 
-  nbest=              a list of Moses, Joshua, cdec, Marian, Nematus, OpenNMT, fairseq or Thot, or [A,B]
+  nbest=              a list of Moses, Joshua, cdec, Marian, Nematus, OpenNMT, fairseq or Thot, or [A,B];
+                      or a folder of ESPnet's or Kaldi's N-best files
   graphs=             a file or folder of Thot graphs, Moses search graphs, or HTK or Kaldi lattices
   size=               distinct translations to draw from each graph (default: 200); OpenNMT's list size
-  lm=                 a model, or [A,B] for a feature from each
+  lm=                 a model, hf:NAME for a pretrained one, or [A,B] for a feature from each
   weights=            a folder of rnnlm-tune, a moses.ini, a joshua.config, or a file with a Thot header
-  refs=               references, as [FILE,...], for BLEU before and after and the oracle's
+  refs=               references, as [FILE,...], for BLEU and WER before, after and for the oracle
   sentences=          only these ids, such as 500:999, without the last
   subwords=           bpe or sentencepiece: undo those marks before scoring (default: as when tuning)
   tokenize=           for BLEU; also lowercase=, keyed= and the other keys of rnnlm-metrics
   whole_graph=true    let the models score every path of each graph, within the search.* bounds
-  write_graphs=true   also write the graphs in Thot's format
+  write_graphs=true   also write the graphs, in Thot's format or with graph_format=htk
   out=                for nbest.txt, best.txt, first.txt (the decoder's choices) and result.json"""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from rnnlm_jax.cli.app import part_of, run_command
 from rnnlm_jax.cli.destination import destination
@@ -29,6 +31,9 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.hypotheses.config import DecoderOutput, sentence_range
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.rescoring.config import SearchConfig
+
+if TYPE_CHECKING:
+    from rnnlm_jax.metrics.error_rates import ErrorRates
 
 
 @dataclass
@@ -52,8 +57,21 @@ class ListKeys(MetricOptions):
 @dataclass
 class RescoreKeys(ListKeys):
     write_graphs: bool = False
+    graph_format: str = "thot"
     whole_graph: bool = False
     search: SearchConfig = field(default_factory=SearchConfig)
+
+
+def print_error_rates(result: "ErrorRates", indent: int) -> None:
+    rates = vars(result)
+    moments = (("_before", "before"), ("", "after"), ("_oracle", "for the oracle"))
+    for name in ("wer", "cer"):
+        figures = ", ".join(f"{rates[name + suffix]:.2f} {when}" for suffix, when in moments)
+        print(f"{name.upper()}:".ljust(indent) + figures)
+    edits = (
+        f"{' / '.join(f'{n:,}' for n in rates['edits' + suffix].values())} {when}" for suffix, when in moments
+    )
+    print("Sub/ins/del:".ljust(indent) + ", ".join(edits))
 
 
 def _run(arguments: list[str]) -> None:
@@ -74,6 +92,7 @@ def _run(arguments: list[str]) -> None:
             write_graphs=keys.write_graphs,
             search=keys.search if keys.whole_graph else None,
             lm_encoding=keys.data.lm_encoding,
+            graph_format=keys.graph_format,
         )
         print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
         print(f"Features added: {', '.join(result.features_added) or 'none'}")
@@ -83,6 +102,11 @@ def _run(arguments: list[str]) -> None:
             print(
                 f"BLEU:           {result.bleu_before:.2f} before, {result.bleu:.2f} after, "
                 f"{result.bleu_oracle:.2f} for the oracle ({result.signature})"
+            )
+            print_error_rates(result, 16)
+        if result.p_values:
+            print(
+                f"Significance:   p = {result.p_values['bleu']:.3f} for BLEU, {result.p_values['wer']:.3f} for WER"
             )
         out.show("Lists:         ", result.folder)
 

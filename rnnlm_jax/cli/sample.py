@@ -17,7 +17,7 @@ from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.models.loading import load
+from rnnlm_jax.models.loading import as_model
 from rnnlm_jax.models.sampling import sample
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class SampleKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("sample", SampleKeys(), arguments)
     settings = {name: value for name, value in asdict(keys).items() if name not in ("lm", "data", "out")}
-    drawn = sample(load(given(keys.lm, "lm=MODEL"), encoding=keys.data.lm_encoding), **settings)
+    drawn = sample(as_model(given(keys.lm, "lm=MODEL"), keys.data.lm_encoding), **settings)
     with destination(keys.out, "sample", None) as out, OutputFolder(out.folder, "sample") as folder:
         sentences = []
         for sentence in drawn:

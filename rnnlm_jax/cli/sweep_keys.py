@@ -27,6 +27,8 @@ _PATH_KEYS = (
     *(f"{kind}.{split}" for kind in ("nbest", "graphs") for split in ("dev", "test")),
     "init",
     "network",
+    "data.subwords",
+    "data.truecaser",
     "model.class_file",
     "vocabulary",
     "align.file",
@@ -75,7 +77,9 @@ def absolute(key: str, value: str) -> str:
     if key in _PATH_LISTS:
         return as_typed(key, [user_path(path).absolute() for path in list_items(value)])
     if key in _PATH_KEYS:
-        return ",".join(str(user_path(path).absolute()) for path in _paths(key, value))
+        return ",".join(
+            path if _is_size(key, path) else str(user_path(path).absolute()) for path in _paths(key, value)
+        )
     return value
 
 
@@ -106,15 +110,19 @@ def _refuse_repeats(key: str, value: str, choices: list[str]) -> None:
         raise UserError(f"{key}={value} names a value twice. To repeat a run, sweep over seed=.")
 
 
+def _is_size(key: str, value: str) -> bool:
+    return key == "data.subwords" and (value.isdecimal() or value == "null")
+
+
 def _paths(key: str, value: str) -> list[str]:
     """Split `value` at commas only so that every piece exists, since a name may hold commas too."""
 
     def exists(text: str) -> bool:
         path = user_path(text)
-        if key.startswith("parallel.") and path.parent.is_dir():
+        if key.startswith("parallel.") and path.parent.is_dir() and not path.is_file():
             # The path is without a language's suffix.
             return any(file.name.startswith(f"{path.name}.") for file in path.parent.iterdir())
-        return bool(text) and path.exists()
+        return _is_size(key, text) or (bool(text) and path.exists())
 
     paths: list[str] = []
     pieces: list[str] = []

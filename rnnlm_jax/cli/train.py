@@ -9,7 +9,7 @@ usage: rnnlm-train [key=value ...]
 
   task=                demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
   data.train=          your text, one sentence a line (.gz and .xz too); also data.valid=, data.test=
-  data.tokenize=13a    for raw text; also data.lowercase=true, data.encoding=
+  data.tokenize=       13a or moses, for raw text; also data.subwords=4000, data.lowercase=, data.encoding=
   data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size; vocabulary= lists them
   model=               elman, feedforward, lstm, gru, backward or bidirectional
   model.hidden=        hidden units; also model.layers=, and model.maxent_size= for n-gram features

@@ -44,7 +44,7 @@ _MARKED = {
     "sweep": (SWEEP_FILE, "keys", "a sweep"),
 }
 # These files are useful without their result.json, so a rerun that does not write them leaves them.
-_KEPT = ("graphs/[0-9]*.wg", "model.rnnlm", "model.arpa")
+_KEPT = ("graphs/[0-9]*.wg", "graphs/[0-9]*.slf", "model.rnnlm", "model.arpa")
 # For a result.json that names no command: the fields that identify each command, and the files it may write.
 _UNNAMED_RESULTS = {
     "ngram": ("ngrams", ["trie-*/*.npy"]),

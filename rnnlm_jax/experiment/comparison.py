@@ -1,23 +1,36 @@
 """The systems that an experiment compares: the thesis's with phrases, or the second paper's with tuples."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from rnnlm_jax.core.files import RESULT_FILE
+from rnnlm_jax.core.files import RESULT_FILE, write_lines
 from rnnlm_jax.experiment.command_line import command_line
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.first_pass import FirstPass, phrase_stage, run_first_pass, tuple_stage
 from rnnlm_jax.experiment.given_lists import given_lists
-from rnnlm_jax.experiment.language_models import LanguageModels
-from rnnlm_jax.experiment.perplexities import perplexity_on, vocabulary_cautions
+from rnnlm_jax.experiment.language_models import LanguageModels, truecaser_stage
+from rnnlm_jax.experiment.perplexities import totals_on, vocabulary_cautions
 from rnnlm_jax.experiment.scores import scores_on_test, translations
 from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
-from rnnlm_jax.experiment.systems import BEST_FILE, MIXTURE, NETWORK, NGRAM, TUPLE_NETWORK, Rescorer, System
+from rnnlm_jax.experiment.systems import (
+    BEST_FILE,
+    MIXTURE,
+    NETWORK,
+    NGRAM,
+    PRETRAINED,
+    TUPLE_NETWORK,
+    Rescorer,
+    System,
+)
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.experiment.what_was_run import describe_network
+from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.text.encoded_lines import count_words
 
 _PAPERS_MIN_COUNTS = (3, 5)
 
@@ -38,8 +51,17 @@ class Comparison:
     """Builds each system, and keeps a row of result.json for it under its name."""
 
     def __init__(
-        self, config: ExperimentConfig, texts: Texts, stages: Stages, given: NeuralModel | None = None
+        self,
+        config: ExperimentConfig,
+        texts: Texts,
+        stages: Stages,
+        given: NeuralModel | None = None,
+        pretrained: Sequence[PretrainedModel] = (),
     ) -> None:
+        self._pretrained = {
+            f"ngram+pretrained{number if pretrained[1:] else ''}": model
+            for number, model in enumerate(pretrained, 1)
+        }
         self._config, self._texts, self._stages = config, texts, stages
         self._rescorer = Rescorer(config, texts, stages)
         self._lms = LanguageModels(config, texts, stages, given=given)
@@ -57,6 +79,8 @@ class Comparison:
             self._add_tuple_systems()
         else:
             self._add_phrase_systems()
+        self._add_pretrained()
+        self._test_files = self._write_test_files()
         tested = [system.tested for system in self._systems.values()]
         needs = [*tested, *self._texts.scoring("test"), self._config.seed]
         scores = self._stages.run("scores", needs, lambda _: self._test_scores()).facts
@@ -68,11 +92,55 @@ class Comparison:
         baselines = {name: row["baseline"] for name, row in self._rows.items()}
         scores = scores_on_test(self._systems, baselines, self._texts.measures("test"), self._config.seed)
         for name, row in self._rows.items():
-            perplexity = None
-            if row["perplexity"]:
-                perplexity = perplexity_on(self._model_folders[name], self._texts.target("test"))
-            scores["systems"][name]["test_perplexity"] = perplexity
+            totals = (
+                totals_on(self._model_folders[name], self._texts.target("test"))
+                if row["perplexity"]
+                else None
+            )
+            scores["systems"][name]["test_perplexity"] = totals and totals.perplexity
+            if self._lms.has_subwords or self._pretrained:
+                given = self._texts.given_references("test")[0]
+                if row["lm"] in self._pretrained:
+                    totals = evaluate(self._pretrained[row["lm"]], given)
+                by_words = totals and replace(totals, words=count_words("\n".join(given))).word_perplexity
+                scores["systems"][name]["test_word_perplexity"] = by_words
         return scores
+
+    def _add_pretrained(self) -> None:
+        """Each as a feature beside the best n-gram."""
+        best = self._best_ngram()
+        ngram = self._lms.ngram(best["order"], best["smoothing"])
+        for number, (kind, model) in enumerate(self._pretrained.items(), 1):
+            name = f"{kind}-{best['order']}"
+            models = {NGRAM: ngram, PRETRAINED: self._rescorer.stage_for(model, number)}
+            self._add(
+                name, _Settings(kind, best["order"], smoothing=best["smoothing"]), best["order"], models, None
+            )
+            self._rows[name]["model"] = model.source
+            self._further_names.add(name)
+
+    def _write_test_files(self) -> Facts:
+        """The test texts, where the user has no files of just those lines."""
+        texts = self._texts
+        in_one_file = self._config.is_one_file(self._config.parallel.test or "")
+        if not (texts.is_raw or in_one_file or "test" in texts.held_out):
+            return {}
+        references = (
+            texts.given_references("test") if texts.is_raw else list(map(list, texts.references["test"]))
+        )
+        files = {
+            f"reference{f'.{number}' if number else ''}.txt": lines for number, lines in enumerate(references)
+        }
+        names = list(files)
+        if self._config.decodes:
+            files["source.txt"] = texts.as_given("test", 0)
+
+        def write(out: Path) -> None:
+            for name, lines in files.items():
+                write_lines(out / name, lines)
+
+        folder = _relative_path(self._stages.run("text-test", [files], write))
+        return {"references": [f"{folder}/{name}" for name in names]}
 
     def _add_phrase_systems(self) -> None:
         config, texts, stages = self._config, self._texts, self._stages
@@ -110,7 +178,7 @@ class Comparison:
         self._add_by_settings(_Settings(self._network_name, order, bptt=order), {NETWORK: network})
 
     def _add_mixture(self, order: int, bptt: int, smoothing: str) -> None:
-        ngram = self._lms.ngram(order, smoothing)
+        ngram = self._lms.ngram(order, smoothing, to_mix=True)
         mixture = self._lms.mixture(self._network(self._lms, bptt), ngram)
         self._add_by_settings(_Settings("mixture", order, bptt, smoothing), {MIXTURE: mixture})
 
@@ -124,6 +192,8 @@ class Comparison:
         name = usual_name = f"{settings.lm}-{settings.order}"
         if self._config.network is not None:
             settings = replace(settings, bptt=None)
+        if self._lms.has_subwords and settings.lm != "ngram":
+            settings = replace(settings, units="subwords")
         if settings.bptt not in (None, settings.order):
             name += f"-bptt{settings.bptt}"
         if settings.smoothing not in (None, self._config.usual_smoothing):
@@ -185,9 +255,12 @@ class Comparison:
         }
 
     def _ranked(self) -> list[Facts]:
-        """The rows from the highest dev BLEU down. Ties go to the lower dev perplexity."""
+        """The rows from the highest dev BLEU down. Ties go to the lower dev perplexity.
+
+        Those with a pretrained model are left out, since the experiment's folder could not translate alone.
+        """
         return sorted(
-            self._rows.values(),
+            (row for row in self._rows.values() if row["lm"] not in self._pretrained),
             key=lambda row: (-round(row["dev_bleu"], 6), row["perplexity"] or float("inf")),
         )
 
@@ -204,6 +277,8 @@ class Comparison:
             "signature": self._signature,
             "corpus": self._texts.statistics(),
             "dropped": self._texts.dropped,
+            "held_out": self._texts.held_out,
+            **self._test_files,
             **self._table_sizes,
             "stages": self._stages.timings,
             "networks": [describe_network(network.folder) for network in self._networks.values()],
@@ -212,6 +287,11 @@ class Comparison:
         }
 
     def _cautions(self) -> list[str]:
+        if self._lms.has_subwords:
+            return [
+                "The networks' and mixtures' perplexities are per subword, and the n-grams' per word. "
+                "Compare them by the test perplexity per word."
+            ]
         if self._config.network is None:
             return []
         (network,) = self._networks.values()
@@ -239,7 +319,8 @@ class Comparison:
         if not self._config.decodes:
             return {}
         best, *others = (self._stage_paths(row["name"]) for row in self._ranked())
-        return best | {"others": others}
+        truecasers = truecaser_stage(self._texts, self._stages)
+        return best | {"others": others} | ({"truecasers": _relative_path(truecasers)} if truecasers else {})
 
     def _stage_paths(self, name: str) -> Facts:
         system = self._systems[name]

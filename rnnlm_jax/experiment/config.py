@@ -1,5 +1,6 @@
 """Settings of an experiment; docs/configuration.md describes each key."""
 
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -7,9 +8,10 @@ from operator import attrgetter
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.core.files import absolute_path, user_path
 from rnnlm_jax.hypotheses.config import MAX_PATHS
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.models.pretrained import PREFIX, local_folder, names_pretrained
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from rnnlm_jax.text.sources import TAKES_LINES, Text, as_file
 from rnnlm_jax.text.tasks import CORPORA
@@ -24,7 +26,7 @@ TRAINING_SECTIONS = ("model", "train", "optimizer")
 
 @dataclass
 class ParallelConfig:
-    """The paths of the parallel texts, without a language's suffix."""
+    """The paths of the parallel texts without a language's suffix, or of files that have both sides."""
 
     train: str | None = field(default=None, metadata=TAKES_LINES)
     dev: str | None = field(default=None, metadata=TAKES_LINES)
@@ -63,7 +65,8 @@ class ExperimentConfig(RunConfig):
     docs/configuration.md lists the keys of each section.
 
     Attributes:
-        parallel: The paths `train`, `dev` and `test`, without a language's suffix.
+        parallel: The paths `train`, `dev` and `test`, without a language's suffix; or files, or lists, with a
+            pair on each line. `dev` and `test` are held out of `train` if they are None.
         source: The suffix of the source language's files.
         target: The suffix of the target language's files.
         more_refs: Files of further references, as the lists `dev` and `test`.
@@ -89,6 +92,7 @@ class ExperimentConfig(RunConfig):
         lm_feature: The feature of that output which our models replace. None detects it; `"none"` keeps all.
         network: The path of a network that is trained already: a run folder, a sweep or an rnnlm model.
             It serves every order, and `model`, `train` and `optimizer` are then unused.
+        lm: Pretrained models, as `hf:NAME` or `hf:FOLDER`. Each gets a further row, beside the best n-gram.
 
     Example:
         >>> config = rnnlm_jax.ExperimentConfig(source="es", target="en", translator="tuple")
@@ -123,6 +127,26 @@ class ExperimentConfig(RunConfig):
     graphs: GivenOutput = field(default_factory=GivenOutput)
     lm_feature: str | None = None
     network: str | None = None
+    lm: list[str] = field(default_factory=list)
+
+    @property
+    def languages(self) -> list[str | None]:
+        """The source's and the target's suffix, which may be the task's."""
+        corpus = None if self.parallel.train else CORPORA.get(self.data.corpus or "")
+        if corpus is None:
+            return [self.source, self.target]
+        return [self.source or corpus.source, self.target or corpus.target]
+
+    def is_one_file(self, text: Text) -> bool:
+        """Whether that value of `parallel` has both sides, rather than being a path without a suffix."""
+        if not isinstance(text, str | os.PathLike):
+            return True
+        path = user_path(text)
+        return (
+            path.exists()
+            and not path.is_dir()
+            and not any(path.parent.glob(glob.escape(f"{path.name}.{self.target}") + "*"))
+        )
 
     @property
     def decodes(self) -> bool:
@@ -179,6 +203,14 @@ class ExperimentConfig(RunConfig):
         self._check_first_pass()
         self._check_translator()
         self._check_network()
+        self._refuse_changes("source= and target= give the languages", "data.language")
+        self._refuse_changes("Each language's is learned from the training pairs", "data.truecaser")
+        if self.data.subwords is not None:
+            self._refuse_changes(
+                "data.subwords decides the models' tokens", "translator", "vocabulary", "network"
+            )
+        for name in self.lm:
+            require(names_pretrained(name), "lm", name, "hf:NAME or hf:FOLDER; network= takes one of ours")
 
     def absolute(self) -> "ExperimentConfig":
         """A copy with absolute paths, and with files in the place of lists of lines."""
@@ -193,6 +225,8 @@ class ExperimentConfig(RunConfig):
         return replace(
             self,
             network=absolute_path(self.network),
+            data=self.data.absolute(),
+            lm=[f"{PREFIX}{folder}" if (folder := local_folder(name)) else name for name in self.lm],
             vocabulary=path(self.vocabulary, "vocabulary"),
             model=resolved("model", "class_file"),
             parallel=resolved("parallel", "train", "dev", "test"),
@@ -216,15 +250,22 @@ class ExperimentConfig(RunConfig):
             )
         corpus = CORPORA.get(self.data.corpus or "")
         if self.parallel.train is not None or corpus is None or corpus.source is None:
-            needed = {f"parallel.{split}": path for split, path in vars(self.parallel).items()}
-            needed["target"] = self.target
-            if self.decodes:
-                needed["source"] = self.source
+            given = {f"parallel.{split}": path for split, path in vars(self.parallel).items()}
+            # A decoder's output and further references go with texts that the user has chosen.
+            needed = {
+                key: path
+                for key, path in given.items()
+                if not self.decodes or getattr(self.more_refs, key.removeprefix("parallel."), True)
+            }
+            if self.parallel.train is None or not all(
+                self.is_one_file(text) for text in given.values() if text
+            ):
+                needed |= {"target": self.target} | ({"source": self.source} if self.decodes else {})
             if missing := [f"{key}=" for key, value in needed.items() if value is None]:
                 raise UserError(
                     f"The parallel text needs {', '.join(missing)}. For train.es and train.en, write "
-                    "parallel.train=train source=es target=en. Or use a task that has some, such as "
-                    "task=tourist."
+                    "parallel.train=train source=es target=en. Or give a TSV file that exists, or use a "
+                    "task that has parallel text, such as task=tourist."
                 )
         elif {self.source, self.target} != {None}:
             languages = {corpus.source, corpus.target}

@@ -34,7 +34,7 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
 
     def needs(part: str) -> list[object]:
         files = (contents_of(getattr(kind, part)) for kind in (config.nbest, config.graphs))
-        reading = replace(config.data, corpus=None, min_count=1, max_vocabulary=None)
+        reading = replace(config.data, corpus=None, min_count=1, max_vocabulary=None, subwords=None)
         return [
             *files,
             reading,
@@ -42,6 +42,7 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
             len(texts.target(part)),
             texts.lines[part],
             *(texts.utterances[part] or ()),
+            *([repr(texts.normalizers[-1])] if texts.is_raw else ()),
         ]
 
     def build_dev(out: Path) -> Facts:
@@ -84,7 +85,7 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
     if (text_ids := texts.utterances[part]) and (listed_ids := source.utterances()):
         # The lists take the order of the text.
         numbers = Transcripts(nbest or graphs, list(map(str, listed_ids.values())), list(listed_ids))
-        wanted = numbers.of(text_ids[: len(target)], texts.files[part][-1])
+        wanted = numbers.of(text_ids[: len(target)], texts.target_file(part))
         places = {int(number): place for place, number in enumerate(wanted)}
         hypotheses = [
             replace(entry, sentence=places[entry.sentence])
@@ -94,11 +95,11 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
         ids = list(range(len(target)))
     if len(ids) not in (len(target), texts.lines[part]):
         raise UserError(
-            f"{nbest or graphs} has {len(ids):,} sentences, and {texts.files[part][-1]} has "
+            f"{nbest or graphs} has {len(ids):,} sentences, and {texts.target_file(part)} has "
             f"{texts.lines[part]:,} lines. Give one reference line for each."
         )
     hypotheses = [entry for entry in hypotheses if entry.sentence < ids[0] + len(target)]
-    lists = _as_arrays(hypotheses, config.data.normalizer(), nbest or graphs)
+    lists = _as_arrays(hypotheses, texts.normalizers[-1], nbest or graphs)
     warn_of_mismatch(lists.best(FeatureWeights()), list(target.texts()), config.metrics)
     return lists
 

@@ -2,17 +2,20 @@
 
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, VOCABULARY_FILE, PathLike, user_path
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.perplexities import perplexity_on, unknown_tokens
+from rnnlm_jax.experiment.perplexities import totals_on, unknown_tokens
 from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.lm.sentence_scores import in_units_of
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage import checkpoints
+from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
 from rnnlm_jax.text.reading import END, UNKNOWN, Normalizer
 from rnnlm_jax.text.sentences import Sentences
 
@@ -46,13 +49,13 @@ def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -
             f"{given} carries its state from one sentence to the next, which rescoring cannot do. Train it "
             "with model.state=reset, or with rnnlm's -independent."
         )
-    _require_same_tokenising(given, model, config.data.normalizer())
-    dev = texts.target("dev")
+    _require_same_tokenising(given, model, texts.normalizers[-1])
+    dev = in_units_of(model, texts.target("dev"))
     share = unknown_tokens(dev, set(model.vocabulary.words)) / max(len(dev.ids), 1)
     if share > _MAX_UNKNOWN_SHARE:
         raise UserError(
-            f"{given} does not know {share:.0%} of the words of {texts.files['dev'][-1]}. Give a network of "
-            "the target language, trained on text that was prepared in the same way."
+            f"{given} does not know {share:.0%} of the words of {texts.target_file('dev')}. Give a network "
+            "of the target language, trained on text that was prepared in the same way."
         )
     if (model.path / RUN_FILE).exists() and not (model.path / RESULT_FILE).exists():
         log.warning(f"{given} has not finished training. Taking its best checkpoint so far.")
@@ -60,9 +63,10 @@ def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -
 
 
 def _require_same_tokenising(given: str, model: NeuralModel, normalizer: Normalizer) -> None:
-    if model.normalizer == normalizer:
+    own, normalizer = (replace(one, truecaser=None, subwords=None) for one in (model.normalizer, normalizer))
+    if own == normalizer:
         return
-    if model.normalizer != Normalizer():
+    if own != Normalizer() or model.normalizer.subwords:
         raise UserError(
             f"{given} reads text with {model.normalizer}, and the experiment with {normalizer}. Give the "
             "experiment the network's settings."
@@ -87,8 +91,9 @@ def network_stage(model: NeuralModel, stages: Stages, dev: Stage, dev_text: Sent
         if source.is_file():
             shutil.copyfile(source, out / RNNLM_FILE)
         else:
-            for name in (RUN_FILE, VOCABULARY_FILE):
-                shutil.copyfile(source / name, out / name)
+            for name in (RUN_FILE, VOCABULARY_FILE, *NORMALIZER_FILES):
+                if (source / name).exists():
+                    shutil.copyfile(source / name, out / name)
             shutil.copytree(source / checkpoints.FOLDER, out / checkpoints.FOLDER)
         if open_model(out).fingerprint() != fingerprint:
             raise UserError(f"network={source} changed while it was copied. Wait until its training ends.")
@@ -97,6 +102,6 @@ def network_stage(model: NeuralModel, stages: Stages, dev: Stage, dev_text: Sent
     scored = stages.run(
         "network-given-dev",
         [network, dev],
-        lambda _: {"perplexity": perplexity_on(network.folder, dev_text)},
+        lambda _: {"perplexity": totals_on(network.folder, dev_text).perplexity},
     )
     return network._replace(facts=scored.facts)

@@ -1,6 +1,6 @@
 """The stages that make an experiment's n-gram models, networks and mixtures."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rnnlm_jax.neural.sharding.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.normalizer_models import read_subwords, save_normalizer
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.config import RunConfig, with_precision
@@ -31,8 +32,20 @@ def text_needs(config: ExperimentConfig, texts: Texts, part: str) -> list[Any]:
     normalizer = config.data.normalizer()
     needs: list[Any] = [texts.target(part).fingerprint]
     if normalizer != Normalizer():
-        needs.append(normalizer)
+        needs.append(repr(texts.normalizers[-1]) if texts.is_raw else normalizer)
     return needs
+
+
+def truecaser_stage(texts: Texts, stages: Stages) -> Stage | None:
+    """Its folders `source` and `target` have each language's truecaser, for the models and for new text."""
+    if not texts.data.truecases:
+        return None
+
+    def save(out: Path) -> None:
+        for side, normalizer in zip(("target", "source"), texts.normalizers[::-1], strict=False):
+            save_normalizer(normalizer, out / side)
+
+    return stages.run("text-truecasers", list(map(repr, texts.normalizers)), save)
 
 
 class LanguageModels:
@@ -68,12 +81,31 @@ class LanguageModels:
         self._word_needs = (
             [] if config.vocabulary is None else [sorted(read_word_list(config.vocabulary, config.data))]
         )
-        self._reading: dict[str, Any] = {} if tuples else asdict(config.data.normalizer())
+        self._reading: dict[str, Any] = {}
+        if not tuples:
+            self._reading = {
+                key: getattr(texts.normalizers[-1], key) for key in ("lowercase", "tokenize", "language")
+            }
+            if truecasers := truecaser_stage(texts, stages):
+                self._reading["truecaser"] = str(truecasers.folder / "target")
         self.has_order = "model.order" in make_cell(given.network.config if given else config.model).uses
         self._given = None
         if given is not None:
             dev = self._texts[-1]
             self._given = network_stage(given, stages, dev, texts.target("dev"))
+        # `data.subwords` for the networks, and for the n-grams that are mixed with them.
+        self._subwords = config.data.subwords
+        self._subword_needs: list[Any] = []
+        if self._given and given and given.normalizer.subwords:
+            self._subwords = str(self._given.folder)
+        if isinstance(self._subwords, str):
+            self._subword_needs = [read_subwords(self._subwords).digest]
+        elif self._subwords:
+            self._subword_needs = [self._subwords]
+
+    @property
+    def has_subwords(self) -> bool:
+        return self._subwords is not None
 
     def _data(self, **limits: Any) -> DataConfig:
         files: dict[str, Any] = dict(
@@ -81,13 +113,19 @@ class LanguageModels:
         )
         return DataConfig(**files | self._reading | self._limits | limits)
 
-    def ngram(self, order: int, smoothing: str) -> Stage:
+    def ngram(self, order: int, smoothing: str, to_mix: bool = False) -> Stage:
+        """Of words, as the decoder needs; but one that is `to_mix` has the networks' subwords."""
+        cuts = to_mix and self.has_subwords
+
         def build(out: Path) -> Facts:
-            result = train_ngram(self._data(), NgramConfig(order, smoothing), out, vocabulary=self._words)
+            data = self._data(subwords=self._subwords if cuts else None)
+            result = train_ngram(data, NgramConfig(order, smoothing), out, vocabulary=self._words)
             return {"perplexity": result.valid.perplexity if result.valid else None}
 
         return self._stages.run(
-            f"ngram-{order}-{smoothing}{self._suffix}", [*self._texts, self._limits, *self._word_needs], build
+            f"ngram-{order}-{smoothing}{'-subwords' if cuts else self._suffix}",
+            [*self._texts, self._limits, *self._word_needs, *(self._subword_needs if cuts else ())],
+            build,
         )
 
     def network(self, order: int, min_count: int | None = None) -> Stage:
@@ -109,7 +147,12 @@ class LanguageModels:
 
         def build(out: Path) -> Facts:
             run = RunConfig(
-                self._data(**limits), model, settings, config.optimizer, config.seed, vocabulary=self._words
+                self._data(**limits, subwords=self._subwords),
+                model,
+                settings,
+                config.optimizer,
+                config.seed,
+                vocabulary=self._words,
             )
             result = train(run, out, resume=(out / RUN_FILE).exists())
             return {"perplexity": None if self._of_tuples else result.valid.perplexity}
@@ -124,7 +167,14 @@ class LanguageModels:
         name = f"network-{order}{cutoff}{self._suffix}"
         return self._stages.run(
             name,
-            [*self._texts, self._limits | limits, *described, config.seed, *self._word_needs],
+            [
+                *self._texts,
+                self._limits | limits,
+                *described,
+                config.seed,
+                *self._word_needs,
+                *self._subword_needs,
+            ],
             build,
             resumes=True,
         )

@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from rnnlm_jax.lm.perplexity import Perplexity
+from rnnlm_jax.lm.sentence_scores import in_units_of
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.text.sentences import Sentences
 
 
-def perplexity_on(model_folder: Path, target: Sentences) -> float:
+def totals_on(model_folder: Path, target: Sentences) -> Perplexity:
     model = open_model(model_folder)
+    target = in_units_of(model, target)
     ids = model.vocabulary.encode(target.types)[target.select(target.lengths > 0).with_ends()]
-    return Perplexity().plus(ids, next(iter(model.log10_probs([ids])))).perplexity
+    return Perplexity().plus(ids, next(iter(model.log10_probs([ids]))))
 
 
 def vocabulary_cautions(network_folder: Path, ngram_folder: Path, dev: Sentences) -> list[str]:

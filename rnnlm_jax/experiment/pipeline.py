@@ -30,6 +30,8 @@ from rnnlm_jax.experiment.stages import (
 )
 from rnnlm_jax.experiment.texts import Texts, read_texts
 from rnnlm_jax.hypotheses.formats.lines import files_of
+from rnnlm_jax.hypotheses.formats.list_reader import recogniser_files
+from rnnlm_jax.models.pretrained import PretrainedModel
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import DistributedConfig
@@ -112,12 +114,14 @@ def run_experiment(
         config = replace(config, network=str(model_in(Path(config.network), announce=True)))
     texts = read_texts(config)
     given = None if config.network is None else open_network(config, texts, out)
+    pretrained = list(map(PretrainedModel, config.lm))
     inputs = [
         *chain(*texts.files.values()),
-        *chain(*vars(config.more_refs).values()),
         *_further_inputs(config),
         config.network,
         config.vocabulary,
+        *(text for text in vars(config.parallel).values() if text and config.is_one_file(text)),
+        *config.data.given_models(),
     ]
     writes = [EXPERIMENT_FILE, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
     with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:
@@ -129,7 +133,7 @@ def run_experiment(
             _require_same_corpus(earlier, config, texts, stages)
         log.info(f"Experiment folder: {folder}")
         with _recorded_as_running(folder, earlier, config):
-            experiment = Comparison(config, texts, stages, given)
+            experiment = Comparison(config, texts, stages, given, pretrained)
             experiment.run()
         fields: Facts = experiment.results() | {
             "seconds": time.monotonic() - began,
@@ -157,7 +161,12 @@ def _further_inputs(config: ExperimentConfig) -> list[Path]:
         config.model.class_file,
     ]
     paths += [*vars(config.nbest).values(), *vars(config.graphs).values()]
-    files = [existing_file(file) for path in paths if path for file in files_of(path, ".wg")]
+    files = [
+        existing_file(file)
+        for path in paths
+        if path
+        for file in recogniser_files(path) or files_of(path, ".wg")
+    ]
     for file in files:
         if not file.is_file():
             raise UserError(f"{file} is a pipe or a device, which cannot be read twice. Save it to a file.")

@@ -16,7 +16,7 @@ from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.experiment.texts import Texts, raw_text_options
 from rnnlm_jax.metrics.ngrams import bleu
 from rnnlm_jax.reports import page
 from rnnlm_jax.reports.runs import shown
@@ -34,6 +34,7 @@ _STAGES = {
     "ngram": "n-gram models",
     "network": "networks",
     "mixture": "mixtures",
+    "pretrained": "rescoring and tuning",
     "translator": "tuning the translator",
     "lists": "making the N-best lists",
     "system": "rescoring and tuning",
@@ -115,10 +116,15 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
             *(_column(result["corpus"], key, key.replace("_", " "), ",d") for key in counts),
         ],
         "perplexity": table(
-            [row for row in rows if row["perplexity"]],
+            [row for row in rows if row["perplexity"] or row.get("test_word_perplexity")],
             *mixture_columns,
             ("perplexity", "dev perplexity", ".3f"),
             ("test_perplexity", "test perplexity", ".3f"),
+            *(
+                [("test_word_perplexity", "test, per word", ".3f")]
+                if "test_word_perplexity" in rows[0]
+                else []
+            ),
         ),
         "bleu": table(
             rows,
@@ -186,6 +192,17 @@ def _sections(
         "Neither covers the chance in training and tuning. The marked row has the highest dev BLEU. "
         f"{result['signature']}"
     )
+    if texts.is_raw:
+        yield page.paragraph(
+            "Test scores are of the detokenised translations, against the references as they were given. "
+            "Dev BLEU is of tokenised text. In this folder, this gives the marked row's test scores:"
+        )
+        options = raw_text_options(config.metrics, config.data)
+        flags = (
+            "" if options.tokenize == "13a" else f" -tok {options.tokenize}"
+        ) + " -lc --chrf-lowercase" * options.lowercase
+        files = f"{' '.join(result['references'])} -i {result['best']['translations']}"
+        yield f"<pre>{escape(f'sacrebleu {files} -m bleu chrf ter -w 2{flags}')}</pre>"
     yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))
     mixtures = [row for row in rows if row["lm"] == "mixture"]
     if config.more_bptt:
@@ -209,6 +226,10 @@ def _sections(
             partial(result_plots.perplexities, result["rows"], curves), "Perplexity by order and by λ"
         )
     remark = "λ is fitted on dev." if mixtures else "They compare only at one k, which sets the vocabulary."
+    if "test_word_perplexity" in rows[0]:
+        remark += (
+            " Those per word count unknown words too, and are per word of the reference as it was given."
+        )
     yield page.paragraph(f"Perplexities count </s> and leave out unknown words. {remark}")
     yield table("perplexity")
     yield page.heading("Other metrics, on test")
@@ -228,6 +249,8 @@ def _corpus_summary(config: ExperimentConfig, result: Facts, texts: Texts) -> st
         f"Of {texts.lines['train']:,} training pairs, {dropped['empty']:,} empty, {dropped['overlong']:,} "
         f"overlong and {dropped['unequal']:,} very unequal ones were dropped."
     ]
+    for part in texts.held_out:
+        sentences.append(f"{texts.lines[part]:,} were held out for {part}.")
     if config.max_sentences:
         sentences.append(f"Dev and test are cut to their first {config.max_sentences:,} sentences.")
     if config.more_refs.test:
@@ -250,6 +273,8 @@ def _timings_summary(result: Facts) -> str:
 
 def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
     sides = [list(side.texts()) for side in texts.sides["test"]]
+    if texts.is_raw:
+        sides = [texts.as_given("test", index) for index in range(len(sides))]
     measure = texts.measures("test").fast_bleu()
     old, new = (measure.statistics(np.arange(len(before)), lines) for lines in (before, after))
     # What each change alone does to the whole text's BLEU.

@@ -24,16 +24,25 @@ from rnnlm_jax.core.files import (
     write_json,
 )
 from rnnlm_jax.hypotheses.formats.lines import files_of
+from rnnlm_jax.hypotheses.formats.list_reader import recogniser_files
 from rnnlm_jax.text.reading import existing_file
 
 log = logging.getLogger(__name__)
 
 FORMAT = "rnnlm-jax experiment"
-VERSION = 1
+VERSION = 2
 STAGES_FOLDER, PENDING_FOLDER = "stages", "pending"
 STAGE_FILE = "stage.json"
 # Settings that came after the first stages were stored. At these defaults they are left out of a stage's key.
-_LATER_SETTINGS = {"warmup_steps": None, "keyed": None, "num_refs": 1, "refs_encoding": None}
+_LATER_SETTINGS = {
+    "warmup_steps": None,
+    "keyed": None,
+    "num_refs": 1,
+    "refs_encoding": None,
+    "language": None,
+    "truecaser": None,
+    "subwords": None,
+}
 # The large files. Nothing writes into them once they are whole, so two experiments may share them.
 _LINKED_SUFFIXES = (".wg", ".npy", ".npz")
 _BUILT_FIELDS = ("stamp", "seconds", "facts")
@@ -225,7 +234,7 @@ def contents_of(path: str | None) -> list[str]:
     if not path:
         return []
     digests = []
-    for file in files_of(path, ".wg"):
+    for file in recogniser_files(path) or files_of(path, ".wg"):
         with existing_file(file).open("rb") as stream:
             digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
     return digests

@@ -19,12 +19,14 @@ from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, read_weig
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.sentence_scores import ModelScorer
 from rnnlm_jax.models.loading import open_model
+from rnnlm_jax.models.pretrained import PretrainedModel
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 from rnnlm_jax.translation.tuple_model import TUPLE_LM
 from rnnlm_jax.tuning.pool import Pool
 
 BEST_FILE = "best.txt"
 NGRAM, NETWORK, MIXTURE, TUPLE_NETWORK = "NgramLM0", "RNNLM0", "MixLM0", "TupleNetwork0"
+PRETRAINED = "PretrainedLM0"
 
 
 class System(NamedTuple):
@@ -55,11 +57,27 @@ class Rescorer:
         self._objective = dev_objective(config, texts)
         # Systems share lists and models, and those of one first pass are built in a row.
         self._lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
-        self._log10_probs = lru_cache(8)(
-            lambda lists, model, of_tuples: model_scores(self._lists(lists), open_model(model), of_tuples)
-        )
+        self._log10_probs = lru_cache(8)(self._scores)
         self._fingerprint = cache(lambda folder: open_model(folder).fingerprint())
         self._statistics = lru_cache(1)(self._dev_statistics)
+        self._pretrained: dict[Path, PretrainedModel] = {}  # by their stages' folders
+
+    def stage_for(self, model: PretrainedModel, number: int) -> Stage:
+        """A stage that stands for a pretrained model, which is too large to copy."""
+        stage = self._stages.run(f"pretrained-{number}", [model.fingerprint(), model.source], lambda _: None)
+        self._pretrained[stage.folder] = model
+        return stage
+
+    def _scores(self, lists: Path, model: Path, of_tuples: bool) -> np.ndarray:
+        if model in self._pretrained:
+            return self._pretrained[model].score(self._texts.readable(self._lists(lists).hypotheses))
+        return model_scores(self._lists(lists), open_model(model), of_tuples)
+
+    def _described(self, stage: Stage) -> FeatureModel:
+        if model := self._pretrained.get(stage.folder):
+            return FeatureModel(model.source, model.fingerprint(), "none")
+        # The path is relative, since the experiment may move.
+        return FeatureModel(f"{STAGES_FOLDER}/{stage.folder.name}", self._fingerprint(stage.folder), "none")
 
     def system(self, name: str, first_pass: FirstPass, models: dict[str, Stage]) -> System:
         """Add the `models`' scores to the first pass's lists, tune on dev, and translate test."""
@@ -83,19 +101,14 @@ class Rescorer:
             pool = Pool(self._objective, lists, statistics)
             names = [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)]
             weights = pool.search(start, names, config)
-            # The models' paths are relative, since the experiment may move.
-            tuned_with = {
-                feature: FeatureModel(
-                    f"{STAGES_FOLDER}/{model.folder.name}", self._fingerprint(model.folder), "none"
-                )
-                for feature, model in models.items()
-            }
+            tuned_with = {feature: self._described(model) for feature, model in models.items()}
             replace(weights, models=tuned_with).save(out)
             write_lines(out / BEST_FILE, lists.best(weights))
             return {"bleu": self._objective.bleu(pool.sums(weights))}
 
         def test(out: Path) -> None:
-            write_lines(out / BEST_FILE, rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8")))
+            best = rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8"))
+            write_lines(out / BEST_FILE, self._texts.readable(best))
 
         needs = [first_pass.dev, *models.values(), *self._texts.scoring("dev"), config]
         tuned = self._stages.run(f"system-{name}", needs, tune)

@@ -1,22 +1,28 @@
 """An experiment's texts, as every stage reads them."""
 
 import logging
-from dataclasses import dataclass
-from itertools import compress, islice
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, compress, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import open_output
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import write_lines
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.moses import train_truecaser
+from rnnlm_jax.text.pair_files import split_pairs
 from rnnlm_jax.text.parallel import (
     Bitext,
     paired_lines,
+    pairs_to_hold_out,
     read_tags,
     require_short,
     side_file,
@@ -25,7 +31,7 @@ from rnnlm_jax.text.parallel import (
 )
 from rnnlm_jax.text.reading import Normalizer, split_words
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.text.tasks import CORPORA, parallel_prefixes
+from rnnlm_jax.text.tasks import parallel_prefixes
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +44,7 @@ class Texts:
 
     languages: list[str]
     sides: dict[str, list[Sentences]]
-    files: dict[str, list[Path]]
+    files: dict[str, list[Path]]  # of each language, and then any further references
     kept: np.ndarray  # whether each pair of the training files is used
     dropped: dict[str, int]
     lines: dict[str, int]  # the number in the files, before any are dropped
@@ -47,12 +53,40 @@ class Texts:
     metrics: MetricOptions
     utterances: dict[str, list[str] | None]  # the ids of a part's lines, if it is keyed
     data: DataConfig
+    used: dict[str, np.ndarray]  # the lines of a part's files that it has
+    held_out: list[str]  # the parts that were taken from the training files
+    normalizers: list[Normalizer]  # of each language
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether translations are detokenised, and test is scored against the references as they are."""
+        return self.data.tokenize == "moses"
+
+    def readable(self, translations: Iterable[str]) -> list[str]:
+        return list(map(self.normalizers[-1].readable, translations))
+
+    def as_given(self, part: str, index: int) -> list[str]:
+        """The part's lines before any tokenising, from that one of its `files`."""
+        return list(self._given_lines(part, self.files[part][index]))
+
+    def _given_lines(self, part: str, path: Path) -> Iterator[str]:
+        (lines,), _ = paired_lines([path], self.data.encoding, self.metrics.keyed, self.utterances[part])
+        mask = np.zeros(self.used[part].max() + 1, bool)
+        mask[self.used[part]] = True
+        return (" ".join(split_words(line)) for line in compress(lines, mask))
+
+    def given_references(self, part: str) -> list[list[str]]:
+        return [self.as_given(part, index) for index in range(len(self.languages) - 1, len(self.files[part]))]
 
     def measures(self, part: str) -> Measures:
+        if self.is_raw and part == "test":
+            return Measures(self.given_references(part), raw_text_options(self.metrics, self.data))
         return Measures([list(text.texts()) for text in self.references[part]], self.metrics)
 
     def scoring(self, part: str) -> list[object]:
         """What a stage depends on if it scores translations."""
+        if self.is_raw and part == "test":
+            return [self.metrics, self.given_references(part)]
         return [self.metrics, *(text.fingerprint for text in self.references[part])]
 
     def translating(self, part: str) -> list[object]:
@@ -66,12 +100,10 @@ class Texts:
         """Write it before lower-casing and tokenising, so that a model trained on it records those steps."""
         if self.data.normalizer() == Normalizer():
             return self.target(part).write(path)
-        (lines,), _ = paired_lines(
-            self.files[part][-1:], self.data.encoding, self.metrics.keyed, self.utterances[part]
-        )
-        used = compress(lines, self.kept) if part == "train" else islice(lines, len(self.target(part)))
-        with open_output(path) as file:
-            file.writelines(" ".join(split_words(line)) + "\n" for line in used)
+        write_lines(path, self._given_lines(part, self.target_file(part)))
+
+    def target_file(self, part: str) -> Path:
+        return self.files[part][len(self.languages) - 1]
 
     def bitext(self, part: str) -> Bitext:
         return Bitext(*self.sides[part])
@@ -99,38 +131,109 @@ class Texts:
         ]
 
 
+def raw_text_options(metrics: MetricOptions, data: DataConfig) -> MetricOptions:
+    """For scoring detokenised translations: sacreBLEU's defaults, unless the user has chosen otherwise."""
+    tokenize = "13a" if metrics.tokenize == "none" else metrics.tokenize
+    return replace(metrics, tokenize=tokenize, lowercase=metrics.lowercase or data.lowercase)
+
+
+def side_normalizers(config: ExperimentConfig) -> list[Normalizer]:
+    """Of the source and the target, without their truecasers."""
+    if config.data.tokenize != "moses":
+        return [config.data.normalizer()] * 2
+    languages = (re.split("[-_]", language.lower())[0] if language else None for language in config.languages)
+    return [replace(config.data.normalizer(), language=language) for language in languages]
+
+
+class _Read(NamedTuple):
+    files: list[Path]
+    texts: list[Sentences]  # of each file
+    tags: Sentences | None
+    utterances: list[str] | None
+
+
 def read_texts(config: ExperimentConfig) -> Texts:
-    prefixes = vars(config.parallel)
-    languages = [config.source, config.target]
+    prefixes = dict(vars(config.parallel))
     if config.parallel.train is None:
         assert config.data.corpus is not None
-        corpus = CORPORA[config.data.corpus]
         corpus_prefixes = dict(zip(PARTS, parallel_prefixes(config.data.corpus), strict=True))
         prefixes = {part: prefixes[part] or corpus_prefixes[part] for part in PARTS}
-        languages = [config.source or corpus.source, config.target or corpus.target]
-    names = [str(language) for language in (languages if config.decodes else languages[1:])]
-    files = {part: [side_file(prefixes[part], language) for language in names] for part in PARTS}
+    count = 2 if config.decodes else 1
+    names = [name or side for name, side in zip(config.languages, ("source", "target"), strict=True)][-count:]
+    normalizers = side_normalizers(config)[-count:]
+    if config.data.tokenize == "moses" and not all(config.languages[-count:]):
+        log.warning(
+            "Tokenising by the rules for English. For other languages, add such as source=de target=fr."
+        )
+    files = {part: _side_files(config, prefix, count) for part, prefix in prefixes.items() if prefix}
     # The small texts go first, so that their faults show at once.
-    sides, lines, references, utterances = {}, {}, {}, {}
-    tags: dict[str, Sentences | None] = dict.fromkeys(PARTS)
-    for part in PARTS[::-1]:
-        paths = [*files[part], *map(Path, getattr(config.more_refs, part, []))]
-        raw, utterances[part] = paired_lines(paths, config.data.encoding, config.metrics.keyed)
-        read = sides_of(paths, raw, config.data.normalizer())
-        lines[part] = len(read[0])
-        used = slice(None if part == "train" else config.max_sentences)
-        if config.tuples.tags:
-            tags[part] = read_tags(
-                side_file(prefixes[part], config.tuples.tags), read[0], config.data.encoding
-            ).select(used)
-        if part != "train":
-            read = [side.select(used) for side in read]
-            references[part] = read[len(names) - 1 :]
-            for side, path in zip(read, paths, strict=True):
-                require_short(side, path)
-        sides[part] = read[: len(names)]
+    read = {
+        part: _read_part(config, part, prefixes[part], files[part], normalizers) for part in list(files)[::-1]
+    }
 
-    kept, dropped = usable_pairs(sides["train"], config.max_words, config.max_ratio)
+    kept, dropped = _training_pairs(config, read["train"].texts)
+    held_out = [part for part in PARTS if part not in read]
+    used = {part: np.arange(len(read[part].texts[0])) for part in read}
+    if held_out:
+        chosen = pairs_to_hold_out(read["train"].texts[0], kept, len(held_out))
+        log.warning(
+            f"Holding out {len(chosen[0]):,} training pairs for {' and as many for '.join(held_out)}."
+        )
+        for part, lines in zip(held_out, chosen, strict=True):
+            read[part], used[part] = read["train"], lines
+            kept[lines] = False
+    line_counts = {part: len(used[part]) for part in PARTS}
+    used = {
+        part: np.flatnonzero(kept) if part == "train" else used[part][: config.max_sentences]
+        for part in PARTS
+    }
+    texts = {part: [text.select(used[part]) for text in read[part].texts] for part in PARTS}
+    if config.data.truecases:
+        normalizers, texts = _truecased(normalizers, texts)
+    for part in PARTS[1:]:
+        for text, path in zip(texts[part], read[part].files, strict=True):
+            require_short(text, path)
+    return Texts(
+        languages=names,
+        sides={part: texts[part][:count] for part in PARTS},
+        files={part: read[part].files for part in PARTS},
+        kept=kept,
+        dropped=dropped,
+        lines=line_counts,
+        references={part: texts[part][count - 1 :] for part in PARTS[1:]},
+        tags={part: None if (tags := read[part].tags) is None else tags.select(used[part]) for part in PARTS},
+        metrics=config.metrics,
+        utterances={part: read[part].utterances for part in PARTS},
+        data=config.data,
+        used=used,
+        held_out=held_out,
+        normalizers=normalizers,
+    )
+
+
+def _side_files(config: ExperimentConfig, prefix: str, count: int) -> list[Path]:
+    if config.is_one_file(prefix):
+        require(
+            config.tuples.tags is None, "tuples.tags", config.tuples.tags, "left out with a file of pairs"
+        )
+        return split_pairs(Path(prefix), config.data.encoding)[-count:]
+    return [side_file(prefix, str(language)) for language in config.languages[-count:]]
+
+
+def _read_part(
+    config: ExperimentConfig, part: str, prefix: str, sides: list[Path], normalizers: list[Normalizer]
+) -> _Read:
+    paths = [*sides, *map(Path, getattr(config.more_refs, part, []))]
+    lines, utterances = paired_lines(paths, config.data.encoding, config.metrics.keyed)
+    texts = sides_of(paths, lines, chain(normalizers, repeat(normalizers[-1])))
+    tags = None
+    if config.tuples.tags:
+        tags = read_tags(side_file(prefix, config.tuples.tags), texts[0], config.data.encoding)
+    return _Read(paths, texts, tags, utterances)
+
+
+def _training_pairs(config: ExperimentConfig, sides: list[Sentences]) -> tuple[np.ndarray, dict[str, int]]:
+    kept, dropped = usable_pairs(sides, config.max_words, config.max_ratio)
     reasons = (
         f"{dropped['empty']:,} with an empty side, {dropped['overlong']:,} with over "
         f"max_words={config.max_words}, "
@@ -140,9 +243,20 @@ def read_texts(config: ExperimentConfig) -> Texts:
         raise UserError(f"No training pair is left: there are {reasons}. Check that the lines match.")
     if not kept.all():
         log.warning(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
-    sides["train"] = [side.select(kept) for side in sides["train"]]
-    if tags["train"] is not None:
-        tags["train"] = tags["train"].select(kept)
-    return Texts(
-        names, sides, files, kept, dropped, lines, references, tags, config.metrics, utterances, config.data
-    )
+    return kept, dropped
+
+
+def _truecased(
+    normalizers: list[Normalizer], texts: dict[str, list[Sentences]]
+) -> tuple[list[Normalizer], dict[str, list[Sentences]]]:
+    """Learn each language's truecaser from the training pairs, and apply it to every part."""
+    truecasers = [train_truecaser(map(split_words, side)) for side in texts["train"]]
+    return [
+        replace(one, truecaser=truecaser) for one, truecaser in zip(normalizers, truecasers, strict=True)
+    ], {
+        part: [
+            Sentences.of(map(truecaser.truecase, map(split_words, text)))
+            for text, truecaser in zip(files, chain(truecasers, repeat(truecasers[-1])), strict=False)
+        ]
+        for part, files in texts.items()
+    }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
@@ -42,6 +42,7 @@ class Graph:
     features: np.ndarray  # [arcs, columns]
     decoder_weights: list[float] | None = None  # [columns], if the file gives them
     utterance: str | None = None
+    times: dict[int, float] = field(default_factory=dict)  # in seconds, of the states that have one
 
     def arc_scores(self, weights: FeatureWeights) -> np.ndarray:
         by_length = weights.features.get(LENGTH, [0.0])[0] * np.array([len(arc.words) for arc in self.arcs])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RESULT_FILE, reading
 from rnnlm_jax.hypotheses.config import USUAL_PATHS, DecoderOutput
-from rnnlm_jax.hypotheses.formats.entries import SENTENCEPIECE_IF_MARKED, Entry, in_moses_format
+from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS, SENTENCEPIECE_IF_MARKED, Entry, in_moses_format
 from rnnlm_jax.hypotheses.formats.lines import files_of, gathered
 from rnnlm_jax.hypotheses.formats.list_reader import list_files, merged, read_list
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
@@ -49,6 +49,16 @@ class Source:
             if self.subwords != "none":
                 log.warning(f"Taking subwords={self.subwords}, with which the weights were tuned.")
         self.reading = ListReading(config, self._joining)
+
+    def join_any_marks(self) -> None:
+        """Undo whichever subword marks the lists have, unless the user or the weights have said which."""
+        if self.config.nbest and (self.config.subwords, self.subwords) == ("auto", "none"):
+            self.reading.subwords = self._joining = ANY_MARKS
+
+    @property
+    def joining(self) -> str:
+        """The marks that are undone: a value of `subwords`, or `ANY_MARKS`."""
+        return ANY_MARKS if self._joining == ANY_MARKS else self.subwords
 
     def files(self) -> list[Path]:
         graphs = [] if self.config.graphs is None else files_of(self.config.graphs, ".wg")

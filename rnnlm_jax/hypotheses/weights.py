@@ -25,7 +25,7 @@ LENGTH = "Length0"
 
 def is_added(name: str) -> bool:
     """Whether rescoring gives features this name. None has `_`, which Moses takes for a sparse one."""
-    return bool(re.fullmatch(r"(RNNLM|BackLM|BiLM|NgramLM|MixLM|Length)\d+", name))
+    return bool(re.fullmatch(r"(RNNLM|BackLM|BiLM|NgramLM|MixLM|PretrainedLM|Length)\d+", name))
 
 
 class FeatureModel(NamedTuple):

@@ -18,5 +18,9 @@ def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
 
 def fingerprint_from(model: LanguageModel, checksums: list[int]) -> str:
     """As `fingerprint_of`, from the arrays' CRC-32s."""
-    described = [model.vocabulary.words, model.normalizer.lowercase, model.normalizer.tokenize, checksums]
+    normalizer = model.normalizer
+    described = [model.vocabulary.words, normalizer.lowercase, normalizer.tokenize, checksums]
+    # Only where they are set, so that the fingerprints that earlier releases stored still hold.
+    described += [normalizer.language] if normalizer.language else []
+    described += [part.digest for part in (normalizer.truecaser, normalizer.subwords) if part]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()

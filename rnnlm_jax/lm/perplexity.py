@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -37,8 +37,10 @@ class Perplexity:
         log10_prob: The sum of the log10 probabilities of all tokens but the `oovs`.
         log10_prob_with_oov: The sum over all tokens.
         measure: `perplexity`, or `pseudo_perplexity` for a bidirectional model.
+        words: From `evaluate`, the words between the raw text's spaces, and one more for each sentence.
         perplexity: 10 ** (-log10_prob / (tokens - oovs)).
         perplexity_with_oov: 10 ** (-log10_prob_with_oov / tokens).
+        word_perplexity: 10 ** (-log10_prob_with_oov / words), by which models of any units compare.
 
     Example:
         >>> totals = rnnlm_jax.Perplexity(tokens=5, oovs=1, log10_prob=-8.0, log10_prob_with_oov=-15.0)
@@ -51,6 +53,7 @@ class Perplexity:
     log10_prob: float = 0.0
     log10_prob_with_oov: float = 0.0
     measure: str = "perplexity"
+    words: int = field(default=0, compare=False)
 
     @property
     def perplexity(self) -> float:
@@ -60,7 +63,11 @@ class Perplexity:
     def perplexity_with_oov(self) -> float:
         return _power_of_ten(-self.log10_prob_with_oov / self.tokens)
 
-    def plus(self, ids: np.ndarray, log10_probs: np.ndarray) -> "Perplexity":
+    @property
+    def word_perplexity(self) -> float | None:
+        return _power_of_ten(-self.log10_prob_with_oov / self.words) if self.words else None
+
+    def plus(self, ids: np.ndarray, log10_probs: np.ndarray, words: int = 0) -> "Perplexity":
         """These totals with more tokens counted in."""
         known = ids != OOV_ID
         return Perplexity(
@@ -69,11 +76,13 @@ class Perplexity:
             self.log10_prob + float(log10_probs[known].sum(dtype=np.float64)),
             self.log10_prob_with_oov + float(log10_probs.sum(dtype=np.float64)),
             self.measure,
+            self.words + words,
         )
 
     def as_dict(self) -> dict[str, float]:
         names = ("perplexity", "perplexity_with_oov", "tokens", "oovs", "log10_prob", "log10_prob_with_oov")
-        return {name.replace("perplexity", self.measure): getattr(self, name) for name in names}
+        by_words = ("words", "word_perplexity") if self.words else ()
+        return {name.replace("perplexity", self.measure): getattr(self, name) for name in (*names, *by_words)}
 
     def __str__(self) -> str:
         if not self.oovs:

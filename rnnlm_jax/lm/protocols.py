@@ -92,6 +92,6 @@ class SentenceScorer(Protocol):
         ...
 
 
-def direction_of(model: LanguageModel) -> str:
+def direction_of(model: object) -> str:
     """`forward`, `backward` or `both`. Whichever it is, `log10_probs` keeps the text's order."""
     return getattr(model, "direction", "forward")

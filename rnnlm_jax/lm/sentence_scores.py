@@ -27,9 +27,10 @@ class ModelScorer:
         self.tokens = self.unknown = 0
 
     def score(self, sentences: Iterable[str]) -> np.ndarray:
-        """Each sentence's floored log10 probability, with `</s>`. `Sentences` skip the slow normalizer."""
+        """Each sentence's floored log10 probability, with `</s>`. `Sentences` are normalised already."""
         if not isinstance(sentences, Sentences):
             return self._scored(*self._encoded(sentences))
+        sentences = in_units_of(self.model, sentences)
         ids = known_ids(self.model, sentences.types)
         firsts = range(0, len(sentences), _BLOCK_HYPOTHESES)
         blocks = (sentences.select(slice(first, first + _BLOCK_HYPOTHESES)) for first in firsts)
@@ -52,6 +53,13 @@ class ModelScorer:
                 yield words
 
         return known_ids(self.model, chain.from_iterable(sentences())), np.array(lengths)
+
+
+def in_units_of(model: IncrementalModel, sentences: Sentences) -> Sentences:
+    """Normalised sentences, cut into the model's subwords if it has any."""
+    if model.normalizer.subwords is None:
+        return sentences
+    return sentences.expanded([model.normalizer.pieces([word]) for word in sentences.types])
 
 
 def known_ids(model: IncrementalModel, words: Iterable[str]) -> np.ndarray:

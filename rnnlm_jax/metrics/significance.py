@@ -1,5 +1,7 @@
 """Bootstrap resampling of sentences (Koehn, 2004): confidence intervals, and a paired test."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rnnlm_jax.metrics.measures import Measure
@@ -24,3 +26,10 @@ def p_value(difference: float, resampled_differences: np.ndarray) -> float:
     """Two-sided: how often chance alone moves the difference by as much as the one that was seen."""
     by_chance = np.abs(resampled_differences - resampled_differences.mean())
     return float(((by_chance >= abs(difference) - 1e-12).sum() + 1) / (len(by_chance) + 1))
+
+
+def paired_test(measure: Measure, before: Sequence[str], after: Sequence[str], seed: int) -> float:
+    """The p-value of the difference between two systems, which each have a line for every reference."""
+    statistics = [measure.statistics(np.arange(len(lines)), lines) for lines in (after, before)]
+    new, old = (float(measure.score(rows.sum(axis=0))) for rows in statistics)
+    return p_value(new - old, np.subtract(*(resampled_scores(measure, rows, seed) for rows in statistics)))

@@ -152,7 +152,7 @@ def _export_arpa(
         write_arpa(exported, folder.staged(name) if file is None else path)
         folder.commit(fields)
     if model.normalizer != Normalizer():
-        log.warning("An ARPA file cannot record data.lowercase or data.tokenize: prepare text for it first.")
+        log.warning(f"An ARPA file cannot record {model.normalizer}: prepare text for it first.")
     return path
 
 

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import (
@@ -18,6 +19,7 @@ from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.lm.user_models import UserModel
 from rnnlm_jax.models.mixture_folder import load_mixture
+from rnnlm_jax.models.pretrained import PretrainedModel, local_folder, names_pretrained
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
 from rnnlm_jax.training.selection import model_in
 
@@ -31,17 +33,20 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
     Args:
         path: A run folder, whose best network is taken; an n-gram model's or a mixture's folder; an ARPA
             file; an rnnlm model file; or a sweep's folder, whose best run on the validation text is taken.
+            `hf:NAME` or `hf:FOLDER` is a causal model of Hugging Face `transformers`.
         devices: How many devices to split a network over. By default one, or all if it is too large for one.
         encoding: An ARPA file's encoding.
 
     Returns:
-        A `LanguageModel`.
+        A `LanguageModel`; or for `hf:`, a `SentenceScorer` that `evaluate` and `score` take too.
 
     Example:
         >>> model = rnnlm_jax.load("my-run")
         >>> len(model.vocabulary), "room" in model.vocabulary
         (12, True)
     """
+    if names_pretrained(path):
+        return cast(LanguageModel, PretrainedModel(path))
     return open_model(user_path(path), devices, encoding=encoding)
 
 
@@ -54,6 +59,11 @@ def holds_model(path: Path) -> bool:
 
 def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
     """Open a path, or wrap a user's `LanguageModel`. `encoding` and `within` are as for `open_model`."""
+    if names_pretrained(lm) or isinstance(lm, PretrainedModel):
+        raise UserError(
+            f"{name_of(lm)} scores only whole sentences. Use it with rnnlm-eval, or with rnnlm-tune, "
+            "where lm=[A,B] combines it with other models."
+        )
     if isinstance(lm, (str, os.PathLike)):
         return open_model(user_path(lm), within=within, encoding=encoding)
     if isinstance(lm, IncrementalModel):
@@ -73,13 +83,17 @@ def path_of(lm: object) -> Path | None:
 
     For a sweep this is its best run, so that what records the path keeps its model when the sweep grows.
     """
+    if names_pretrained(lm):
+        return local_folder(lm)
     if isinstance(lm, (str, os.PathLike)):
         return model_in(user_path(lm))
-    return lm.path if isinstance(lm, IncrementalModel) else None
+    return lm.path if isinstance(lm, IncrementalModel | PretrainedModel) else None
 
 
 def name_of(lm: object) -> str:
     """What messages call a model: its path, or else its name or class."""
+    if names_pretrained(lm) or isinstance(lm, PretrainedModel):
+        return str(getattr(lm, "source", lm))
     name = getattr(lm, "name", type(lm).__name__)
     return str(path_of(lm) or name)
 
@@ -109,6 +123,8 @@ def open_model(
         )
     if not path.exists():
         raise UserError(f"The model {path.absolute()} does not exist. Check the path.")
+    if (path / "config.json").is_file():
+        raise UserError(f"{path} looks like a model of transformers. Write hf:{path}")
     if (path / RNNLM_FILE).is_file():
         path /= RNNLM_FILE
     if is_rnnlm_file(path):

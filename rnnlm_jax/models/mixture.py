@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, tee
 from typing import NamedTuple
 
@@ -34,6 +35,17 @@ def _component(model: IncrementalModel, vocabulary: Vocabulary) -> Component:
     return Component(model, np.append(ids, OOV_ID), np.append(shares, 0), np.append(knows, False))
 
 
+def _shared_normalizer(normalizers: Sequence[Normalizer]) -> Normalizer:
+    """All that any of them does. A model that does less may have been trained on prepared text."""
+    if len({normalizer.subwords for normalizer in normalizers}) > 1:
+        raise UserError(
+            "These models cut words differently, so they cannot be mixed token by token. Build one with "
+            "data.subwords= set to the other's folder, or give both to rnnlm-tune as lm=[A,B]."
+        )
+    fullest = max(normalizers, key=lambda one: (one.tokenize != "none", one.truecaser is not None))
+    return replace(fullest, lowercase=any(normalizer.lowercase for normalizer in normalizers))
+
+
 def interpolate(weights: np.ndarray, log10_probs: np.ndarray) -> np.ndarray:
     """The log10 of the weighted sum over the first axis."""
     largest = log10_probs.max(axis=0)
@@ -63,10 +75,7 @@ class Mixture(IncrementalModel):
         words = list(dict.fromkeys(chain.from_iterable(model.vocabulary.words for model in models)))
         self.vocabulary = Vocabulary(words, np.zeros(len(words)))
         self.components = [_component(model, self.vocabulary) for model in models]
-        self.normalizer = Normalizer(
-            any(model.normalizer.lowercase for model in models),
-            "13a" if any(model.normalizer.tokenize == "13a" for model in models) else "none",
-        )
+        self.normalizer = _shared_normalizer([model.normalizer for model in models])
 
     def fingerprint(self) -> str:
         fingerprints = "".join(component.model.fingerprint() for component in self.components)

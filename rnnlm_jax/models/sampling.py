@@ -37,7 +37,7 @@ def sample(
         max_words: A sentence is cut after this many drawn words.
 
     Returns:
-        An iterator over the sentences, with the prefix and without `</s>`.
+        An iterator over the sentences, with the prefix and without `</s>`. Subwords are joined into words.
 
     Example:
         >>> list(rnnlm_jax.sample(rnnlm_jax.load("my-ngram"), 1, temperature=0, prefix="we need a quiet"))
@@ -49,7 +49,8 @@ def sample(
     require_range("max_words", max_words, 1)
     backward = direction_of(model) == "backward"
     require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
-    (prefix_words,) = model.normalizer.sentences([prefix], "The prefix")
+    normalizer = model.normalizer
+    (prefix_words,) = normalizer.sentences([prefix], "The prefix")
     if unknown := [word for word in prefix_words if word not in model.vocabulary]:
         log.warning(f"The model does not know these words of the prefix: {' '.join(unknown)}")
 
@@ -70,7 +71,9 @@ def sample(
             for row in np.flatnonzero(running):
                 sentences[row].append(model.vocabulary.words[words[row]])
             current, log10_probs = model.advance(current, words)
-        return (" ".join(words[::-1] if backward else words) for words in sentences)
+        return (
+            normalizer.readable(normalizer.joined(words[::-1] if backward else words)) for words in sentences
+        )
 
     # A wrong type would otherwise show only in the first draw.
     seed, max_words = index(seed), index(max_words)

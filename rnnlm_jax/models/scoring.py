@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, repeat, tee
+from itertools import chain, islice, repeat, tee
 from operator import attrgetter
-from typing import IO, TextIO
+from typing import IO, TextIO, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.lm.perplexity import Perplexity, measure_for, score_blocks
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.models.line_scores import LineScores, checked_columns, formatted_lines
+from rnnlm_jax.models.pretrained import PretrainedModel
 from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks
 from rnnlm_jax.text.sources import Text, as_file, checked_strings
@@ -28,6 +29,8 @@ SENTENCES_FILE = "sentences.txt"
 WORDS_FILE = "words.jsonl"
 DYNAMIC_RATE = 0.07
 _BLOCK_TOKENS = 1 << 16
+_BLOCK_SENTENCES = 4096
+_Scorable = LanguageModel | PretrainedModel
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class SentenceScore:
 
 
 @type_checked
-def score(model: LanguageModel, sentences: Iterable[str], *, end: bool = True) -> Iterator[SentenceScore]:
+def score(
+    model: LanguageModel | PretrainedModel, sentences: Iterable[str], *, end: bool = True
+) -> Iterator[SentenceScore]:
     """Score sentences token by token, in bounded memory.
 
     Args:
@@ -84,6 +89,8 @@ def score(model: LanguageModel, sentences: Iterable[str], *, end: bool = True) -
         >>> round(fluent.log10_prob, 1), round(garbled.log10_prob, 1)
         (-1.3, -16.1)
     """
+    if isinstance(model, PretrainedModel):
+        return _pretrained_scores(model, iter(checked_strings(sentences, "sentences")))
     require(
         end or direction_of(model) == "forward", "end", end, "True for a model that does not read forward"
     )
@@ -94,9 +101,16 @@ def score(model: LanguageModel, sentences: Iterable[str], *, end: bool = True) -
     )
 
 
+def _pretrained_scores(model: PretrainedModel, sentences: Iterator[str]) -> Iterator[SentenceScore]:
+    while block := [sentence.replace("\n", " ") for sentence in islice(sentences, _BLOCK_SENTENCES)]:
+        lines, log10_probs = model.score_lines("\n".join(block), keep_tokens=True)
+        assert lines.tokens is not None
+        yield from _by_sentence(lines.tokens, lines.ids, log10_probs)
+
+
 @type_checked
 def evaluate(
-    model: LanguageModel,
+    model: LanguageModel | PretrainedModel,
     text: Text,
     out: PathLike | None = None,
     *,
@@ -105,7 +119,7 @@ def evaluate(
     dynamic: bool = False,
     dynamic_rate: float | None = None,
     columns: Sequence[str] | None = None,
-    general_lm: LanguageModel | None = None,
+    general_lm: LanguageModel | PretrainedModel | None = None,
     stream: TextIO | None = None,
 ) -> Perplexity:
     """Measure a model's perplexity on a text.
@@ -142,7 +156,7 @@ def evaluate(
     if dynamic:
         from rnnlm_jax.models.dynamic import learning_copy  # JAX takes seconds to import.
 
-        model = learning_copy(model, rate)
+        model = learning_copy(cast(LanguageModel, model), rate)
     writes = [SENTENCES_FILE, WORDS_FILE] if per_word else [SENTENCES_FILE]
     totals = Perplexity(measure=measure_for(direction_of(model)))
     with ExitStack() as claim:
@@ -152,7 +166,7 @@ def evaluate(
             if folder:
                 sinks += [(name, opened.enter_context(open_output(folder.staged(name)))) for name in writes]
             for scores, general in _scored_text(model, general_lm, text, encoding, per_word):
-                totals = totals.plus(scores.lines.ids, scores.log10_probs)
+                totals = totals.plus(scores.lines.ids, scores.log10_probs, scores.lines.words)
                 for name, sink in sinks:
                     sink.writelines(
                         _json_lines(scores)
@@ -169,11 +183,13 @@ def evaluate(
 
 
 def _scored_text(
-    model: LanguageModel, general_lm: LanguageModel | None, text: PathLike, encoding: str, keep_tokens: bool
+    model: _Scorable, general_lm: _Scorable | None, text: PathLike, encoding: str, keep_tokens: bool
 ) -> Iterator[tuple[LineScores, LineScores | None]]:
     """Each block of the file's lines under `model`, and under any `general_lm`."""
 
-    def scored(model: LanguageModel, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
+    def scored(model: _Scorable, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
+        if isinstance(model, PretrainedModel):
+            return (LineScores(*model.score_lines(block, keep_tokens)) for block in blocks)
         encoded = encode_blocks(blocks, model.normalizer, model.vocabulary, str(text), keep_tokens)
         encoded = _one_ahead(encoded) if reads_ahead else encoded
         return (
@@ -217,7 +233,7 @@ def scored_blocks(
 
 
 def _json_lines(scores: LineScores) -> Iterator[str]:
-    _, ids, _, tokens = scores.lines
+    ids, tokens = scores.lines.ids, scores.lines.tokens
     assert tokens is not None
     entries = _by_sentence(tokens, ids, scores.log10_probs.astype(np.float64).round(6))
     return (json.dumps(vars(entry)) + "\n" for entry in entries)

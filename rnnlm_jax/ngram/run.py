@@ -1,7 +1,7 @@
 """`train_ngram`: from text to a saved n-gram model."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -23,15 +23,15 @@ from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.storage import ARRAY_FILES, VERSION, load_ngram, save_ngram
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.text.dataset import hold_out, load_texts
+from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
+from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.text.tasks import locate_texts
-from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
+from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 from rnnlm_jax.text.word_list import (
     read_word_list,
     require_no_cutoffs,
-    vocabulary_of_list,
     warn_of_other_words,
 )
 
@@ -98,32 +98,33 @@ def train_ngram(
     data = data.absolute()
     if vocabulary is not None:
         require_no_cutoffs(data)
-    inputs: list[PathLike | None] = list(locate_texts(data))
+    inputs: list[PathLike | None] = [*locate_texts(data), *data.given_models()]
     listed = None
     if vocabulary is not None and not hasattr(vocabulary, "vocabulary"):
         inputs.append(list_file := as_file(vocabulary, "vocabulary", data.encoding))
         listed = read_word_list(list_file, data)
     elif vocabulary_path := getattr(vocabulary, "path", None):
         inputs += [vocabulary_path, vocabulary_path / NGRAM_FILE]
-    folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES], inputs, VERSION)
+    folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES, *NORMALIZER_FILES], inputs, VERSION)
     arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
-    train, valid, test = load_texts(data)
+    like = None if vocabulary is None or listed is not None else cast(LanguageModel, vocabulary)
+    train, valid, test, normalizer = load_texts(
+        data, None if like is None else _inherited(like.normalizer, data)
+    )
     fits_weights = ngram.smoothing == "jelinek_mercer"
     held_out = fits_weights and valid is None
     if held_out:
         train, valid = hold_out(train, data)
-    if vocabulary is None:
-        words = build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
-    elif listed is not None:
-        words = vocabulary_of_list(listed, train)
+    if like is None:
+        words = vocabulary_for(train, data, normalizer, listed)
     else:
-        words = _vocabulary_from(cast(LanguageModel, vocabulary), train, data.normalizer())
+        words = _vocabulary_from(like, train, normalizer)
     log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
 
     text = marked_text(train, words)
     counted = count_ngrams(text, ngram.order)
     weights = fit_weights(counted, words, valid) if fits_weights and valid else []
-    model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, data.normalizer())
+    model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, normalizer)
     del text, counted
     with folder:
         save_ngram(model, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
@@ -138,10 +139,15 @@ def train_ngram(
     if arpa_file is not None:
         write_arpa(model, arpa_file)
         if model.normalizer != Normalizer():
-            log.warning(
-                f"{arpa_file} cannot record data.lowercase or data.tokenize: prepare text for it first."
-            )
+            log.warning(f"{arpa_file} cannot record {model.normalizer}: prepare text for it first.")
     return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
+
+
+def _inherited(normalizer: Normalizer, data: DataConfig) -> Normalizer | None:
+    """A model's words go with its subwords and truecaser, so take those too unless `data` asks otherwise."""
+    plain = replace(normalizer, truecaser=None, subwords=None)
+    asks_otherwise = data.subwords or data.truecaser or data.normalizer() not in (plain, Normalizer())
+    return None if normalizer == plain or asks_otherwise else normalizer
 
 
 def _vocabulary_from(model: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:

@@ -1,7 +1,6 @@
 """Saving an n-gram model, and opening it memory-mapped. docs/formats.md gives the layout."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,11 @@ from rnnlm_jax.core.files import NGRAM_FILE, read_versioned, reading, replacing,
 from rnnlm_jax.lm.fingerprints import fingerprint_from, fingerprint_of
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import Trie, start_id
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer_models import load_normalizer, save_normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 FORMAT = "rnnlm-jax n-gram model"
-VERSION = 1
+VERSION = 2
 ARRAY_FILES = "trie-*/*.npy"
 _ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": "<i4"}
 
@@ -38,7 +37,7 @@ def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
         "vocabulary_fingerprint": fingerprint_of(model, []),
         "words": model.vocabulary.words,
         "counts": model.vocabulary.counts.tolist(),
-        "normalizer": asdict(model.normalizer),
+        "normalizer": save_normalizer(model.normalizer, folder),
     }
     write_text(folder / NGRAM_FILE, json.dumps(description, ensure_ascii=False) + "\n")
 
@@ -55,7 +54,7 @@ def load_ngram(folder: Path) -> NgramModel:
         lengths = (sum(sizes), sum(sizes), sum(sizes[:-1]), sum(sizes[:-1]) + 1)
         mapped = {name: _mapped(arrays, name, length) for name, length in zip(_ARRAYS, lengths, strict=True)}
         trie = Trie(**mapped, sizes=sizes)
-        normalizer = Normalizer(**stored["normalizer"])
+        normalizer = load_normalizer(stored["normalizer"], folder)
         model = NgramModel(trie, vocabulary, normalizer, folder.absolute(), stored["fingerprint"])
         if fingerprint_of(model, []) != stored["vocabulary_fingerprint"]:
             raise ValueError("its words do not match their fingerprint")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rnnlm_jax.core.errors import require_range
 
 MAX_HISTORY = 100
+GRAPH_SUFFIXES = {"thot": ".wg", "htk": ".slf"}
 
 
 @dataclass

@@ -1,23 +1,35 @@
 """Drawing the hypotheses that `rescore` ranks from word graphs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rnnlm_jax.hypotheses.config import USUAL_PATHS
 from rnnlm_jax.hypotheses.formats.entries import Entry
+from rnnlm_jax.hypotheses.formats.graphs.htk import write_htk_lattice
 from rnnlm_jax.hypotheses.formats.graphs.thot import write_thot_graph
 from rnnlm_jax.hypotheses.graph import Graph, paths_of
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import FeatureWeights
 from rnnlm_jax.lm.protocols import direction_of
-from rnnlm_jax.rescoring.config import SearchConfig
+from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder
 from rnnlm_jax.rescoring.ranking import Choices
 from rnnlm_jax.rescoring.whole_graphs import search_graphs
 
 log = logging.getLogger(__name__)
+
+
+GraphWriter = Callable[[int, Graph, FeatureWeights | None], None]
+
+
+def graph_writer(folder: Path, graph_format: str) -> GraphWriter:
+    folder.mkdir()
+    write = write_htk_lattice if graph_format == "htk" else write_thot_graph
+    return lambda sentence, graph, weights: write(
+        graph, weights, folder / f"{sentence:06d}{GRAPH_SUFFIXES[graph_format]}"
+    )
 
 
 def _offer_decoders_best(source: Source, sentence: int, graph: Graph, first_pass: Choices) -> None:
@@ -27,22 +39,22 @@ def _offer_decoders_best(source: Source, sentence: int, graph: Graph, first_pass
 
 
 def drawn(
-    source: Source, weights: FeatureWeights | None, first_pass: Choices, folder: Path | None
+    source: Source, weights: FeatureWeights | None, first_pass: Choices, writer: GraphWriter | None
 ) -> Iterator[Entry]:
-    """Each graph's best paths. `first_pass` gets the decoder's own best, and any `folder` the graphs."""
+    """Each graph's best paths. `first_pass` gets the decoder's own best, and any `writer` the graphs."""
     for sentence, graph in source.graphs():
         if weights is not None:
             _offer_decoders_best(source, sentence, graph, first_pass)
         yield from source.draw(sentence, graph, weights or FeatureWeights())
-        if folder is not None:
-            write_thot_graph(graph, weights, folder / f"{sentence:06d}.wg")
+        if writer is not None:
+            writer(sentence, graph, weights)
 
 
 def searched(
     source: Source,
     weights: FeatureWeights,
     first_pass: Choices,
-    folder: Path | None,
+    writer: GraphWriter | None,
     adder: FeatureAdder,
     config: SearchConfig,
 ) -> Iterator[Entry]:
@@ -57,7 +69,5 @@ def searched(
     for expanded in search_graphs(source.graphs(), adder, weights, config):
         _offer_decoders_best(source, expanded.sentence, expanded.graph, first_pass)
         yield from source.along(expanded.sentence, expanded.graph, paths_of(expanded.lattice, size))
-        if folder is not None:
-            write_thot_graph(
-                expanded.as_graph(), adder.matched(weights), folder / f"{expanded.sentence:06d}.wg"
-            )
+        if writer is not None:
+            writer(expanded.sentence, expanded.as_graph(), adder.matched(weights))

@@ -9,12 +9,16 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS
 from rnnlm_jax.hypotheses.nbest import NBest
+from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureModel, FeatureWeights
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import SentenceScorer
 from rnnlm_jax.lm.sentence_scores import ModelScorer
 from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
+from rnnlm_jax.models.pretrained import PretrainedModel, names_pretrained
+from rnnlm_jax.text.marked_pieces import marks_in, marks_of, recut
 
 log = logging.getLogger(__name__)
 
@@ -22,25 +26,40 @@ ScorerSource = ModelSource | SentenceScorer
 
 
 def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> SentenceScorer | ModelScorer:
+    if names_pretrained(lm):
+        return PretrainedModel(lm)
     return lm if isinstance(lm, SentenceScorer) else ModelScorer(as_model(lm, encoding))
+
+
+def _cuts_words(scorer: SentenceScorer | ModelScorer) -> bool:
+    """Whether it has subwords of its own, and so must get plain text."""
+    if isinstance(scorer, ModelScorer):
+        return scorer.model.normalizer.subwords is not None
+    return isinstance(scorer, PretrainedModel)
+
+
+def _marks_needed(scorer: SentenceScorer | ModelScorer) -> str:
+    """The subword marks of a model that was trained on text which was cut beforehand, or else `none`."""
+    if isinstance(scorer, ModelScorer) and not _cuts_words(scorer):
+        return marks_of(scorer.model.vocabulary)
+    return "none"
 
 
 class FeatureAdder:
     """Adds to N-best lists a feature for each language model, and one for the length in words."""
 
     def __init__(
-        self,
-        lms: Sequence[ScorerSource],
-        encoding: str = "utf-8",
-        subwords: str = "none",
-        earlier: dict[str, FeatureModel] | None = None,
+        self, lms: Sequence[ScorerSource], encoding: str = "utf-8", source: Source | None = None
     ) -> None:
-        """`encoding` is that of any ARPA files. `earlier` records the models that scored the lists before."""
+        """`encoding` is that of any ARPA files. The `source` of the lists must not have been read yet."""
         self._lms = lms
         self._scorers = [as_scorer(lm, encoding) for lm in lms]
-        self._subwords = subwords
+        self._marks = list(map(_marks_needed, self._scorers))
+        if source and any(map(_cuts_words, self._scorers)):
+            source.join_any_marks()
+        self._subwords = source.joining if source else "none"
         self.names: list[str] = []  # of the added features: the models' in order, and then any length
-        self.feature_models = dict(earlier or {})
+        self.feature_models = source.earlier_models() if source else {}
         # The last argument and result of `matched`, so that its warnings are given only once.
         self._matched: tuple[FeatureWeights, FeatureWeights] | None = None
 
@@ -63,7 +82,10 @@ class FeatureAdder:
             name = next(f"{stem}{number}" for number in count() if f"{stem}{number}" not in taken)
             self.names.append(name)
             taken.add(name)
-            fingerprint = scorer.model.fingerprint() if isinstance(scorer, ModelScorer) else scorer.name
+            model = scorer.model if isinstance(scorer, ModelScorer) else scorer
+            fingerprint = (
+                model.fingerprint() if isinstance(model, IncrementalModel | PretrainedModel) else scorer.name
+            )
             path = absolute_path(path_of(lm)) or name_of(lm)
             self.feature_models[name] = FeatureModel(path, fingerprint, self._subwords)
         if LENGTH not in taken:
@@ -77,10 +99,18 @@ class FeatureAdder:
 
     def added_to(self, lists: NBest) -> NBest:
         """The `lists` with the features added. Each distinct string is scored once."""
+        if self._subwords == ANY_MARKS:
+            self._subwords = marks_in(" ".join(entry.pieces for entry in lists.entries or ()))
         self.settle_names(lists.features)
-        distinct: dict[str, int] = {}
-        inverse = np.array([distinct.setdefault(text, len(distinct)) for text in lists.hypotheses])
-        for name, scorer in zip(self.names, self._scorers, strict=False):
+        plain = _distinct(lists.hypotheses)
+        for name, scorer, marks in zip(self.names, self._scorers, self._marks, strict=False):
+            distinct, inverse = plain
+            if marks != "none" and isinstance(scorer, ModelScorer):
+                lines = (entry.pieces for entry in lists.entries) if lists.entries else lists.hypotheses
+                distinct, inverse = _distinct(
+                    map(str.lower, lines) if scorer.model.normalizer.lowercase else lines
+                )
+                distinct = [recut(line, scorer.model.vocabulary, marks) for line in distinct]
             scores = np.fromiter(scorer.score(list(distinct)), float)
             if len(scores) != len(distinct) or not np.isfinite(scores).all():
                 raise UserError(
@@ -90,6 +120,7 @@ class FeatureAdder:
             # Rounded as they are written, so that the written list ranks as this one does.
             lists = lists.with_feature(name, scores.round(4)[inverse])
         if LENGTH not in lists.features or lists.features[LENGTH].rows is not None:
+            distinct, inverse = plain
             lengths = np.array([text.count(" ") + bool(text) for text in distinct], float)
             lists = lists.with_feature(LENGTH, lengths[inverse])
         return lists
@@ -102,3 +133,10 @@ class FeatureAdder:
                     "tokens. Check that it was trained on their language, case and tokenisation, and see "
                     "subwords=."
                 )
+
+
+def _distinct(texts: Iterable[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts, and the index of each text among them."""
+    numbers: dict[str, int] = {}
+    inverse = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
+    return list(numbers), inverse

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,12 +24,16 @@ from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source, chunks
 from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
 from rnnlm_jax.models.loading import path_of
-from rnnlm_jax.rescoring.config import SearchConfig
+from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.text.sources import Text, as_file, as_files
+
+if TYPE_CHECKING:
+    from rnnlm_jax.rescoring.drawing import GraphWriter
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +43,8 @@ GRAPHS_FOLDER, THOT_FOLDER = "graphs", "thot"
 
 
 @dataclass(frozen=True)
-class RescoreResult:
-    """What `rescore` did. BLEU is from 0 to 100, and the last four fields are None without references.
+class RescoreResult(ErrorRates):
+    """What `rescore` did. BLEU is from 0 to 100, and without references all metrics are None.
 
     Attributes:
         folder: Where nbest.txt, best.txt, first.txt and result.json were written.
@@ -52,6 +56,12 @@ class RescoreResult:
         bleu: The BLEU of the choices under the weights, best.txt.
         bleu_oracle: The BLEU of a greedy oracle: a lower bound on that of the best possible choices.
         signature: BLEU's settings.
+        p_values: With `weights`, the paired bootstrap test of the change in `bleu` and in `wer`.
+        wer_before: The word error rate, in percent, of the decoder's choices. `wer` is that afterwards, and
+            `wer_oracle` the lowest that any choice gives.
+        cer: The character error rate, with `cer_before` and `cer_oracle` for the same choices.
+        edits: The numbers of `substitutions`, `insertions` and `deletions`, with `edits_before` and
+            `edits_oracle` likewise.
 
     Example:
         >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
@@ -69,6 +79,7 @@ class RescoreResult:
     bleu: float | None = None
     bleu_oracle: float | None = None
     signature: str | None = None
+    p_values: dict[str, float] | None = None
 
 
 @type_checked
@@ -83,6 +94,7 @@ def rescore(
     write_graphs: bool = False,
     search: SearchConfig | None = None,
     lm_encoding: str = "utf-8",
+    graph_format: str = "thot",
 ) -> RescoreResult:
     """Add language models' scores and the length to a decoder's hypotheses, and rank them again.
 
@@ -94,12 +106,13 @@ def rescore(
         out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a temporary one.
         lms: Models, their paths or `SentenceScorer`s. Each adds a feature.
         weights: A folder that `tune` wrote, or a file of weights. By default, the decoder's ranking stands.
-        refs: References to measure BLEU against, each a file or a list of sentences.
+        refs: References to measure BLEU and error rates against, each a file or a list of sentences.
         options: How lines are split into words for BLEU.
-        write_graphs: Also write the graphs, in Thot's format.
+        write_graphs: Also write the graphs.
         search: If given, the models score whole graphs within these bounds, and the lists are drawn
             afterwards. It needs `lms` and `weights`.
         lm_encoding: The encoding of any ARPA files.
+        graph_format: That of the written graphs: `thot` or `htk`.
 
     Returns:
         A `RescoreResult`.
@@ -114,6 +127,10 @@ def rescore(
     options = options or MetricOptions()
     options.check()
     require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
+    require(graph_format in GRAPH_SUFFIXES, "graph_format", graph_format, " or ".join(GRAPH_SUFFIXES))
+    require(
+        write_graphs or graph_format == "thot", "graph_format", graph_format, "given with write_graphs=true"
+    )
     output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
     ref_files = None if refs is None else as_files(refs, "refs", options.refs_encoding or output.encoding)
     user_weights = None if weights is None else read_weights(weights, output.encoding)
@@ -125,20 +142,26 @@ def rescore(
     references = None if ref_files is None else read_references(ref_files, output.encoding, options)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     if write_graphs:
-        writes.append(f"{GRAPHS_FOLDER}/[0-9]*.wg")
+        writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[graph_format]}")
     inputs = [*source.files(), *map(path_of, lms), *(ref_files or ()), weights]
 
     with OutputFolder(out, "rescore", writes, inputs) as folder:
-        adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
+        adder = FeatureAdder(lms, lm_encoding, source)
         run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
-        graphs_folder = folder.staged(GRAPHS_FOLDER) if write_graphs else None
-        run.write_list(run.hypotheses(graphs_folder, search), folder.staged(NBEST_FILE))
+        writer = None
+        if write_graphs:
+            from rnnlm_jax.rescoring.drawing import (
+                graph_writer,  # Graphs need Numba, which is slow to import.
+            )
+
+            writer = graph_writer(folder.staged(GRAPHS_FOLDER), graph_format)
+        run.write_list(run.hypotheses(writer, search), folder.staged(NBEST_FILE))
         sentences = source.sentences(need_all=references is not None)
         run.check()
 
         result = run.result(folder.path, len(sentences))
         if references is not None:
-            result = run.with_bleu(result, source.matching_references(references), options)
+            result = run.with_metrics(result, source.matching_references(references), options)
         run.write_thot_lists(folder)
         run.write_choices(folder)
         fields = {
@@ -169,8 +192,8 @@ class _Rescoring:
         # By sentence: each hypothesis's new total, and then its added features.
         self._thot_rows: defaultdict[int, list[list[float]]] = defaultdict(list)
 
-    def hypotheses(self, graphs_folder: Path | None, search: SearchConfig | None) -> Iterator[Entry]:
-        """The lists' entries, or the graphs' best paths. Graphs are also written to any `graphs_folder`."""
+    def hypotheses(self, writer: "GraphWriter | None", search: SearchConfig | None) -> Iterator[Entry]:
+        """The lists' entries, or the graphs' best paths. Graphs also go to any `writer`."""
         source = self._source
         if source.config.graphs is None:
             if len(source.config.nbest) > 1 and self._weights.total:
@@ -180,14 +203,10 @@ class _Rescoring:
             return source.lists()
         from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
 
-        if graphs_folder is not None:
-            graphs_folder.mkdir()
         if search is None:
             weights = self._weights if self._reranks else None
-            return drawing.drawn(source, weights, self._decoder_choices, graphs_folder)
-        return drawing.searched(
-            source, self._weights, self._decoder_choices, graphs_folder, self._adder, search
-        )
+            return drawing.drawn(source, weights, self._decoder_choices, writer)
+        return drawing.searched(source, self._weights, self._decoder_choices, writer, self._adder, search)
 
     def write_list(self, hypotheses: Iterator[Entry], path: Path) -> None:
         """Add the features, score and write the hypotheses, a chunk at a time so that memory is bounded."""
@@ -236,14 +255,16 @@ class _Rescoring:
             changed=sum(map(str.__ne__, self._decoder_choices.texts(), self._reranked_choices.texts())),
         )
 
-    def with_bleu(
+    def with_metrics(
         self, result: RescoreResult, references: list[list[str]], options: MetricOptions
     ) -> RescoreResult:
-        """Fill in the BLEU of the decoder's choices, of the reranked ones, and of the oracle's."""
+        """Fill in the BLEU and error rates of the decoder's choices, the reranked ones and the oracle's."""
         from rnnlm_jax.metrics.measures import Measures  # sacreBLEU is slow to import.
+        from rnnlm_jax.metrics.significance import paired_test
 
         warn_of_mismatch(self._reranked_choices.texts(), references[0], options)
-        measure = Measures(references, options).fast_bleu()
+        measures = Measures(references, options)
+        measure = measures.fast_bleu()
         before = measure.statistics(np.arange(result.sentences), self._decoder_choices.texts())
         after = measure.statistics(np.arange(result.sentences), self._reranked_choices.texts())
         bleu_before = float(measure.score(before.sum(axis=0)))
@@ -252,8 +273,17 @@ class _Rescoring:
         oracle_start = before if bleu_before > bleu_after else after
         sentences = np.array(self._sentence_ids) - min(self._sentence_ids)
         oracle = oracle_bleu(sentences, measure.statistics(sentences, self._texts), oracle_start)
+        choices = self._decoder_choices.texts(), self._reranked_choices.texts()
+        rates = error_rates(references, options, *choices, zip(sentences.tolist(), self._texts, strict=True))
+        tested = {"bleu": measure, "wer": measures["wer"]} if self._reranks else {}
         return replace(
-            result, bleu_before=bleu_before, bleu=bleu_after, bleu_oracle=oracle, signature=measure.signature
+            result,
+            p_values={name: paired_test(one, *choices, seed=1) for name, one in tested.items()} or None,
+            bleu_before=bleu_before,
+            bleu=bleu_after,
+            bleu_oracle=oracle,
+            signature=measure.signature,
+            **vars(rates),
         )
 
     def write_thot_lists(self, folder: OutputFolder) -> None:

@@ -28,6 +28,7 @@ from rnnlm_jax.hypotheses.weights import (
     weights_file,
 )
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
 from rnnlm_jax.models.loading import path_of
@@ -47,7 +48,7 @@ _OBJECTIVE_LABELS = {"bleu": "BLEU", "bleu_nist": "100 BLEU + 4 NIST", "ter": "T
 
 
 @dataclass(frozen=True)
-class TuneResult:
+class TuneResult(ErrorRates):
     """The weights that `tune` found. BLEU is from 0 to 100, and is measured on the tuning sentences.
 
     Attributes:
@@ -63,6 +64,11 @@ class TuneResult:
         rounds: Rounds of tuning and drawing from graphs. It is 1 for lists.
         signature: BLEU's settings.
         untuned: The features whose weights were left alone.
+        wer_before: The word error rate, in percent, under the starting weights. `wer` is that afterwards, and
+            `wer_oracle` the lowest that any choice gives.
+        cer: The character error rate, with `cer_before` and `cer_oracle` for the same choices.
+        edits: The numbers of `substitutions`, `insertions` and `deletions`, with `edits_before` and
+            `edits_oracle` likewise.
 
     Example:
         >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
@@ -131,11 +137,13 @@ def tune(
     folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
     reference_files = read_references(ref_files, output.encoding, options)
 
-    adder = FeatureAdder(lms, lm_encoding, source.subwords, source.earlier_models())
+    adder = FeatureAdder(lms, lm_encoding, source)
     adds_features = bool(lms) or any(map(start.is_added, start.features))
     supply = _HypothesisSupply(source, adder, adds_features)
     lists = supply.initial(start)
     references = source.matching_references(reference_files)
+    if source.utterances() and config.objective == "bleu":
+        log.info("Tuning for BLEU. For a recogniser's output, add objective=wer.")
     pool = Pool(Objective(config.objective, Measures(references, options)), lists)
     start = adder.matched(start)
     _check_features(lists, start, adder)
@@ -158,6 +166,11 @@ def tune(
     else:
         search = _search_on_lists(pool, start, tuned_names(), config)
     result = _summarise(search, pool, tuned_names(), len(references[0]), folder.path)
+    before, after = (
+        [supply.texts[row] for row in pool.lists.best_rows(one)] for one in (start, search.weights)
+    )
+    hypotheses = zip((pool.lists.sentences - pool.first_id).tolist(), supply.texts, strict=True)
+    result = replace(result, **vars(error_rates(references, options, before, after, hypotheses)))
     with folder:
         _save_weights(search.weights, adder, folder.staged())
         _plot_progress(search, pool.objective, folder.staged(PROGRESS_FILE))
@@ -184,6 +197,7 @@ class _HypothesisSupply:
         self._adds_features = adds_features
         self._graphs = list(source.graphs()) if source.config.graphs else []
         self._seen: set[tuple[int, str, str]] = set()
+        self.texts: list[str] = []  # of all the hypotheses that were given out, in order
 
     def initial(self, weights: FeatureWeights) -> NBest:
         if self._source.config.graphs:
@@ -207,6 +221,7 @@ class _HypothesisSupply:
         for lists in chunks(entries):
             joined = joined.followed_by(self._adder.added_to(lists) if self._adds_features else lists)
             texts += lists.hypotheses
+        self.texts += texts
         return replace(joined, hypotheses=texts)
 
 

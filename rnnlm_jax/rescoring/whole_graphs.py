@@ -57,7 +57,27 @@ class Expanded(NamedTuple):
         arcs = list(map(Arc, *numbers.reshape(2, -1).tolist(), (words[label] for label in lattice.labels)))
         features = np.column_stack([np.pad(graph.features, ((0, 1), (0, 0)))[lattice.labels], log10_probs])
         totals = np.append(graph.totals, 0)[lattice.labels]
-        return Graph(graph.origin, 0, [len(states) - 1], arcs, totals, graph.names + names, features)
+        times = {
+            new: graph.times[old]
+            for arc, label in zip(arcs, lattice.labels.tolist(), strict=True)
+            if label < len(graph.arcs)
+            for new, old in zip(arc[:2], graph.arcs[label][:2], strict=True)
+            if old in graph.times
+        }
+        weights = graph.decoder_weights and [*graph.decoder_weights, *[0.0] * len(names)]
+        finals = [len(states) - 1]
+        return Graph(
+            graph.origin,
+            0,
+            finals,
+            arcs,
+            totals,
+            graph.names + names,
+            features,
+            weights,
+            graph.utterance,
+            times,
+        )
 
 
 def search_graphs(

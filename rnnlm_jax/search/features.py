@@ -1,7 +1,6 @@
 """The features of the beam search. Each takes `phrases`, which holds the words of each arc label."""
 
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import unknown_id
 from rnnlm_jax.search.beam import LABEL, SOURCE, Candidates, Feature
 from rnnlm_jax.search.paths import HASH_MULTIPLIER
-from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.vocabulary import END_ID
 
 
@@ -71,13 +70,8 @@ class NgramFeature(Feature):
 
 def as_read_by(model: IncrementalModel, phrases: Sentences) -> Sentences:
     """The phrases after the model's normalisation, in its ids, and reversed if it reads backward."""
-    # Normalising may split a word into several tokens.
-    tokens_of_types = list(model.normalizer.sentences(phrases.types, "The hypotheses"))
-    token_ids = known_ids(model, chain.from_iterable(tokens_of_types))
-    type_lengths = np.array(list(map(len, tokens_of_types)))
-    word_lengths = type_lengths[phrases.ids]
-    ids = token_ids[ranges(bounds_of(type_lengths)[phrases.ids], word_lengths)]
-    encoded = replace(phrases, ids=ids, bounds=bounds_of(word_lengths)[phrases.bounds])
+    tokens = phrases.expanded(list(model.normalizer.for_tokens().sentences(phrases.types, "The hypotheses")))
+    encoded = replace(tokens, ids=known_ids(model, tokens.types)[tokens.ids])
     return encoded.mirrored() if direction_of(model) == "backward" else encoded
 
 

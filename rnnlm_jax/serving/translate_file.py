@@ -1,7 +1,7 @@
 """`translate`: a file of new text through a finished experiment's system."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,15 @@ from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
 from rnnlm_jax.experiment.stages import Facts
+from rnnlm_jax.experiment.texts import raw_text_options
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.references import same_length
-from rnnlm_jax.metrics.significance import p_value, resampled_scores
+from rnnlm_jax.metrics.significance import paired_test
 from rnnlm_jax.models.loading import ModelSource, path_of
 from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.serving.translator import LoadedSystem
 from rnnlm_jax.text.parallel import read_tags, require_short
-from rnnlm_jax.text.reading import empty_text_error
+from rnnlm_jax.text.reading import Normalizer, empty_text_error
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
@@ -105,18 +106,21 @@ def translate(
     config = translator.config
     weights = translator.weights
 
-    def read(path: PathLike) -> Sentences:
-        if not len(lines := Sentences.of(config.data.normalizer().read(path, encoding))):
+    readable = translator.target_normalizer.readable
+    is_raw = config.data.tokenize == "moses"
+
+    def read(path: PathLike, normalizer: Normalizer) -> Sentences:
+        if not len(lines := Sentences.of(normalizer.read(path, encoding))):
             raise empty_text_error(path)
         require_short(lines, path)
         return lines
 
-    source = read(text)
+    source = read(text, translator.source_normalizer)
     corrected = []
     translator.check_tags(tags is not None)
     tagged = None if tags is None else read_tags(tags, source, encoding)
     if corrections is not None:
-        files = [list(lines.texts()) for lines in (source, read(corrections))]
+        files = [list(lines.texts()) for lines in (source, read(corrections, Normalizer()))]
         corrected = same_length([text, corrections], files)[1]
         corrected += [""] * (len(source) - len(corrected))
         translator.start_learning()
@@ -137,7 +141,7 @@ def translate(
         figures = dict[str, Any]()
         if corrected:
             for _, block, block_tags in blocks(_BLOCK_SENTENCES):
-                static += translator.lists(block, block_tags).best(weights)
+                static += map(readable, translator.lists(block, block_tags).best(weights))
         graphs = None
         if write_graphs:
             graphs = folder.staged(GRAPHS_FOLDER)
@@ -145,6 +149,8 @@ def translate(
         with open_output(folder.staged(NBEST_FILE)) as nbest:
             for first, block, block_tags in blocks(1 if corrected else _BLOCK_SENTENCES):
                 lists = translator.lists(block, block_tags, graphs, first)
+                if is_raw:
+                    lists = replace(lists, hypotheses=list(map(readable, lists.hypotheses)))
                 best += lists.best(weights)
                 nbest.writelines(lists.ranked_lines(weights, first))
                 if corrected:
@@ -152,7 +158,10 @@ def translate(
         write_text(folder.staged(BEST_FILE), "".join(f"{line}\n" for line in best))
         if corrected:
             write_text(folder.staged(STATIC_FILE), "".join(f"{line}\n" for line in static))
-            figures = _gain(Measures([corrected], config.metrics), best, static, config.seed)
+            options = raw_text_options(config.metrics, config.data) if is_raw else config.metrics
+            if not is_raw:
+                corrected = list(map(" ".join, translator.target_normalizer.sentences(corrected)))
+            figures = _gain(Measures([corrected], options), best, static, config.seed)
         folder.commit({"sentences": len(source), "system": translator.name} | figures)
     return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
 
@@ -162,5 +171,4 @@ def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) 
     measure = measures.fast_bleu()
     statistics = [measure.statistics(np.arange(len(lines)), lines) for lines in (learned, static)]
     after, before = (float(measure.score(rows.sum(axis=0))) for rows in statistics)
-    differences = np.subtract(*(resampled_scores(measure, rows, seed) for rows in statistics))
-    return {"bleu": after, "bleu_static": before, "p_value": p_value(after - before, differences)}
+    return {"bleu": after, "bleu_static": before, "p_value": paired_test(measure, static, learned, seed)}

@@ -1,6 +1,7 @@
 """A finished experiment's system, ready for new text."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
 from rnnlm_jax.experiment.first_pass import open_translator
 from rnnlm_jax.experiment.stages import Facts, changed_files, read_description, stage_folder
 from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK, in_place_of, model_scores
+from rnnlm_jax.experiment.texts import side_normalizers
 from rnnlm_jax.hypotheses.formats.entries import Features
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights
@@ -21,6 +23,7 @@ from rnnlm_jax.models.dynamic import learning_copy
 from rnnlm_jax.models.loading import ModelSource, as_model, name_of, open_model, path_of
 from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.rescoring.config import MAX_HISTORY
+from rnnlm_jax.text.normalizer_models import read_truecaser
 from rnnlm_jax.text.parallel import require_short
 from rnnlm_jax.text.reading import END, split_words
 from rnnlm_jax.text.sentences import Sentences
@@ -62,17 +65,19 @@ class Translator:
     @type_checked
     def translate(self, sentence: str, tags: str | None = None) -> str:
         """Return the best translation. If the experiment had `tuples.tags`, `tags` has one for each word."""
-        text = Sentences.of(self._system.config.data.normalizer().sentences([sentence]))
+        text = Sentences.of(self._system.source_normalizer.sentences([sentence]))
         require_short(text, "The sentence")
         tagged = None if tags is None else Sentences.of([split_words(tags)])
         words = len(text.ids)
         require(tagged is None or len(tagged.ids) == words, "tags", tags, f"{words} tags, one for each word")
-        return self._system.lists(text, tagged).best(self._system.weights)[0]
+        return self._system.target_normalizer.readable(
+            self._system.lists(text, tagged).best(self._system.weights)[0]
+        )
 
     @type_checked
     def learn(self, translation: str) -> None:
         """Adapt the copy of `lm` to a corrected translation, by SGD. No file changes."""
-        self._system.learn(" ".join(next(self._system.config.data.normalizer().sentences([translation]))))
+        self._system.learn(translation)
 
 
 class LoadedSystem:
@@ -96,6 +101,15 @@ class LoadedSystem:
             self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
             self.config.decoder.check()
             entry = description["system"]
+            normalizers = side_normalizers(self.config)
+            if self.config.data.truecases:
+                truecasers = stage_folder(root, entry["truecasers"])
+                _require_unchanged(truecasers, ".model")
+                normalizers = [
+                    replace(normalizer, truecaser=read_truecaser(str(truecasers / side)))
+                    for normalizer, side in zip(normalizers, ("source", "target"), strict=True)
+                ]
+            self.source_normalizer, self.target_normalizer = normalizers
             if lm is not None:
                 entry = _system_tuned_for(path_of(lm), root, entry)
             folders = {key: stage_folder(root, entry[key]) for key in _TRANSLATOR_STAGES if key in entry}
@@ -104,12 +118,7 @@ class LoadedSystem:
             self.name: str = entry["name"]
         # Language models check their own arrays.
         for folder in (folders[key] for key in ("phrases", "tuples") if key in folders):
-            for file in changed_files(folder):
-                if file.suffix == ".npy":
-                    raise UserError(
-                        f"{file} is damaged or missing. Restore it from a copy, or make it again: "
-                        "rnnlm-experiment out=FOLDER resume=true"
-                    )
+            _require_unchanged(folder, ".npy")
         self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
         self._options_for = open_translator(folders, self.config.decoder)
         self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
@@ -131,7 +140,8 @@ class LoadedSystem:
 
     def learn(self, translation: str) -> None:
         model = self.start_learning()
-        if words := next(model.normalizer.sentences([translation])):
+        tokens = " ".join(next(self.target_normalizer.sentences([translation])))
+        if words := next(model.normalizer.for_tokens().sentences([tokens])):
             # A learning copy updates itself on whatever it scores.
             list(model.log10_probs([model.vocabulary.encode([*words, END])]))
 
@@ -165,6 +175,15 @@ class LoadedSystem:
             name: model_scores(lists, model, name == TUPLE_NETWORK) for name, model in self._models.items()
         }
         return in_place_of(lists, LM, scores) if scores else lists
+
+
+def _require_unchanged(stage: Path, suffix: str) -> None:
+    for file in changed_files(stage):
+        if file.suffix == suffix:
+            raise UserError(
+                f"{file} is damaged or missing. Restore it from a copy, or make it again: "
+                "rnnlm-experiment out=FOLDER resume=true"
+            )
 
 
 def _finished_description(root: Path) -> Facts:

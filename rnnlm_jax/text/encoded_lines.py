@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.text.reading import END, START, Normalizer, characters_to_warn_of
+from rnnlm_jax.text.reading import END, START, Normalizer, characters_to_warn_of, split_words
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 # Python encodes this many characters in the time that it takes to hash one word of the vocabulary,
@@ -22,6 +22,13 @@ class EncodedLines(NamedTuple):
     ids: np.ndarray  # [tokens]. A line that has words ends with `</s>`.
     lengths: np.ndarray  # [lines]: how many tokens
     tokens: list[list[str]] | None  # each line's, if they were asked for
+    words: int  # between the spaces of `text`, and one more for each line that has any
+
+
+def count_words(text: str) -> int:
+    """As `EncodedLines.words`."""
+    counts = (sum(word not in (START, END) for word in split_words(line)) for line in text.split("\n"))
+    return sum(count + 1 for count in counts if count)
 
 
 def encode_blocks(
@@ -35,7 +42,7 @@ def encode_blocks(
     # One generator splits all the lines that Python takes, so that it gives each warning once.
     waiting = deque[tuple[int, str]]()
     split = normalizer.numbered_sentences(iter(waiting.popleft, None), source)
-    may_compile = not keep_tokens and normalizer.tokenize == "none"
+    may_compile = not keep_tokens and normalizer.keeps_words
     warned_of = set[str]()
     spellings = None
     first_line, characters = 1, 0
@@ -52,13 +59,13 @@ def encode_blocks(
 
             spellings = spellings or spell(list(map(str.encode, vocabulary.words)))
             ids, lengths = encode_lines(np.frombuffer(data, np.uint8), spellings)
-            encoded = EncodedLines(text, ids, lengths, None)
+            encoded = EncodedLines(text, ids, lengths, None, len(ids))
         else:
             waiting.extend(enumerate(text.split("\n"), first_line))
             tokens = [[*words, END] if words else [] for words in islice(split, len(waiting))]
             ids = vocabulary.encode(chain.from_iterable(tokens))
-            encoded = EncodedLines(
-                text, ids, np.array(list(map(len, tokens))), tokens if keep_tokens else None
-            )
+            words = len(ids) if normalizer.keeps_words else count_words(text)
+            lengths = np.array(list(map(len, tokens)))
+            encoded = EncodedLines(text, ids, lengths, tokens if keep_tokens else None, words)
         first_line += len(encoded.lengths)
         yield encoded

@@ -1,5 +1,6 @@
 """Reading parallel text, and choosing the pairs to train on."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +16,8 @@ from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
 # Edit distances take time by the square of the length.
 MAX_SENTENCE_WORDS = 10_000
+_HELD_OUT_SHARE = 0.05
+_MAX_HELD_OUT_PAIRS = 1000
 
 
 class Bitext(NamedTuple):
@@ -54,11 +57,13 @@ def paired_lines(
     return side_by_side(files), files[0].ids
 
 
-def sides_of(paths: list[Path], lines: Sequence[Iterable[str]], normalizer: Normalizer) -> list[Sentences]:
+def sides_of(
+    paths: list[Path], lines: Sequence[Iterable[str]], normalizers: Iterable[Normalizer]
+) -> list[Sentences]:
     """Each file's sentences, which must be equally many. Empty lines stay, unless they end every file."""
     sides = [
         Sentences.of(normalizer.sentences(file_lines, str(path)))
-        for path, file_lines in zip(paths, lines, strict=True)
+        for path, file_lines, normalizer in zip(paths, lines, normalizers, strict=False)
     ]
     for path, side in zip(paths, sides, strict=True):
         if not len(side.ids):
@@ -105,3 +110,21 @@ def usable_pairs(
         dropped[reason] = int((kept & holds).sum())
         kept &= ~holds
     return kept, dropped
+
+
+def pairs_to_hold_out(source: Sentences, usable: np.ndarray, parts: int) -> list[np.ndarray]:
+    """For each part, the indices of `usable` pairs from all over the text.
+
+    They are pairs whose source occurs once, if there are enough, so that training has not seen it.
+    """
+    size = min(max(round(usable.sum() * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_PAIRS)
+    if usable.sum() <= size * parts:
+        raise UserError(
+            f"{usable.sum()} pairs are too few to hold any out. Give parallel.dev= and parallel.test=."
+        )
+    hashes = np.fromiter((zlib.crc32(text.encode()) for text in source.texts()), np.int64)
+    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    once = usable & (counts[inverse] == 1)
+    candidates = np.flatnonzero(once if once.sum() >= size * parts else usable)
+    chosen = candidates[np.arange(1, size * parts + 1) * len(candidates) // (size * parts) - 1]
+    return [chosen[part::parts] for part in range(parts)]

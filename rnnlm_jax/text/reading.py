@@ -7,7 +7,7 @@ import re
 import select
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from io import BufferedIOBase
 from itertools import chain, takewhile
@@ -16,6 +16,8 @@ from typing import cast
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_input, user_path
+from rnnlm_jax.text import moses
+from rnnlm_jax.text.subwords import WORD_START, Subwords
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +174,11 @@ class Normalizer:
 
     Attributes:
         lowercase: Lower-case the line.
-        tokenize: `none` splits at spaces and tabs; `13a` applies sacreBLEU's default tokeniser.
+        tokenize: `none` splits at spaces and tabs; `13a` applies sacreBLEU's default tokeniser, and `moses`
+            that of Moses.
+        language: Whose rules `moses` follows. None is English.
+        truecaser: What `moses` has learned of each word's case, if anything.
+        subwords: The SentencePiece model that then cuts the words, if any.
 
     Example:
         >>> normalizer = rnnlm_jax.Normalizer(lowercase=True, tokenize="13a")
@@ -182,9 +188,44 @@ class Normalizer:
 
     lowercase: bool = False
     tokenize: str = "none"
+    language: str | None = None
+    truecaser: moses.Truecaser | None = None
+    subwords: Subwords | None = None
 
     def __str__(self) -> str:
-        return f"data.lowercase={str(self.lowercase).lower()} data.tokenize={self.tokenize}"
+        keys = f"data.lowercase={str(self.lowercase).lower()} data.tokenize={self.tokenize}"
+        if self.language:
+            keys += f" data.language={self.language}"
+        return keys + (f" and {len(self.subwords.pieces):,} subwords" if self.subwords else "")
+
+    @property
+    def keeps_words(self) -> bool:
+        """Whether its tokens are the words between a line's spaces."""
+        return self.tokenize == "none" and self.subwords is None
+
+    def for_tokens(self) -> "Normalizer":
+        """For text that a decoder gives as tokens. Moses's rules would split one such as l' again."""
+        return replace(self, tokenize="none") if self.tokenize == "moses" else self
+
+    def pieces(self, words: list[str]) -> list[str]:
+        """The subwords of words that are normalised otherwise. A literal `<unk>` stays whole."""
+        if self.subwords is None:
+            return words
+        cut = self.subwords.cut
+        return [piece for word in words for piece in ([word] if word == UNKNOWN else cut(word))]
+
+    def joined(self, tokens: Iterable[str]) -> str:
+        """The tokens as text, with any subwords joined into words."""
+        if self.subwords is None:
+            return " ".join(tokens)
+        marked = (WORD_START + token if token == UNKNOWN else token for token in tokens)
+        return " ".join(split_words("".join(marked).replace(WORD_START, " ")))
+
+    def readable(self, text: str) -> str:
+        """Undo `moses`, as far as rules can: put punctuation back in its place, and capitalise sentences."""
+        if self.tokenize != "moses":
+            return text
+        return moses.detokenize(text, self.language or "en", capitalise=not self.lowercase)
 
     def sentences(self, lines: Iterable[str], source: str = "The text") -> Iterator[list[str]]:
         """Yield the words of each line, without sentence marks. An empty line gives an empty list."""
@@ -223,7 +264,10 @@ class Normalizer:
                 # 13a would cut <unk> into three tokens.
                 pieces = " ".join(words).split(UNKNOWN)
                 words = split_words(f" {UNKNOWN} ".join(map(tokenizer_13a(), pieces)))
-            yield words
+            elif self.tokenize == "moses":
+                words = moses.tokenize(" ".join(words), self.language or "en")
+                words = self.truecaser.truecase(words) if self.truecaser else words
+            yield self.pieces(words) if self.subwords else words
 
     def read(self, path: PathLike, encoding: str = "utf-8") -> Iterator[list[str]]:
         return self.sentences(read_lines(path, encoding), str(path))

@@ -79,6 +79,11 @@ class Sentences:
         used, ids = np.unique(np.append(END_ID, self.ids), return_inverse=True)
         return Sentences([self.types[word] for word in used.tolist()], ids[1:].astype(np.int32), self.bounds)
 
+    def expanded(self, tokens_of_types: Sequence[Sequence[str]]) -> "Sentences":
+        """The same sentences, with these tokens in the place of each of `types`."""
+        tokens = Sentences.of(tokens_of_types).select(self.ids)
+        return Sentences(tokens.types, tokens.ids, tokens.bounds[self.bounds])
+
     def mirrored(self) -> "Sentences":
         """The same sentences, each with its words reversed."""
         mirrors = (self.bounds[:-1] + self.bounds[1:] - 1)[self.owners()] - np.arange(len(self.ids))

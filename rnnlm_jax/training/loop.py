@@ -73,7 +73,7 @@ class Trainer:
         self._began = began - self.progress.seconds
         self._model = NeuralModel(
             stepper.network,
-            origin.config.data.normalizer(),
+            origin.dataset.normalizer,
             stepper.state_shapes.weights,
             stepper.placement,
             origin.config.train.word_layer,

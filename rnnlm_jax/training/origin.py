@@ -20,7 +20,9 @@ from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_file
 from rnnlm_jax.neural.storage.run_folder import best_checkpoint, read_network
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import frequency_classes, grouped
+from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.dataset import Dataset, load_dataset
+from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
 from rnnlm_jax.text.reading import Normalizer, existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
@@ -65,7 +67,10 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     if config.model.class_file is not None and not stored:
         existing_file(config.model.class_file)
     words = None if config.vocabulary is None else read_word_list(config.vocabulary, config.data)
-    dataset = load_dataset(config.data, config.model.state == "carry", words)
+    normalizer = stored[1] if stored else None
+    if normalizer is not None:
+        _require_same_models(config.data, normalizer)
+    dataset = load_dataset(config.data, config.model.state == "carry", words, normalizer)
     is_listed = words is not None or (resumed and stored and stored_config(resumed).vocabulary)
     if stored and is_listed and set(dataset.vocabulary.words) != set(stored[0].vocabulary.words):
         raise UserError("Cannot resume: the vocabulary has changed. Undo that, or train into another out=.")
@@ -79,6 +84,14 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
         network = replace(labelled, config=config.model)
     dataset = replace(dataset, vocabulary=network.vocabulary)
     return Origin(config, dataset, network, partial(network.initial_weights, config.seed))
+
+
+def _require_same_models(data: DataConfig, stored: Normalizer) -> None:
+    """A resumed run reads with its own copies, so the files that it was given may have gone."""
+    for key, read in (("subwords", read_subwords), ("truecaser", read_truecaser)):
+        path, own = getattr(data, key), getattr(stored, key)
+        if isinstance(path, str) and (own is None or (Path(path).exists() and read(path) != own)):
+            raise UserError(f"Cannot resume: data.{key} has changed. Undo that, or train into another out=.")
 
 
 def unused_layer_keys(config: RunConfig) -> dict[str, Any]:
@@ -152,7 +165,8 @@ def _open_saved(path: Path) -> _Saved:
 def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
     """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
-    data = replace(config.data, **asdict(saved.normalizer), min_count=1, max_vocabulary=None)
+    reading = {key: getattr(saved.normalizer, key) for key in ("lowercase", "tokenize", "language")}
+    data = replace(config.data, **reading, min_count=1, max_vocabulary=None, truecaser=None, subwords=None)
     adapted = replace(config, model=network.config, data=data)
     requested = flat_settings(asdict(config))
     needed = flat_settings(asdict(adapted))
@@ -163,7 +177,7 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
                 f"{key}={value} does not fit init={config.init}, which has {needed[key]}. Leave it out."
             )
     check_layer_keys(adapted)
-    dataset = load_dataset(data, running_text=network.carries_state)
+    dataset = load_dataset(data, network.carries_state, normalizer=saved.normalizer)
     vocabulary = network.vocabulary
     dataset = replace(dataset, vocabulary=vocabulary)
     new = np.array([word not in vocabulary for word in dataset.train.types])

@@ -10,6 +10,7 @@ from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, PathLike, reading
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.neural.storage import checkpoints
 from rnnlm_jax.neural.storage.description import VERSION, read_description
+from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
 from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
 from rnnlm_jax.training.monitoring import tensorboard as events
 from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE
@@ -17,7 +18,15 @@ from rnnlm_jax.training.monitoring.reporter import CURVE_FILE
 
 log = logging.getLogger(__name__)
 
-_RUN_FILES = (RUN_FILE, VOCABULARY_FILE, checkpoints.FOLDER, events.FOLDER, METRICS_FILE, CURVE_FILE)
+_RUN_FILES = (
+    RUN_FILE,
+    VOCABULARY_FILE,
+    checkpoints.FOLDER,
+    events.FOLDER,
+    METRICS_FILE,
+    CURVE_FILE,
+    *NORMALIZER_FILES,
+)
 # Texts are compared by content, so they may move or be saved another way.
 _TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding", "vocabulary")
 # These decide what the saved arrays and the position in the text mean.
@@ -37,7 +46,7 @@ def run_folder(out: PathLike | None, config: RunConfig, resume: bool) -> OutputF
     """The output folder, checked but not yet claimed. One that holds a run needs `resume`."""
     data = config.data
     inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
-    folder = OutputFolder(out, "train", _RUN_FILES, inputs, VERSION)
+    folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()], VERSION)
     if (folder.path / RUN_FILE).exists() and not resume:
         raise UserError(
             f"{folder.path} already holds a run. Go on with it (resume=true), or give another out=."
@@ -72,4 +81,11 @@ def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, 
 
 
 def comparable_settings(config: RunConfig) -> dict[str, Any]:
-    return {key: value for key, value in flat_settings(asdict(config)).items() if key not in _TEXT_LOCATION}
+    paths = (
+        ("data.truecaser", "data.subwords") if isinstance(config.data.subwords, str) else ("data.truecaser",)
+    )
+    return {
+        key: value
+        for key, value in flat_settings(asdict(config)).items()
+        if key not in (*_TEXT_LOCATION, *paths)
+    }

@@ -180,7 +180,7 @@ def train_watched(
                 log.warning(f"{folder} holds no run to resume: starting from the beginning.")
             _announce(config, dataset, stepper, folder)
             # This comes first: a folder with other files of a run but no description cannot be resumed.
-            describe_run(folder, stepper.network, asdict(config), texts)
+            describe_run(folder, stepper.network, asdict(config), texts, dataset.normalizer)
             return str(folder)
 
         folder = Path(hosts.on_leader(open_folder))

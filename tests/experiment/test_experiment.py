@@ -436,7 +436,7 @@ def test_another_experiments_stages_are_taken_over(copy, command, result_of):
     shutil.rmtree("run")
     command("translate system=second text=test.x out=out")
     assert lines_of("out/best.txt") == lines_of(Path("second", result.best["translations"]))
-    with pytest.raises(rnnlm_jax.UserError, match="list of folders"):
+    with pytest.raises(rnnlm_jax.UserError, match="put it in a list"):
         rnnlm_jax.run_experiment(config, "third", reuse="second")
 
 

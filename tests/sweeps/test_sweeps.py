@@ -310,7 +310,7 @@ def test_an_experiment_sweep_shares_stages(in_process, command, result_of):
         {stage["stage"] for stage in result_of(f"a, b/tune.restarts={n}")["stages"] if not stage["reused"]}
         for n in (0, 1)
     )
-    assert second < first and {name.partition("-")[0] for name in second} == {"system"}
+    assert second < first and {name.partition("-")[0] for name in second} == {"system", "scores"}
     assert [run["status"] for run in result_of("a, b")["runs"]] == ["finished"] * 2
     assert "holds no experiment" in command("experiment reuse=absent", 2)
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rnnlm_jax.text.marked_pieces import marks_in
+
 Features = dict[str, list[float]]
 
 SEPARATOR = "|||"
@@ -16,6 +18,8 @@ MOSES_STYLE = "= "
 BARE_STYLE = ""
 # Used when the weights, and not the user, ask for SentencePiece: the list may then hold whole words.
 SENTENCEPIECE_IF_MARKED = "sentencepiece, if marked"
+# Whichever marks a hypothesis has are undone.
+ANY_MARKS = "any"
 _PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
 _UNKNOWN_FACTORS = re.compile(r"(?:\|UNK)+(?!\S)")
 
@@ -31,6 +35,11 @@ class Entry:
     fields: list[str]
     features_at: int = 2
     style: str = MOSES_STYLE
+
+    @property
+    def pieces(self) -> str:
+        """As `text`, with any subwords as the list has them."""
+        return plain_text(self.fields[1], "none")
 
     def line(self, added: Iterable[tuple[str, str]] = (), total: float | None = None) -> str:
         """The line as it was read, plus the `added` (name, value) pairs in its style, and any new `total`."""
@@ -67,6 +76,8 @@ def plain_text(words: str, subwords: str) -> str:
     words = words.replace(_ESCAPED_SEPARATOR, SEPARATOR).strip(" \t")
     if "  " in words or "\t" in words:
         words = re.sub("[ \t]+", " ", words)
+    if subwords == ANY_MARKS:
+        subwords = marks_in(words)
     if subwords == "bpe":
         return words.replace("@@ ", "").removesuffix("@@")
     if subwords == "sentencepiece" or (subwords == SENTENCEPIECE_IF_MARKED and "▁" in words):

@@ -72,11 +72,14 @@ def files_of(path: PathLike, preferred: str) -> list[Path]:
     ]
     if not files:
         raise UserError(f"The folder {path} holds no files. Give one that has a file for each sentence.")
-    files = [file for file in files if preferred in file.suffixes] or files
+    return in_numeric_order([file for file in files if preferred in file.suffixes] or files)
+
+
+def in_numeric_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(
-        files,
-        key=lambda file: [
-            int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", file.name)
+        paths,
+        key=lambda path: [
+            int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(path))
         ],
     )
 

@@ -18,20 +18,30 @@ from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.lines import Lines, files_of, modules_in
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.lists import moses, thot
+from rnnlm_jax.hypotheses.formats.speech import espnet, kaldi
 
 # fairseq's log comes first.
 _OPENING_LINES = 200
 
 
 def list_files(path: PathLike) -> list[Path]:
-    """A list's one file, or Thot's file for each sentence."""
+    """A list's one file, or Thot's file for each sentence, or a recogniser's files."""
     written = user_path(path) / moses.NBEST_FILE
-    return [written] if written.is_file() else files_of(path, ".nbl")
+    return [written] if written.is_file() else recogniser_files(path) or files_of(path, ".nbl")
+
+
+def recogniser_files(path: PathLike) -> list[Path]:
+    """Empty unless `path` is a folder of ESPnet's or Kaldi's."""
+    folder = user_path(path)
+    return (espnet.files(folder) or kaldi.files(folder)) if folder.is_dir() else []
 
 
 def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> Iterator[Entry]:
     """The wanted hypotheses. `widths` has the number of values of each feature met so far, and grows."""
     files = list_files(path)
+    if files == recogniser_files(path):
+        yield from (espnet if espnet.files(user_path(path)) else kaldi).read(files, reading)
+        return
     for number, file in enumerate(files):
         reading.file_number = number
         lines = Lines(file, reading.config.encoding)
@@ -55,7 +65,10 @@ def _format_of(lines: Lines) -> Any:
         if not opening or list_format.recognises(opening):
             return list_format
     names = ", ".join(list_format.NAME for list_format in formats)
-    raise lines.unknown_format("N-best list", f"the lists of {names}. Give a word graph as graphs=")
+    raise lines.unknown_format(
+        "N-best list",
+        f"the lists of {names}, and the folders of ESPnet and Kaldi. Give a word graph as graphs=",
+    )
 
 
 def merged(lists: Iterator[Entry]) -> Iterator[Entry]:

@@ -17,6 +17,7 @@ from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.neural.storage.description import FORMAT, VERSION, read_description
 from rnnlm_jax.text.classes import WordClasses
+from rnnlm_jax.text.normalizer_models import load_normalizer, save_normalizer
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
@@ -25,14 +26,17 @@ def _checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def describe_run(folder: Path, network: Network, config: dict[str, Any], texts: dict[str, str]) -> None:
-    """Write the settings, the `texts`' fingerprints, the vocabulary and the classes."""
+def describe_run(
+    folder: Path, network: Network, config: dict[str, Any], texts: dict[str, str], normalizer: Normalizer
+) -> None:
+    """Write the settings, the `texts`' fingerprints, the normalizer, the vocabulary and the classes."""
     vocabulary = {
         "words": network.vocabulary.words,
         "counts": network.vocabulary.counts.tolist(),
         "classes": network.classes.of_word.tolist(),
     }
     description = {"config": config, "texts": texts, "vocabulary_sha256": _checksum(vocabulary)}
+    description["normalizer"] = save_normalizer(normalizer, folder)
     write_json(folder / RUN_FILE, {"format": FORMAT, "version": VERSION, **description})
     write_text(folder / VOCABULARY_FILE, json.dumps(vocabulary, ensure_ascii=False) + "\n")
 
@@ -42,7 +46,7 @@ def read_network(folder: Path) -> tuple[Network, Normalizer]:
     with reading(folder / RUN_FILE):
         config = ModelConfig(**description["config"]["model"])
         config.check()
-        normalizer = Normalizer(*(description["config"]["data"][key] for key in ("lowercase", "tokenize")))
+        normalizer = load_normalizer(description.get("normalizer") or description["config"]["data"], folder)
     with reading(folder / VOCABULARY_FILE):
         stored = json.loads((folder / VOCABULARY_FILE).read_bytes())
         if _checksum(stored) != description["vocabulary_sha256"]:

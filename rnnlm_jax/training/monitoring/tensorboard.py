@@ -1,12 +1,19 @@
 """The metrics log again, as an event file for TensorBoard."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
+# tensorboardX imports PyTorch, if that is installed, only for a type annotation. That takes seconds.
+_hides_torch = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
+try:
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.summary import scalar
+finally:
+    if _hides_torch:
+        del sys.modules["torch"]
 
 FOLDER = "tensorboard"
 _TAGS = {

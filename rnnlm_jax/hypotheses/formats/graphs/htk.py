@@ -1,20 +1,33 @@
-"""Lattices in HTK's Standard Lattice Format."""
+"""Lattices in HTK's Standard Lattice Format, which we also write."""
 
 import math
 import re
 from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import naming
 from rnnlm_jax.hypotheses.formats.entries import finite
 from rnnlm_jax.hypotheses.formats.lines import Lines, whole_number
 from rnnlm_jax.hypotheses.graph import Arc, Graph, feature_matrix, spoken_words
+from rnnlm_jax.hypotheses.weights import LENGTH, FeatureWeights, column_weights
 
 NAME = "HTK's SLF"
 _HTK_FIELD = re.compile(r"""([^\s=]+)=("(?:\\.|[^"\\])*"(?!\S)|\S*)""")
 _FILE_ENDINGS = re.compile(r"(\.(slf|lat|htk|mfcc?|plp|wav|gz|xz|bz2|zst))+$")
-_HTK_KEYS = {"WORD": "W", "START": "S", "END": "E", "acoustic": "a", "language": "l", "LINKS": "L"}
+_HTK_KEYS = {
+    "WORD": "W",
+    "time": "t",
+    "START": "S",
+    "END": "E",
+    "acoustic": "a",
+    "language": "l",
+    "LINKS": "L",
+}
 _HTK_SCORES = {"a": ("acoustic", "acscale"), "l": ("language", "lmscale"), "r": ("pronunciation", "prscale")}
 
 
@@ -29,6 +42,7 @@ def read(lines: Lines) -> Iterator[tuple[None, Graph]]:
 def _graph(lines: Lines) -> Graph:
     header: dict[str, float] = {}
     nodes: dict[int, str] = {}
+    times: dict[int, float] = {}
     links: list[tuple[int, int, str | None]] = []
     rows = []
     utterance = lines.path.name
@@ -38,6 +52,8 @@ def _graph(lines: Lines) -> Graph:
         fields = {_HTK_KEYS.get(key, key): value for key, value in _HTK_FIELD.findall(line)}
         if "I" in fields:
             nodes[whole_number(fields["I"], "node")] = fields.get("W", "")
+            if "t" in fields:
+                times[int(fields["I"])] = finite(fields["t"], "time")
         elif "J" in fields:
             source, target = (whole_number(fields.get(key, ""), f"link's {key}=") for key in "SE")
             links.append((source, target, fields.get("W")))
@@ -90,6 +106,7 @@ def _graph(lines: Lines) -> Graph:
         features=features,
         decoder_weights=scales,
         utterance=utterance,
+        times=times,
     )
 
 
@@ -110,3 +127,71 @@ def _unescaped(word: str) -> str:
         rb"\\([0-3][0-7]{2}|.)", lambda m: bytes([int(m[1], 8)]) if m[1][1:] else m[1], word.encode()
     )
     return plain.decode(errors="replace")
+
+
+def write_htk_lattice(graph: Graph, weights: FeatureWeights | None, path: Path) -> None:
+    """Write `graph` so that HTK's own sum of `a=`, `l=` and the word penalty gives the score under `weights`.
+
+    Acoustic scores stay as they are. `l=` holds all else, so it is the weighted mean of the language models.
+    """
+    weights = weights or FeatureWeights()
+    decoders = graph.decoder_weights or [0.0] * len(graph.names)
+    in_all = weights.total * np.array(decoders) + column_weights(weights, graph.names)
+    scale = dict(zip(graph.names, in_all.tolist(), strict=True))
+    acoustic_scale = scale.get("acoustic", 0.0)
+    penalty = scale.get("words", 0.0) + weights.features.get(LENGTH, [0.0])[0]
+    # Our models' features are in log10.
+    added = sum(weight for name, weight in scale.items() if weights.is_added(name)) / math.log(10)
+    lm_scale = max(scale.get("language", scale.get("graph", 0.0)) + added, 0.0) or 1.0
+    acoustic = (
+        graph.features[:, np.equal(graph.names, "acoustic")].sum(axis=1) if graph.names else graph.totals * 0
+    )
+    lengths = np.array([len(arc.words) for arc in graph.arcs])
+    language = (graph.arc_scores(weights) - acoustic_scale * acoustic - penalty * lengths) / lm_scale
+
+    states = dict.fromkeys([graph.start, *(state for arc in graph.arcs for state in arc[:2]), *graph.finals])
+    numbers = {state: number for number, state in enumerate(states)}
+    times = [graph.times.get(state) for state in states]
+    links: list[tuple[Any, ...]] = []
+    for (source, target, words), *scores in zip(
+        graph.arcs, acoustic.tolist(), language.tolist(), strict=True
+    ):
+        # A link has one word, so a phrase becomes a chain whose first link has the scores.
+        inner = range(len(times), len(times) + max(len(words) - 1, 0))
+        times += [graph.times.get(source)] * len(inner)
+        for ends, word in zip(
+            pairwise([numbers[source], *inner, numbers[target]]), words or [""], strict=True
+        ):
+            links.append((*ends, _escaped(word) or "!NULL", *scores))
+            scores = [0.0, 0.0]
+    end = len(times)
+    links += [(numbers[state], end, "!NULL", 0.0, 0.0) for state in dict.fromkeys(graph.finals)]
+    if graph.times:
+        # Only the added start and end have none.
+        first, last = min(graph.times.values()), max(graph.times.values())
+        sources = {source for source, target, *_ in links if target == end}
+        times = [
+            time if time is not None else last if node in sources else first
+            for node, time in enumerate(times)
+        ]
+    times.append(max(graph.times.values(), default=None))
+    lines = [
+        "VERSION=1.0",
+        *([f"UTTERANCE={_escaped(graph.utterance)}"] if graph.utterance else []),
+        f"lmscale={lm_scale:.10g} wdpenalty={penalty:.10g} acscale={acoustic_scale:.10g}",
+        f"start=0 end={end}",
+        f"N={len(times)} L={len(links)}",
+        *(f"I={node}" + ("" if time is None else f" t={time:.10g}") for node, time in enumerate(times)),
+        *(
+            "J={} S={} E={} W={} a={:.10g} l={:.10g}".format(number, *link)
+            for number, link in enumerate(links)
+        ),
+    ]
+    # No fsync: there are thousands of graphs, and they can be made again.
+    with naming(path):
+        path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def _escaped(word: str) -> str:
+    quoted = re.sub(r"""^['"]|\\""", r"\\\g<0>", word)
+    return re.sub(r"\s", lambda space: "".join(f"\\{byte:03o}" for byte in space[0].encode()), quoted)

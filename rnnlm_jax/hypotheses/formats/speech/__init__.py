@@ -1,0 +1,1 @@
+"""Recognisers' N-best lists, which are folders of files keyed by utterance."""

@@ -1,0 +1,99 @@
+"""Moses's tokenising and truecasing, from sacremoses, and the way back to text for a reader."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+from rnnlm_jax.core.files import temporary_folder
+
+# These stay one token, since the detokeniser would leave spaces in them: addresses, R&D, and/or, 10:30.
+_WHOLE = re.compile(
+    r"\u01c2|<unk>|\bhttps?://[^\s<>\"]*[\w/]|(?<![\w.+-])[\w.+-]+@[\w.-]*\w|\b\w+(?:[&/:]\w+)+"
+)
+# Stands for such a token while the rest is tokenised. Moses takes it for a letter.
+_STAND_IN = "\u01c2"
+_APOSTROPHE = re.compile(r"'|(?<=\w)\u2019(?= ?\w)|(?<=\w )\u2019(?=\w)")
+_OPENING_MARKS = {"¿", "¡", "«", "\u201c", "\u2018", "„"}
+
+
+@cache
+def _sacremoses(tool: str, *arguments: str) -> Any:
+    import sacremoses  # It takes half a second.
+
+    return getattr(sacremoses, tool)(*arguments)
+
+
+def tokenize(line: str, language: str) -> list[str]:
+    """The line's tokens, without Moses's escapes such as `&apos;`."""
+    tokenizer = _sacremoses("MosesTokenizer", language)
+    kept = iter(_WHOLE.findall(line))
+    split = _with_plain_apostrophes(
+        _WHOLE.sub(_STAND_IN, line), lambda text: tokenizer.tokenize(text, escape=False, return_str=True)
+    )
+    return re.sub(_STAND_IN, lambda _: next(kept), split).split()
+
+
+def detokenize(text: str, language: str, capitalise: bool) -> str:
+    if capitalise:
+        detruecaser = _sacremoses("MosesDetruecaser")
+        # Moses also capitalises after a colon.
+        detruecaser.SENT_END -= {":"}
+        detruecaser.DELAYED_SENT_START |= _OPENING_MARKS
+        text = detruecaser.detruecase(text, return_str=True)
+    detokenizer = _sacremoses("MosesDetokenizer", language)
+    return _with_plain_apostrophes(text, lambda plain: detokenizer.detokenize(plain.split(), unescape=False))
+
+
+def _with_plain_apostrophes(text: str, change_spaces: Callable[[str], str]) -> str:
+    """Moses's rules know only the plain apostrophe. Typographic ones get the same, and stay as they are."""
+    originals = iter(_APOSTROPHE.findall(text))
+    return re.sub("'", lambda _: next(originals), change_spaces(_APOSTROPHE.sub("'", text)))
+
+
+@dataclass(frozen=True, repr=False)
+class Truecaser:
+    """Gives a sentence's first word the case that it mostly has elsewhere. `model` is in Moses's format."""
+
+    model: str
+
+    def __repr__(self) -> str:
+        return f"Truecaser({self.digest[:16]})"
+
+    def __getstate__(self) -> dict[str, str]:
+        return {"model": self.model}
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model.encode()).hexdigest()
+
+    @cached_property
+    def _loaded(self) -> Any:
+        path = temporary_folder() / uuid.uuid4().hex
+        path.write_text(self.model, "utf-8")
+        try:
+            return _new_truecaser(str(path))
+        finally:
+            path.unlink()
+
+    def truecase(self, tokens: list[str]) -> list[str]:
+        return list(self._loaded.truecase(" ".join(tokens), use_known=True))
+
+
+def train_truecaser(sentences: Iterable[list[str]]) -> Truecaser:
+    path = temporary_folder() / uuid.uuid4().hex
+    _new_truecaser(None).train(sentences, str(path))
+    model = path.read_text("utf-8")
+    path.unlink()
+    return Truecaser(model)
+
+
+def _new_truecaser(path: str | None) -> Any:
+    from sacremoses import MosesTruecaser
+
+    truecaser = MosesTruecaser(path)
+    truecaser.DELAYED_SENT_START |= _OPENING_MARKS
+    return truecaser

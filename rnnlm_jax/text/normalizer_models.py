@@ -1,0 +1,112 @@
+"""A normalizer's truecaser and SentencePiece model: learning them, and keeping them in a model's folder."""
+
+import hashlib
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import reading, replacing, user_path
+from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.corpus import load_corpus
+from rnnlm_jax.text.moses import Truecaser, train_truecaser
+from rnnlm_jax.text.reading import UNKNOWN, Normalizer, read_lines
+from rnnlm_jax.text.subwords import Subwords, train_subwords
+from rnnlm_jax.text.vocabulary import END_ID
+
+log = logging.getLogger(__name__)
+
+SUBWORDS_FILE, TRUECASER_FILE = NORMALIZER_FILES = "subwords.model", "truecase.model"
+
+
+def learn_normalizer(data: DataConfig, train: Path) -> Normalizer:
+    """The normalizer that `data` asks for. What is not given as a file is learned from `train`."""
+    normalizer = data.normalizer()
+    if data.truecaser is not None:
+        normalizer = replace(normalizer, truecaser=read_truecaser(data.truecaser))
+    elif data.truecases:
+        corpus = load_corpus(train, normalizer, data.encoding)
+        types = np.array(corpus.types, object)
+        sentences = (
+            types[ids[:-1]].tolist()
+            for block in corpus.blocks()
+            for ids in np.split(block, np.flatnonzero(block == END_ID)[:-1] + 1)
+        )
+        normalizer = replace(normalizer, truecaser=train_truecaser(sentences))
+    if data.subword_count is not None:
+        corpus = load_corpus(train, normalizer, data.encoding)
+        counts = zip(corpus.types[1:], corpus.counts()[1:].tolist(), strict=True)
+        log.info(f"Learning {data.subword_count:,} subwords")
+        # Sorted, so that the order of the lines does not matter.
+        words = sorted(pair for pair in counts if pair[0] != UNKNOWN)
+        return replace(normalizer, subwords=train_subwords(words, data.subword_count))
+    return (
+        normalizer
+        if data.subwords is None
+        else replace(normalizer, subwords=read_subwords(str(data.subwords)))
+    )
+
+
+def read_subwords(path: str) -> Subwords:
+    file = _given_file("data.subwords", path, SUBWORDS_FILE)
+    try:
+        return Subwords(file.read_bytes())
+    except ValueError as error:
+        raise UserError(
+            f"data.subwords={path} cannot be used: {error}. Give a .model file that spm_train wrote with its "
+            "usual handling of spaces, or a number of subwords to learn."
+        ) from error
+
+
+def read_truecaser(path: str) -> Truecaser:
+    file = _given_file("data.truecaser", path, TRUECASER_FILE)
+    truecaser = Truecaser("".join(" ".join(line.split()) + "\n" for line in read_lines(file) if line.strip()))
+    try:
+        truecaser.truecase([])
+    except (ValueError, AttributeError) as error:
+        raise UserError(
+            f"data.truecaser={path} is no truecasing model. Give one of Moses's, with lines such as: "
+            "the (90/100) The (10)"
+        ) from error
+    return truecaser
+
+
+def _given_file(key: str, path: str, name: str) -> Path:
+    file = user_path(path) / name if user_path(path).is_dir() else user_path(path)
+    if not file.is_file():
+        raise UserError(f"{key}={path}: there is no file {file.absolute()}. Check the path.")
+    return file
+
+
+def save_normalizer(normalizer: Normalizer, folder: Path) -> dict[str, Any]:
+    """Write any models into `folder`. Returns the description that `load_normalizer` takes."""
+    contents = {}
+    if normalizer.subwords:
+        contents[SUBWORDS_FILE] = normalizer.subwords.proto
+    if normalizer.truecaser:
+        contents[TRUECASER_FILE] = normalizer.truecaser.model.encode()
+    for name, content in contents.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+    return {
+        **{key: getattr(normalizer, key) for key in ("lowercase", "tokenize", "language")},
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
+    }
+
+
+def load_normalizer(described: dict[str, Any], folder: Path) -> Normalizer:
+    normalizer = Normalizer(described["lowercase"], described["tokenize"], described.get("language"))
+    checksums = described.get("sha256", {})
+    for name in set(NORMALIZER_FILES) & set(checksums):
+        with reading(folder / name):
+            content = (folder / name).read_bytes()
+            if hashlib.sha256(content).hexdigest() != checksums[name]:
+                raise ValueError("its checksum is not the one that was recorded")
+            if name == SUBWORDS_FILE:
+                normalizer = replace(normalizer, subwords=Subwords(content))
+            else:
+                normalizer = replace(normalizer, truecaser=Truecaser(content.decode()))
+    return normalizer
