@@ -168,9 +168,36 @@ def europarl(work: Work) -> Figures:
     return {"rounds": rounds, "medians": medians, **figures, "targets": speeds + accuracy_targets([figures])}
 
 
+def networks(work: Work) -> Figures:
+    """How near the ARPA files of a network, and of its mixture with a 5-gram, come to them on test text."""
+    figures: Figures = {"targets": []}
+    for task in THRESHOLDS:
+        network, ngram, mixed, out = (
+            work.scratch / f"{task}-{name}" for name in ("rnn", "kn5", "mix", "out")
+        )
+        texts = texts_of(task)
+        run_ours("rnnlm-train", work.scratch, f"task={task}", "model.state=reset", f"out={network}")
+        run_ours("rnnlm-ngram", work.scratch, f"task={task}", f"out={ngram}")
+        rnnlm_jax.mix([network, ngram], texts.valid, mixed)
+        figures[task] = {"kn5": json.loads((ngram / "result.json").read_bytes())["test"]["perplexity"]}
+        for name, lm in (("network", network), ("mixture", mixed)):
+            keys = (f"lm={lm}", "format=arpa", f"text={texts.test}", f"out={out}")
+            seconds = run_ours("rnnlm-export", work.scratch, *keys)["seconds"]
+            result = json.loads((out / "result.json").read_bytes())
+            figures[task][name] = {key: result[key]["perplexity"] for key in ("original", "exported")}
+            figures[task][name] |= {
+                "seconds": seconds,
+                "ngrams": sum(result["ngrams"]),
+                "words": result["sampled_words"],
+            }
+        print(task, figures[task], flush=True)
+    return figures
+
+
 TASKS: dict[str, Callable[[Work], Figures]] = {
     **{task: partial(merged_and_pruned, task) for task in THRESHOLDS},
     "europarl": europarl,
+    "networks": networks,
 }
 
 

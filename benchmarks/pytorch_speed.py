@@ -22,7 +22,7 @@ def words_per_second(model: Model, streams: Tensor, precision: str, seconds: flo
     def train() -> None:
         train_on(model, streams, 1.0, PRECISIONS[precision])
         # Reading a weight waits for the device.
-        if not torch.isfinite(model.recurrence.weight_hh_l0.sum()):
+        if not torch.isfinite(model.get_parameter("recurrence.weight_hh_l0").sum()):
             raise ArithmeticError("Training diverged.")
 
     train()

@@ -71,7 +71,7 @@ def print_error_rates(result: "ErrorRates", indent: int) -> None:
     edits = (
         f"{' / '.join(f'{n:,}' for n in rates['edits' + suffix].values())} {when}" for suffix, when in moments
     )
-    print("Sub/ins/del:".ljust(indent) + ", ".join(edits))
+    print("Edits:".ljust(indent) + ", ".join(edits) + " (substitutions / insertions / deletions)")
 
 
 def _run(arguments: list[str]) -> None:
@@ -105,9 +105,7 @@ def _run(arguments: list[str]) -> None:
             )
             print_error_rates(result, 16)
         if result.p_values:
-            print(
-                f"Significance:   p = {result.p_values['bleu']:.3f} for BLEU, {result.p_values['wer']:.3f} for WER"
-            )
+            print("Significance:   p = {bleu:.3f} for BLEU, {wer:.3f} for WER".format(**result.p_values))
         out.show("Lists:         ", result.folder)
 
 

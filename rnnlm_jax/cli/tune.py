@@ -52,16 +52,16 @@ def _run(arguments: list[str]) -> None:
             options=options,
             lm_encoding=keys.data.lm_encoding,
         )
-        print(f"Hypotheses:  {result.hypotheses:,} of {result.sentences:,} sentences")
+        print(f"Hypotheses: {result.hypotheses:,} of {result.sentences:,} sentences")
         for name in ("total", *result.tuned):
             print(f"  {name}= {' '.join(f'{weight:.6g}' for weight in np.atleast_1d(result.weights[name]))}")
         if result.untuned:
-            print(f"Not tuned:   {listed(result.untuned)}. To add one: features=[added,{result.untuned[-1]}]")
+            print(f"Not tuned:  {listed(result.untuned)}. To add one: features=[added,{result.untuned[-1]}]")
         if keys.objective != "bleu":
-            print(f"Objective:   {result.objective_before:.2f} before, {result.objective:.2f} after")
-        print(f"BLEU:        {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")
-        print_error_rates(result, 13)
-        out.show("Weights:    ", result.folder)
+            print(f"Objective:  {result.objective_before:.2f} before, {result.objective:.2f} after")
+        print(f"BLEU:       {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")
+        print_error_rates(result, 12)
+        out.show("Weights:   ", result.folder)
 
 
 def main(arguments: list[str] | None = None) -> int:

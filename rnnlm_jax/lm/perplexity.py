@@ -81,8 +81,7 @@ class Perplexity:
 
     def as_dict(self) -> dict[str, float]:
         names = ("perplexity", "perplexity_with_oov", "tokens", "oovs", "log10_prob", "log10_prob_with_oov")
-        by_words = ("words", "word_perplexity") if self.words else ()
-        return {name.replace("perplexity", self.measure): getattr(self, name) for name in (*names, *by_words)}
+        return {name.replace("perplexity", self.measure): getattr(self, name) for name in names}
 
     def __str__(self) -> str:
         if not self.oovs:

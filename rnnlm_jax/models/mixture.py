@@ -43,7 +43,8 @@ def _shared_normalizer(normalizers: Sequence[Normalizer]) -> Normalizer:
             "data.subwords= set to the other's folder, or give both to rnnlm-tune as lm=[A,B]."
         )
     fullest = max(normalizers, key=lambda one: (one.tokenize != "none", one.truecaser is not None))
-    return replace(fullest, lowercase=any(normalizer.lowercase for normalizer in normalizers))
+    lowercase = any(normalizer.lowercase for normalizer in normalizers)
+    return replace(fullest, lowercase=lowercase, truecaser=None if lowercase else fullest.truecaser)
 
 
 def interpolate(weights: np.ndarray, log10_probs: np.ndarray) -> np.ndarray:

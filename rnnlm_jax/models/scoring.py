@@ -178,7 +178,8 @@ def evaluate(
         if not totals.tokens:
             raise empty_text_error(text)
         if folder:
-            folder.commit(totals.as_dict() | ({"dynamic_rate": rate} if dynamic else {}))
+            by_words = {"words": totals.words, f"word_{totals.measure}": totals.word_perplexity}
+            folder.commit(totals.as_dict() | by_words | ({"dynamic_rate": rate} if dynamic else {}))
     return totals
 
 

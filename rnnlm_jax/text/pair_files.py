@@ -53,7 +53,8 @@ def _pairs(path: Path, encoding: str) -> Iterator[list[str]]:
     if columns == 1:
         raise UserError(
             f"{path} has no tab or ||| between a source and a target. Give such a file; or for train.es and "
-            "train.en, write parallel.train=train source=es target=en."
+            "train.en, write the path without the language's suffix: parallel.train=train source=es "
+            "target=en"
         )
     if columns > 2:
         if 2 * sum(any(cell.isdecimal() for cell in row[:2]) for row in rows) > len(rows):

@@ -506,6 +506,7 @@ def test_a_network_that_does_not_suit_is_refused(copy, command):
     def network(name, section, **settings):
         description = json.loads(Path(shutil.copytree("run/stages/network-2", name), "run.json").read_text())
         description["config"][section].update(settings)
+        description["normalizer"]["lowercase"] = description["config"]["data"]["lowercase"]
         Path(name, "run.json").write_text(json.dumps(description))
         return f"network={name}"
 

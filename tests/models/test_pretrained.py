@@ -86,7 +86,9 @@ def test_text_beyond_the_context_is_scored_in_windows():
 def test_the_commands_take_it(command, result_of):
     model = saved("llama")
     write_files(
-        text="a b c\n\nc b\n", nbest="0 ||| ▁a ▁b ▁c ||| F= 0 ||| 0\n0 ||| ▁c ▁b ||| F= 1 ||| -1\n", ref="c b"
+        text="a b c\n\nc b\n",
+        nbest="0 ||| ▁a ▁b ▁c ||| F= 0 ||| 0\n0 ||| ▁c ▁b ||| F= 1 ||| -1\n0 ||| ▁d ||| F= 1 ||| -9\n",
+        ref="c b",
     )
     expected = [plain_log10_probs(model, ids_of(line)).sum() for line in ("a b c", "c b")]
     command("eval lm=hf:llama text=text out=scored")

@@ -89,7 +89,7 @@ def test_totals_and_files_by_hand(block_bytes, monkeypatch, result_of):
     }
     assert totals.as_dict() == pytest.approx(expected)
     record = {"version": 1, "command": "eval", "files": ["sentences.txt", "words.jsonl"]}
-    assert result_of("out") == record | totals.as_dict()
+    assert result_of("out") == record | totals.as_dict() | {"words": 6, "word_perplexity": 10 ** (16 / 6)}
     assert list(map(float, Path("out/sentences.txt").read_text().splitlines())) == [0, -6, 0, -10, 0]
     lines = [json.loads(line) for line in Path("out/words.jsonl").read_text().splitlines()]
     assert len(lines) == 5 and lines[0]["words"] == []

@@ -98,9 +98,8 @@ def test_an_experiment_takes_a_recognisers_folder(command, result_of):
     texts = (
         "parallel.train=train parallel.dev=dev parallel.test=dev target=en nbest.dev=lists nbest.test=lists"
     )
-    command(
-        f"experiment {texts} lm_feature=none tune.objective=wer orders=[2] model.hidden=4 train.max_steps=1 out=run"
-    )
+    small = "orders=[2] model.hidden=4 train.max_steps=1"
+    command(f"experiment {texts} {small} lm_feature=none tune.objective=wer out=run")
     assert result_of("run")["rows"][0]["test_wer"] <= 40
 
 
