@@ -180,8 +180,17 @@ def networks(work: Work) -> Figures:
         run_ours("rnnlm-ngram", work.scratch, f"task={task}", f"out={ngram}")
         rnnlm_jax.mix([network, ngram], texts.valid, mixed)
         figures[task] = {"kn5": json.loads((ngram / "result.json").read_bytes())["test"]["perplexity"]}
-        for name, lm in (("network", network), ("mixture", mixed)):
-            keys = (f"lm={lm}", "format=arpa", f"text={texts.test}", f"out={out}")
+        sampled, refitted = work.scratch / f"{task}-network.arpa", work.scratch / f"{task}-refitted"
+        for name, lm in (("network", network), ("mixture", mixed), ("refitted", refitted)):
+            if lm == refitted:
+                rnnlm_jax.mix([sampled, ngram], texts.valid, refitted)
+            keys = (
+                f"lm={lm}",
+                "format=arpa",
+                f"text={texts.test}",
+                f"out={out}",
+                f"file={work.scratch / f'{task}-{name}.arpa'}",
+            )
             seconds = run_ours("rnnlm-export", work.scratch, *keys)["seconds"]
             result = json.loads((out / "result.json").read_bytes())
             figures[task][name] = {key: result[key]["perplexity"] for key in ("original", "exported")}

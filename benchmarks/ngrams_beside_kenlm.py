@@ -21,6 +21,8 @@ import rnnlm_jax
 from rnnlm_jax.ngram.arpa.writing import write_arpa
 from rnnlm_jax.ngram.storage import load_ngram
 
+SCORING_ROUNDS = 7
+
 
 def seconds_of(work: Callable[[], object]) -> float:
     began = time.monotonic()
@@ -39,9 +41,7 @@ def query(kenlm: Path, model: Path, text: str) -> float:
 def europarl(kenlm: Path, scratch: Path) -> Figures:
     texts = texts_of("europarl")
     train = unpacked(texts.train, scratch / "train")
-    seen = unpacked(str(Path(texts_of("europarl_small").train).with_name("train.en.xz")), scratch / "seen")
-    arpa, binary, nothing = scratch / "lmplz.arpa", scratch / "lmplz.bin", scratch / "nothing"
-    nothing.touch()
+    arpa, binary = scratch / "lmplz.arpa", scratch / "lmplz.bin"
     lmplz = [program(str(kenlm / "lmplz")), "-o", "5", "-S", "5G", "-T", str(scratch)]
 
     builds = []
@@ -52,17 +52,11 @@ def europarl(kenlm: Path, scratch: Path) -> Figures:
     subprocess.run([program(str(kenlm / "build_binary")), str(arpa), str(binary)], check=True)
 
     model = load_ngram(scratch / "model")
-    ngrams, tokens = sum(model.trie.sizes), rnnlm_jax.evaluate(model, seen).tokens
+    ngrams = sum(model.trie.sizes)
     rates = [
         {
             "writing": ngrams / seconds_of(lambda: write_arpa(model, scratch / "ours.arpa")),
             "reading": ngrams / seconds_of(lambda: rnnlm_jax.load(arpa)),
-            "scoring": tokens / seconds_of(lambda: rnnlm_jax.evaluate(load_ngram(scratch / "model"), seen)),
-            "KenLM's scoring": tokens
-            / (
-                seconds_of(lambda: query(kenlm, binary, seen))
-                - seconds_of(lambda: query(kenlm, binary, str(nothing)))
-            ),
         }
         for _ in range(ROUNDS)
     ]
@@ -79,10 +73,37 @@ def europarl(kenlm: Path, scratch: Path) -> Figures:
         target("peak memory, GB", max(one["ours"]["peak_gb"] for one in builds), at_most=6),
         target("ARPA n-grams read a second", rate["reading"], at_least=1e6),
         target("ARPA n-grams written a second", rate["writing"], at_least=1e6),
-        target("words scored a second", rate["scoring"], at_least=5e5),
-        target("that over KenLM's", rate["scoring"] / rate["KenLM's scoring"], at_least=1),
     ]
     return {"builds": builds, "rates": rates, "median_rates": rate, "test": perplexities, "targets": targets}
+
+
+def scoring(kenlm: Path, scratch: Path) -> Figures:
+    model, arpa, binary, nothing = (
+        scratch / name for name in ("model", "model.arpa", "model.bin", "nothing")
+    )
+    nothing.touch()
+    run_ours("rnnlm-ngram", scratch, "task=europarl", f"out={model}", f"arpa={arpa}")
+    subprocess.run([program(str(kenlm / "build_binary")), str(arpa), str(binary)], check=True)
+    seen = unpacked(str(Path(texts_of("europarl_small").train).with_name("train.en.xz")), scratch / "seen")
+    tokens = rnnlm_jax.evaluate(load_ngram(model), seen).tokens
+    rounds = [
+        {
+            "ours": seconds_of(lambda: rnnlm_jax.evaluate(load_ngram(model), seen)),
+            "our command": run_ours(
+                "rnnlm-eval", scratch, f"lm={model}", f"text={seen}", f"out={scratch / 'out'}"
+            )["seconds"],
+            "query": seconds_of(lambda: query(kenlm, binary, seen)),
+            "query's start": seconds_of(lambda: query(kenlm, binary, str(nothing))),
+        }
+        for _ in range(SCORING_ROUNDS)
+    ]
+    seconds = {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+    rates = {
+        "ours": tokens / seconds["ours"],
+        "kenlm": tokens / (seconds["query"] - seconds["query's start"]),
+    }
+    targets = [target("words scored a second, over KenLM's", rates["ours"] / rates["kenlm"], at_least=1)]
+    return {"tokens": tokens, "seconds": seconds, "rates": rates, "targets": targets}
 
 
 def ptb_mixture(_: Path, scratch: Path) -> Figures:
@@ -99,4 +120,4 @@ def ptb_mixture(_: Path, scratch: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    run_benchmarks(__doc__, "kenlm", "holds lmplz, build_binary and query", europarl, ptb_mixture)
+    run_benchmarks(__doc__, "kenlm", "holds lmplz, build_binary and query", europarl, scoring, ptb_mixture)

@@ -81,20 +81,23 @@ def _find_into(
             context = nodes[start + search]
             firsts[search] = 0 if context == ABSENT else children[context]
             sizes[search] = 0 if context == ABSENT else children[context + 1] - children[context]
+        targets = wanted[start:]
         count = 0
         for search in range(searches):
             unfinished[count] = search
             count += int(sizes[search] > 1)
         while count:
             remaining = 0
-            for search in unfinished[:count]:
-                half = sizes[search] >> 1
+            # Unsigned indices spare Numba's checks for negative ones.
+            for place in range(count):
+                search = np.uint64(unfinished[np.uint64(place)])
+                first, size = firsts[search], sizes[search]
+                half = size >> 1
                 # A mask, since a comparison would compile to a branch that is often mispredicted.
-                is_above = (np.int64(wanted[start + search]) - words[firsts[search] + half]) >> 63
-                firsts[search] += half & ~is_above
-                sizes[search] -= half
-                unfinished[remaining] = search
-                remaining += int(sizes[search] > 1)
+                is_above = (np.int64(targets[search]) - words[np.uint64(first + half)]) >> 63
+                firsts[search], sizes[search] = first + (half & ~is_above), size - half
+                unfinished[np.uint64(remaining)] = search
+                remaining += int(size > 2)
             count = remaining
         for search in range(searches):
             is_found = sizes[search] == 1 and words[firsts[search]] == wanted[start + search]

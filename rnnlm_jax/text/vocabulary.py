@@ -1,6 +1,7 @@
 """The words that a model knows, and their ids."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -29,7 +30,11 @@ class Vocabulary:
     def __init__(self, words: Sequence[str], counts: Sequence[int] | np.ndarray) -> None:
         self.words = tuple(words)
         self.counts = np.asarray(counts, np.int64)
-        self._ids = {word: index for index, word in enumerate(self.words)}
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        # Compiled code, which reads long texts, has a table of its own.
+        return dict(zip(self.words, range(len(self.words)), strict=True))
 
     def __len__(self) -> int:
         return len(self.words)
@@ -37,10 +42,10 @@ class Vocabulary:
     def __contains__(self, word: str) -> bool:
         return word in self._ids
 
-    @property
+    @cached_property
     def unknown_id(self) -> int:
         """The id of `<unk>`, or -1 if the vocabulary has none."""
-        return self._ids.get(UNKNOWN, OOV_ID)
+        return self.words.index(UNKNOWN) if UNKNOWN in self.words else OOV_ID
 
     def encode(self, words: Iterable[str]) -> np.ndarray:
         """The words' ids, with -1 for a word outside the vocabulary."""
