@@ -25,7 +25,7 @@ def register_with_numba() -> None:
     """Let compiled functions call `back_off`."""
     from numba.extending import register_jitable
 
-    for called in (child_of, back_off, _given_child, _find_into):
+    for called in (child_of, back_off, _find_into):
         # Counting references to the arrays would cost more than the look-up.
         register_jitable(_nrt=False, forceinline=True)(called)
 
@@ -56,15 +56,9 @@ def back_off(trie: Any, context: int, word: int, shorter: float) -> tuple[int, f
     """
     words, log10_probs, backoffs, children = trie
     child = ABSENT if context == ABSENT else child_of(words, children, context, word)
-    return child, _given_child(log10_probs, backoffs, context, child, shorter)
-
-
-def _given_child(
-    log10_probs: np.ndarray, backoffs: np.ndarray, context: int, child: int, shorter: float
-) -> float:
     if child != ABSENT and not np.isnan(log10_probs[child]):
-        return float(log10_probs[child])
-    return shorter if context == ABSENT else shorter + float(backoffs[context])
+        return child, float(log10_probs[child])
+    return child, shorter if context == ABSENT else shorter + float(backoffs[context])
 
 
 def _find_into(
@@ -90,13 +84,13 @@ def _find_into(
             remaining = 0
             # Unsigned indices spare Numba's checks for negative ones.
             for place in range(count):
-                search = np.uint64(unfinished[np.uint64(place)])
-                first, size = firsts[search], sizes[search]
+                which = np.uint64(unfinished[np.uint64(place)])
+                first, size = firsts[which], sizes[which]
                 half = size >> 1
                 # A mask, since a comparison would compile to a branch that is often mispredicted.
-                is_above = (np.int64(targets[search]) - words[np.uint64(first + half)]) >> 63
-                firsts[search], sizes[search] = first + (half & ~is_above), size - half
-                unfinished[np.uint64(remaining)] = search
+                is_above = (np.int64(targets[which]) - words[np.uint64(first + half)]) >> 63
+                firsts[which], sizes[which] = first + (half & ~is_above), size - half
+                unfinished[np.uint64(remaining)] = which
                 remaining += int(size > 2)
             count = remaining
         for search in range(searches):
@@ -114,18 +108,23 @@ def find(words: np.ndarray, children: np.ndarray, contexts: np.ndarray, wanted: 
 def score(trie: Any, states: np.ndarray, previous: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """As `Trie.score`. Token i goes on from row `previous[i]` of `states`, and fills row i."""
     words, listed, backoffs, children = trie
-    log10_probs = np.empty(len(ids))
-    for index, word in enumerate(ids):
-        log10_probs[index] = listed[word]
-    nodes, contexts = ids.copy(), np.empty_like(ids)
+    nodes = ids.copy()
     room = np.empty((3, _SEARCHES_AT_ONCE), np.int64)
     # One order at a time, so that the searches do not wait for each other and share that order's cache lines.
     for column in range(states.shape[1]):
         for index, node in enumerate(nodes):
             states[index, column] = node
         for index, row in enumerate(previous):
-            nodes[index] = contexts[index] = states[row, column]
+            nodes[index] = states[row, column]
         _find_into(words, children, nodes, ids, room)
-        for index, node in enumerate(nodes):
-            log10_probs[index] = _given_child(listed, backoffs, contexts[index], node, log10_probs[index])
+    # From the longest n-gram down, since each probability that is read may be a cache miss.
+    log10_probs = np.empty(len(ids))
+    for index, node in enumerate(nodes):
+        column, backed_off = states.shape[1], 0.0
+        while column and (node == ABSENT or np.isnan(listed[node])):
+            column -= 1
+            context = states[previous[index], column]
+            backed_off += 0.0 if context == ABSENT else float(backoffs[context])
+            node = states[index, column]
+        log10_probs[index] = backed_off + float(listed[node])
     return log10_probs

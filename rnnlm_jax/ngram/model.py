@@ -67,19 +67,19 @@ class NgramModel(IncrementalModel):
         def scored(ids: np.ndarray) -> np.ndarray:
             return self.log10_probs_in_tree(ids, previous_tokens(ids))
 
-        for ids in blocks:
-            if len(ids) < 2 * _THREAD_TOKENS:
-                yield scored(ids)
-                continue
-            parts = min(len(ids) // _THREAD_TOKENS, usable_cores())
-            ends = np.flatnonzero(ids == END_ID) + 1
-            first, *others = np.split(
-                ids, ends[np.searchsorted(ends, np.arange(1, parts) * len(ids) // parts)]
-            )
-            with ThreadPoolExecutor(parts) as pool:
+        cores = usable_cores()
+        with ThreadPoolExecutor(cores) as pool:
+            for ids in blocks:
+                if len(ids) < 2 * _THREAD_TOKENS:
+                    yield scored(ids)
+                    continue
+                parts = min(len(ids) // _THREAD_TOKENS, cores)
+                ends = np.flatnonzero(ids == END_ID) + 1
+                first, *others = np.split(
+                    ids, ends[np.searchsorted(ends, np.arange(1, parts) * len(ids) // parts)]
+                )
                 later = pool.map(scored, others)
-                log10_probs = np.concatenate([scored(first), *later])
-            yield log10_probs
+                yield np.concatenate([scored(first), *later])
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), parents)[0]
