@@ -29,6 +29,7 @@ from rnnlm_jax.core.output import lasting_folder
 from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.models.line_scores import checked_columns
 from rnnlm_jax.models.loading import load
+from rnnlm_jax.models.pretrained import names_pretrained
 from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.text.reading import existing_file
 
@@ -74,8 +75,12 @@ def _run(arguments: list[str]) -> None:
     if keys.dynamic:
         label = f"dynamic {label}"
     sink = sys.stderr if piped else sys.stdout
-    print(f"{label.capitalize()}:", totals, file=sink)
-    if totals.words != totals.tokens:
+    is_pretrained = names_pretrained(lm)
+    figures = (
+        f"{totals.perplexity:.3f} ({totals.tokens:,} of the model's tokens)" if is_pretrained else totals
+    )
+    print(f"{label.capitalize()}:", figures, file=sink)
+    if is_pretrained or totals.words != totals.tokens:
         print(
             f"Per word:   {totals.word_perplexity:.3f} ({totals.words:,} words and sentence ends)", file=sink
         )

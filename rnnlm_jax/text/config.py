@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.core.files import absolute_path, user_path
 from rnnlm_jax.text.reading import Normalizer, check_encoding
 from rnnlm_jax.text.sources import TAKES_LINES, as_file
 from rnnlm_jax.text.subwords import MAX_PIECES
@@ -80,9 +80,10 @@ class DataConfig:
         return int(str(self.subwords)) if re.fullmatch(r"-?[0-9]+", str(self.subwords)) else None
 
     def given_models(self) -> list[str]:
-        """The paths in `truecaser` and `subwords`."""
+        """The paths in `truecaser` and `subwords`, and the models in any that is a folder."""
         subwords = self.subwords if self.subword_count is None else None
-        return [str(path) for path in (self.truecaser, subwords) if path is not None]
+        paths = [user_path(str(path)) for path in (self.truecaser, subwords) if path is not None]
+        return [str(file) for path in paths for file in (path, *path.glob("*.model"))]
 
     def normalizer(self) -> Normalizer:
         """Without the truecaser and the subwords, which are learned or read from files."""

@@ -91,7 +91,7 @@ def test_the_commands_take_it(command, result_of):
         ref="c b",
     )
     expected = [plain_log10_probs(model, ids_of(line)).sum() for line in ("a b c", "c b")]
-    command("eval lm=hf:llama text=text out=scored")
+    assert "(5 of the model's tokens)" in command("eval lm=hf:llama text=text out=scored")
     assert np.loadtxt("scored/sentences.txt") == pytest.approx([expected[0], 0, expected[1]], abs=1e-4)
     assert result_of("scored")["word_perplexity"] == pytest.approx(10 ** (-sum(expected) / 7), rel=1e-4)
     command("tune nbest=nbest lm=hf:llama refs=ref objective=wer out=tuned")

@@ -13,7 +13,7 @@ import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, UserError
 from rnnlm_jax.hypotheses.formats.entries import plain_text
 from rnnlm_jax.text.marked_pieces import marks_of, recut
-from tests.helpers import write_files
+from tests.helpers import snapshot, write_files
 from tests.stored import STORED
 
 SYLLABLES = ["ka", "ni", "wa", "tu", "me", "li", "so", "ré"]
@@ -113,6 +113,14 @@ def test_the_users_own_model_is_kept_with_the_run(command, models):
     assert rnnlm_jax.load("adapted").normalizer == rnnlm_jax.load("run").normalizer
     Path("run/subwords.model").write_bytes((models / "ngram/subwords.model").read_bytes())
     assert "subwords.model is damaged" in command("eval lm=run text=other", 2)
+
+
+def test_the_model_that_gives_the_subwords_is_not_replaced(models, command):
+    write_files(train="\n".join(NEW))
+    shutil.copytree(models / "ngram", "first")
+    before = snapshot("first")
+    command("ngram data.train=train data.subwords=first out=first", 2)
+    assert snapshot("first") == before
 
 
 @pytest.mark.parametrize(
