@@ -146,7 +146,8 @@ def test_real_divergence_gives_up_with_advice(texts, caplog):
 def test_a_full_disk_leaves_the_last_checkpoint_whole(trained, texts):
     """A limit on file size makes writes fail part-way, in Orbax's native code too, as a full disk does."""
     assert main([*small_arguments(texts), "train.max_epochs=1", "out=run"]) == 0
-    prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1900, 1900))"
+    limit = Path("run/run.json").stat().st_size + 10
+    prelude = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
     process = train_in_a_process(prelude, ["out=run", "resume=true", "train.max_epochs=3"])
     assert process.returncode == 2 and "Cannot save a checkpoint" in process.stderr
     assert "Traceback" not in process.stderr, process.stderr
