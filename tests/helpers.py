@@ -1,5 +1,7 @@
 """Small texts and networks."""
 
+import math
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -156,3 +158,23 @@ def bigram_arpa(first, second):
     unigrams = f"-2\t<unk>\n-99\t<s>\t-0.5\n-0.7\t</s>\n-0.6\t{first}\t-0.4\n-0.6\t{second}\t-0.4\n"
     bigrams = f"-0.1\t<s> {first}\n-0.2\t{first} {second}\n-0.4\t{second} </s>\n"
     return f"\\data\\\nngram 1=5\nngram 2=3\n\n\\1-grams:\n{unigrams}\n\\2-grams:\n{bigrams}\n\\end\\\n"
+
+
+class Stopped(Exception):
+    pass
+
+
+@contextmanager
+def stopping(monkeypatch, owner, name, after=math.inf):
+    """Yields a list of the function's calls. Those `after` so many raise `Stopped`."""
+    calls, function = [], getattr(owner, name)
+
+    def counted(*arguments, **keywords):
+        calls.append(arguments)
+        if len(calls) > after:
+            raise Stopped
+        return function(*arguments, **keywords)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, counted)
+        yield calls

@@ -1,15 +1,20 @@
 """Slow twins of the translator's parts, from their definitions, and random text for them."""
 
 import math
+import tempfile
 from collections import Counter, defaultdict
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.alignment import Links
-from rnnlm_jax.translation.alignment_models import EVEN_JUMPS, NULL_PROB
+from rnnlm_jax.translation.config import PhraseConfig
+from rnnlm_jax.translation.hmm import EVEN_JUMPS, NULL_PROB
+from rnnlm_jax.translation.links import Links, links_as_text
+from rnnlm_jax.translation.phrase_scoring import build_phrase_table
+from rnnlm_jax.translation.phrase_table import PhraseTable
 
 
 def random_pairs(seed, count, longest, words=6, repeats=True):
@@ -39,7 +44,17 @@ def as_links(bitext, sets):
         for n, own in enumerate(sets)
         for i, j in sorted(own)
     ]
-    return Links(*np.array(rows).T.copy())
+    return Links(*np.array(rows, np.int64).reshape(-1, 2).T.copy())
+
+
+def table_of(pairs, links, max_length=7, smoothing="none", folder=None):
+    """The product's phrase table, built in `folder`."""
+    folder = folder or Path(tempfile.mkdtemp(dir="."))
+    (folder / "work").mkdir(parents=True, exist_ok=True)
+    bitext = bitext_of(pairs)
+    (folder / "links").write_bytes(links_as_text(as_links(bitext, links), bitext))
+    build_phrase_table(bitext, folder / "links", PhraseConfig(max_length, smoothing), folder, folder / "work")
+    return PhraseTable.load(folder)
 
 
 def hmm_counts(pairs, probability, jumps):

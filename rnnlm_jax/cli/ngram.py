@@ -7,7 +7,7 @@ usage: rnnlm-ngram [key=value ...]
   rnnlm-ngram -m task=ptb ngram.order=3,4,5 out=my-sweep
 
   task=               demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
-  data.train=         your text; this and the other data.* keys are as in rnnlm-train
+  data.train=         your text, or - for a pipe; this and the other data.* keys are as in rnnlm-train
   ngram.order=        the longest n-gram (default: 5)
   ngram.smoothing=    modified_kneser_ney (the default), kneser_ney, kneser_ney_backoff, witten_bell,
                       jelinek_mercer, good_turing, absolute_discounting, additive or additive_plain
@@ -15,6 +15,7 @@ usage: rnnlm-ngram [key=value ...]
   ngram.discount=     fix the one discount of Kneser-Ney or absolute discounting
   ngram.delta=        what additive smoothing adds (default: 1)
   vocabulary=         a file of the words to know; or a model whose words to use, to compare and mix the two
+  memory=             the most to use, such as 2G; the rest is sorted on disk (default: half of what is free)
   arpa=               also write this ARPA file (.gz too)
   out=                the model's folder (default: a new one under outputs/)"""
 
@@ -27,7 +28,7 @@ from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose, typed_values
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.models.loading import holds_model, load
-from rnnlm_jax.ngram.config import NgramConfig
+from rnnlm_jax.ngram.config import NgramConfig, memory_budget
 from rnnlm_jax.text.config import DataConfig
 
 
@@ -38,6 +39,7 @@ class NgramKeys:
     data: DataConfig = field(default_factory=DataConfig)
     ngram: NgramConfig = field(default_factory=NgramConfig)
     vocabulary: str | None = None
+    memory: str | None = None
     arpa: str | None = None
     out: str | None = None
 
@@ -62,12 +64,15 @@ def _run(arguments: list[str]) -> None:
     keys = read_keys(line.arguments)
     line.show_if_asked(keys, without=["task"])
     keys.ngram.check()
+    memory_budget(keys.memory)
     from rnnlm_jax.ngram.run import train_ngram  # Numba is slow to import.
 
     words = keys.vocabulary
     vocabulary = load(words) if words is not None and holds_model(user_path(words)) else words
     with destination(keys.out, "ngram") as out:
-        result = train_ngram(keys.data, keys.ngram, out.folder, arpa=keys.arpa, vocabulary=vocabulary)
+        result = train_ngram(
+            keys.data, keys.ngram, out.folder, arpa=keys.arpa, vocabulary=vocabulary, memory=keys.memory
+        )
         print(f"Model:                 order {keys.ngram.order}, {keys.ngram.smoothing}")
         print(f"N-grams by order:      {' / '.join(f'{count:,}' for count in result.ngrams)}")
         if result.weights:

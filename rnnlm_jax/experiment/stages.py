@@ -17,6 +17,7 @@ from rnnlm_jax.core.checksums import crc32
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import (
     EXPERIMENT_FILE,
+    SCRATCH,
     naming,
     read_versioned,
     reading,
@@ -33,6 +34,8 @@ FORMAT = "rnnlm-jax experiment"
 VERSION = 2
 STAGES_FOLDER, PENDING_FOLDER = "stages", "pending"
 STAGE_FILE = "stage.json"
+# Within a stage's folder: for its checkpoints. It is removed when the stage is finished.
+_WORK_FOLDER = "work"
 # Settings that came after the first stages were stored. At these defaults they are left out of a stage's key.
 _LATER_SETTINGS = {
     "warmup_steps": None,
@@ -107,8 +110,9 @@ class Stages:
                 log.info(f"== {name}")
                 if folder.exists() and not (resumes and is_interrupted):
                     _remove(folder)
+                record["seconds"] = _seconds_of_kept_work(folder)
                 write_json(folder / STAGE_FILE, record)
-                record |= _built(build, folder)
+                record |= _built(build, folder, record["seconds"])
         if "crc32" not in record:
             files = _files(folder)
             record["sizes"] = {file: path.stat().st_size for file, path in files.items()}
@@ -162,11 +166,28 @@ class Stages:
             shutil.rmtree(self.folder / PENDING_FOLDER)
 
 
-def _built(build: Callable[[Path], Facts | None], folder: Path) -> Facts:
-    began = time.monotonic()
+def work_folder(stage: Path) -> Path:
+    """Where a stage that `resumes` keeps its checkpoints."""
+    (folder := stage / _WORK_FOLDER).mkdir(exist_ok=True)
+    return folder
+
+
+def _seconds_of_kept_work(folder: Path) -> float:
+    """How long the interrupted builds of a stage ran, each up to the last file that it wrote."""
+    if not (folder / STAGE_FILE).exists():
+        return 0.0
+    last_written = max(path.stat().st_mtime for path in folder.rglob("*"))
+    return float(_record(folder).get("seconds", 0) + last_written - (folder / STAGE_FILE).stat().st_mtime)
+
+
+def _built(build: Callable[[Path], Facts | None], folder: Path, earlier_seconds: float) -> Facts:
+    began = time.monotonic() - earlier_seconds
     try:
         with naming(folder):
+            for left_by_a_kill in filter(Path.is_file, folder.glob(f"{SCRATCH}*")):
+                left_by_a_kill.unlink()
             facts = build(folder) or {}
+        shutil.rmtree(folder / _WORK_FOLDER, ignore_errors=True)
     except UserError:
         if [path.name for path in folder.iterdir()] == [STAGE_FILE]:
             _remove(folder)

@@ -111,9 +111,7 @@ class Texts:
     def statistics(self) -> list[Facts]:
         def word_counts(side: Sentences) -> dict[str, int]:
             return {
-                word: count
-                for word, count in zip(side.types, np.bincount(side.ids).tolist(), strict=False)
-                if count
+                word: count for word, count in zip(side.types, side.counts().tolist(), strict=True) if count
             }
 
         known = [word_counts(side) for side in self.sides["train"]]
@@ -187,7 +185,7 @@ def read_texts(config: ExperimentConfig) -> Texts:
         part: np.flatnonzero(kept) if part == "train" else used[part][: config.max_sentences]
         for part in PARTS
     }
-    texts = {part: [text.select(used[part]) for text in read[part].texts] for part in PARTS}
+    texts = {part: [text.select_corpus(used[part]) for text in read[part].texts] for part in PARTS}
     if config.data.truecases:
         normalizers, texts = _truecased(normalizers, texts)
     for part in PARTS[1:]:
@@ -255,7 +253,7 @@ def _truecased(
         replace(one, truecaser=truecaser) for one, truecaser in zip(normalizers, truecasers, strict=True)
     ], {
         part: [
-            Sentences.of(map(truecaser.truecase, map(split_words, text)))
+            Sentences.of_corpus(map(truecaser.truecase, map(split_words, text)))
             for text, truecaser in zip(files, chain(truecasers, repeat(truecasers[-1])), strict=False)
         ]
         for part, files in texts.items()

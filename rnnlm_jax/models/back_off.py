@@ -4,25 +4,30 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import temporary_folder
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.models.drawing import draw_text
 from rnnlm_jax.models.loading import name_of
 from rnnlm_jax.models.mixture import Mixture
-from rnnlm_jax.ngram import smoothing
 from rnnlm_jax.ngram.arpa.listing import entries_to_write
-from rnnlm_jax.ngram.config import MAX_ORDER, NgramConfig
-from rnnlm_jax.ngram.counting import count_ngrams
+from rnnlm_jax.ngram.config import MAX_ORDER, NgramConfig, memory_budget
+from rnnlm_jax.ngram.counting import marked
+from rnnlm_jax.ngram.disk_counts import count_ngrams
 from rnnlm_jax.ngram.estimation import estimate
 from rnnlm_jax.ngram.linked import as_trie, link
 from rnnlm_jax.ngram.merging import Part, merge
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.pruning import importances, pruned, threshold_for
 from rnnlm_jax.ngram.trie import require_room, start_id
+from rnnlm_jax.ngram.trie_files import write_trie
+from rnnlm_jax.ngram.workspace import Workspace
 from rnnlm_jax.text.reading import START, split_words
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary, reversal
 
@@ -145,17 +150,13 @@ def _approximated(
     if vocabulary.unknown_id != OOV_ID and vocabulary.unknown_id not in ids:
         # Only a bigram can show that <unk> is a word of the vocabulary.
         ids = np.append(ids, np.array([vocabulary.unknown_id, END_ID], np.int32))
-    text = np.insert(ids, np.flatnonzero(np.roll(ids, 1) == END_ID), start_id(vocabulary))
     ngram = NgramConfig(config.order or _ORDER)
-    try:
-        counted = count_ngrams(text, ngram.order)
-    except UserError as error:
-        raise UserError(f"{error} Here the keys for that are order= and sample_words=.") from error
     counts = np.bincount(ids, minlength=len(vocabulary))
-    # A large sample has no rare words, so the unigrams' discounts fall back, which is nothing to warn of.
-    was_disabled, smoothing.log.disabled = smoothing.log.disabled, True
-    try:
-        trie = estimate(text, counted, ngram, len(vocabulary))
-    finally:
-        smoothing.log.disabled = was_disabled
+    with TemporaryDirectory(dir=temporary_folder()) as folder:
+        space = Workspace(Path(folder), memory_budget(None))
+        counted = count_ngrams(
+            [marked(ids, vocabulary)], len(ids), start_id(vocabulary) + 1, ngram.order, space
+        )
+        # A large sample has no rare words, so the unigrams' discounts fall back, which is nothing to warn of.
+        trie = write_trie(estimate(counted, ngram, len(vocabulary), space, warns=False), space.folder, space)
     return NgramModel(trie, Vocabulary(vocabulary.words, counts), model.normalizer)

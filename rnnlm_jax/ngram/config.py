@@ -1,10 +1,13 @@
 """Settings of an n-gram model."""
 
+import re
 from dataclasses import dataclass, field
 
 from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.machine import free_memory
 
 MAX_ORDER = 64
+_LEAST_MEMORY = 32 << 20
 SMOOTHINGS = (
     "modified_kneser_ney",
     "kneser_ney",
@@ -66,3 +69,18 @@ class NgramConfig:
     def min_count(self, order: int) -> int:
         """The least count that an n-gram of this order needs to be kept."""
         return self.min_counts[min(order, len(self.min_counts)) - 1]
+
+
+def memory_budget(memory: str | int | None) -> int:
+    """The bytes that `memory=` stands for, but at most half of those that are free."""
+    spare = max(free_memory() // 2, _LEAST_MEMORY)
+    if memory is None:
+        return spare
+    size = memory
+    if isinstance(memory, str):
+        typed = re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([KMGT])(?:I?B)?", memory.strip().upper(), re.ASCII)
+        require(typed is not None, "memory", memory, "a size with its unit, such as 500M or 2G")
+        assert typed is not None
+        size = int(min(float(typed[1]) * 1024 ** (1 + "KMGT".index(typed[2])), 2**63))
+    require(int(size) >= _LEAST_MEMORY, "memory", memory, "at least 32M")
+    return min(int(size), spare)

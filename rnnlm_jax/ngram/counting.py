@@ -1,21 +1,22 @@
-"""Counting a text's n-grams, in one counting sort for each order.
+"""Counting the n-grams of a text that fits in memory, in one counting sort for each order.
 
 An n-gram is a word and then an (n-1)-gram. So if the text's positions are sorted by the (n-1)-grams that
 start there, a stable sort by the word before each sorts the n-grams.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
-from rnnlm_jax.ngram.trie import require_room, start_id, unknown_id
+from rnnlm_jax.core.out_of_core import counts_of
+from rnnlm_jax.ngram.trie import start_id, unknown_id
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
-_ADVICE = "Lower ngram.order, or use less text."
-_SORTING_BYTES_PER_TOKEN = 32
-_SMOOTHING_BYTES_PER_NGRAM = 56
+# The most memory that `count_in_memory` takes for each token.
+BYTES_PER_TOKEN = 64
 
 
 class Counts(NamedTuple):
@@ -27,30 +28,26 @@ class Counts(NamedTuple):
     suffixes: np.ndarray  # into the order below: the n-gram without its first word
 
 
-def marked_text(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
-    """The text's ids, with `<s>` before each sentence."""
-    length = corpus.tokens + corpus.sentences
-    require_room(length, _SORTING_BYTES_PER_TOKEN * length, f"A text of {length:,} tokens", "Use less text.")
+def marked(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Whole sentences, with `<s>` before each."""
+    return np.insert(ids, np.flatnonzero(np.roll(ids, 1) == END_ID), start_id(vocabulary))
+
+
+def marked_blocks(corpus: Corpus, vocabulary: Vocabulary) -> Iterator[np.ndarray]:
     ids = vocabulary.encode(corpus.types)
     ids[ids == OOV_ID] = unknown_id(vocabulary)
-    return np.concatenate(
-        [
-            np.insert(ids[block], np.flatnonzero(np.roll(block, 1) == END_ID), start_id(vocabulary))
-            for block in corpus.blocks()
-        ]
-    )
+    return (marked(ids[block], vocabulary) for block in corpus.blocks())
 
 
-def count_ngrams(text: np.ndarray, order: int) -> list[Counts]:
-    """The n-grams of each order in a `marked_text`."""
+def count_in_memory(text: np.ndarray, order: int) -> Iterator[Counts]:
+    """The n-grams of each order in a `marked` text."""
     ids = int(text[0]) + 1
     positions = np.arange(1, len(text) + 1, dtype=np.int32)
     positions = _prepend_word(text, positions, np.array([len(text)], np.int32), ids, OOV_ID)[0]
     nothing = np.zeros(ids, np.int32)
-    seen = np.bincount(text, minlength=ids).astype(np.int32)
-    levels = [Counts(np.arange(ids, dtype=np.int32), seen, nothing, nothing)]
-    while len(levels) < order:
-        lower = levels[-1]
+    lower = Counts(np.arange(ids, dtype=np.int32), counts_of([text], ids), nothing, nothing)
+    yield lower._replace(counts=np.append(lower.counts[:-1], np.int32(0)))
+    for _ in range(1, order):
         before = text[positions - 1]
         positions, counts, suffixes, firsts = _prepend_word(before, positions, lower.counts, ids, END_ID)
         # Two neighbours share their parent if they share their first word and their suffixes' parent.
@@ -58,14 +55,10 @@ def count_ngrams(text: np.ndarray, order: int) -> list[Counts]:
         is_first_child[firsts[firsts < len(counts)]] = True
         with_children = np.flatnonzero((lower.words != END_ID) & (lower.counts > 0)).astype(np.int32)
         parents = with_children[is_first_child.cumsum(dtype=np.int32) - 1]
-        levels.append(Counts(lower.words[suffixes], counts, parents, suffixes))
-        total = sum(len(level.words) for level in levels)
-        require_room(total, _SMOOTHING_BYTES_PER_NGRAM * total, f"A model of {total:,} n-grams", _ADVICE)
-    seen[-1] = 0
-    return levels
+        yield (lower := Counts(lower.words[suffixes], counts, parents, suffixes))
 
 
-@njit()
+@njit(nogil=True)
 def _prepend_word(
     before: np.ndarray, positions: np.ndarray, counts: np.ndarray, ids: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -106,34 +99,3 @@ def _prepend_word(
                 longer_counts[next_ngram[word] - 1] += 1
             index += 1
     return longer_positions, longer_counts, suffixes, firsts
-
-
-def continuation_counts(level: Counts, above: Counts) -> np.ndarray:
-    """Kneser-Ney's counts: how many different words come before each n-gram.
-
-    None comes before `<s>`, so n-grams that begin with it keep their own count.
-    """
-    distinct = np.bincount(above.suffixes, minlength=len(level.counts)).astype(np.int32)
-    return np.where(distinct > 0, distinct, level.counts)
-
-
-def last_in_lmplz_order(text: np.ndarray, levels: list[Counts]) -> list[int]:
-    """For each order from 1, as far as there is one, the index of the n-gram that lmplz comes to last.
-
-    It numbers words as they first appear, and sorts n-grams from their last word backwards.
-    """
-    appears = np.full(len(levels[0].words), len(text))
-    np.minimum.at(appears, text, np.arange(len(text)))
-    appears[(appears == len(text)) | (levels[0].words == END_ID)] = 0
-    last = [int(appears.argmax())]
-    ends = np.flatnonzero(text == text[appears[last[0]]])
-    for back, level in enumerate(levels[1:], 1):
-        candidates = np.flatnonzero(level.suffixes == last[-1])
-        if not len(candidates):
-            break
-        # The candidates differ in their first word alone, and are sorted by it.
-        first_words = np.unique(text[ends - back])
-        newest = appears[first_words].argmax()
-        last.append(int(candidates[newest]))
-        ends = ends[text[ends - back] == first_words[newest]]
-    return last

@@ -1,6 +1,7 @@
 """`train_ngram`: from text to a saved n-gram model."""
 
 import logging
+import shutil
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -15,12 +16,16 @@ from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.ngram.arpa.parsing import is_arpa_file
 from rnnlm_jax.ngram.arpa.writing import write_arpa
-from rnnlm_jax.ngram.config import NgramConfig
-from rnnlm_jax.ngram.counting import count_ngrams, marked_text
+from rnnlm_jax.ngram.config import NgramConfig, memory_budget
+from rnnlm_jax.ngram.counting import marked_blocks
+from rnnlm_jax.ngram.disk_counts import count_ngrams
 from rnnlm_jax.ngram.estimation import estimate
 from rnnlm_jax.ngram.jelinek_mercer import fit_weights
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.storage import ARRAY_FILES, VERSION, load_ngram, save_ngram
+from rnnlm_jax.ngram.trie import require_room, start_id
+from rnnlm_jax.ngram.trie_files import write_trie
+from rnnlm_jax.ngram.workspace import Workspace
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
@@ -73,6 +78,7 @@ def train_ngram(
     *,
     arpa: PathLike | None = None,
     vocabulary: LanguageModel | Text | None = None,
+    memory: str | int | None = None,
 ) -> NgramResult:
     """Estimate a back-off n-gram model from text, and save it.
 
@@ -82,6 +88,8 @@ def train_ngram(
         out: The model's folder. By default, a temporary one.
         arpa: An ARPA file to write as well.
         vocabulary: The words to use: a model's, a file of them, or a list. By default, the training text's.
+        memory: The most to use for counting and smoothing, such as `"2G"`, or in bytes. By default, half of
+            what is free. The rest of the work is kept in `out`, and the model does not depend on it.
 
     Returns:
         An `NgramResult`, with the model and its perplexities.
@@ -95,6 +103,7 @@ def train_ngram(
     ngram = ngram or NgramConfig()
     data.check()
     ngram.check()
+    budget = memory_budget(memory)
     data = data.absolute()
     if vocabulary is not None:
         require_no_cutoffs(data)
@@ -121,13 +130,19 @@ def train_ngram(
         words = _vocabulary_from(like, train, normalizer)
     log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
 
-    text = marked_text(train, words)
-    counted = count_ngrams(text, ngram.order)
-    weights = fit_weights(counted, words, valid) if fits_weights and valid else []
-    model = NgramModel(estimate(text, counted, ngram, len(words), weights), words, normalizer)
-    del text, counted
+    require_room(train.tokens, 0, f"A text of {train.tokens:,} tokens", "Use less text.")
     with folder:
-        save_ngram(model, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
+        space, arrays = Workspace(folder.staged("work"), budget), folder.staged("arrays")
+        for path in (space.folder, arrays):
+            path.mkdir()
+        counted = count_ngrams(
+            marked_blocks(train, words), train.tokens, start_id(words) + 1, ngram.order, space
+        )
+        weights = fit_weights(counted, words, valid, space) if fits_weights and valid else []
+        trie = write_trie(estimate(counted, ngram, len(words), space, weights), arrays, space)
+        shutil.rmtree(space.folder)
+        model = NgramModel(trie, words, normalizer)
+        save_ngram(model, arrays, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
         on_valid, on_test = (corpus_perplexity(model, corpus) if corpus else None for corpus in (valid, test))
         fields = {
             **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
@@ -135,6 +150,7 @@ def train_ngram(
             **({"weights": weights} if weights else {}),
         }
         folder.commit(fields | {"vocabulary_size": len(words), "ngrams": model.trie.sizes})
+        del trie
         model = load_ngram(folder.path)
     if arpa_file is not None:
         write_arpa(model, arpa_file)

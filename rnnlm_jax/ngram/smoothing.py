@@ -1,14 +1,13 @@
 """What each smoothing leaves an n-gram of its context's probability. Equations are Peris's (2014)."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from rnnlm_jax.ngram.config import NgramConfig
-from rnnlm_jax.ngram.counting import Counts
 
 log = logging.getLogger(__name__)
 
@@ -19,85 +18,103 @@ _GOOD_TURING_LARGEST = 7
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
-    """One order of a model, as a smoothing sees it."""
+class Piece:
+    """Some contexts, with all their n-grams."""
 
-    n: int
-    config: NgramConfig
-    level: Counts
-    counts: np.ndarray  # the level's own, or Kneser-Ney's
+    counts: np.ndarray  # plain, or Kneser-Ney's
+    parents: np.ndarray  # each n-gram's context
     contexts: int
-    vocabulary_size: int
     first_with_start: int  # the n-grams from here on begin with <s>
-    last_in_lmplz: int | None = None
-    weight: float = 1.0  # Jelinek-Mercer's
 
     def sum_by_context(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.level.parents, values, self.contexts).astype(np.float64, copy=False)
+        return np.bincount(self.parents, values, self.contexts).astype(np.float64, copy=False)
 
     @cached_property
     def totals(self) -> np.ndarray:
         """For each n-gram, the sum of the counts in its context."""
-        return self.sum_by_context(self.counts)[self.level.parents]
+        return self.sum_by_context(self.counts)[self.parents]
 
-    def counts_of_counts(self, largest: int) -> np.ndarray:
-        """How many n-grams have each count from 0 to `largest`."""
-        return np.bincount(np.minimum(self.counts, largest + 1), minlength=largest + 2)[:-1]
 
-    def less(self, *discounts: float) -> np.ndarray:
-        """Relative frequencies after `discounts` for counts of 1, 2, ...; the last holds for all others."""
-        return (self.counts - np.array([0, *discounts]).take(self.counts, mode="clip")) / self.totals
+# Each n-gram's share of its context's probability.
+Shares = Callable[[Piece], np.ndarray]
 
-    def fall_back(self, *discounts: float) -> np.ndarray:
-        if len(self.counts):
-            ones, twos, threes = self.counts_of_counts(3)[1:]
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """What a smoothing knows of a whole order."""
+
+    n: int
+    config: NgramConfig
+    having: np.ndarray  # its `counts_of_counts`
+    vocabulary_size: int
+    last_in_lmplz: tuple[int, int] | None = None  # that n-gram's plain count, and Kneser-Ney's
+    weight: float = 1.0  # Jelinek-Mercer's
+    warns: bool = True
+
+    def fall_back(self, *discounts: float) -> Shares:
+        if self.warns and self.having.any():
+            ones, twos, threes = self.having[1:4]
             substitute = ", ".join(f"{d:g}" for d in discounts) or "one unseen word in each context"
             log.warning(
                 f"The discounts of order {self.n} cannot be estimated: {ones:,}, {twos:,} and {threes:,} of "
-                f"its {np.count_nonzero(self.counts):,} n-grams have counts of 1, 2 and 3. Falling back to "
+                f"its {self.having[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back to "
                 f"{substitute}. A tiny text, characters or a "
                 "capped vocabulary can cause this; ngram.smoothing=witten_bell needs no discounts."
             )
-        return self.less(*discounts)
+        return _less(*discounts)
 
 
-def _three_discounts(order: Order) -> np.ndarray:
+def counts_of_counts(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """How many n-grams have each count from 0 to the largest that matters, and then how many have more."""
+    size = _GOOD_TURING_LARGEST + 3
+    tallies = (np.bincount(np.minimum(counts, size - 1), minlength=size) for counts in blocks)
+    return sum(tallies, np.zeros(size, np.int64))
+
+
+def _less(*discounts: float) -> Shares:
+    """Relative frequencies after `discounts` for counts of 1, 2, ...; the last holds for all others."""
+    return lambda piece: (
+        (piece.counts - np.array([0, *discounts]).take(piece.counts, mode="clip")) / piece.totals
+    )
+
+
+def _three_discounts(order: Order) -> Shares:
     """Chen and Goodman's modified Kneser-Ney."""
-    having = order.counts_of_counts(4)
-    if (last := order.last_in_lmplz) is not None:
+    having = order.having[:5].copy()
+    if order.last_in_lmplz is not None:
         # lmplz tallies one n-gram by its plain count. On a small text that moves the perplexity.
-        having += np.arange(5) == order.level.counts[last]
-        having -= np.arange(5) == order.counts[last]
+        having += np.arange(5) == order.last_in_lmplz[0]
+        having -= np.arange(5) == order.last_in_lmplz[1]
     if having[1:4].all():
         count = np.arange(1, 4)
         discounts = count - (count + 1) * having[1] / (having[1] + 2 * having[2]) * having[2:] / having[1:4]
         if (discounts > NEGLIGIBLE).all():
-            return order.less(*discounts)
+            return _less(*discounts)
     return order.fall_back(*_FALLBACK_DISCOUNTS)
 
 
-def _one_discount(order: Order) -> np.ndarray:
+def _one_discount(order: Order) -> Shares:
     """Absolute discounting and, on Kneser-Ney's counts, eq. 2.11."""
     if order.config.discount is not None:
-        return order.less(order.config.discount)
-    _, ones, twos = order.counts_of_counts(2)
-    return order.less(ones / (ones + 2 * twos)) if ones and twos else order.fall_back(_FALLBACK_DISCOUNTS[0])
+        return _less(order.config.discount)
+    ones, twos = order.having[1:3]
+    return _less(ones / (ones + 2 * twos)) if ones and twos else order.fall_back(_FALLBACK_DISCOUNTS[0])
 
 
-def _witten_bell(order: Order) -> np.ndarray:
-    return order.counts / (order.totals + order.sum_by_context(order.counts > 0)[order.level.parents])
+def _witten_bell(order: Order) -> Shares:
+    return lambda piece: piece.counts / (piece.totals + piece.sum_by_context(piece.counts > 0)[piece.parents])
 
 
-def _jelinek_mercer(order: Order) -> np.ndarray:
+def _jelinek_mercer(order: Order) -> Shares:
     """Eq. 2.7."""
-    return order.weight * order.counts / order.totals
+    return lambda piece: order.weight * piece.counts / piece.totals
 
 
-def _good_turing(order: Order) -> np.ndarray:
+def _good_turing(order: Order) -> Shares:
     """Katz's discounts. As in SRILM, unigrams, large counts and those whose discount is absurd keep all."""
     if order.n == 1:
-        return order.less()
-    having = order.counts_of_counts(_GOOD_TURING_LARGEST + 1)
+        return _less()
+    having = order.having[:-1]
     largest = int(max(np.flatnonzero(having), default=1)) - 1
     count = np.arange(1, largest + 1)
     with np.errstate(all="ignore"):
@@ -107,27 +124,32 @@ def _good_turing(order: Order) -> np.ndarray:
     usable = (kept > NEGLIGIBLE) & (kept < 1) & (turing <= 1)
     if not usable.any():
         return order.fall_back()
-    return order.less(*np.where(usable, count * (1 - kept), 0), 0)
+    return _less(*np.where(usable, count * (1 - kept), 0), 0)
 
 
-def _additive(order: Order) -> np.ndarray:
+def _additive(order: Order) -> Shares:
     delta = order.config.delta or 1.0
-    return (order.counts + delta * (order.counts > 0)) / (order.totals + delta * order.vocabulary_size)
+    added = delta * order.vocabulary_size
+    return lambda piece: (piece.counts + delta * (piece.counts > 0)) / (piece.totals + added)
 
 
-def _additive_plain(order: Order) -> np.ndarray:
+def _additive_plain(order: Order) -> Shares:
     """Eq. 2.6, which mixes the longest context with the uniform distribution. Shorter ones pass that on."""
-    shares = order.counts / (order.totals + (order.config.delta or 1.0) * order.vocabulary_size)
-    if order.n < order.config.order:
-        shares[: order.first_with_start] = 0
-    return shares
+
+    def shares_of(piece: Piece) -> np.ndarray:
+        shares = piece.counts / (piece.totals + (order.config.delta or 1.0) * order.vocabulary_size)
+        if order.n < order.config.order:
+            shares[: piece.first_with_start] = 0
+        return shares
+
+    return shares_of
 
 
 @dataclass(frozen=True)
 class Smoothing:
     """The rest of a context's probability goes to all words if it `interpolates`, else to unseen ones."""
 
-    shares: Callable[[Order], np.ndarray]
+    shares: Callable[[Order], Shares]
     interpolates: bool
     kneser_ney_counts: bool = False
     # lmplz keeps a share for unknown words.

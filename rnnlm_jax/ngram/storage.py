@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.checksums import crc32
-from rnnlm_jax.core.files import NGRAM_FILE, read_versioned, reading, replacing, write_text
+from rnnlm_jax.core.files import NGRAM_FILE, read_versioned, reading, write_text
 from rnnlm_jax.lm.fingerprints import fingerprint_from, fingerprint_of
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import Trie, start_id
@@ -20,20 +20,18 @@ ARRAY_FILES = "trie-*/*.npy"
 _ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": "<i4"}
 
 
-def save_ngram(model: NgramModel, folder: Path, config: dict[str, Any]) -> None:
-    """Write the model's arrays and description into a `folder` that holds no other model."""
-    fingerprint = model.fingerprint()
-    arrays = _arrays_folder(folder, fingerprint)
-    for name, dtype in _ARRAYS.items():
-        with replacing(arrays / f"{name}.npy") as scratch:
-            np.save(scratch, getattr(model.trie, name).astype(dtype, copy=False))
+def save_ngram(model: NgramModel, arrays: Path, folder: Path, config: dict[str, Any]) -> None:
+    """Describe the model in a `folder` that holds no other, and move the folder of its `arrays` there."""
+    checksums = _checksums(arrays, model.trie)
+    fingerprint = fingerprint_from(model, list(checksums.values()))
+    arrays.rename(_arrays_folder(folder, fingerprint))
     description = {
         "format": FORMAT,
         "version": VERSION,
         "config": config,
         "ngrams": model.trie.sizes,
         "fingerprint": fingerprint,
-        "crc32": _checksums(arrays, model.trie),
+        "crc32": checksums,
         "vocabulary_fingerprint": fingerprint_of(model, []),
         "words": model.vocabulary.words,
         "counts": model.vocabulary.counts.tolist(),

@@ -3,15 +3,15 @@
 import hashlib
 import json
 import logging
+import mmap
 import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from filelock import FileLock
@@ -29,19 +29,20 @@ log = logging.getLogger(__name__)
 CACHE_VERSION = 2
 _BLOCK_TOKENS = 1 << 18
 _BLOCK_LINES = 4096
+_HUGE_PAGE = 1 << 21
 
 
-@dataclass(frozen=True, eq=False)
 class Corpus:
     """A sequence of sentences from one file, each ended by `</s>`.
 
     Tokens are indices into `types`, the file's own words, so one encoding serves every vocabulary.
     """
 
-    types: list[str]
-    stored: np.ndarray  # [the file's tokens], memory-mapped
-    starts: np.ndarray  # [sentences], into `stored`
-    lengths: np.ndarray  # [sentences]
+    def __init__(self, types: list[str], stored: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> None:
+        self.types = types
+        self.stored = stored  # [the file's tokens], memory-mapped
+        self.starts = starts  # [sentences], into `stored`
+        self.lengths = lengths  # [sentences]
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -57,7 +58,7 @@ class Corpus:
 
     def select(self, sentences: np.ndarray) -> "Corpus":
         """Those sentences (indices or a mask), in that order, without copying the text."""
-        return replace(self, starts=self.starts[sentences], lengths=self.lengths[sentences])
+        return Corpus(self.types, self.stored, self.starts[sentences], self.lengths[sentences])
 
     def take(self, positions: np.ndarray, backward: bool = False) -> np.ndarray:
         """The tokens at these positions of the running text, with each sentence reversed if `backward`."""
@@ -121,6 +122,37 @@ class Corpus:
         return digest.hexdigest()
 
 
+class _WholeFile(Corpus):
+    """Its `blocks` take no memory that grows with the text. The sentences are located when first needed."""
+
+    def __init__(self, types: list[str], stored: np.memmap) -> None:
+        self.types, self.stored, self._pages = types, np.asarray(stored), cast(mmap.mmap, stored.base)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:  # type: ignore[override]
+        return np.concatenate([np.diff(np.flatnonzero(ids == END_ID), prepend=-1) for ids in self.blocks()])
+
+    @cached_property
+    def starts(self) -> np.ndarray:  # type: ignore[override]
+        return self._ends - self.lengths
+
+    @property
+    def tokens(self) -> int:
+        return len(self.stored)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        begin = 0
+        while begin < self.tokens:
+            end = min(begin + _BLOCK_TOKENS, self.tokens)
+            while self.stored[end - 1] != END_ID:
+                end += 1
+            yield self.stored[begin:end].copy()
+            # Pages that have been read would count as this process's memory.
+            first_byte = max(4 * begin // _HUGE_PAGE - 1, 0) * _HUGE_PAGE
+            self._pages.madvise(mmap.MADV_DONTNEED, first_byte, 4 * end - first_byte)
+            begin = end
+
+
 def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8") -> Corpus:
     """Open the file's encoding from the cache, making it first if need be. Empty lines are left out."""
     file = rereadable(existing_file(path))
@@ -171,14 +203,6 @@ def _open_encoded(tokens_file: Path, index_file: Path) -> Corpus | None:
         index = json.loads(index_file.read_bytes())
         if index["crc32"] != _checksum(tokens_file, index):
             return None
-        stored = np.asarray(np.memmap(tokens_file, np.int32, "r", shape=index["tokens"]))
+        return _WholeFile(index["types"], np.memmap(tokens_file, np.int32, "r", shape=index["tokens"]))
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         return None
-    ends = np.concatenate(
-        [
-            np.flatnonzero(stored[start : start + _BLOCK_TOKENS] == END_ID) + start + 1
-            for start in range(0, len(stored), _BLOCK_TOKENS)
-        ]
-    )
-    lengths = np.diff(ends, prepend=0)
-    return Corpus(index["types"], stored, ends - lengths, lengths)

@@ -11,7 +11,7 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.text.reading import Normalizer, empty_text_error, read_lines
-from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.text.sentences import Sentences, block_cuts
 from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
 # Edit distances take time by the square of the length.
@@ -26,6 +26,10 @@ class Bitext(NamedTuple):
 
     def select(self, pairs: np.ndarray | slice) -> "Bitext":
         return Bitext(self.source.select(pairs), self.target.select(pairs))
+
+    def cuts(self, tokens: int) -> list[slice]:
+        """Blocks of pairs that have about so many `tokens` on both sides together."""
+        return block_cuts(self.source.lengths + self.target.lengths, tokens)
 
 
 def side_file(prefix: str, language: str) -> Path:
@@ -62,7 +66,7 @@ def sides_of(
 ) -> list[Sentences]:
     """Each file's sentences, which must be equally many. Empty lines stay, unless they end every file."""
     sides = [
-        Sentences.of(normalizer.sentences(file_lines, str(path)))
+        Sentences.of_corpus(normalizer.sentences(file_lines, str(path)))
         for path, file_lines, normalizer in zip(paths, lines, normalizers, strict=False)
     ]
     for path, side in zip(paths, sides, strict=True):

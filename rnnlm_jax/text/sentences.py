@@ -1,21 +1,26 @@
 """Numbered sentences as arrays. Unlike a `Corpus`, they keep the empty ones and have no `</s>`."""
 
 import hashlib
+import tempfile
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, pairwise
+from itertools import chain, count, islice, pairwise
 from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.core.files import open_output
+from rnnlm_jax.core.files import naming, open_output
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.vocabulary import END_ID
 
 _BLOCK = 10_000
+# Few enough for their words to stay in cache.
+_BLOCK_LINES = 256
+# The ids of a longer text go into a temporary file.
+_TOKENS_IN_MEMORY = 1 << 22
 
 
 def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -26,6 +31,26 @@ def ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def bounds_of(lengths: np.ndarray) -> np.ndarray:
     """The offsets [len(lengths) + 1] at which consecutive runs of these lengths begin and end."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def block_cuts(sizes: np.ndarray, block_size: int) -> list[slice]:
+    """Runs of consecutive items, whose `sizes` sum to about `block_size`."""
+    cuts = np.flatnonzero(np.diff(bounds_of(sizes)[:-1] // block_size, prepend=-1))
+    return list(map(slice, cuts.tolist(), [*cuts[1:].tolist(), len(sizes)]))
+
+
+def _joined_ids(blocks: Iterator[np.ndarray]) -> np.ndarray:
+    """The blocks end to end: in memory if they are short, and else mapped from a temporary file."""
+    opening, tokens = [np.zeros(0, np.int32)], 0
+    while tokens <= _TOKENS_IN_MEMORY:
+        if (block := next(blocks, None)) is None:
+            return np.concatenate(opening)
+        opening.append(block)
+        tokens += len(block)
+    with naming(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
+        file.writelines(block.data for block in chain(opening, blocks))
+        file.flush()
+        return np.asarray(np.memmap(file, np.int32, "c"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +69,20 @@ class Sentences:
             ids.extend(map(numbers.__getitem__, words))
             bounds.append(len(ids))
         return Sentences(list(numbers), np.array(ids, np.int32), np.array(bounds, np.int64))
+
+    @staticmethod
+    def of_corpus(sentences: Iterable[Sequence[str]]) -> "Sentences":
+        """As `of`, for a text that may be too long to keep in memory."""
+        numbers: defaultdict[str, int] = defaultdict(count(END_ID + 1).__next__, {END: END_ID})
+        lengths, unread = array("q"), iter(sentences)
+
+        def blocks() -> Iterator[np.ndarray]:
+            while block := list(islice(unread, _BLOCK_LINES)):
+                lengths.extend(map(len, block))
+                yield np.fromiter(map(numbers.__getitem__, chain.from_iterable(block)), np.int32)
+
+        ids = _joined_ids(blocks())
+        return Sentences(list(numbers), ids, bounds_of(np.array(lengths, np.int64)))
 
     @staticmethod
     def joined(texts: Sequence["Sentences"]) -> "Sentences":
@@ -69,10 +108,26 @@ class Sentences:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def select(self, sentences: np.ndarray | slice) -> "Sentences":
+        if isinstance(sentences, slice) and sentences.step is None:
+            first, end, _ = sentences.indices(len(self))
+            bounds = self.bounds[first : max(first, end) + 1]
+            return Sentences(self.types, self.ids[bounds[0] : bounds[-1]], bounds - bounds[0])
         lengths = self.lengths[sentences]
         return Sentences(
             self.types, self.ids[ranges(self.bounds[:-1][sentences], lengths)], bounds_of(lengths)
         )
+
+    def select_corpus(self, sentences: np.ndarray) -> "Sentences":
+        """As `select`, for a text that may be too long to keep in memory."""
+        parts = (sentences[first : first + _BLOCK] for first in range(0, len(sentences), _BLOCK))
+        ids = _joined_ids(self.select(part).ids for part in parts)
+        return Sentences(self.types, ids, bounds_of(self.lengths[sentences]))
+
+    def counts(self) -> np.ndarray:
+        """How often each of `types` occurs."""
+        totals = np.zeros(len(self.types), np.int64)
+        np.add.at(totals, self.ids, 1)
+        return totals
 
     def compacted(self) -> "Sentences":
         """The same sentences, without the types that they do not use."""

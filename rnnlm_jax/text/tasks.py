@@ -75,7 +75,7 @@ CORPORA = {
     "xerox": NamedCorpus("xerox", ("train.es", "dev.es", "test.es"), "en"),
     "btec": NamedCorpus("btec", ("train.en", "dev.en", "test.en"), "it"),
     "pydocs": NamedCorpus("pydocs-en-es", ("train.es", "dev.es", "test.es"), "en"),
-    "europarl": NamedCorpus("europarl-en", ("train.en.xz", "valid.en", "test.en")),
+    "europarl": NamedCorpus("europarl-en", ("train.en.xz", "valid.en", "test.en"), "fr"),
     "europarl_small": NamedCorpus("europarl-en-fr-55k", ("train.fr.xz", "valid.fr", "test.fr"), "en"),
 }
 

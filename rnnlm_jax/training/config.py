@@ -90,7 +90,8 @@ class TrainConfig:
         streams: The batch size: pieces of text read side by side, over all devices. None is automatic.
         dropout: The dropout rate on each layer's output. None is automatic.
         input_dropout: The dropout rate on the input embeddings. None is automatic.
-        schedule: How the rates fall when validation stalls: `plateau` or `rnnlm`.
+        schedule: `plateau` and `rnnlm` lower the rates when validation stalls. `cosine` lowers them at
+            every step, to reach 0 at `max_epochs` or `max_steps`.
         min_improvement: The relative gain in validation entropy below which an epoch stalls.
         patience: How many stalls end training under `plateau`.
         max_epochs: A limit on epochs.
@@ -133,7 +134,8 @@ class TrainConfig:
         for key in ("dropout", "input_dropout"):
             value = getattr(self, key)
             require(value is None or 0 <= value < 1, f"train.{key}", value, "at least 0 and below 1")
-        require(self.schedule in ("plateau", "rnnlm"), "train.schedule", self.schedule, "plateau or rnnlm")
+        schedules = ("plateau", "rnnlm", "cosine")
+        require(self.schedule in schedules, "train.schedule", self.schedule, "plateau, rnnlm or cosine")
         forms = ("auto", "looped", "batched")
         require(self.word_layer in forms, "train.word_layer", self.word_layer, "auto, looped or batched")
         precisions = ("auto", "float32", "bfloat16")
@@ -311,7 +313,7 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
             # The largest batch that leaves 600 updates an epoch.
             filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
             train.streams = max(train.streams, filling)
-    largeness = 0.0 if platform == "cpu" else _largeness(train.streams)
+    largeness = _largeness(train.streams)
     if train.warmup_steps is None:
         train.warmup_steps = round(_ACCELERATOR_WARMUP_STEPS * largeness)
     if train.dropout is None:

@@ -137,7 +137,7 @@ class Trainer:
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
         while progress.epoch_steps < end:
             steps = min(self._steps_per_call, end - progress.epoch_steps)
-            scales = rate_scales(progress, steps, self._config.train, self._schedule)
+            scales = rate_scales(progress, steps, epoch.steps, self._config.train, self._schedule)
             # The first call mostly compiles.
             worth_profiling = self._stepper.compile_seconds or progress.epoch_steps + steps == end
             with self._reporter.profiling(feeder.restart_clock) if worth_profiling else nullcontext():

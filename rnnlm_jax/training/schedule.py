@@ -33,19 +33,25 @@ class Progress:
 
 
 def rate_scales(
-    progress: Progress, steps: int, config: TrainConfig, schedule: RateSchedule | None
+    progress: Progress, steps: int, epoch_steps: int, config: TrainConfig, schedule: RateSchedule | None
 ) -> list[float]:
-    """The factor on the learning rates in each of the next `steps`. A `schedule` replaces the warm-up."""
-    warmup = config.warmup_steps or 1
-    numbers = range(progress.steps, progress.steps + steps)
-    factors = map(schedule, numbers) if schedule else (min((number + 1) / warmup, 1) for number in numbers)
+    """The factor on the learning rates in each of the next `steps`. A `schedule` replaces the built-in."""
+    all_steps = min(config.max_epochs * epoch_steps, config.max_steps or math.inf)
+
+    def built_in(step: int) -> float:
+        warmup = min((step + 1) / (config.warmup_steps or 1), 1)
+        decay = (1 + math.cos(math.pi * min(step / all_steps, 1))) / 2 if config.schedule == "cosine" else 1
+        return warmup * decay
+
+    factors = map(schedule or built_in, range(progress.steps, progress.steps + steps))
     return [progress.rate_scale * factor for factor in factors]
 
 
 def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> bool:
     """Move on to the next epoch, given this one's validation. True means go back to the best weights."""
     reference = progress.reference_perplexity or math.inf
-    stalled = math.log(perplexity) * (1 + config.min_improvement) >= math.log(reference)
+    gains = math.log(perplexity) * (1 + config.min_improvement) < math.log(reference)
+    stalled = not gains and config.schedule != "cosine"
     if stalled:
         progress.stalls += 1
     progress.epoch += 1

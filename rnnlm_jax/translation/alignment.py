@@ -1,63 +1,63 @@
-"""Links between the words of sentence pairs: learning them, symmetrising them, and their files."""
+"""Aligning a parallel text: rounds of EM with checkpoints, and then joining the two directions."""
 
-import re
-from array import array
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+import logging
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import replacing
+from rnnlm_jax.core.checkpoints import load_checkpoint, save_checkpoint
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.core.jit import njit
+from rnnlm_jax.core.machine import usable_cores
+from rnnlm_jax.core.progress import ProgressBar
+from rnnlm_jax.core.threads import map_in_order
 from rnnlm_jax.text.parallel import Bitext
-from rnnlm_jax.text.reading import read_lines
-from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.alignment_models import Aligner, find_cells
+from rnnlm_jax.translation.alignment_models import Aligner
 from rnnlm_jax.translation.config import AlignConfig
+from rnnlm_jax.translation.links import Links, links_as_text
+
+log = logging.getLogger(__name__)
 
 _NEIGHBOURS = np.array([(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)])
-_LINK = re.compile(r"(\d{1,9})-(\d{1,9})", re.ASCII)
+# How long a round of each model takes, for the time that is left.
+_COSTS = {"ibm1": 1, "ibm2": 2, "hmm": 2}
 
 
-class Links(NamedTuple):
-    """The indices of linked tokens in the two sides' running texts, sorted."""
-
-    source: np.ndarray
-    target: np.ndarray
-
-
-class LinkRanges(NamedTuple):
-    """For each token of one side, the lowest and highest token of the other side that it is linked to."""
-
-    bounds: np.ndarray  # [sentences + 1]: of this side's tokens
-    lowest: np.ndarray  # [tokens]: 2**62 if it has no link
-    highest: np.ndarray  # [tokens]: -1 if it has no link
-
-
-def link_ranges(side: Sentences, tokens: np.ndarray, other_tokens: np.ndarray) -> LinkRanges:
-    """Link i joins `tokens[i]` of this `side` to `other_tokens[i]`."""
-    lowest, highest = np.full(len(side.ids), 2**62), np.full(len(side.ids), -1)
-    np.minimum.at(lowest, tokens, other_tokens)
-    np.maximum.at(highest, tokens, other_tokens)
-    return LinkRanges(side.bounds, lowest, highest)
-
-
-def align(bitext: Bitext, config: AlignConfig) -> Links:
-    cells = find_cells(bitext)
+def align(bitext: Bitext, config: AlignConfig, links_file: Path, checkpoint: Path) -> None:
+    """Write the links. The `checkpoint` is rewritten after each round, and a later call goes on from it."""
     models = ["ibm1"] * config.ibm1 + ["ibm2"] * config.ibm2 + ["hmm"] * config.hmm
+    aligner = Aligner(bitext, with_ibm2=config.ibm2 > 0)
+    done = _restore(aligner, checkpoint)
+    if done:
+        log.info(f"  going on after round {done} of {len(models)}")
+    costs = [_COSTS[model] * len(aligner.blocks) for model in [*models, models[-1]]]
 
-    def one_way(reverse: bool) -> np.ndarray:
-        aligner = Aligner(bitext, cells, reverse)
-        for model in models:
-            aligner.maximize(model, aligner.expect(model))
-        aligner.expect(models[-1])
-        return aligner.links
+    def linked(pairs: slice) -> bytes:
+        block = bitext.select(pairs)
+        return links_as_text(symmetrized(block, *aligner.best_links(models[-1], pairs)), block)
 
-    with ThreadPoolExecutor(2) as pool:
-        return symmetrized(bitext, *pool.map(one_way, (False, True)))
+    with ProgressBar("aligning", sum(costs), sum(costs[:done])) as progress:
+
+        def train(model: str) -> None:
+            aligner.maximize(
+                model, aligner.expect(model, lambda blocks: progress.advance(_COSTS[model] * blocks))
+            )
+
+        for number, model in enumerate(models[done:], done + 1):
+            train(model)
+            save_checkpoint(checkpoint, {"rounds": number, **aligner.parameters()})
+        with open_output(links_file, "wb") as file:
+            for text in map_in_order(linked, aligner.blocks, usable_cores()):
+                file.write(text)
+                progress.advance(_COSTS[models[-1]])
+
+
+def _restore(aligner: Aligner, checkpoint: Path) -> int:
+    """The number of rounds that the `aligner` has then been trained for."""
+    if (stored := load_checkpoint(checkpoint)) is None:
+        return 0
+    aligner.restore(stored)
+    return int(stored["rounds"])
 
 
 def symmetrized(bitext: Bitext, target_links: np.ndarray, source_links: np.ndarray) -> Links:
@@ -68,42 +68,10 @@ def symmetrized(bitext: Bitext, target_links: np.ndarray, source_links: np.ndarr
     longest = max(side.lengths.max() for side in bitext)
     most = len(target_links) + len(source_links)
     links = Links(np.empty(most, np.int64), np.empty(most, np.int64))
-    linked = np.empty((longest, longest), bool)
+    linked = np.zeros((longest, longest), bool)
     used = np.empty((2, longest), bool)
     count = _grow(bitext.source.bounds, bitext.target.bounds, target_links, source_links, linked, used, links)
     return Links(links.source[:count], links.target[:count])
-
-
-def write_links(links: Links, bitext: Bitext, path: Path) -> None:
-    pairs = bitext.source.owners()[links.source]
-    places = (linked - side.bounds[pairs] for linked, side in zip(links, bitext, strict=True))
-    texts = list(map("{}-{}".format, *map(np.ndarray.tolist, places)))
-    with replacing(path) as scratch, scratch.open("w", newline="\n") as file:
-        bounds = np.searchsorted(links.source, bitext.source.bounds).tolist()
-        file.writelines(" ".join(texts[first:end]) + "\n" for first, end in pairwise(bounds))
-
-
-def read_links(path: Path, bitext: Bitext, kept: np.ndarray, encoding: str = "utf-8") -> Links:
-    """The file has a line for every training pair, and `bitext` only the pairs where `kept` is true."""
-    lines = list(read_lines(path, encoding))
-    if len(lines) < len(kept) or any(map(str.strip, lines[len(kept) :])):
-        raise UserError(
-            f"The numbers of lines differ: {path} has {len(lines):,}, and the training text {len(kept):,}. "
-            "Give each pair one line, which is empty if it has no links."
-        )
-    source, target = bitext
-    tokens = array("q")
-    for pair, index in enumerate(np.flatnonzero(kept).tolist()):
-        for text in lines[index].split():
-            link = _LINK.fullmatch(text)
-            if not link or int(link[1]) >= source.lengths[pair] or int(link[2]) >= target.lengths[pair]:
-                raise UserError(
-                    f"{path}, line {index + 1}: {text[:40]!r} is no link between {source.lengths[pair]} "
-                    f"source and {target.lengths[pair]} target words. Write SOURCE-TARGET, counting the "
-                    "tokens from 0."
-                )
-            tokens.extend((source.bounds[pair] + int(link[1]), target.bounds[pair] + int(link[2])))
-    return Links(*np.unique(np.array(tokens, np.int64).reshape(-1, 2), axis=0).T.copy())
 
 
 @njit(nogil=True)
@@ -116,7 +84,7 @@ def _grow(
     used: np.ndarray,
     links: Links,
 ) -> int:
-    """Fill in `links` and return their number. `linked` and `used` are scratch space for one pair."""
+    """Fill in `links` and return their number. `linked`, all false, and `used` are scratch space."""
     source_used, target_used = used[0], used[1]
     source_tokens, target_tokens = links
     count = 0
@@ -127,36 +95,34 @@ def _grow(
             source_used[place] = target_used[place] = False
         # The intersection.
         for i in range(rows):
-            for j in range(columns):
-                linked[i, j] = source_links[first_source + i] == j and target_links[first_target + j] == i
-                if linked[i, j]:
-                    source_used[i] = target_used[j] = True
+            j = source_links[first_source + i]
+            if j >= 0 and target_links[first_target + j] == i:
+                linked[i, j] = source_used[i] = target_used[j] = True
         # Grow-diag: add neighbours from the union, if either word is still without a link.
         grew = True
         while grew:
             grew = False
-            for cell in range(rows * columns):
-                row, column = cell // columns, cell % columns
-                if not linked[row, column]:
-                    continue
-                for neighbour in range(len(_NEIGHBOURS)):
-                    i, j = row + _NEIGHBOURS[neighbour, 0], column + _NEIGHBOURS[neighbour, 1]
-                    is_free = 0 <= i < rows and 0 <= j < columns and not (source_used[i] and target_used[j])
-                    if is_free and (
-                        source_links[first_source + i] == j or target_links[first_target + j] == i
-                    ):
-                        linked[i, j] = source_used[i] = target_used[j] = grew = True
+            for row in range(rows):
+                for column in range(columns):
+                    for neighbour in range(len(_NEIGHBOURS) if linked[row, column] else 0):
+                        i, j = row + _NEIGHBOURS[neighbour, 0], column + _NEIGHBOURS[neighbour, 1]
+                        is_inside = 0 <= i < rows and 0 <= j < columns
+                        if (
+                            is_inside
+                            and not (source_used[i] and target_used[j])
+                            and (source_links[first_source + i] == j or target_links[first_target + j] == i)
+                        ):
+                            linked[i, j] = source_used[i] = target_used[j] = grew = True
         # Final-and: add the union's links between two words that both have none.
         for place in range(columns + rows):
             i = target_links[first_target + place] if place < columns else place - columns
             j = place if place < columns else source_links[first_source + i]
             if min(i, j) >= 0 and not (source_used[i] or target_used[j]):
                 linked[i, j] = source_used[i] = target_used[j] = True
-        for cell in range(rows * columns):
-            if linked[cell // columns, cell % columns]:
-                source_tokens[count], target_tokens[count] = (
-                    first_source + cell // columns,
-                    first_target + cell % columns,
-                )
-                count += 1
+        for i in range(rows):
+            for j in range(columns):
+                if linked[i, j]:
+                    source_tokens[count], target_tokens[count] = first_source + i, first_target + j
+                    linked[i, j] = False
+                    count += 1
     return count

@@ -1,220 +1,270 @@
 """Word alignment by EM: IBM models 1 and 2 (Brown et al., 1993), and the HMM of Vogel et al. (1996).
 
-In one direction, each *observed* word comes from one *hidden* word of the other side, or from NULL. A
-*cell* is a source and a target word of one sentence pair; a pair's cells are numbered source first.
+In each direction, every *observed* word comes from one *hidden* word of the other side, or from NULL.
+Direction 0 observes the target, and direction 1 the source. They are independent, and are trained in the same
+pass over the text because they look up the same pairs of words.
 """
 
-import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.checkpoints import Arrays
 from rnnlm_jax.core.jit import njit
-from rnnlm_jax.core.machine import free_memory
+from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.text.parallel import Bitext
-from rnnlm_jax.text.sentences import bounds_of, ranges
+from rnnlm_jax.text.sentences import block_cuts, bounds_of, ranges
+from rnnlm_jax.translation.hmm import expect_hmm
+from rnnlm_jax.translation.lexicon import EMPTY, Lexicon, find_slots, make_lexicon
 
-# The HMM's probability of NULL, and the share of its jumps that is spread evenly.
-NULL_PROB, EVEN_JUMPS = 0.2, 0.1
 _LEAST = 1e-12
-_BLOCK_CELLS = 1 << 22
+# A block has about so many pairs of a source and a target word.
+_BLOCK_CELLS = 1 << 20
 
 
 class Tables(NamedTuple):
-    """One direction's parameters, or their expected counts."""
+    """One direction's parameters besides the lexicon, or their expected counts."""
 
-    lexicon: np.ndarray  # [word pairs]: P(observed | hidden)
     null_lexicon: np.ndarray  # [observed types]: P(observed | NULL)
-    positions: np.ndarray  # IBM 2's tables [observed, hidden + 1] for each pair of lengths, end to end
+    positions: np.ndarray  # IBM 2's matrices for each pair of lengths, end to end
     jumps: np.ndarray  # the HMM's, by distance, with 0 in the middle
 
 
-class Cells(NamedTuple):
-    pairs: np.ndarray  # [cells]: each cell's word pair
-    bounds: np.ndarray  # [sentences + 1]: of each sentence pair's cells
-    source: np.ndarray  # [word pairs]: of all those that occur together in a sentence pair
-    target: np.ndarray  # [word pairs]
+class Counts(NamedTuple):
+    lexicon: np.ndarray  # [slots, directions]
+    tables: list[Tables]
 
 
-class _Text(NamedTuple):
-    """What the E step reads of the corpus."""
+class Block(NamedTuple):
+    """Some sentence pairs. Lists have an entry for each direction."""
 
-    hidden_bounds: np.ndarray
-    observed_bounds: np.ndarray
-    observed: np.ndarray
-    cell_pairs: np.ndarray
-    cell_bounds: np.ndarray
-    position_starts: np.ndarray  # [sentences]: where its table begins in `Tables.positions`
+    bitext: Bitext
+    slots: np.ndarray  # for each pair, the lexicon's [source words, target words]
+    probs: list[np.ndarray]  # for each pair [observed words, 1 + hidden words], with NULL first
+    jump_counts: list[np.ndarray]
 
-
-def find_cells(bitext: Bitext) -> Cells:
-    source, target = bitext
-    base = len(target.types)
-    bounds = bounds_of(source.lengths * target.lengths)
-    if (needed := 16 * int(bounds[-1])) > free_memory():
-        raise UserError(
-            f"Aligning {len(source):,} pairs needs about {needed / 1e9:,.1f} GB of memory, and "
-            f"{free_memory() / 1e9:,.1f} GB is free. Lower max_words, or give align.file."
-        )
-    cuts = np.unique([*np.searchsorted(bounds, np.arange(0, bounds[-1], _BLOCK_CELLS)), len(source)])
-    pairs = np.empty(bounds[-1], np.int32)
-    # Word pairs are numbered within each block first, which bounds the memory for sorting.
-    blocks = []
-    for first, end in itertools.pairwise(cuts):
-        left, right = bitext.select(slice(first, end))
-        widths = right.lengths[left.owners()]
-        keys = np.repeat(left.ids.astype(np.int64) * base, widths)
-        keys += right.ids[ranges(right.bounds[left.owners()], widths)]
-        block_pairs = pairs[bounds[first] : bounds[end]]
-        distinct, block_pairs[:] = np.unique(keys, return_inverse=True)
-        blocks.append((distinct, block_pairs))
-    all_keys, numbers = np.unique(np.concatenate([distinct for distinct, _ in blocks]), return_inverse=True)
-    for distinct, block_pairs in blocks:
-        block_pairs[:] = numbers[block_pairs]
-        numbers = numbers[len(distinct) :]
-    return Cells(pairs, bounds, *np.divmod(all_keys, base))
+    def row_lengths(self, direction: int) -> np.ndarray:
+        """[observed tokens]: how many of `probs` each has."""
+        return np.repeat(self.bitext[direction].lengths + 1, self.bitext[1 - direction].lengths)
 
 
 class Aligner:
-    """EM for one direction. The target is observed, unless `reverse`. `Tables` describes the parameters."""
+    """EM for both directions. The result does not depend on the number of cores."""
 
-    def __init__(self, bitext: Bitext, cells: Cells, reverse: bool) -> None:
-        self._hidden, self._observed = bitext[::-1] if reverse else bitext
-        self._cells, self._reverse = cells, reverse
-        self._hidden_words = cells.target if reverse else cells.source
-        self.lexicon = np.ones(len(self._hidden_words))
-        self.null_lexicon = np.ones(len(self._observed.types))
-        lengths = np.column_stack([self._observed.lengths, self._hidden.lengths + 1])
-        shapes, which = np.unique(lengths, axis=0, return_inverse=True)
-        self._position_starts = bounds_of(shapes.prod(axis=1))[which.ravel()]
-        self.positions = np.ones(shapes.prod(axis=1).sum())
-        self.jumps = np.ones(2 * int(self._hidden.lengths.max()) + 1)
-        # Each observed word's likeliest position in the hidden sentence, or -1, under the last `expect`.
-        self.links = np.empty(len(self._observed.ids), np.int64)
+    def __init__(self, bitext: Bitext, with_ibm2: bool = False) -> None:
+        self.bitext = bitext
+        self.blocks = block_cuts(bitext.source.lengths * bitext.target.lengths, _BLOCK_CELLS)
+        self.lexicon = make_lexicon(bitext)
+        self.tables = []
+        self._position_starts = []  # for each direction [observed length, hidden length]
+        for hidden, observed in (bitext, bitext[::-1]):
+            sizes = np.zeros((observed.lengths.max() + 1, hidden.lengths.max() + 1), np.int64)
+            if with_ibm2:
+                sizes[observed.lengths, hidden.lengths] = observed.lengths * (hidden.lengths + 1)
+            self._position_starts.append(bounds_of(sizes.ravel())[:-1].reshape(sizes.shape))
+            self.tables.append(
+                Tables(*map(np.ones, (len(observed.types), sizes.sum(), 2 * len(sizes.T) - 1)))
+            )
 
-    def expect(self, model: str) -> Tables:
-        """Counts for `maximize`, under `ibm1`, `ibm2` or `hmm`."""
-        tables = Tables(self.lexicon, self.null_lexicon, self.positions, self.jumps)
-        counts = Tables(*map(np.zeros_like, tables))
-        text = _Text(
-            hidden_bounds=self._hidden.bounds,
-            observed_bounds=self._observed.bounds,
-            observed=self._observed.ids,
-            cell_pairs=self._cells.pairs,
-            cell_bounds=self._cells.bounds,
-            position_starts=self._position_starts,
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The arrays themselves, by name."""
+        return {"lexicon": self.lexicon.slots["probs"]} | {
+            f"{name}_{direction}": table
+            for direction, tables in enumerate(self.tables)
+            for name, table in tables._asdict().items()
+        }
+
+    def restore(self, parameters: Arrays) -> None:
+        for name, table in self.parameters().items():
+            table[:] = parameters[name]
+
+    def emissions(self, bitext: Bitext) -> Block:
+        """The lexicon's probabilities for these pairs, whose words must have occurred together."""
+        source, target = bitext
+        cells = source.lengths * target.lengths
+        slots = np.empty(cells.sum(), np.int64)
+        ranks = self.lexicon.ranks[target.ids]
+        scratch = np.empty(cells.max(), np.int32)
+        find_slots(source.ids, source.bounds, ranks, target.bounds, self.lexicon, slots, scratch)
+        nulls = [
+            tables.null_lexicon[side.ids] for tables, side in zip(self.tables, (target, source), strict=True)
+        ]
+        probs = [np.empty(len(slots) + len(null), np.float32) for null in nulls]
+        _read_lexicon(source.lengths, target.lengths, slots, self.lexicon, *nulls, *probs)
+        return Block(bitext, slots, probs, [])
+
+    def posteriors(self, model: str, pairs: slice, counts_jumps: bool = True) -> Block:
+        """Those pairs' probabilities of each link, under `ibm1`, `ibm2` or `hmm`."""
+        block = self.emissions(self.bitext.select(pairs))
+        for direction, (probs, tables) in enumerate(zip(block.probs, self.tables, strict=True)):
+            observed, hidden = block.bitext[1 - direction].lengths, block.bitext[direction].lengths
+            if model == "hmm":
+                block.jump_counts.append(expect_hmm(probs, observed, hidden, tables.jumps, counts_jumps))
+                continue
+            if model == "ibm2":
+                probs *= tables.positions[self._position_indices(block, direction)]
+            _normalize(probs, block.row_lengths(direction))
+        return block
+
+    def expect(self, model: str, advance: Callable[[int], None] = lambda _: None) -> Counts:
+        """Counts for `maximize`. `advance` is told how many more blocks are done."""
+        counts = Counts(
+            np.zeros((len(self.lexicon.slots), 2)),
+            [Tables(*map(np.zeros_like, tables)) for tables in self.tables],
         )
-        longest_hidden = len(self.jumps) // 2
-        work = np.empty((5, max(self._observed.lengths.max(), longest_hidden) + 1, longest_hidden + 1))
-        _expect(text, self._reverse, model == "hmm", tables, counts, self.links, work)
+        threads = min(usable_cores(), len(self.blocks))
+        with ThreadPoolExecutor(threads) as pool:
+            for wave in _groups_of(self.blocks, 2 * threads):
+                blocks = list(pool.map(partial(self.posteriors, model), wave))
+                # Each thread adds to the counts of its own words, so every sum is in the text's order.
+                list(pool.map(partial(_add_word_counts, counts, blocks, threads), range(threads)))
+                for block in blocks:
+                    self._add_other_counts(model, counts, block)
+                advance(len(wave))
         return counts
 
-    def maximize(self, model: str, counts: Tables) -> None:
-        pairs, null_lexicon, positions, jumps = counts
-        self.lexicon = np.maximum(
-            pairs / (np.bincount(self._hidden_words, pairs)[self._hidden_words] + _LEAST), _LEAST
-        )
-        self.null_lexicon = np.maximum(null_lexicon / (null_lexicon.sum() + _LEAST), _LEAST)
-        # Neither needs normalising: the rows of `positions` have equal sums, and the HMM normalises `jumps`.
-        if model == "ibm2":
-            self.positions = positions + _LEAST
-        if model == "hmm":
-            self.jumps = jumps + _LEAST
+    def maximize(self, model: str, counts: Counts) -> None:
+        _normalize_lexicon(counts.lexicon, self.lexicon, np.zeros(len(self.lexicon.ranks)))
+        for tables, (null_lexicon, positions, jumps) in zip(self.tables, counts.tables, strict=True):
+            tables.null_lexicon[:] = np.maximum(null_lexicon / (null_lexicon.sum() + _LEAST), _LEAST)
+            # Neither needs normalising: the rows of `positions` have equal sums, and the HMM normalises.
+            if model == "ibm2":
+                tables.positions[:] = positions + _LEAST
+            if model == "hmm":
+                tables.jumps[:] = jumps + _LEAST
+
+    def best_links(self, model: str, pairs: slice) -> list[np.ndarray]:
+        """For each direction, each observed word's likeliest position in the hidden sentence, or -1."""
+        block = self.posteriors(model, pairs, counts_jumps=False)
+        links = [np.empty(len(side.ids), np.int64) for side in block.bitext[::-1]]
+        for direction in (0, 1):
+            _find_best(block.probs[direction], block.row_lengths(direction), links[direction])
+        return links
+
+    def _add_other_counts(self, model: str, counts: Counts, block: Block) -> None:
+        for direction, tables in enumerate(counts.tables):
+            if model == "hmm":
+                tables.jumps[:] += block.jump_counts[direction]
+            if model == "ibm2":
+                indices = self._position_indices(block, direction)
+                np.add.at(tables.positions, indices, block.probs[direction].astype(float))
+
+    def _position_indices(self, block: Block, direction: int) -> np.ndarray:
+        observed, hidden = block.bitext[1 - direction].lengths, block.bitext[direction].lengths
+        return ranges(self._position_starts[direction][observed, hidden], observed * (hidden + 1))
 
 
-@njit(nogil=True)
-def _expect(
-    text: _Text,
-    reverse: bool,
-    is_hmm: bool,
-    tables: Tables,
-    counts: Tables,
-    links: np.ndarray,
-    work: np.ndarray,
+def _groups_of(blocks: list[slice], size: int) -> Iterator[list[slice]]:
+    return (blocks[first : first + size] for first in range(0, len(blocks), size))
+
+
+def _add_word_counts(counts: Counts, blocks: list[Block], threads: int, thread: int) -> None:
+    nulls = [tables.null_lexicon for tables in counts.tables]
+    for (source, target), slots, probs, _ in blocks:
+        text = (source.ids, source.lengths, target.ids, target.lengths)
+        _add_counts(*text, slots, *probs, threads, thread, counts.lexicon, *nulls)
+
+
+@njit(nogil=True, _nrt=False)
+def _read_lexicon(
+    source_lengths: np.ndarray,
+    target_lengths: np.ndarray,
+    found: np.ndarray,
+    lexicon: Lexicon,
+    target_nulls: np.ndarray,
+    source_nulls: np.ndarray,
+    target_probs: np.ndarray,
+    source_probs: np.ndarray,
 ) -> None:
-    """Add to `counts`, and fill in `links`. `work` has five matrices of scratch space."""
-    hidden_bounds, observed_bounds, observed, pairs, cell_bounds, position_starts = text
-    lexicon, null_lexicon, positions, jumps = tables
-    pair_counts, null_counts, position_counts, jump_counts = counts
-    probs = work[0]  # [observed, hidden + 1], with NULL in column 0
-    for sentence in range(len(position_starts)):
-        first = observed_bounds[sentence]
-        cells = cell_bounds[sentence]
-        table = position_starts[sentence]
-        rows = observed_bounds[sentence + 1] - first
-        size = hidden_bounds[sentence + 1] - hidden_bounds[sentence]
-        hidden_stride, observed_stride = (1, size) if reverse else (rows, 1)
-        for j in range(rows):
-            probs[j, 0] = null_lexicon[observed[first + j]]
-            for i in range(size):
-                probs[j, i + 1] = lexicon[pairs[cells + i * hidden_stride + j * observed_stride]]
-            if not is_hmm:
-                for i in range(size + 1):
-                    probs[j, i] *= positions[table + j * (size + 1) + i]
-        if is_hmm:
-            _forward_backward(rows, size + 1, jumps, jump_counts, work)
-        for j in range(rows):
-            total = 0.0
-            best = 0
-            for i in range(size + 1):
-                total += probs[j, i]
-                best = i if probs[j, i] > probs[j, best] else best
-            links[first + j] = best - 1
-            null_counts[observed[first + j]] += probs[j, 0] / total
-            for i in range(size + 1):
-                position_counts[table + j * (size + 1) + i] += probs[j, i] / total
-            for i in range(size):
-                pair_counts[pairs[cells + i * hidden_stride + j * observed_stride]] += probs[j, i + 1] / total
+    slots = lexicon.slots
+    cell = source = target = 0
+    for pair in range(len(source_lengths)):
+        rows, columns = source_lengths[pair], target_lengths[pair]
+        for j in range(columns):
+            target_probs[cell + target + j * (rows + 1)] = target_nulls[target + j]
+        for i in range(rows):
+            row = found[cell + i * columns :]
+            by_target = target_probs[cell + target + i + 1 :]
+            by_source = source_probs[cell + source + i * (columns + 1) :]
+            by_source[0] = source_nulls[source + i]
+            for j in range(columns):
+                probs = slots[np.uint64(row[j])]["probs"]
+                by_target[np.uint64(j * (rows + 1))], by_source[np.uint64(j + 1)] = probs[0], probs[1]
+        cell, source, target = cell + rows * columns, source + rows, target + columns
 
 
-@njit(nogil=True, fastmath=True)
-def _forward_backward(
-    rows: int, states: int, jumps: np.ndarray, counts: np.ndarray, work: np.ndarray
+@njit(nogil=True, _nrt=False)
+def _add_counts(
+    source_ids: np.ndarray,
+    source_lengths: np.ndarray,
+    target_ids: np.ndarray,
+    target_lengths: np.ndarray,
+    found: np.ndarray,
+    target_probs: np.ndarray,
+    source_probs: np.ndarray,
+    threads: int,
+    thread: int,
+    counts: np.ndarray,
+    target_nulls: np.ndarray,
+    source_nulls: np.ndarray,
 ) -> None:
-    """Turn the emissions in `work[0]` into posteriors, and count jumps.
+    cell = source = target = 0
+    for pair in range(len(source_lengths)):
+        rows, columns = source_lengths[pair], target_lengths[pair]
+        for j in range(columns if thread == 0 else 0):
+            target_nulls[target_ids[target + j]] += target_probs[cell + target + j * (rows + 1)]
+        for i in range(rows):
+            by_source = source_probs[cell + source + i * (columns + 1) :]
+            if thread == threads - 1:
+                source_nulls[source_ids[source + i]] += by_source[0]
+            if source_ids[source + i] % threads == thread:
+                row, by_target = found[cell + i * columns :], target_probs[cell + target + i + 1 :]
+                for j in range(columns):
+                    slot = np.uint64(row[j])
+                    counts[slot, 0] += by_target[np.uint64(j * (rows + 1))]
+                    counts[slot, 1] += by_source[np.uint64(j + 1)]
+        cell, source, target = cell + rows * columns, source + rows, target + columns
 
-    The state is the last hidden word that was used, or 0 before the first. A word from NULL keeps it.
-    """
-    probs, transitions, alpha, arriving, spare = work[0], work[1], work[2], work[3], work[4]
-    beta, weighted = spare[0], spare[1]
-    middle = len(jumps) // 2
-    for here in range(states):
-        total = 0.0
-        for there in range(1, states):
-            total += jumps[middle + there - here]
-        for there in range(1, states):
-            learned = (1 - EVEN_JUMPS) * jumps[middle + there - here] / total
-            transitions[here, there] = (1 - NULL_PROB) * (learned + EVEN_JUMPS / (states - 1))
-        transitions[here, 0] = 0.0
-        alpha[0, here] = here == 0
-        beta[here] = 1.0
-    for j in range(rows):
-        for there in range(states):
-            arriving[j, there] = 0.0
-        for here in range(states):
-            for there in range(states):
-                arriving[j, there] += alpha[j, here] * transitions[here, there]
-        total = 0.0
-        for here in range(states):
-            alpha[j + 1, here] = arriving[j, here] * probs[j, here] + alpha[j, here] * NULL_PROB * probs[j, 0]
-            total += alpha[j + 1, here]
-        for here in range(states):
-            alpha[j + 1, here] /= total
-            probs[j, here] /= total
-    for j in range(rows - 1, -1, -1):
-        null_prob = NULL_PROB * probs[j, 0]
-        null_posterior = 0.0
-        for there in range(states):
-            weighted[there] = probs[j, there] * beta[there]
-            probs[j, there] = arriving[j, there] * weighted[there]
-        for here in range(states):
-            null_posterior += alpha[j, here] * null_prob * beta[here]
-            total = null_prob * beta[here]
-            counts_from_here = counts[middle - here :]
-            for there in range(states):
-                moved = transitions[here, there] * weighted[there]
-                total += moved
-                counts_from_here[there] += alpha[j, here] * moved
-            beta[here] = total
-        probs[j, 0] = null_posterior
+
+@njit(nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+def _normalize(probs: np.ndarray, lengths: np.ndarray) -> None:
+    first = 0
+    for length in lengths:
+        row, total = probs[first:], np.float32(0)
+        for index in range(length):
+            total += row[index]
+        scale = np.float32(1) / total
+        for index in range(length):
+            row[index] *= scale
+        first += length
+
+
+@njit(nogil=True, _nrt=False)
+def _find_best(probs: np.ndarray, lengths: np.ndarray, links: np.ndarray) -> None:
+    first = 0
+    for token, length in enumerate(lengths):
+        row, best, highest = probs[first:], 0, probs[first]
+        for index in range(length):
+            if row[index] > highest:
+                best, highest = index, row[index]
+        links[token] = best - 1
+        first += length
+
+
+@njit(nogil=True, _nrt=False)
+def _normalize_lexicon(counts: np.ndarray, lexicon: Lexicon, target_totals: np.ndarray) -> None:
+    _, starts, _, slots = lexicon
+    for slot in range(len(slots)):
+        if slots[slot]["rank"] != EMPTY:
+            target_totals[slots[slot]["rank"]] += counts[slot, 1]
+    for row in range(len(starts) - 1):
+        total = _LEAST
+        for slot in range(starts[row], starts[row + 1]):
+            total += counts[slot, 0]
+        for slot in range(starts[row], starts[row + 1]):
+            probs = slots[slot]["probs"]
+            probs[0] = max(counts[slot, 0] / total, _LEAST)
+            probs[1] = max(counts[slot, 1] / (target_totals[slots[slot]["rank"]] + _LEAST), _LEAST)

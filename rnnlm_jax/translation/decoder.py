@@ -1,9 +1,9 @@
 """Decoding a text on all cores, into lists of distinct translations and word graphs."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,15 +59,26 @@ class Decoder:
             self.names.append(added.name)
 
     def decode(
-        self, weights: FeatureWeights, size: int, graphs: Path | None = None, first_id: int = 0
+        self,
+        weights: FeatureWeights,
+        size: int,
+        graphs: Path | None = None,
+        first_id: int = 0,
+        advance: Callable[[float], None] = lambda _: None,
     ) -> NBest:
-        """Each sentence's `size` best translations. With `graphs`, write ID.wg into that folder too."""
+        """Each sentence's `size` best translations. With `graphs`, write ID.wg into that folder too.
+
+        `advance` is told of the work that is done, in sentences of the mean length.
+        """
         run = _Run(self, weights, size, graphs, first_id)
         lengths = self.options.text.lengths
         longest_first = np.argsort(-lengths, kind="stable")
         filled, empty = np.split(longest_first, [np.count_nonzero(lengths)])
+        blocks, derivations = self._blocks(filled), []
         with ThreadPoolExecutor(usable_cores()) as pool:
-            derivations = list(chain.from_iterable(pool.map(run.translate, self._blocks(filled))))
+            for block, translated in zip(blocks, pool.map(run.translate, blocks), strict=True):
+                derivations += translated
+                advance(lengths[block].sum() / lengths.mean())
         derivations += map(run.translate_empty, empty)
         return self._as_lists([derivations[index] for index in np.argsort(longest_first)])
 

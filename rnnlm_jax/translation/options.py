@@ -147,10 +147,12 @@ def phrase_options(
 def find_matches(text: Sentences, table: PhraseTable, max_options: int) -> Matches:
     span_phrases = table.source.find_spans(text)
     phrases, spans = np.unique(span_phrases, return_inverse=True)
+    # With another type, NumPy would convert the whole table.
+    phrases = phrases.astype(table.sources.dtype)
     firsts, ends = (np.searchsorted(table.sources, phrases, side) for side in ("left", "right"))
     spans = np.where((ends > firsts)[spans], spans, NO_PHRASE).reshape(span_phrases.shape)
-    entries = ranges(firsts, ends - firsts)
-    sources = np.repeat(np.arange(len(phrases)), ends - firsts)
+    entries = _contenders(table.scores[:, _SHORTLIST_COLUMN], firsts, ends, _SHORTLIST * max_options)
+    sources = np.searchsorted(ends, entries, "right")
     shortlist = _best_of_each(sources, table.scores[entries, _SHORTLIST_COLUMN], _SHORTLIST * max_options)
     entries, sources = entries[shortlist], sources[shortlist]
 
@@ -165,6 +167,19 @@ def find_matches(text: Sentences, table: PhraseTable, max_options: int) -> Match
         Bitext(*(Sentences.joined([side.compacted(), copies]) for side in sides)),
         entries,
     )
+
+
+def _contenders(scores: np.ndarray, firsts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """The rows of these ranges, without most that are not among their range's `count` best.
+
+    A frequent phrase has thousands of rows, which would be slow to sort.
+    """
+    is_long = ends - firsts > 2 * count
+    rows = [ranges(firsts[~is_long], (ends - firsts)[~is_long])]
+    for first, end in zip(firsts[is_long].tolist(), ends[is_long].tolist(), strict=True):
+        values = scores[first:end].copy()
+        rows.append(first + np.flatnonzero(values >= np.partition(values, -count)[-count]))
+    return np.sort(np.concatenate(rows))
 
 
 def _best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

@@ -76,7 +76,8 @@ class Phrases:
             last = words[starts + len(columns)]
             wanted = phrases * len(self.types) + last
             places = np.searchsorted(self.keys, wanted)
-            is_known = (np.searchsorted(self.keys, wanted, "right") > places) & (last != NO_PHRASE)
+            is_known = (places < len(self.keys)) & (last != NO_PHRASE)
+            is_known[is_known] = self.keys[places[is_known]] == wanted[is_known]
             columns.append(np.full(len(words), NO_PHRASE))
             columns[-1][starts[is_known]] = places[is_known] + 1
             is_known &= starts + len(columns) < ends[starts]

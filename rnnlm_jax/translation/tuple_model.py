@@ -14,8 +14,8 @@ from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.vocabulary import END_ID
-from rnnlm_jax.translation.alignment import Links
 from rnnlm_jax.translation.config import TupleConfig
+from rnnlm_jax.translation.links import Links
 from rnnlm_jax.translation.options import LM, UNKNOWN_PENALTY, WORD_PENALTY, Ngrams, Options, find_matches
 from rnnlm_jax.translation.phrase_table import PhraseTable
 from rnnlm_jax.translation.reordering import learn_patterns, pattern_arcs_for

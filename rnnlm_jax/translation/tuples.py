@@ -9,9 +9,9 @@ from rnnlm_jax.core.jit import njit
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sentences import Sentences, bounds_of, ranges
-from rnnlm_jax.translation.alignment import LinkRanges, Links, link_ranges
-from rnnlm_jax.translation.alignment_models import Aligner, find_cells
+from rnnlm_jax.translation.alignment_models import Aligner
 from rnnlm_jax.translation.config import MAX_PHRASE_LENGTH
+from rnnlm_jax.translation.links import LinkRanges, Links, link_ranges
 from rnnlm_jax.translation.phrase_table import Phrases, PhraseTable, SpanPairs
 
 _LEAST_PROB = 1e-7
@@ -114,24 +114,15 @@ def tuple_table(bitext: Bitext, links: Links, tuples: Tuples, rounds: int) -> tu
 
 def _lexicon_scores(bitext: Bitext, pairs: Bitext, rounds: int) -> list[np.ndarray]:
     """Each pair's natural log probability under IBM model 1: of its target, and then of its source."""
-    cells = find_cells(bitext)
-    source, target = pairs
-    base = len(bitext.target.types)
-    widths = target.lengths[source.owners()]
-    left, right = np.repeat(np.arange(len(widths)), widths), ranges(target.bounds[source.owners()], widths)
-    word_pairs = np.searchsorted(
-        cells.source * base + cells.target, source.ids[left].astype(np.int64) * base + target.ids[right]
-    )
+    aligner = Aligner(bitext)
+    for _ in range(rounds):
+        aligner.maximize("ibm1", aligner.expect("ibm1"))
+    block = aligner.emissions(pairs)
     scores = []
-    for reverse, observed, tokens, hidden in ((False, target, right, source), (True, source, left, target)):
-        aligner = Aligner(bitext, cells, reverse)
-        for _ in range(rounds):
-            aligner.maximize("ibm1", aligner.expect("ibm1"))
-        sums = (
-            np.bincount(tokens, aligner.lexicon[word_pairs], len(observed.ids))
-            + aligner.null_lexicon[observed.ids]
-        )
-        means = np.maximum(sums / (hidden.lengths[observed.owners()] + 1), _LEAST_PROB)
+    for direction, observed in enumerate(pairs[::-1]):
+        lengths = block.row_lengths(direction)
+        sums = np.add.reduceat(block.probs[direction], bounds_of(lengths)[:-1], dtype=float)
+        means = np.maximum(sums / lengths, _LEAST_PROB)
         scores.append(np.bincount(observed.owners(), np.log(means), len(observed)))
     return scores
 

@@ -9,7 +9,7 @@ import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError, train_ngram
 from rnnlm_jax.cli import evaluate, ngram, sample
 from rnnlm_jax.core.simplex import minimize
-from rnnlm_jax.ngram import lookup, storage, trie
+from rnnlm_jax.ngram import lookup, storage
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from tests import slow_ngrams
 from tests.helpers import zipf_text
@@ -231,12 +231,6 @@ def test_a_damaged_model_is_named(name, damage, message, either_lookup):
         rnnlm_jax.evaluate(rnnlm_jax.load("model"), "test")
 
 
-def test_a_model_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(trie, "free_memory", lambda: 50_000)
-    with pytest.raises(UserError, match=r"n-grams needs about .* Lower ngram.order"):
-        build(zipf_text(100, 0))
-
-
 def test_the_commands(result_of, capsys):
     name = "año 1, (b)=c"
     assert (
@@ -262,6 +256,9 @@ def test_the_commands(result_of, capsys):
         ("ngram.min_counts=2", "data.min_count cuts"),
         ("ngram.min_counts=[1,x]", "ngram.min_counts"),
         ("ngram.min_counts=[]", "ngram.min_counts"),
+        ("memory=2000", "with its unit"),
+        ("memory=-1G", "with its unit"),
+        ("memory=1M", "at least 32M"),
         ("ngram.delta=2", "only additive"),
         ("ngram.smoothing=kneser_ney ngram.discount=1", "below 1"),
         ("task=europal", "Choose from"),

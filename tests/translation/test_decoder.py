@@ -11,12 +11,17 @@ from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import FeatureWeights
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.config import DecoderConfig, PhraseConfig
+from rnnlm_jax.translation.config import DecoderConfig
 from rnnlm_jax.translation.decoder import Decoder, InSearch
-from rnnlm_jax.translation.extraction import extract_phrases
 from rnnlm_jax.translation.options import START_WEIGHTS, phrase_options
 from tests.helpers import floored_scores, random_model
-from tests.slow_translation import as_links, bitext_of, derivations, random_links, random_pairs, table_entries
+from tests.slow_translation import (
+    derivations,
+    random_links,
+    random_pairs,
+    table_entries,
+    table_of,
+)
 
 PAIRS = random_pairs(5, 14, 3, words=5)
 
@@ -27,10 +32,8 @@ def decoder_for(sentences, table, lm, beam=100, limit=6, max_options=20, added=N
 
 
 @pytest.fixture(scope="module")
-def table():
-    return extract_phrases(
-        bitext_of(PAIRS), as_links(bitext_of(PAIRS), random_links(1, PAIRS)), PhraseConfig(2)
-    )
+def table(tmp_path_factory):
+    return table_of(PAIRS, random_links(1, PAIRS), 2, "kneser_ney", tmp_path_factory.mktemp("phrases"))
 
 
 def language_model(order):

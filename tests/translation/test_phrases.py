@@ -6,24 +6,25 @@ import pytest
 from nltk.translate.phrase_based import phrase_extraction
 
 from rnnlm_jax import UserError
-from rnnlm_jax.translation.config import PhraseConfig
-from rnnlm_jax.translation.extraction import extract_phrases
+from rnnlm_jax.translation import options, phrase_numbers, phrase_runs, phrase_scoring
 from rnnlm_jax.translation.moses_tables import read_tables, write_tables
 from rnnlm_jax.translation.phrase_table import PhraseTable
+from tests.helpers import Stopped, stopping
 from tests.slow_translation import (
-    as_links,
-    bitext_of,
     phrase_scores,
     random_links,
     random_pairs,
     table_entries,
+    table_of,
 )
 
 
-def table_of(pairs, links, max_length=7, smoothing="none"):
-    return extract_phrases(
-        bitext_of(pairs), as_links(bitext_of(pairs), links), PhraseConfig(max_length, smoothing)
-    )
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(phrase_runs, "_BLOCK_SPANS", 150)
+    monkeypatch.setattr(phrase_numbers, "_PIECE_TOKENS", 30)
+    monkeypatch.setattr(phrase_scoring, "_PIECE_OCCURRENCES", 16)
+    monkeypatch.setattr(phrase_scoring, "_PIECES_PER_CHECKPOINT", 2)
 
 
 def assert_same(entries, expected):
@@ -36,6 +37,56 @@ def test_every_pair_has_the_scores_of_the_definition(max_length):
     pairs = random_pairs(max_length, 40, 6, words=4)
     links = random_links(0, pairs)
     assert_same(table_entries(table_of(pairs, links, max_length)), phrase_scores(pairs, links, max_length))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_table_built_in_pieces_is_the_same(seed, request):
+    pairs = random_pairs(seed, 60, 8, words=3 + 4 * seed)
+    links = random_links(seed, pairs)
+    # Whole blocks have no phrase.
+    links[10:30] = [set()] * 20
+    whole = table_of(pairs, links, 2 + seed, "kneser_ney")
+    request.getfixturevalue("small_pieces")
+    pieced = table_of(pairs, links, 2 + seed, "kneser_ney", Path("pieced"))
+    assert len(list(Path("pieced/work").glob("*-keys.npy"))) > 5
+    assert list(table_entries(pieced)) == list(table_entries(whole))
+    assert_same(table_entries(pieced), table_entries(whole))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "calls"),
+    [
+        (phrase_runs, "number_phrases", 1),
+        (phrase_runs.RunWriter, "_write_run", 5),
+        (phrase_scoring, "_scored", 7),
+    ],
+)
+def test_building_goes_on_after_a_stop(owner, name, calls, small_pieces, monkeypatch):
+    pairs = random_pairs(0, 60, 8)
+    links = random_links(0, pairs)
+    with stopping(monkeypatch, owner, name) as all_calls:
+        expected = table_entries(table_of(pairs, links, 3))
+    with stopping(monkeypatch, owner, name, after=calls), pytest.raises(Stopped):
+        table_of(pairs, links, 3, folder=Path("stopped"))
+    with stopping(monkeypatch, owner, name) as later_calls:
+        assert table_entries(table_of(pairs, links, 3, folder=Path("stopped"))) == expected
+    assert 0 < len(later_calls) < len(all_calls)
+
+
+def test_links_that_allow_no_phrase_are_refused():
+    with pytest.raises(UserError, match="allows no phrase pair"):
+        table_of([(["a", "b"], ["x"])], [{(0, 0), (1, 0)}], 1)
+
+
+def test_the_contenders_hold_each_phrases_best():
+    generator = np.random.default_rng(0)
+    ends = generator.integers(0, 40, 50).cumsum()
+    firsts, scores = np.append(0, ends[:-1]), generator.integers(0, 30, ends[-1]).astype(np.float32)
+    rows = options._contenders(scores, firsts, ends, 4).tolist()
+    best = [
+        row for span in map(range, firsts, ends) for row in sorted(span, key=lambda row: -scores[row])[:4]
+    ]
+    assert set(best) <= set(rows) and len(rows) < len(scores) / 2 and rows == sorted(rows)
 
 
 def test_the_textbooks_pairs_are_nltks():

@@ -1,7 +1,7 @@
 """An experiment's N-best lists as a NumPy archive. docs/formats.md gives the layout."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,3 +40,17 @@ def load_lists(path: Path) -> NBest:
         return NBest.of_matrix(
             stored["sentences"], text(""), unpacked(stored["names"]), stored["features"], tuples
         )
+
+
+def join_lists(parts: list[Path], path: Path) -> None:
+    """Save the lists of several archives, which have the same features, as one."""
+    lists = list(map(load_lists, parts))
+    hypotheses = Sentences.joined([cast(Sentences, part.hypotheses) for part in lists])
+    tuples = [part.tuples for part in lists if part.tuples is not None]
+    sentences = np.concatenate([part.sentences for part in lists])
+    matrix = np.vstack([part.matrix() for part in lists])
+    names = lists[0].column_names()
+    save_lists(
+        NBest.of_matrix(sentences, hypotheses, names, matrix, Sentences.joined(tuples) if tuples else None),
+        path,
+    )

@@ -21,7 +21,6 @@ def write_arpa(model: NgramModel, path: Path) -> None:
     # KenLM refuses a file without bigrams, and takes one whose list of them is empty.
     sizes = trie.sizes if len(trie.sizes) > 1 else (*trie.sizes, 0)
     bounds = np.cumsum([0, *sizes])
-    parents = np.repeat(np.arange(len(trie.backoffs), dtype=np.int32), np.diff(trie.children))
     with open_output(path, "wb") as stream:
         counts = "".join(f"ngram {order}={size}\n" for order, size in enumerate(sizes, 1))
         stream.write(f"\\data\\\n{counts}".encode())
@@ -41,6 +40,13 @@ def write_arpa(model: NgramModel, path: Path) -> None:
                 for column in reversed(range(order)):
                     rows[:, column] = trie.words[ancestors]
                     if column:
-                        ancestors = parents[ancestors - sizes[0]]
+                        ancestors = _parents(trie.children, ancestors)
                 stream.write(format_entries(rows, trie.log10_probs[nodes], backoffs, spellings).data)
         stream.write(b"\n\\end\\\n")
+
+
+def _parents(children: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Of sorted `nodes` that lie close together."""
+    first, last = np.searchsorted(children, nodes[[0, -1]].astype(children.dtype), "right") - 1
+    bounds = children[first : last + 2].clip(nodes[0], nodes[-1] + 1)
+    return np.repeat(np.arange(first, last + 1), np.diff(bounds))[nodes - nodes[0]]
