@@ -22,6 +22,8 @@ from rnnlm_jax.ngram.arpa.writing import write_arpa
 from rnnlm_jax.ngram.storage import load_ngram
 
 SCORING_ROUNDS = 7
+# Of the Europarl 5-gram, as `europarl` measures it.
+LMPLZ_PERPLEXITY = 47.48701
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -77,6 +79,21 @@ def europarl(kenlm: Path, scratch: Path) -> Figures:
     return {"builds": builds, "rates": rates, "median_rates": rate, "test": perplexities, "targets": targets}
 
 
+def in_one_gigabyte(kenlm: Path, scratch: Path) -> Figures:
+    texts = texts_of("europarl")
+    train = unpacked(texts.train, scratch / "train")
+    lmplz = [program(str(kenlm / "lmplz")), "-o", "5", "-S", "1G", "-T", str(scratch), "--text", train]
+    ours = run_ours("rnnlm-ngram", scratch, f"data.train={train}", "memory=1G", f"out={scratch / 'model'}")
+    theirs = run_measured([*lmplz, "--arpa", str(scratch / "lmplz.arpa")])
+    perplexity = rnnlm_jax.evaluate(load_ngram(scratch / "model"), texts.test).perplexity
+    targets = [
+        target("test perplexity's difference from lmplz's", abs(perplexity - LMPLZ_PERPLEXITY), at_most=1e-5),
+        target("seconds over lmplz's", ours["seconds"] / theirs["seconds"], at_most=1),
+        target("peak memory, GB", ours["peak_gb"], at_most=1.5),
+    ]
+    return {"ours": ours, "lmplz": theirs, "test_perplexity": perplexity, "targets": targets}
+
+
 def scoring(kenlm: Path, scratch: Path) -> Figures:
     model, arpa, binary, nothing = (
         scratch / name for name in ("model", "model.arpa", "model.bin", "nothing")
@@ -120,4 +137,12 @@ def ptb_mixture(_: Path, scratch: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    run_benchmarks(__doc__, "kenlm", "holds lmplz, build_binary and query", europarl, scoring, ptb_mixture)
+    run_benchmarks(
+        __doc__,
+        "kenlm",
+        "holds lmplz, build_binary and query",
+        europarl,
+        in_one_gigabyte,
+        scoring,
+        ptb_mixture,
+    )

@@ -6,7 +6,7 @@ usage: rnnlm-experiment [key=value ...]
   rnnlm-experiment -m task=tourist model.hidden=50,100     a sweep, whose jobs share stages
   rnnlm-experiment parallel.train=pairs.tsv data.tokenize=moses source=es target=en out=mine
 
-  task=                 demo, tourist, xerox, btec, pydocs or europarl_small
+  task=                 demo, tourist, xerox, btec, pydocs, europarl_small or europarl
   translator=tuple      tuple n-grams, rescored by feed-forward networks, in place of phrases
   parallel.train=       a TSV or ||| file, or a path without the suffix; parallel.dev=, .test= or held out
   source= target=       the two languages, which are those suffixes

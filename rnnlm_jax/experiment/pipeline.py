@@ -19,6 +19,7 @@ from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
 from rnnlm_jax.experiment.given_network import open_network
 from rnnlm_jax.experiment.language_models import text_needs
+from rnnlm_jax.experiment.resources import check_resources
 from rnnlm_jax.experiment.stages import (
     PENDING_FOLDER,
     STAGES_FOLDER,
@@ -132,11 +133,13 @@ def run_experiment(
         if earlier is not None:
             _require_same_corpus(earlier, config, texts, stages)
         log.info(f"Experiment folder: {folder}")
+        estimates = check_resources(config, texts, stages)
         with _recorded_as_running(folder, earlier, config):
             experiment = Comparison(config, texts, stages, given, pretrained)
             experiment.run()
         fields: Facts = experiment.results() | {
             "seconds": time.monotonic() - began,
+            "estimates": estimates,
             "hardware": describe_machine(),
         }
         changed = experiment.translations_of(fields)

@@ -155,6 +155,15 @@ class Stages:
         """Whether the stage was last made from these `needs`."""
         return bool(_record(self.folder / STAGES_FOLDER / name).get("key") == _key(needs))
 
+    def was_finished(self, name: str) -> bool:
+        """Whether a stage of that name is here or in the other experiments, whatever it was made from."""
+        places = product([self.folder, *self._others], (STAGES_FOLDER, PENDING_FOLDER))
+        return any("sizes" in _record(experiment / place / name) for experiment, place in places)
+
+    def bytes_of(self, name: str) -> int:
+        """What an unfinished stage has on disk."""
+        return sum(path.stat().st_size for path in (self._new / name).rglob("*"))
+
     def adopt(self) -> None:
         """Move this run's new stages into the place of the old."""
         new = [stage.folder for stage in self._done.values() if stage.folder.parent.name == PENDING_FOLDER]

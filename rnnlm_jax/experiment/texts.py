@@ -222,6 +222,8 @@ def _read_part(
     config: ExperimentConfig, part: str, prefix: str, sides: list[Path], normalizers: list[Normalizer]
 ) -> _Read:
     paths = [*sides, *map(Path, getattr(config.more_refs, part, []))]
+    if part == "train":
+        log.info(f"Reading {' and '.join(map(str, paths))}")
     lines, utterances = paired_lines(paths, config.data.encoding, config.metrics.keyed)
     texts = sides_of(paths, lines, chain(normalizers, repeat(normalizers[-1])))
     tags = None

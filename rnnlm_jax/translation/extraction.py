@@ -15,7 +15,7 @@ def find_occurrences(bitext: Bitext, links: Links, max_length: int) -> SpanPairs
     source = link_ranges(bitext.source, links.source, links.target)
     target = link_ranges(bitext.target, links.target, links.source)
     # Most texts have fewer. If this one has more, the first try counts them.
-    room = max_length * len(bitext.source.ids)
+    room = 2 * max_length * len(bitext.source.ids)
     while True:
         spans = SpanPairs(*np.empty((4, room), np.int32))
         if (count := _extract(source, target, max_length, spans)) <= room:

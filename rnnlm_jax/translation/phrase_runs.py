@@ -23,7 +23,7 @@ from rnnlm_jax.translation.phrase_numbers import number_phrases
 # What is kept of an occurrence beside its key: both lexical weights, and both orientations.
 OCCURRENCE = np.dtype([("lexical", np.float32, 2), ("orientations", np.int8, 2)])
 _SIDES = ("source", "target")
-# Of both sides, times `phrases.max_length`. A block has about a third as many occurrences.
+# Of both sides, times `phrases.max_length`. A block has about half as many occurrences.
 _BLOCK_SPANS = 1 << 22
 _BYTES_PER_SPAN = 32
 

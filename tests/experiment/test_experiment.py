@@ -1,11 +1,7 @@
 import csv
-import html
 import json
 import re
-import shlex
-import shutil
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -16,61 +12,13 @@ import sacrebleu
 import rnnlm_jax
 from rnnlm_jax.cli import experiment, translate
 from rnnlm_jax.cli.app import part_of
-from rnnlm_jax.experiment import comparison, first_pass, pipeline
+from rnnlm_jax.experiment import pipeline
 from rnnlm_jax.experiment.command_line import command_line
-from rnnlm_jax.experiment.config import from_fields
-from rnnlm_jax.experiment.given_network import open_network
-from rnnlm_jax.experiment.stages import Stages, read_description
 from rnnlm_jax.experiment.systems import model_scores
-from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
-from tests.helpers import snapshot, write_files, zipf_text
-from tests.stored import STORED
-
-ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
-TEXTS = [*(f"parallel.{part}={part}" for part in ("train", "dev", "test")), "source=x", "target=<i>"]
-SMALL = ["model.hidden=12", "model.classes=5", "train.max_epochs=2", "size=10", "tune.restarts=0"]
-
-
-def write_texts(folder):
-    """The source has one word for two of the target's, so that a language model must choose."""
-    for seed, (part, count) in enumerate([("train", 600), ("dev", 40), ("test", 50)]):
-        lines = [line.split() for line in zipf_text(count, seed).splitlines()]
-        pairs = [
-            ([ODD.get(w, f"s{int(w[1:]) % 9}") for w in words], [ODD.get(w, w) for w in words])
-            for words in lines
-        ]
-        pairs[3:3] = [([], ["w1"]), (["s1"] * 101, ["w1"] * 101), (["s1"], ["w1"] * 10)]
-        for suffix, side in zip(("x", "<i>"), zip(*pairs, strict=True), strict=True):
-            (folder / f"{part}.{suffix}").write_text("".join(" ".join(words) + "\n" for words in side))
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("experiment")
-    write_texts(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        further = ["orders=[2,3]", "more_bptt=[2]", "more_smoothings=[witten_bell]", "write_tables=true"]
-        assert (
-            experiment.main([*TEXTS, *SMALL, *further, "tune.max_rounds=2", "decoder.beam=10", "out=run"])
-            == 0
-        )
-    return folder
-
-
-@pytest.fixture
-def copy(finished):
-    shutil.copytree(finished, ".", dirs_exist_ok=True)
-
-
-def lines_of(path):
-    return Path(path).read_text().splitlines()
-
-
-def remade(result):
-    return [stage["stage"] for stage in result["stages"] if not stage["reused"]]
+from tests.experiment.helpers import SMALL, TEXTS, config_of, lines_of, write_texts
+from tests.helpers import write_files, zipf_text
 
 
 def test_every_figure_is_that_of_its_files(finished, result_of):
@@ -146,65 +94,6 @@ def test_the_report_stands_alone_and_keeps_words_as_text(finished):
     assert "witten\\_bell" in latex and "95\\% from" in latex
 
 
-def test_translating_repeats_the_best_system(copy, result_of):
-    shutil.move("run", "moved")
-    Path("text").write_bytes(
-        b"\xef\xbb\xbf" + Path("test.x").read_bytes().replace(b"\n", b"\r\n") + b"never |0-1|\tseen|UNK"
-    )
-    assert translate.main(["system=moved", "text=text", "write_graphs=true", "out=out"]) == 0
-    *found, last = lines_of("out/best.txt")
-    assert found == lines_of(f"moved/{result_of('moved')['best']['translations']}") and found[3] == ""
-    assert last == "never |0-1| seen|UNK" and result_of("out")["sentences"] == 54 == len(
-        list(Path("out/graphs").iterdir())
-    )
-    assert rnnlm_jax.rescore(rnnlm_jax.DecoderOutput(["out/nbest.txt"]), "again").sentences == 54
-
-
-def test_a_model_in_the_search_learns_from_corrections_only_after_translating(copy, result_of):
-    lm, before = (
-        "run/stages/network-2",
-        rnnlm_jax.load("run/stages/network-2").fingerprint(),
-    )
-    # The source word s1 is nearly always w1, and this user wants w10.
-    Path("text").write_text("s1\n" * 8 + "\n")
-    Path("edits").write_text("w10\n" * 8)
-    assert (
-        translate.main(
-            ["system=run", "text=text", f"lm={lm}", "corrections=edits", "dynamic_rate=2", "out=out"]
-        )
-        == 0
-    )
-    found, result = lines_of("out/best.txt"), result_of("out")
-    assert lines_of("out/static.txt") == ["w1"] * 8 + [""] and (found[0], found[-2:]) == ("w1", ["w10", ""])
-    assert (
-        result["system"] in ("rnn-2", "ngram+rnn-2")
-        and rnnlm_jax.load("run/stages/network-2").fingerprint() == before
-    )
-    translator = rnnlm_jax.Translator("run", lm, dynamic_rate=2)
-    for expected in found[:8]:
-        assert translator.translate("s1") == expected
-        translator.learn("w10")
-    assert translator.translate("") == ""
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("corrections=test.<i>", "Give it as lm="),
-        ("lm=run/stages/ngram-2-witten_bell corrections=test.<i>", "Leave out corrections="),
-        ("lm=run/stages/network-2 corrections=dev.<i>", "test.x has 53, dev.<i> has 43"),
-        pytest.param(f"lm={STORED / 'v2_gru'}", "from left to right", id="backward"),
-        ("beam=3", "without lm="),
-        ("tags=test.x", "had no tuples.tags"),
-        ("system=run/stages", "holds no experiment"),
-    ],
-)
-def test_mistakes_in_translating(arguments, message, finished, monkeypatch, capsys):
-    monkeypatch.chdir(finished)
-    assert translate.main(["system=run", "text=test.x", *arguments.split(" ", 1)]) == 2
-    assert message in capsys.readouterr().err and not Path("outputs").exists()
-
-
 def test_the_second_papers_experiment(result_of, capsys):
     write_texts(Path())
     for part in ("train", "dev", "test"):
@@ -275,69 +164,6 @@ def test_the_settings_that_a_translator_or_task_brings():
     )
 
 
-def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
-    before = result_of("run")
-    Path("train.x").write_bytes(Path("train.x").read_bytes().replace(b"\n", b" \r\n"))
-    assert experiment.main([*TEXTS, "out=run", "resume=true"]) == 0
-    assert remade(result_of("run")) == [] and result_of("run")["rows"] == before["rows"]
-
-    for side in ("x", "<i>"):
-        Path(f"test.{side}").write_text("\n".join(lines_of(f"test.{side}")[:3]))
-    fewer = ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]"]
-    with monkeypatch.context() as patch:
-        patch.setattr(first_pass.Decoder, "decode", Mock(side_effect=KeyboardInterrupt))
-        assert experiment.main(fewer) == 130
-        assert experiment.main([*TEXTS, *SMALL, "out=unfinished"]) == 130
-    assert translate.main(["system=unfinished", "text=test.x"]) == 2
-    assert "has not finished" in capsys.readouterr().err and not Path("unfinished/result.json").exists()
-    Path("run/stages/system-rnn-2/weights.json").unlink()
-    assert experiment.main(["out=run", "resume=true"]) == 0
-    tested = [f"system-{name}-2-test" for name in ("ngram", "rnn", "mixture", "ngram+rnn")]
-    assert sorted(remade(result_of("run"))) == sorted(["lists-2-test", "system-rnn-2", *tested, "scores"])
-
-
-def test_other_tools_files_take_the_place_of_stages(copy, result_of):
-    """Ours stand in for theirs, so the results must stay."""
-    before, again = (
-        result_of("run")["rows"][:3],
-        ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]", "write_tables=false"],
-    )
-    links = lines_of("run/stages/alignment/alignment.txt")
-    Path("links").write_text("\n".join([*links[:3], "", "", "0-0", *links[3:]]))
-    assert experiment.main([*again, "align.file=links"]) == 0
-    assert "alignment" in remade(result_of("run")) and "network-2" not in remade(result_of("run"))
-    assert result_of("run")["rows"] == before
-
-    tables = [
-        f"phrases.{key}=run/stages/moses/{name}-table.gz"
-        for key, name in (("table", "phrase"), ("reordering_table", "reordering"))
-    ]
-    assert experiment.main([*again, "align.file=null", *tables]) == 0
-    assert result_of("run")["rows"][0]["test_bleu"] == pytest.approx(before[0]["test_bleu"], abs=3)
-
-
-def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, capsys):
-    stages, weights = Path("run/stages"), read_weights("run/stages/translator-2", "utf-8")
-    Path("list").write_text("".join(load_lists(stages / "lists-2-dev/lists.npz").ranked_lines(weights)))
-    shutil.copytree(stages / "lists-2-test/graphs", "graphs")
-    for source in Path().glob("*.x"):
-        source.unlink()
-    keys = [*TEXTS[:3], TEXTS[-1], *SMALL, "orders=[2]", "nbest.dev=list", "out=given"]
-    for more, message in (
-        ("graphs.test=run/stages/lists-2-dev/graphs", "has 43 sentences, and test.<i> has 53"),
-        ("lm_feature=LM9", "Which feature"),
-    ):
-        assert experiment.main([*keys, "graphs.test=graphs", more]) == 2
-        assert message in capsys.readouterr().err.replace(f"{Path.cwd()}/", "")
-    assert experiment.main([*keys, "graphs.test=graphs"]) == 0
-    found = read_weights("given/stages/lists-dev", "utf-8").features
-    for name in ("LM0", "LexicalReordering0", "Distortion0"):
-        assert found[name] == pytest.approx(weights.features[name], abs=1e-3)
-    assert all(row["test_bleu"] > 30 for row in result_of("given")["rows"])
-    assert translate.main(["system=given", "text=list"]) == 2
-    assert "has no translator" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -375,163 +201,6 @@ def test_mistakes(arguments, message, capsys):
     assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()
 
 
-def test_another_corpus_does_not_replace_an_experiment(copy, command):
-    before = snapshot("run")
-    for keys in ("model.hidden=9", "resume=true source=<i> target=x", "resume=true parallel.train=dev"):
-        assert "holds an experiment on" in command(f"experiment out=run {keys}", 2)
-    assert snapshot("run") == before
-
-
-def test_a_rerun_keeps_the_finished_system_until_the_new_one_is_whole(copy, command, monkeypatch, result_of):
-    before = snapshot("run")
-    Path("links").write_text("0-0\n")
-    for file in ("typo", "links"):
-        command(f"experiment out=run resume=true align.file={file}", 2)
-        assert snapshot("run") == before
-
-    with monkeypatch.context() as patch:
-        patch.setattr(comparison, "scores_on_test", Mock(side_effect=KeyboardInterrupt))
-        command("experiment out=run resume=true model.hidden=9", 130)
-    assert {path for path, content in snapshot("run").items() if before.get(path, content) != content} == {
-        Path("run/experiment.json")
-    }
-    command("translate system=run text=test.x out=old")
-    assert lines_of("old/best.txt") == lines_of(Path("run", result_of("run")["best"]["translations"]))
-
-    command("experiment out=run resume=true")
-    assert remade(result_of("run")) == ["scores"] and not Path("run/pending").exists()
-    mixture = rnnlm_jax.load(
-        Path("run").rename("moved") / "stages/mixture-network-3-ngram-3-modified_kneser_ney"
-    )
-    assert mixture.components[0].model.network.config.hidden == 9
-
-
-@pytest.mark.parametrize(
-    "pattern", ["phrases/targets.npy", "ngram-?-modified_kneser_ney/trie-*/children.npy"]
-)
-def test_a_damaged_stage_is_refused_and_made_again(pattern, copy, command):
-    for file in Path("run/stages").glob(pattern):
-        content = file.read_bytes()
-        file.write_bytes(content[:200].ljust(len(content), b"\x7f"))
-    assert f"{file.name} is damaged" in command("translate system=run text=test.x", 2)
-    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[]")
-    command("translate system=run text=test.x")
-
-
-def config_of(folder):
-    return from_fields(rnnlm_jax.ExperimentConfig(), read_description(Path(folder))["config"])
-
-
-def test_another_experiments_stages_are_taken_over(copy, command, result_of):
-    config = config_of("run")
-    config.orders, config.more_smoothings = [2], []
-    Path("run/stages/system-rnn-2-test/best.txt").write_text("damaged")
-    before = snapshot("run")
-    result = rnnlm_jax.run_experiment(config, "second", reuse=["absent", "train.x", "second", "run"])
-    assert remade(result_of("second")) == ["system-rnn-2-test", "scores"]
-    assert result.rows == result_of("run")["rows"][:3] and snapshot("run") == before
-    assert len(list(Path("second/stages/lists-2-dev/graphs").iterdir())) == 43
-    mixture = json.loads(Path("second", result.rows[2]["model"], "mixture.json").read_text())
-    assert {Path(model["path"]).parent for model in mixture["components"]} == {Path.cwd() / "second/stages"}
-    shutil.rmtree("run")
-    command("translate system=second text=test.x out=out")
-    assert lines_of("out/best.txt") == lines_of(Path("second", result.best["translations"]))
-    with pytest.raises(rnnlm_jax.UserError, match="put it in a list"):
-        rnnlm_jax.run_experiment(config, "third", reuse="second")
-
-
-@pytest.mark.parametrize("fault", [None, "key", "revision", "unfinished", "replaced meanwhile"])
-def test_only_a_whole_and_equal_stage_is_taken_over(fault, monkeypatch):
-    def run(folder, need=1, revision=1, others=()):
-        def build(out):
-            (out / "file").write_text(folder)
-            if (folder, fault) == ("other", "unfinished"):
-                raise KeyboardInterrupt
-
-        with suppress(KeyboardInterrupt):
-            Stages(Path(folder), others=others).run("one", [need], build, revision=revision)
-
-    def copy_and_replace(source, target, copy_file=shutil.copyfile):
-        copy_file(source, target)
-        if len(list(target.parent.iterdir())) == 2:
-            run("other", need=3)
-
-    run("other", need=1 + (fault == "key"), revision=1 + (fault == "revision"))
-    if fault == "replaced meanwhile":
-        monkeypatch.setattr(shutil, "copyfile", copy_and_replace)
-    run("own", others=[Path("other")])
-    assert Path("own/stages/one/file").read_text() == ("own" if fault else "other")
-    assert [path.name for path in Path("own").iterdir()] == ["stages"]
-
-
-def test_a_trained_network_takes_the_place_of_training(copy, command, result_of):
-    """It is one of the experiment's own, so the results must stay."""
-    shutil.copytree("run/stages/network-2", "sweep, <b>/job")
-    Path("sweep, <b>/sweep.json").write_text("{}")
-    before = result_of("run")["rows"][:3]
-    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[] 'network=sweep, <b>'")
-    result = result_of("run")
-    for old, new in zip(before, result["rows"], strict=True):
-        for key in ("perplexity", "test_perplexity", "dev_bleu", "test_bleu"):
-            assert new[key] == pytest.approx(old[key], rel=1e-5)
-    (network,) = result["networks"]
-    assert [network[key] for key in ("name", "hidden", "classes", "bptt")] == ["network-given", 12, 5, 2]
-    assert result["cautions"] == [] and result["rows"][1]["bptt"] is None
-    page = Path("run/report.html").read_text()
-    assert "<b>" not in page and html.escape(result["command_line"]) in page
-    assert f"network={Path.cwd()}/sweep, <b>/job" in shlex.split(result["command_line"])
-
-    Path("sweep, <b>/job").rename("moved")
-    command("experiment out=run resume=true network=moved")
-    assert remade(result_of("run")) == []
-
-    # Other weights under the same name, in rnnlm's format, with fewer words than the n-grams have.
-    shutil.rmtree("moved")
-    command("train data.train=train.<i> data.max_vocabulary=20 model.hidden=7 train.max_steps=5 out=small")
-    command("export lm=small file=moved")
-    assert "do not compare" in command("experiment out=run resume=true")
-    result = result_of("run")
-    assert "system-rnn-2" in remade(result) and "system-ngram-2" not in remade(result)
-    assert result["networks"][0]["hidden"] == 7
-    alone = rnnlm_jax.evaluate(rnnlm_jax.load("moved"), "dev.<i>")
-    assert result["rows"][1]["perplexity"] == pytest.approx(alone.perplexity, rel=1e-5)
-    Path("moved").unlink()
-    Path("run").rename("elsewhere")
-    command("translate system=elsewhere text=test.x out=out")
-    assert lines_of("out/best.txt") == lines_of(Path("elsewhere", result["best"]["translations"]))
-    assert rnnlm_jax.load(Path("elsewhere", result["rows"][2]["model"])).components
-
-
-def test_a_network_that_does_not_suit_is_refused(copy, command):
-    def network(name, section, **settings):
-        description = json.loads(Path(shutil.copytree("run/stages/network-2", name), "run.json").read_text())
-        description["config"][section].update(settings)
-        description["normalizer"]["lowercase"] = description["config"]["data"]["lowercase"]
-        Path(name, "run.json").write_text(json.dumps(description))
-        return f"network={name}"
-
-    plain = network("plain", "data")
-    before = snapshot("run")
-    for keys, message in (
-        ("network=absent", "does not exist"),
-        (f"network={STORED / 'ngram_v1'}", "is no network"),
-        ("network=run/stages/network-2", "may replace"),
-        (f"network={STORED / 'v1'}", "does not know 100% of the words"),
-        (network("backward", "model", direction="backward"), "does not read forward"),
-        (network("carry", "model", state="carry"), "model.state=reset"),
-        (network("lower", "data", lowercase=True), "reads text with data.lowercase=true"),
-        (f"{plain} data.tokenize=13a", "words such as '|||'"),
-        (f"{plain} model.hidden=9", "Leave out model.hidden="),
-        (f"{plain} more_bptt=[6]", "Leave out more_bptt"),
-    ):
-        assert message in command(f"experiment out=run resume=true more_bptt=[] {keys}", 2)
-    assert snapshot("run") == before
-    # Its words are in lower case already.
-    config = config_of("run")
-    config.network, config.data.lowercase = "plain", True
-    assert open_network(config, read_texts(config), "run").path.name == "plain"
-
-
 def test_the_reports_command_gives_the_same_configuration(finished, result_of, monkeypatch):
     odd = rnnlm_jax.ExperimentConfig(source="'x'", target="${y} é", translator="tuple", max_ratio=2.5, seed=7)
     odd.parallel.train, odd.parallel.dev, odd.parallel.test = "a b", "it's, $HOME", "tab\there\\"
@@ -549,11 +218,6 @@ def test_the_reports_command_gives_the_same_configuration(finished, result_of, m
         name, *arguments = printed.split("\0")[:-1]
         assert (name, experiment.main(arguments), run.call_count) == ("rnnlm-experiment", 2, count)
         assert run.call_args.args[0] == part_of(config, rnnlm_jax.ExperimentConfig)
-
-
-def test_a_stage_of_another_revision_is_made_again():
-    stamps = [Stages(Path()).run("one", [], lambda _: None, revision=number).stamp for number in (1, 1, 2, 2)]
-    assert stamps[0] == stamps[1] != stamps[2] == stamps[3]
 
 
 def test_its_models_read_raw_keyed_text_as_it_did(command, result_of):

@@ -16,7 +16,7 @@ from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import loop
 from rnnlm_jax.training.config import OptimizerConfig, fit_to_corpus
 from rnnlm_jax.training.resuming import stored_config
-from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged
+from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.step.stepper import Stepper
 from tests.helpers import assert_trees_close, small_arguments, small_config
 
@@ -96,6 +96,16 @@ def test_rnnlms_schedule_equals_a_real_log():
     entropies = [1.8840, 1.6581, 1.5934, 1.5706, 1.5485, 1.5495, 1.4974, 1.4772, 1.4680, 1.4659]
     scales = follow(TrainConfig(schedule="rnnlm"), [2**entropy for entropy in entropies])
     assert [0.1 * scale for scale in scales] == [0.1] * 6 + [0.05, 0.025, 0.0125, 0.00625]
+
+
+def test_the_cosine_falls_to_the_nearer_limit_and_never_stalls():
+    config = TrainConfig(schedule="cosine", max_epochs=3, warmup_steps=4, patience=1)
+    expected = optax.cosine_decay_schedule(1, 30)(np.arange(30.0)) * np.minimum(np.arange(1, 31) / 4, 1)
+    assert rate_scales(Progress(), 30, 10, config, None) == pytest.approx(expected.tolist(), abs=1e-6)
+    progress = Progress(steps=10, reference_perplexity=1)
+    end_epoch(progress, 100, config)
+    assert rate_scales(progress, 1, 10, replace(config, max_steps=20), None) == [0.5]
+    assert not has_converged(progress, config)
 
 
 def test_plateau_halves_at_each_stall():
