@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _MARGIN = 1.5
 # Python, JAX and Numba.
 _BASE_MEMORY = 0.6e9
+_MAX_TOKENS = 2**31 - 1
 
 
 class Need(NamedTuple):
@@ -91,6 +92,8 @@ def _needs(config: ExperimentConfig, texts: Texts) -> Iterator[Need]:
 def _translator_needs(config: ExperimentConfig, texts: Texts) -> Iterator[Need]:
     bitext = texts.bitext("train")
     tokens = max(len(side.ids) for side in bitext)
+    if tokens > _MAX_TOKENS:
+        raise UserError(f"A side of the training text has over {_MAX_TOKENS:,} words. Use fewer pairs.")
     slots = 0 if config.align.file and not config.by_tuples else estimate_slots(bitext)
     # A slot has its word, two probabilities and two counts. The checkpoint is replaced by the next.
     lexicon = 28 * slots

@@ -33,9 +33,11 @@ def scores_on_test(
         statistics = measure.statistics(sentences, texts)
         for name, system_rows in rows.items():
             scores[name][f"test_{metric}"] = float(measure.score(statistics[system_rows].sum(axis=0)))
-            if metric in WITH_INTERVALS:
-                resampled[metric, name] = resampled_scores(measure, statistics[system_rows], seed)
-                scores[name][f"test_{metric}_interval"] = interval(resampled[metric, name])
+        if metric in WITH_INTERVALS:
+            by_system = resampled_scores(measure, [statistics[own] for own in rows.values()], seed)
+            for name, own_scores in zip(rows, by_system, strict=True):
+                resampled[metric, name] = own_scores
+                scores[name][f"test_{metric}_interval"] = interval(own_scores)
     for name, figures in scores.items():
         figures |= {"gain": None, "p_value": None}
         if baseline := baselines.get(name):

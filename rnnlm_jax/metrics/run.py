@@ -114,7 +114,7 @@ def score_translations(
         measure = measures[name]
         statistics = [measure.statistics(sentences, lines) for lines in systems]
         scores = [float(measure.score(rows.sum(axis=0))) for rows in statistics]
-        resampled = [resampled_scores(measure, rows, seed) for rows in statistics]
+        resampled = resampled_scores(measure, statistics, seed)
         result.scores[name] = scores[0]
         result.intervals[name] = interval(resampled[0])
         result.signatures[name] = measure.signature

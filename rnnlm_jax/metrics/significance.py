@@ -9,12 +9,14 @@ from rnnlm_jax.metrics.measures import Measure
 RESAMPLES = 1000
 
 
-def resampled_scores(measure: Measure, statistics: np.ndarray, seed: int) -> np.ndarray:
-    """The corpus score of each bootstrap resample. One seed draws the same sentences for every system."""
+def resampled_scores(measure: Measure, systems: Sequence[np.ndarray], seed: int) -> np.ndarray:
+    """[systems, resamples]: corpus scores from the systems' statistics. A seed draws the same sentences."""
     generator = np.random.default_rng(seed)
-    size = len(statistics)
+    size = len(systems[0])
     draws = (np.bincount(generator.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
-    return np.array([measure.score(times @ statistics) for times in draws], float)
+    return np.array(
+        [[measure.score(times @ statistics) for statistics in systems] for times in draws], float
+    ).T
 
 
 def interval(scores: np.ndarray) -> list[float]:
@@ -32,4 +34,4 @@ def paired_test(measure: Measure, before: Sequence[str], after: Sequence[str], s
     """The p-value of the difference between two systems, which each have a line for every reference."""
     statistics = [measure.statistics(np.arange(len(lines)), lines) for lines in (after, before)]
     new, old = (float(measure.score(rows.sum(axis=0))) for rows in statistics)
-    return p_value(new - old, np.subtract(*(resampled_scores(measure, rows, seed) for rows in statistics)))
+    return p_value(new - old, np.subtract(*resampled_scores(measure, statistics, seed)))

@@ -50,7 +50,8 @@ def count_ngrams(
     first_places = np.full(ids, _NEVER)
     # A quarter is kept for the chunks that wait, and for what the allocator holds back.
     room = space.memory * 3 // 4
-    chunk_tokens = min(_CHUNK_TOKENS, room // BYTES_PER_TOKEN)
+    # Each chunk has arrays the size of the vocabulary, so a shorter one would save nothing.
+    chunk_tokens = max(min(_CHUNK_TOKENS, room // BYTES_PER_TOKEN), ids)
 
     def counted(text: np.ndarray) -> list[StoredCounts]:
         return [

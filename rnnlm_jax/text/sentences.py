@@ -126,7 +126,8 @@ class Sentences:
     def counts(self) -> np.ndarray:
         """How often each of `types` occurs."""
         totals = np.zeros(len(self.types), np.int64)
-        np.add.at(totals, self.ids, 1)
+        for first in range(0, len(self.ids), _TOKENS_IN_MEMORY):
+            np.add.at(totals, self.ids[first : first + _TOKENS_IN_MEMORY], 1)
         return totals
 
     def compacted(self) -> "Sentences":

@@ -10,6 +10,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_output
+from rnnlm_jax.core.progress import with_progress
 from rnnlm_jax.hypotheses.formats.entries import SEPARATOR, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.text.reading import END, START, split_words
@@ -34,7 +35,8 @@ def write_tables(table: PhraseTable, phrase_path: Path, reordering_path: Path) -
     for path, scores in ((phrase_path, table.scores), (reordering_path, table.reordering)):
         line = f"%s {SEPARATOR} %s {SEPARATOR}{' %.6g' * scores.shape[1]}\n"
         with open_output(path) as file:
-            for block in (slice(first, first + _BLOCK) for first in range(0, len(scores), _BLOCK)):
+            blocks = [slice(first, first + _BLOCK) for first in range(0, len(scores), _BLOCK)]
+            for block in with_progress(f"writing {path.name}", blocks, len(blocks)):
                 texts = (
                     source.spelled(table.sources[block]).texts(),
                     target.spelled(table.targets[block]).texts(),
