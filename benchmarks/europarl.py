@@ -13,6 +13,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from threading import Thread
 
@@ -35,6 +36,7 @@ TINY_NETWORK = ("model.hidden=4", "train.max_steps=1")
 TRANSLATOR_STAGES = ("alignment", "phrases", "translator-5", "lists-5-dev", "lists-5-test")
 
 
+@cache
 def experiment(name: str, *overrides: str) -> Figures:
     """Its result, with each stage's peak GB: resident, and without the pages of mapped files."""
     peaks_file = KEEP / f"{name}-peaks.json"
@@ -71,6 +73,7 @@ def experiment(name: str, *overrides: str) -> Figures:
     return result | {"peak_gb": dict(peaks), "stage_seconds": made | {"reading and reporting": between}}
 
 
+@cache
 def training_pairs(corpus: str) -> tuple[Bitext, np.ndarray]:
     texts = read_texts(rnnlm_jax.experiment_config(corpus))
     return texts.bitext("train"), texts.kept

@@ -53,7 +53,7 @@ def measure(
         "peak_device_bytes": max(filter(None, device_peaks), default=None),
     }
     flops = rate * flops_per_token(network)
-    peak_flops = _matmul_rate(stepper)
+    peak_flops = _matmul_rate(stepper, seconds)
     return {
         **_settings(config, stepper),
         "words_per_second": rate,
@@ -121,12 +121,14 @@ def _sample(calls: Iterator[Taken], seconds: float) -> tuple[int, float]:
     return tokens, spent
 
 
-def _matmul_rate(stepper: Stepper) -> float:
+def _matmul_rate(stepper: Stepper, seconds: float) -> float:
     """The best FLOP/s of a large matmul on each device at once, at the training's precision.
 
     On a CPU that is the faster of XLA's and our kernel's.
     """
-    size = 2048 if stepper.placement.platform == "cpu" else 8192
+    # This should not take much longer than a quick benchmark's own `seconds`.
+    on_cpu = 2048 if seconds >= 0.5 else 1024
+    size = on_cpu if stepper.placement.platform == "cpu" else 8192
     devices = len(stepper.devices)
     matrix = stepper.placement.replicate(np.random.default_rng(0).random((size, size), np.float32))
 

@@ -179,7 +179,7 @@ def test_a_newer_releases_folder_is_not_replaced(command):
 
 @pytest.mark.parametrize(
     ("line", "file"),
-    [("eval lm=lm.arpa text=long", "d/sentences.txt"), ("ngram data.train=wide", "words.npy")],
+    [("eval lm=lm.arpa text=long", "d/sentences.txt'"), ("ngram data.train=wide", "d/work/")],
 )
 def test_a_failed_write_names_its_file(line, file, command):
     """A limit on a file's size fails a write as a full disk does."""
@@ -192,4 +192,4 @@ def test_a_failed_write_names_its_file(line, file, command):
         printed = command(f"{line} out=d", 2)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert f"{file}'" in printed and "rnnlm-jax-tmp" not in printed and not Path("d").exists()
+    assert file in printed and "rnnlm-jax-tmp" not in printed and not Path("d").exists()

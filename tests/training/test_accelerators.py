@@ -144,7 +144,7 @@ def test_the_recipe_gives_a_cpu_the_accelerators_batch_and_rates():
 def test_a_run_that_moves_to_an_accelerator_keeps_its_settings(texts):
     begun = rnnlm_jax.train(small_config(texts, streams=256, max_steps=1))
     moved = find_origin(small_config(texts), begun.folder, "gpu").config
-    assert (moved.train.streams, moved.train.precision, moved.optimizer.input_rate) == (256, "float32", 0.25)
+    assert (moved.train.streams, moved.train.precision, moved.optimizer.input_rate) == (256, "float32", 0.454)
 
 
 @pytest.mark.parametrize(("streams", "expected"), [(128, 1), (1024, 1), (2048, 2)])

@@ -125,9 +125,13 @@ def late(function):
 """
 
 
-@pytest.mark.parametrize("function", ["run.find_origin", "run.Stepper.start"])
-def test_a_process_may_be_late(function, start_pair):
-    finish(start_pair("train.max_steps=1", "devices=2", prelude=f"{LATE}{function} = late({function})"))
+def test_a_process_may_be_late(start_pair):
+    pairs = [
+        start_pair("train.max_steps=1", "devices=2", f"out={name}", prelude=f"{LATE}{name} = late({name})")
+        for name in ("run.find_origin", "run.Stepper.start")
+    ]
+    for pair in pairs:
+        finish(pair)
 
 
 def test_two_processes_measure_one_table(start_pair, result_of):
