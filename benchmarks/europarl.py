@@ -26,6 +26,7 @@ from programs import Figures, run_measured
 import rnnlm_jax
 from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.text.parallel import Bitext
+from rnnlm_jax.text.tasks import parallel_prefixes
 from rnnlm_jax.translation.alignment import symmetrized
 from rnnlm_jax.translation.links import links_as_text, read_links
 
@@ -95,7 +96,9 @@ def run_eflomal(eflomal: Path, files: list[str], scratch: Path) -> Figures:
 def whole(_: Path, scratch: Path) -> Figures:
     run = experiment("whole", "task=europarl")
     written(training_pairs("europarl")[0].select(slice(120_000)), KEEP / "tenth", ("fr", "en"))
-    tenth = experiment("tenth", "task=europarl", f"parallel.train={KEEP / 'tenth'}", *TINY_NETWORK)
+    _, dev, test = parallel_prefixes("europarl")
+    texts = [f"parallel.train={KEEP / 'tenth'}", f"parallel.dev={dev}", f"parallel.test={test}"]
+    tenth = experiment("tenth", "task=europarl", "source=fr", "target=en", *texts, *TINY_NETWORK)
     mixture = next(row for row in run["rows"] if row["lm"] == "mixture")
     targets = [
         target("hours", sum(run["stage_seconds"].values()) / 3600, at_most=4),

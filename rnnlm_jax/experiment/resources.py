@@ -77,13 +77,13 @@ def _needs(config: ExperimentConfig, texts: Texts) -> Iterator[Need]:
         ngrams = 0.45 * (order - 1) * tokens
         for smoothing in dict.fromkeys([config.usual_smoothing, *config.more_smoothings]):
             # It fits itself to the memory that there is.
-            yield Need(f"ngram-{order}-{smoothing}", 0, 12 * ngrams, 36 * ngrams, "Use lower orders=.")
+            yield Need(f"ngram-{order}-{smoothing}", 0, 12 * ngrams, 24 * ngrams, "Use lower orders=.")
         if config.decodes:
             hypotheses = 100 * (config.tune.max_rounds + 1) * len(texts.target("dev"))
             yield Need(f"translator-{order}", 700 * hypotheses, 0, 150 * hypotheses, "Lower max_sentences.")
             for part in ("dev", "test"):
                 words = len(texts.sides[part][0].ids)
-                memory, disk = 30 * config.size * words, (2500 + 15 * config.size) * words
+                memory, disk = 100 * config.size * words, (2500 + 15 * config.size) * words
                 yield Need(f"lists-{order}-{part}", memory, disk, 0, "Lower max_sentences or size.")
     if config.network is None:
         yield from _network_needs(config, texts)
