@@ -93,7 +93,7 @@ def run_eflomal(eflomal: Path, files: list[str], scratch: Path) -> Figures:
     return run_measured([program(str(eflomal)), "-s", files[0], "-t", files[1], *outputs])
 
 
-def whole(_: Path, scratch: Path) -> Figures:
+def whole(eflomal: Path, scratch: Path) -> Figures:
     run = experiment("whole", "task=europarl")
     written(training_pairs("europarl")[0].select(slice(120_000)), KEEP / "tenth", ("fr", "en"))
     _, dev, test = parallel_prefixes("europarl")
