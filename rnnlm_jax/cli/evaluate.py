@@ -4,6 +4,7 @@ usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
 
   lm=              a run folder, an n-gram model, an ARPA file, a mixture, an rnnlm model or hf:NAME
   text=            one sentence a line (compressed too; - is standard input)
+  task=            in its place, score this task's test text, or with split=valid its validation text
   columns=         what to give for each line: some of log10_prob (the default), tokens, oovs, perplexity,
                    perplexity_with_oov, cross_entropy, difference and text
   general_lm=      give each line's cross-entropy under lm= less that under this model (Moore and Lewis)
@@ -22,8 +23,8 @@ from functools import partial
 
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.cli.text_keys import TextAndModelKeys, text_of_task
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import STANDARD_STREAM
 from rnnlm_jax.core.output import lasting_folder
 from rnnlm_jax.lm.perplexity import spoken
@@ -38,6 +39,8 @@ from rnnlm_jax.text.reading import existing_file
 class EvalKeys:
     lm: str | None = None
     text: str | None = None
+    task: str | None = None
+    split: str | None = None
     columns: list[str] | None = None
     general_lm: str | None = None
     per_word: bool = False
@@ -50,7 +53,12 @@ class EvalKeys:
 
 def _run(arguments: list[str]) -> None:
     keys = compose("eval", EvalKeys(), arguments)
-    lm, text = given(keys.lm, "lm=MODEL"), existing_file(given(keys.text, "text=FILE"))
+    lm = given(keys.lm, "lm=MODEL")
+    if keys.task is None:
+        require(keys.split is None, "split", keys.split, "left out without task=")
+    else:
+        keys.text, keys.data.encoding = text_of_task(keys.task, keys.split or "test", keys.text)
+    text = existing_file(given(keys.text, "text=FILE"))
     checked_columns(keys.columns, keys.general_lm is not None)
     piped = keys.out == STANDARD_STREAM
     if piped and keys.per_word and (keys.columns or keys.general_lm):

@@ -7,6 +7,7 @@ usage: rnnlm-mix lms=[A,B,...] text=FILE [key=value ...]
 
   lms=             run folders, n-gram models, ARPA files or other mixtures
   text=            validation text: the weights are those that give it the lowest perplexity
+  task=            in its place, use this task's validation text
   weights=         give them instead, such as [0.7,0.3]; text= is then optional
   data.encoding=   the text's encoding (default: utf-8)
   out=             the mixture's folder (default: a new one under outputs/)
@@ -18,13 +19,14 @@ from dataclasses import dataclass, field
 from rnnlm_jax.cli.app import given, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys
+from rnnlm_jax.cli.text_keys import TextAndModelKeys, text_of_task
 
 
 @dataclass
 class MixKeys:
     lms: list[str] | None = None
     text: str | None = None
+    task: str | None = None
     weights: list[float] | None = None
     data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
@@ -33,6 +35,8 @@ class MixKeys:
 def _run(arguments: list[str]) -> None:
     keys = compose("mix", MixKeys(), arguments)
     lms = given(keys.lms, "lms=[A,B]")
+    if keys.task is not None:
+        keys.text, keys.data.encoding = text_of_task(keys.task, "valid", keys.text)
     from rnnlm_jax.models.mixing import mix  # SciPy and Matplotlib are slow to import.
 
     with destination(keys.out, "mix") as out:

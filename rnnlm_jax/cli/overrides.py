@@ -284,7 +284,8 @@ def _override(key: str, value: str, known: dict[str, Any], groups: dict[str, lis
         )
     elif not value and key != "prefix":
         raise UserError(f"{key}= has no value. Give one, or leave the key out.")
-    elif key in TEXT_KEYS and (value != "null" or key == "prefix"):
+    # Where task= chooses no config group, it is passed on as typed, and may be a path.
+    elif key in (*TEXT_KEYS, "task") and (value != "null" or key == "prefix"):
         value = quoted(value)
     elif not re.fullmatch(r"[\w.+-]+|\$\{.*\}|\{.*\}", value, re.ASCII):
         hint = " To sweep over a list, add -m to rnnlm-train, -ngram or -experiment." if "," in value else ""

@@ -1,6 +1,8 @@
-"""The `data.*` keys of the commands that read text and train nothing."""
+"""The keys that name a text, in the commands that read one and train nothing."""
 
 from dataclasses import dataclass
+
+from rnnlm_jax.core.errors import UserError, require
 
 
 @dataclass
@@ -11,3 +13,18 @@ class TextKeys:
 @dataclass
 class TextAndModelKeys(TextKeys):
     lm_encoding: str = "utf-8"
+
+
+def text_of_task(task: str, split: str, text: str | None) -> tuple[str, str]:
+    """The path and encoding of a task's `valid` or `test` text. `text` is the value of `text=`."""
+    # The trainer's settings are slow to import.
+    from rnnlm_jax.cli.named_configs import data_config
+    from rnnlm_jax.text.tasks import locate_texts
+
+    require(text is None, "text", text, f"left out with task={task}, which names the text")
+    require(split in ("valid", "test"), "split", split, "valid or test")
+    data = data_config(task)
+    _, valid, test = locate_texts(data)
+    if (path := valid if split == "valid" else test) is None:
+        raise UserError(f"The task {task} has no data.{split}. Give text=FILE in its place.")
+    return path, data.encoding
