@@ -15,6 +15,8 @@ def sigmoid(values):
 def elman(config, weights, vectors):
     state = np.full(config.hidden, 0.5)
     for vector in vectors:
+        if config.tied:
+            vector = vector @ weights["input_kernel"]
         state = sigmoid(vector + (state - 0.5) @ weights["kernel"] + weights["bias"])
         yield state - 0.5
 
@@ -47,12 +49,28 @@ def gru(config, weights, vectors):
         yield output
 
 
+def mingru(config, weights, vectors):
+    state = np.zeros(config.hidden)
+    for vector in vectors:
+        z, candidate, gate = np.split(vector @ weights["input_kernel"] + weights["bias"], 3)
+        state = (1 - sigmoid(z)) * state + sigmoid(z) * candidate
+        output = (state * sigmoid(gate)) @ weights["output_kernel"]
+        if len(vector) == config.hidden:
+            output += vector
+        yield weights["scale"] * output / np.sqrt(np.mean(output**2) + 1e-6)
+
+
 def outputs_after(network, weights, words, side):
-    config, rows = network.config, np.split(weights.input_rows, network.sides, axis=1)[side]
+    config, rows = network.config, weights.input_rows
+    if config.tied:
+        rows = weights.output_rows + weights.body.class_kernel.T[network.classes.of_word]
+    rows = np.split(rows, network.sides, axis=1)[side]
     vectors = [rows[word] * (word != -1) for word in words]
     for layer in range(config.layers):
         own = weights.body.cell.get(f"{'backward' if side else 'layer'}_{layer + 1}", weights.body.cell)
         vectors = list(globals()[config.name](config, own, vectors))
+    if config.tied and rows.shape[1] != config.hidden:
+        return np.array(vectors) @ np.split(weights.body.cell["output_projection"], network.sides)[side]
     return vectors
 
 

@@ -15,7 +15,7 @@ from rnnlm_jax.text.tasks import locate_texts
 from tests.stored import STORED
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward"])
+@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4"])
 def test_a_stored_run_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -23,7 +23,7 @@ def test_a_stored_run_scores_as_it_did(name):
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_feedforward"])
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4"])
 def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")

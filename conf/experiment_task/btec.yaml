@@ -1,5 +1,5 @@
 # @package _global_
-# What task=btec sets besides, in rnnlm-experiment. The paper scored without case and punctuation.
+# What task=btec sets besides, in rnnlm-experiment. Khalilov et al. (2008) scored without case and punctuation.
 translator: tuple
 metrics:
   lowercase: true

@@ -1,5 +1,5 @@
 # @package _global_
-# The feed-forward paper's 4-gram network, with words seen fewer than 5 times as <unk>.
+# The 4-gram network of Khalilov et al. (2008), with words seen fewer than 5 times as <unk>.
 defaults:
   - override /model: feedforward
 data: {min_count: 5}

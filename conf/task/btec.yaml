@@ -1,5 +1,5 @@
 # @package _global_
-# The feed-forward paper's travel expressions, Italian-English; the English side. The text is not free: bring the files.
+# The English side of the Italian-English travel expressions of Khalilov et al. (2008). The text is not free.
 data:
   corpus: btec
 model:

@@ -7,7 +7,7 @@ usage: rnnlm-bench [key=value ...]
   rnnlm-bench model=elman,lstm train.streams=1024,4096 train.precision=float32,bfloat16
 
 These take one value or a list, and every combination is measured:
-  model=              elman, feedforward, lstm, gru, backward or bidirectional
+  model=              elman, feedforward, lstm, gru, mingru, backward or bidirectional
   model.hidden=       hidden units (default: 200)
   model.classes=      word classes (default: the vocabulary's square root)
   vocabulary_size=    words (default: 10000)

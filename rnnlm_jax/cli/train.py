@@ -11,11 +11,11 @@ usage: rnnlm-train [key=value ...]
   data.train=          your text, one sentence a line (.gz and .xz too); also data.valid=, data.test=
   data.tokenize=       13a or moses, for raw text; also data.subwords=4000, data.lowercase=, data.encoding=
   data.min_count=      rarer words become <unk>; data.max_vocabulary= caps the size; vocabulary= lists them
-  model=               elman, feedforward, lstm, gru, backward or bidirectional
-  model.hidden=        hidden units; also model.layers=, and model.maxent_size= for n-gram features
+  model=               elman, feedforward, lstm, gru, mingru, backward or bidirectional
+  model.hidden=        hidden units; also model.layers=, model.tied=true, and model.maxent_size=
   model.classes=       word classes; 1 is a full softmax. Also model.learn_classes=true, model.class_file=
   model.state=         reset (at each sentence) or carry
-  train.bptt=          steps that an error flows back (default: the whole window of 16)
+  train.bptt=          tokens that a gradient flows back (default: the whole window of 16)
   train.max_epochs=    a limit, besides early stopping; also train.max_steps=
   optimizer.name=      row_adagrad, sgd, or any Optax optimiser; recipe=rnnlm is Mikolov's SGD
   recipe=              tuned settings, such as ptb_lstm; seed= is the random seed

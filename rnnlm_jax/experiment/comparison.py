@@ -1,4 +1,4 @@
-"""The systems that an experiment compares: the thesis's with phrases, or the second paper's with tuples."""
+"""The systems that an experiment compares: those of Peris (2014), or with tuples Khalilov et al. (2008)."""
 
 import json
 from collections.abc import Sequence

@@ -45,6 +45,14 @@ _LATER_SETTINGS = {
     "language": None,
     "truecaser": None,
     "subwords": None,
+    "tied": False,
+    "variational_dropout": False,
+    "word_dropout": 0.0,
+    "weight_dropout": 0.0,
+    "activation_penalty": 0.0,
+    "temporal_penalty": 0.0,
+    "averaging": 0.0,
+    "table_decay": None,
 }
 # The large files. Nothing writes into them once they are whole, so two experiments may share them.
 _LINKED_SUFFIXES = (".wg", ".npy", ".npz")

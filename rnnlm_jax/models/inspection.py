@@ -66,7 +66,7 @@ def embeddings(model: LanguageModel, layer: str = "input") -> np.ndarray:
     require(layer in ("input", "output"), "layer", layer, "input or output")
     network = _as_network(model, "word vectors")
     weights = network.placement.fetch(network.weights)
-    return np.array(weights.input_rows if layer == "input" else weights.output_rows)
+    return network.network.input_embeddings(weights) if layer == "input" else np.array(weights.output_rows)
 
 
 @type_checked

@@ -17,19 +17,20 @@ class ModelConfig:
     """A network's architecture: the `model.*` keys.
 
     Attributes:
-        name: The layer: `elman`, `feedforward`, `lstm`, `gru`, or a name from `register_cell`.
+        name: The layer: `elman`, `feedforward`, `lstm`, `gru`, `mingru`, or a name from `register_cell`.
         hidden: Units in a layer.
         classes: Word classes in the output layer. 1 is a full softmax; None is sqrt(vocabulary size).
         class_mass: Classes hold equal shares of the counts' square roots (`sqrt`) or of the counts (`count`).
         state: `reset` the hidden state at each sentence, or `carry` it through the text.
         embedding: The size of a word's embedding; not for `elman`. None is `hidden`, or 32 for `feedforward`.
-        layers: Stacked layers of `lstm` or `gru`.
+        layers: Stacked layers of `lstm`, `gru` or `mingru`.
         order: The n-gram order of `feedforward`. None is 4.
         direction: `forward`, `backward` or `both`. The last two need `state="reset"`.
         class_file: A file of word classes, in place of those made from counts.
         learn_classes: Learn the classes from the text, in place of making them from counts.
         maxent_size: Hashed maximum-entropy weights: 0, or at least 1,000.
         maxent_order: The longest n-gram of the maximum-entropy features.
+        tied: Use the output layer's vectors as the input embeddings too.
 
     Example:
         >>> rnnlm_jax.ModelConfig("lstm", hidden=512, layers=2).check()
@@ -51,6 +52,7 @@ class ModelConfig:
     learn_classes: bool = False
     maxent_size: int = 0
     maxent_order: int = 3
+    tied: bool = False
 
     def check(self) -> None:
         check_cell_name(self.name)

@@ -10,16 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rnnlm_jax.neural.cells.base import make_cell
+from rnnlm_jax.neural.cells.base import initial_kernel, make_cell
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.layers import layer_name
 from rnnlm_jax.neural.matmul import EXACT, Matmul
 from rnnlm_jax.neural.output.maxent import Maxent
+from rnnlm_jax.neural.sharding.collectives import take_rows
 from rnnlm_jax.text.classes import WordClasses
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
 _INPUT_SCALE = 0.1
 _OUTPUT_SCALE = 0.1
+# In `Body.cell`, [sides * hidden, embedding], if tied vectors have another size than the hidden layer.
+_PROJECTION = "output_projection"
 
 
 class Body(NamedTuple):
@@ -33,11 +36,16 @@ class Body(NamedTuple):
 class Params(NamedTuple):
     """All weights, as NumPy or JAX arrays. These names, and `Body`'s, are part of the checkpoint format."""
 
-    input_rows: Any  # [vocabulary, sides * embedding]: the input embeddings
+    input_rows: Any  # [vocabulary, sides * embedding]: the input embeddings, or None if they are tied
     body: Body
     output_rows: Any  # [vocabulary, features]: the output embeddings
     output_bias: Any  # [vocabulary]
     maxent: Any = None  # [Maxent.length]: the hashed maximum-entropy weights, if there are any
+
+    @property
+    def embedding_rows(self) -> Any:
+        """The table in which input words are looked up."""
+        return self.output_rows if self.input_rows is None else self.input_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +72,7 @@ class Network:
     @property
     def features(self) -> int:
         """The size of the output layer's input."""
-        return self.sides * self.config.hidden
+        return self.sides * (make_cell(self.config).input_size if self.config.tied else self.config.hidden)
 
     @cached_property
     def state_size(self) -> int:
@@ -83,6 +91,28 @@ class Network:
     def history_length(self) -> int:
         """How many words must be remembered beside the state."""
         return self.config.maxent_order - 1 if self.maxent else 1
+
+    @property
+    def _projects(self) -> bool:
+        return self.features != self.sides * self.config.hidden
+
+    def projected(self, body: Body, outputs: Array, side: int, matmul: Matmul) -> Array:
+        """One side's top layer `outputs` [..., hidden], in the size that the output layer takes."""
+        if not self._projects:
+            return outputs
+        return matmul.flat(outputs, jnp.split(body.cell[_PROJECTION], self.sides)[side])
+
+    def with_class_vectors(self, body: Body, rows: Array, classes: Any) -> Array:
+        """The input embeddings, from the words' `rows` [..., size] of the table and their `classes`.
+
+        A word's output vector only tells it from the others of its class, so a tied embedding is the sum of
+        that vector and the class's.
+        """
+        return rows + take_rows(body.class_kernel.T, classes) if self.config.tied else rows
+
+    def input_embeddings(self, weights: Params) -> np.ndarray:
+        """Every word's embedding [vocabulary, size], from weights on the host."""
+        return np.array(self.with_class_vectors(weights.body, weights.embedding_rows, self.classes.of_word))
 
     def keeps_state(self, inputs: Any) -> Any:
         """For each input word, whether the hidden state is kept from the step before, and not reset."""
@@ -106,7 +136,9 @@ class Network:
 
         def zeros() -> Params:
             return Params(
-                jnp.zeros((words, self.sides * make_cell(self.config).input_size)),
+                None
+                if self.config.tied
+                else jnp.zeros((words, self.sides * make_cell(self.config).input_size)),
                 Body(self._initial_cell(0), jnp.zeros((self.features, classes)), jnp.zeros(classes)),
                 jnp.zeros((words, self.features)),
                 jnp.zeros(words),
@@ -138,7 +170,7 @@ class Network:
         shapes = self.weight_shapes
         class_counts = self.classes.totals(counts)
         return Params(
-            input_rows=uniform(_INPUT_SCALE, *shapes.input_rows.shape),
+            input_rows=None if self.config.tied else uniform(_INPUT_SCALE, *shapes.input_rows.shape),
             body=Body(
                 cell=jax.jit(self._initial_cell)(np.uint32(seed)),
                 class_kernel=uniform(_OUTPUT_SCALE, *shapes.body.class_kernel.shape),
@@ -157,10 +189,14 @@ class Network:
             inputs = jnp.zeros((1, 1, self.config.hidden if layer else cell.input_size))
             return dict(cell.init(key, inputs, jnp.zeros((1, cell.state_size)), jnp.ones((1, 1)))["params"])
 
-        return initial(key, 0) | {
+        layers = initial(key, 0) | {
             layer_name(side, layer): initial(jax.random.fold_in(key, 2 * layer + side), layer)
             for side, layer in list(np.ndindex(self.sides, self.config.layers))[1:]
         }
+        if self._projects:
+            shape = (self.sides * self.config.hidden, cell.input_size)
+            layers[_PROJECTION] = initial_kernel(jax.random.fold_in(key, 2 * self.config.layers), shape)
+        return layers
 
 
 def class_log_probs(body: Body, states: Array, extra: Array | None = None, matmul: Matmul = EXACT) -> Array:

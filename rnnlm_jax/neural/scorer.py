@@ -29,6 +29,14 @@ class Context(NamedTuple):
     histories: np.ndarray  # [rows, history_length]: the words that led there, latest first
 
 
+class _Inputs(NamedTuple):
+    """The input words [time, batch], as the devices need them. An unknown word has -1."""
+
+    slots: Any
+    classes: Any
+    keep: Any  # whether the state is kept from the step before
+
+
 def joined(contexts: Sequence[Context]) -> Context:
     return Context(*map(np.concatenate, zip(*contexts, strict=True)))
 
@@ -60,7 +68,7 @@ class Scorer:
         self, weights: Params, state: Context, inputs: np.ndarray, last: int = -1, side: int = 0
     ) -> tuple[Context, Context]:
         """Run the recurrent layers on `inputs` [time, batch]: the state at time `last`, and all features."""
-        args = self.placement.as_arguments((*self._inputs(inputs), np.int32(last)))
+        args = self.placement.as_arguments((self._inputs(inputs), np.int32(last)))
         activations, features = self._forward[side](weights, (self._on_devices(state.activations), *args))
         histories = self.network.histories(np.concatenate([state.histories.T[::-1], inputs]))[1:]
         return Context(activations, histories[last]), Context(features, histories.reshape(inputs.size, -1))
@@ -84,8 +92,8 @@ class Scorer:
         for first in range(0, len(tree.targets), self.tokens):
             nodes = slice(first, first + self.tokens)
             rows = (np.arange(first, nodes.stop, batch) % tree.buffer_rows).astype(np.int32)
-            slots, keep = self._inputs(tree.inputs[nodes].reshape(-1, 1, batch))
-            forward_args = self.placement.as_arguments((slots, keep, tree.parent_rows[nodes], rows))
+            node_inputs = self._inputs(tree.inputs[nodes].reshape(-1, 1, batch))
+            forward_args = self.placement.as_arguments((node_inputs, tree.parent_rows[nodes], rows))
             target_args = self._targets(tree.histories[nodes], tree.targets[nodes])
             states, log10_probs = self._score_nodes(weights, states, (forward_args, target_args))
             scores.append(log10_probs)
@@ -96,9 +104,10 @@ class Scorer:
         histories = self.placement.as_arguments(features.histories if self.network.maxent else None)
         return np.asarray(self._predict(weights, (features.activations, histories)))
 
-    def _inputs(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        slots = np.where(words == OOV_ID, OOV_ID, self.placement.split.slots[words])
-        return slots, self.network.keeps_state(words)
+    def _inputs(self, words: np.ndarray) -> _Inputs:
+        tables = self.placement.split.slots, self.network.classes.of_word
+        slots, classes = (np.where(words == OOV_ID, OOV_ID, table[words]) for table in tables)
+        return _Inputs(slots, classes, self.network.keeps_state(words))
 
     def _targets(self, histories: np.ndarray, targets: np.ndarray) -> tuple[Any, ...]:
         network = self.network
@@ -114,16 +123,16 @@ class Scorer:
         )
 
     def _on_device_forward(self, side: int, weights: Params, args: tuple[Any, ...]) -> tuple[Array, Array]:
-        state, slots, keep, last = args
-        collectives = self.placement.collectives
-        rows = take_rows(weights.input_rows, collectives.local_rows(slots, len(weights.input_rows)))
-        rows = jnp.split(rows, self.network.sides, axis=2)[side]
-        embeddings = collectives.all_reduce(rows)
-        layers = RecurrentLayers(self.network.config, matmul=self._layer.matmul)
+        state, (slots, classes, keep), last = args
+        network, matmul = self.network, self._layer.matmul
+        collectives, table = self.placement.collectives, weights.embedding_rows
+        rows = collectives.all_reduce(take_rows(table, collectives.local_rows(slots, len(table))))
+        embeddings = jnp.split(network.with_class_vectors(weights.body, rows, classes), network.sides, axis=2)
+        layers = RecurrentLayers(network.config, matmul=matmul)
         outputs, states = cast(
-            Any, layers.apply({"params": weights.body.cell}, embeddings, state, keep, side)
+            Any, layers.apply({"params": weights.body.cell}, embeddings[side], state, keep, side)
         )
-        return states[last], outputs.reshape(slots.size, -1)
+        return states[last], network.projected(weights.body, outputs, side, matmul).reshape(slots.size, -1)
 
     def _on_device_score(self, weights: Params, args: tuple[Any, ...]) -> Array:
         features, index, capacity, words, histories = args
@@ -145,14 +154,12 @@ class Scorer:
 
     def _on_device_score_nodes(self, weights: Params, states: Array, args: Any) -> tuple[Array, Array]:
         def forward_batch(states: Array, batch: tuple[Array, ...]) -> tuple[Array, Array]:
-            slots, keep, parent_rows, first_row = batch
-            after, features = self._on_device_forward(0, weights, (states[parent_rows], slots, keep, 0))
+            inputs, parent_rows, first_row = batch
+            after, features = self._on_device_forward(0, weights, (states[parent_rows], inputs, 0))
             return lax.dynamic_update_slice_in_dim(states, after, first_row, 0), features
 
-        (slots, keep, parent_rows, rows), targets = args
-        states, features = lax.scan(
-            forward_batch, states, (slots, keep, parent_rows.reshape(len(rows), -1), rows)
-        )
+        (inputs, parent_rows, rows), targets = args
+        states, features = lax.scan(forward_batch, states, (inputs, parent_rows.reshape(len(rows), -1), rows))
         return states, self._on_device_score(weights, (features.reshape(self.tokens, -1), *targets))
 
     def _on_device_predict(self, weights: Params, args: tuple[Any, ...]) -> Array:

@@ -42,6 +42,7 @@ class OptimizerConfig:
         weight_decay: Each step shrinks matrices by rate * decay; under those two, only table rows in use.
         options: Further arguments of the Optax optimiser.
         maxent_rate: For those two, the SGD rate of the maximum-entropy weights, on the summed loss.
+        table_decay: For those two, the weight decay of the vocabulary tables. None is `weight_decay`.
 
     Example:
         >>> adam = rnnlm_jax.OptimizerConfig("adam", rate=0.002, options={"b1": 0.8})
@@ -57,13 +58,15 @@ class OptimizerConfig:
     weight_decay: float = 0.0
     options: dict[str, Any] = field(default_factory=dict)
     maxent_rate: float | None = None
+    table_decay: float | None = None
 
     def check(self) -> None:
         for key in ("rate", "input_rate", "output_rate", "maxent_rate", "clip"):
             value = getattr(self, key)
             require(value is None or 0 < value < math.inf, f"optimizer.{key}", value, "a number above 0")
         require_range("optimizer.weight_decay", self.weight_decay, 0)
-        for key in ("input_rate", "output_rate", "maxent_rate"):
+        require_range("optimizer.table_decay", self.table_decay, 0)
+        for key in ("input_rate", "output_rate", "maxent_rate", "table_decay"):
             usable = self.row_wise or getattr(self, key) is None
             require(
                 usable,
@@ -101,6 +104,13 @@ class TrainConfig:
         word_layer: On a CPU, `auto` and `looped` use the compiled kernels, and `batched` batched matmuls.
         precision: `float32` or `bfloat16`, for matmuls' inputs. `auto` takes the second on an accelerator.
         warmup_steps: Updates over which all rates rise linearly to their full size. None is automatic.
+        variational_dropout: Hold the masks of `dropout` and `input_dropout` across a window's time steps.
+        word_dropout: The share of the vocabulary whose embeddings are zeroed in an update.
+        weight_dropout: The share of the recurrent weights that are zeroed in an update.
+        activation_penalty: The loss's weight on the mean square of the top layer's output, after dropout.
+        temporal_penalty: Its weight on the mean square of that output's change in a step, before dropout.
+        averaging: Validate and keep a moving average of the weights, over about this share of the steps
+            so far. 0 keeps the weights themselves.
 
     Example:
         >>> config = rnnlm_jax.TrainConfig(streams=32, bptt=4, max_epochs=10)
@@ -123,6 +133,12 @@ class TrainConfig:
     word_layer: str = "auto"
     precision: str = "auto"
     warmup_steps: int | None = None
+    variational_dropout: bool = False
+    word_dropout: float = 0.0
+    weight_dropout: float = 0.0
+    activation_penalty: float = 0.0
+    temporal_penalty: float = 0.0
+    averaging: float = 0.0
 
     def check(self) -> None:
         require_range("train.bptt", self.bptt, 0, MAX_WINDOW - 1)
@@ -131,9 +147,13 @@ class TrainConfig:
         require_range("train.streams", self.streams, 1, MAX_STREAMS)
         for key in ("patience", "max_epochs", "max_steps"):
             require_range(f"train.{key}", getattr(self, key), 1)
-        for key in ("dropout", "input_dropout"):
+        for key in ("dropout", "input_dropout", "word_dropout", "weight_dropout"):
             value = getattr(self, key)
             require(value is None or 0 <= value < 1, f"train.{key}", value, "at least 0 and below 1")
+        for key in ("activation_penalty", "temporal_penalty"):
+            value = getattr(self, key)
+            require(0 <= value < math.inf, f"train.{key}", value, "a number of at least 0")
+        require_range("train.averaging", self.averaging, 0, 1)
         schedules = ("plateau", "rnnlm", "cosine")
         require(self.schedule in schedules, "train.schedule", self.schedule, "plateau, rnnlm or cosine")
         forms = ("auto", "looped", "batched")
@@ -283,16 +303,19 @@ def with_precision(train: TrainConfig, platform: str) -> TrainConfig:
 
 
 def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
-    """For resuming: take the automatic settings that depend on the hardware from the `stored` run."""
-    train, optimizer = replace(config.train), replace(config.optimizer)
-    train.streams = train.streams or stored.train.streams
-    if train.warmup_steps is None:
-        train.warmup_steps = stored.train.warmup_steps
+    """For resuming: take the automatic settings from the `stored` run, since hardware and rules change."""
+
+    def completed(section: Any, begun: Any, *keys: str) -> Any:
+        return replace(section, **{key: getattr(begun, key) for key in keys if getattr(section, key) is None})
+
+    train = completed(config.train, stored.train, "streams", "warmup_steps", "dropout", "input_dropout")
     if train.precision == "auto":
         train.precision = stored.train.precision
-    if optimizer.name == stored.optimizer.name == "row_adagrad":
-        optimizer.input_rate = optimizer.input_rate or stored.optimizer.input_rate
-        optimizer.output_rate = optimizer.output_rate or stored.optimizer.output_rate
+    optimizer = config.optimizer
+    if optimizer.name == stored.optimizer.name:
+        optimizer = completed(optimizer, stored.optimizer, "rate", "maxent_rate")
+        if optimizer.name == "row_adagrad":
+            optimizer = completed(optimizer, stored.optimizer, "input_rate", "output_rate")
     return replace(config, train=train, optimizer=optimizer)
 
 

@@ -50,7 +50,7 @@ def make_stepper(
             stepper.devices,
             stepper.bytes_on_each_device(),
             # A checkpoint passes through the host whole, and Orbax copies it.
-            2 * array_bytes(stepper.state_shapes),
+            2 * (array_bytes(stepper.state_shapes) + stepper.averages * array_bytes(network.weight_shapes)),
             f"Training {network.config.hidden:,} hidden units on {len(network.vocabulary):,} words",
             "Lower model.hidden, data.max_vocabulary, train.streams or train.window, or add accelerators.",
             processes,

@@ -15,7 +15,9 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.neural.network import Params
 from rnnlm_jax.training import hosts
+from rnnlm_jax.training.averaging import share_of_latest, steps_until_averaging
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.epochs import Epoch
@@ -32,6 +34,8 @@ log = logging.getLogger(__name__)
 
 MAX_ROLLBACKS = 3
 _ROLLBACK_RATE_SCALE = 0.25
+# A checkpoint's `weights` are always the model. If they are an average, this tree has those being trained.
+_UNAVERAGED = "unaveraged"
 
 # A callback after each validation, with its record, its totals, and the model if that is the best so far.
 Watcher = Callable[[dict[str, Any], Perplexity, NeuralModel | None], None]
@@ -46,6 +50,7 @@ class Trainer:
 
     progress: Progress
     _state: TrainState
+    _average: Params | None
     _saved: float  # when the last checkpoint was made
 
     def __init__(
@@ -100,11 +105,14 @@ class Trainer:
         best, latest = hosts.on_leader(lambda: (self._checkpoints.best(), self._checkpoints.latest()))
         assert best is not None
         if best == latest:
-            return self._model.with_weights(self._state.weights)
+            return self._current_model()
         self._drop_state()
         with hosts.together():
             weights = self._checkpoints.restore(best, "weights", self._state.weights)
         return self._model.with_weights(self._stepper.placement.put(weights))
+
+    def _current_model(self) -> NeuralModel:
+        return self._model.with_weights(self._state.weights if self._average is None else self._average)
 
     def _steps_allowed(self) -> float:
         return (self._config.train.max_steps or math.inf) - self.progress.steps
@@ -134,15 +142,23 @@ class Trainer:
 
     def _take_steps(self, epoch: Epoch, end: int, signals: list[int]) -> None:
         progress = self.progress
+        averaging = self._config.train.averaging
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
         while progress.epoch_steps < end:
             steps = min(self._steps_per_call, end - progress.epoch_steps)
+            if averaging:
+                steps = min(steps, max(steps_until_averaging(progress, averaging), 1))
             scales = rate_scales(progress, steps, epoch.steps, self._config.train, self._schedule)
             # The first call mostly compiles.
             worth_profiling = self._stepper.compile_seconds or progress.epoch_steps + steps == end
             with self._reporter.profiling(feeder.restart_clock) if worth_profiling else nullcontext():
                 self._state, taken = feeder.take(self._state, steps, scales)
             self._count(taken)
+            progress.last_rate_scale = scales[-1]
+            if averaging and (progress.epoch_steps == end or steps_until_averaging(progress, averaging) <= 0):
+                share = share_of_latest(progress, averaging)
+                self._average = self._stepper.averaged(self._average, self._state.weights, share)
+                progress.averaged_step = progress.steps
             self._reporter.stepped(progress, (end - progress.epoch_steps) * self._stepper.tokens)
             # Clocks and signals differ between processes, and what they decide must not.
             seen = hosts.share((taken.seconds, time.monotonic() - self._saved, len(signals)))
@@ -174,7 +190,7 @@ class Trainer:
 
     def _validate(self, whole_epoch: bool) -> None:
         progress = self.progress
-        model = self._model.with_weights(self._state.weights)
+        model = self._current_model()
         totals = corpus_perplexity(model, self._dataset.valid)
         # Hosts of different make may round differently.
         perplexity = hosts.share(totals.perplexity)[0]
@@ -196,14 +212,17 @@ class Trainer:
         self._save(is_best)
         self._reporter.validated(progress, is_best)
         if self._watcher:
-            self._watcher(record, totals, self._model.with_weights(self._state.weights) if is_best else None)
+            self._watcher(record, totals, self._current_model() if is_best else None)
 
     def _save(self, is_best: bool = False) -> None:
-        state = self._stepper.placement.fetch(self._state)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+        trees = self._state._asdict()
+        if self._average is not None:
+            trees |= {"weights": self._average, _UNAVERAGED: self._state.weights}
+        trees = self._stepper.placement.fetch(trees)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trees)):
             raise _NonFinite("A weight")
         self.progress.seconds = time.monotonic() - self._began
-        hosts.on_leader(lambda: self._checkpoints.save(state._asdict(), asdict(self.progress), is_best))
+        hosts.on_leader(lambda: self._checkpoints.save(trees, asdict(self.progress), is_best))
         self._saved = time.monotonic()
 
     def _roll_back(self, what: str) -> None:
@@ -239,10 +258,18 @@ class Trainer:
         if number is None:
             self._state = self._stepper.start(self._first_weights())
             return
+        average = None
         with hosts.together():
             trees = {k: self._checkpoints.restore(number, k, v) for k, v in self._state._asdict().items()}
+            if self._checkpoints.progress(number).get("averaged_step"):
+                average = trees["weights"]
+                trees["weights"] = self._checkpoints.restore(number, _UNAVERAGED, self._state.weights)
         self._state = self._stepper.placement.put(TrainState(**trees))
+        if self._stepper.averages and average is not None:
+            self._average = self._stepper.placement.put(average)
+        else:
+            self.progress.averaged_step = 0
 
     def _drop_state(self) -> None:
         """Free the arrays before others of their size are loaded."""
-        self._state = self._stepper.state_shapes
+        self._state, self._average = self._stepper.state_shapes, None

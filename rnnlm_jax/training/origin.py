@@ -97,9 +97,8 @@ def _require_same_models(data: DataConfig, stored: Normalizer) -> None:
 def unused_layer_keys(config: RunConfig) -> dict[str, Any]:
     """The settings that are not at their defaults, and that the network's kind of layer has no use for."""
     settings, defaults = flat_settings(asdict(config)), flat_settings(asdict(RunConfig()))
-    unused = {"model.embedding", "model.layers", "model.order", "train.bptt"} - {
-        *make_cell(config.model).uses
-    }
+    optional = {"model.embedding", "model.layers", "model.order", "train.bptt", "train.weight_dropout"}
+    unused = optional - set(make_cell(config.model).uses)
     return {key: settings[key] for key in sorted(unused) if settings[key] != defaults[key]}
 
 

@@ -231,6 +231,8 @@ def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Pat
         traits.append("bidirectional (its figures are pseudo-perplexities)")
     size = f"{model.layers} x {model.hidden}" if model.layers > 1 else f"{model.hidden}"
     traits.append(f"{size} hidden, {classes} classes")
+    if model.tied:
+        traits.append("tied embeddings")
     if model.maxent_size:
         traits.append(f"{model.maxent_size:,} maximum-entropy weights")
     traits.append(f"state {model.state}, dropout {config.train.dropout:g}")

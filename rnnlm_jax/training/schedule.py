@@ -30,6 +30,8 @@ class Progress:
     setup: dict[str, Any] = field(default_factory=dict)  # the devices on which `tokens` were counted
     seconds: float = 0.0
     validations: list[dict[str, Any]] = field(default_factory=list)
+    last_rate_scale: float | None = None  # the last step's, with warm-up and decay
+    averaged_step: int = 0  # when the weights last entered their average; 0 if there is none
 
 
 def rate_scales(

@@ -1,5 +1,7 @@
 """The cells against Flax's own, their truncated gradients, and their settings."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from rnnlm_jax import ModelConfig
 from rnnlm_jax.cli.overrides import CONF
 from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.neural.cells.base import make_cell
+from rnnlm_jax.neural.cells.mingru import linear_recurrence
 from rnnlm_jax.neural.cells.registry import BUILT_IN
 from rnnlm_jax.training.origin import check_layer_keys
 from tests.helpers import assert_trees_close, make_network
@@ -87,6 +90,23 @@ def test_truncated_gradient_matches_explicit_unrolling(name, bptt):
             jax.value_and_grad(loss, (0, 1))(variables, jnp.asarray(inputs)) for loss in (scanned, unrolled)
         )
         assert_trees_close(actual, expected, 1e-10)
+
+
+@pytest.mark.parametrize(("parallel", "steps"), [(True, 1), (True, 13), (False, 3)])
+def test_the_linear_recurrence_and_its_gradients_are_those_of_a_loop(parallel, steps):
+    decays, inputs, grad = np.random.default_rng(steps).random((3, steps, 4), np.float32)
+    decays[steps // 2, 0] = 0
+
+    def loop(decays, inputs, state):
+        return jax.lax.scan(lambda h, now: (now[0] * h + now[1],) * 2, state, (decays, inputs))[1]
+
+    def with_gradients(function):
+        states, backward = jax.vjp(function, decays, inputs, grad[0])
+        return states, backward(grad)
+
+    ours = partial(linear_recurrence, parallel)
+    actual, expected = jax.jit(lambda: (with_gradients(ours), with_gradients(loop)))()
+    assert_trees_close(actual, expected, 1e-5)
 
 
 def test_every_cell_has_a_config_and_every_config_is_valid():

@@ -36,7 +36,7 @@ from tests.slow_networks import slow_log10_probs
 
 # Compiling takes the time, so each cell brings some of the options with it.
 MODELS = {name: {"name": name} for name in BUILT_IN} | {
-    "elman": {"direction": "both", "maxent_size": 1000},
+    "elman": {"direction": "both", "maxent_size": 1000, "tied": True},
     "feedforward": {"name": "feedforward", "order": 4, "embedding": 3},
     "lstm": {
         "name": "lstm",
@@ -46,7 +46,8 @@ MODELS = {name: {"name": name} for name in BUILT_IN} | {
         "maxent_size": 3000,
         "maxent_order": 4,
     },
-    "gru": {"name": "gru", "direction": "backward"},
+    "gru": {"name": "gru", "direction": "backward", "tied": True, "embedding": 4},
+    "mingru": {"name": "mingru", "layers": 2, "embedding": 5, "tied": True},
 }
 ADAGRAD = OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15, maxent_rate=0.1)
 
@@ -127,7 +128,10 @@ def test_training_descends_the_twins_loss(model):
             slow_loss(weights)
         )
         leaves, structure = jax.tree.flatten(weights)
-        for index, gradient in enumerate(jax.tree.leaves(first.gradient)):
+        total = first.gradient
+        if network.config.tied:
+            total = total._replace(input_rows=None, output_rows=total.input_rows + total.output_rows)
+        for index, gradient in enumerate(jax.tree.leaves(total)):
             change = 1e-6 * np.random.default_rng(index).normal(size=gradient.shape)
             moved = (
                 [w + sign * change if n == index else w for n, w in enumerate(leaves)] for sign in (1, -1)
@@ -139,9 +143,12 @@ def test_training_descends_the_twins_loss(model):
 
 
 def test_fast_steps_on_several_devices_equal_the_oracles(model):
-    noise = {"dropout": 0.2, "input_dropout": 0.2, "streams": 5}
+    noise = {"dropout": 0.2, "input_dropout": 0.2, "word_dropout": 0.2, "streams": 5}
+    if model.network.config.name in ("elman", "lstm"):
+        noise |= {"variational_dropout": True, "weight_dropout": 0.3}
+        noise |= {"activation_penalty": 2.0, "temporal_penalty": 1.0}
     # Those with extra logits try the other form of the word layer too.
-    forms = ("looped", "batched") if model.network.config.layers > 1 else ("looped",)
+    forms = ("looped", "batched") if model.network.config.name == "lstm" else ("looped",)
     expected = take_steps(make_stepper(model.network, ADAGRAD, fast=False, **noise), 3, 0.5, model.weights)
     for form in forms:
         actual = take_steps(

@@ -16,7 +16,7 @@ from rnnlm_jax.neural.storage.rnnlm_file import read_file, write_file
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training.origin import make_network as with_counted_classes
 from tests.helpers import assert_trees_close, make_network, random_ids, random_weights
-from tests.slow_networks import PRIMES, hashed_logits, sigmoid
+from tests.slow_networks import PRIMES, hashed_logits, sigmoid, slow_log10_probs
 from tests.stored import STORED
 
 FILES = Path(__file__).parents[1] / "rnnlm_files"
@@ -75,6 +75,15 @@ def test_an_exported_model_scores_alike_in_rnnlm_and_comes_back(options, binary)
     back, values = from_rnnlm(read_file(Path("model")), Path("model"))
     assert back.config == network.config and back.vocabulary.words == vocabulary.words
     assert_trees_close(values._replace(body=values.body.cell), weights._replace(body=weights.body.cell), 1e-5)
+
+
+def test_tied_vectors_are_multiplied_out_for_rnnlm():
+    config = rnnlm_jax.ModelConfig(hidden=5, classes=6, tied=True)
+    network = with_counted_classes(config, make_network((40,)).vocabulary)
+    model, ids = NeuralModel(network, Normalizer(), random_weights(network)), random_ids(0, 50, words=40)
+    write_file(Path("model"), as_rnnlm(model, "it", binary=1))
+    expected = slow_log10_probs(network, model.weights, ids)
+    np.testing.assert_allclose(list(slow_rnnlm(read_file(Path("model")), ids)), expected, atol=1e-4)
 
 
 def test_rnnlms_own_model_survives_export(result_of):

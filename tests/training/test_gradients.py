@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from rnnlm_jax.neural.matmul import EXACT
@@ -11,7 +12,8 @@ from rnnlm_jax.neural.output.choice import make_word_layer
 from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.sharding.row_split import even_split
 from rnnlm_jax.training.step.batches import Batcher
-from rnnlm_jax.training.step.gradients import WindowLoss, dropout
+from rnnlm_jax.training.step.gradients import WindowLoss
+from rnnlm_jax.training.step.regularizers import Regularizers
 from tests.helpers import (
     UNEQUAL_CLASSES,
     assert_trees_close,
@@ -30,9 +32,9 @@ def double_precision():
         yield
 
 
-def make_window_loss(network, **options):
+def make_window_loss(network, bptt=None, **regularizers):
     layer = make_word_layer(network, even_split(len(network.vocabulary), 1), 48, "cpu", "batched")
-    return WindowLoss(network, layer, SHAPE[1], **options)
+    return WindowLoss(network, layer, Regularizers(SHAPE[1], **regularizers), bptt)
 
 
 def random_case(window_loss, seed):
@@ -63,6 +65,35 @@ def test_loss_and_every_gradient_agree_with_the_oracle(class_sizes, state, optio
         assert_trees_close(fast(*case), dense(*case), 1e-10)
 
 
+def test_penalties_add_their_gradients_and_leave_the_reported_loss():
+    network = make_network()
+    plain, penalized = (
+        make_window_loss(network),
+        make_window_loss(network, activation_penalty=2, temporal_penalty=3),
+    )
+    weights, state, index, batch = random_case(plain, 0)
+    inputs, targets = np.asarray(batch.inputs[0]), np.asarray(batch.targets[0])
+
+    def slow_penalty(weights):
+        cell, previous, total = weights.body.cell, state, 0
+        for time, words in enumerate(inputs):
+            kept = (words != 0)[:, None]
+            vectors = jnp.where((words >= 0)[:, None], weights.input_rows[words], 0)
+            current = (
+                jax.nn.sigmoid(vectors + jnp.where(kept, previous, 0) @ cell["kernel"] + cell["bias"][None])
+                - 0.5
+            )
+            squares = 2 * current**2 + jnp.where(kept & (time > 0), 3 * (current - previous) ** 2, 0)
+            total += squares.mean(axis=1)[targets[time] >= 0].sum()
+            previous = current
+        return total
+
+    without, added = (jax.jit(loss.fast)(weights, state, index, batch) for loss in (plain, penalized))
+    assert added.loss == pytest.approx(float(without.loss))
+    expected = jax.jit(jax.grad(slow_penalty))(weights)
+    assert_trees_close(optax.tree.sub(added.gradient, without.gradient), expected, 1e-10)
+
+
 def test_whole_window_gradient_matches_finite_differences():
     window_loss = make_window_loss(make_network())
     weights, *inputs = random_case(window_loss, 0)
@@ -84,19 +115,6 @@ def test_probabilities_sum_to_one(class_sizes):
     weights = random_weights(network, dtype=np.float64)
     log_probs = word_log_probs(weights.body, network.classes, states, word_logits(weights, states))
     np.testing.assert_allclose(np.exp(log_probs).sum(axis=1), 1, rtol=1e-12)
-
-
-def test_dropout_keeps_the_mean_and_draws_independent_masks():
-    numbers = jnp.arange(100_000, dtype=jnp.uint32).reshape(500, 200)
-    masks = np.array([dropout(jnp.ones((500, 200)), 0.3, jnp.uint32(seed), numbers) for seed in (1, 2)])
-    assert np.unique(masks) == pytest.approx([0, 1 / 0.7])
-    assert masks.mean() == pytest.approx(1, abs=0.01)
-    for mask, other in (
-        (masks[0], masks[1]),
-        (masks[0, 1:], masks[0, :-1]),
-        (masks[0, :, 1:], masks[0, :, :-1]),
-    ):
-        assert abs(np.corrcoef(mask.ravel(), other.ravel())[0, 1]) < 0.015
 
 
 @pytest.mark.parametrize("transposes", [(False, False), (False, True), (True, False), (True, True)])

@@ -4,7 +4,7 @@ import optax
 import pytest
 
 from rnnlm_jax import OptimizerConfig, UserError
-from rnnlm_jax.training.step.optimizers import ArrayRule, RowRule
+from rnnlm_jax.training.step.optimizers import ArrayRule, RowRule, row_rules
 from tests.helpers import (
     assert_trees_close,
     batch_of,
@@ -20,16 +20,16 @@ START = random_weights(NETWORK)
 TOKENS = 8 * 6
 
 
-def mean_gradient(stepper):
+def mean_gradient(stepper, start=START):
     batch = batch_of(stepper.batcher, stepper.layer, random_piece(stepper.batcher, seed=1, steps=4))
-    window = jax.jit(stepper.window_loss.dense)(START, np.zeros((6, 7), np.float32), stepper.index, batch)
+    window = jax.jit(stepper.window_loss.dense)(start, np.zeros((6, 7), np.float32), stepper.index, batch)
     return optax.tree.scale(1 / TOKENS, window.gradient)
 
 
 @pytest.mark.parametrize(
     "optimizer",
     [
-        OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15, weight_decay=0.1, clip=0.05),
+        OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15, weight_decay=0.1, clip=0.05, table_decay=0.2),
         OptimizerConfig("sgd", 0.5, weight_decay=0.1, clip=0.05),
         OptimizerConfig("sgd", 0.5, options={"momentum": 0.9}),
     ],
@@ -48,6 +48,18 @@ def test_sgd_steps_down_the_mean_gradient():
     end, losses = take_steps(stepper, 1, rate_scale=0.5)
     assert_trees_close(end.weights, optax.tree.add_scale(START, -0.4, mean_gradient(stepper)), 1e-5)
     assert losses[0] > 0 and not losses[1:].any()
+
+
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.9}])
+def test_sgd_steps_a_tied_table_down_the_sum_of_its_two_gradients(options):
+    network = make_network(tied=True)
+    start = random_weights(network)
+    stepper = make_stepper(
+        network, OptimizerConfig("sgd", 0.8, clip=None, options=options), word_layer="batched"
+    )
+    gradient = mean_gradient(stepper, start)
+    total = gradient._replace(input_rows=None, output_rows=gradient.input_rows + gradient.output_rows)
+    assert_trees_close(take_steps(stepper, 1)[0].weights, optax.tree.add_scale(start, -0.8, total), 1e-5)
 
 
 def test_another_optimiser_gives_what_optax_gives():
@@ -69,6 +81,12 @@ def test_row_adagrad_and_weight_decay_by_hand():
     rows, accumulators, _ = rule.update(np.ones((2, 2)), np.array([750_000.0, 4.0]), gradient, used, 1.0)
     np.testing.assert_allclose(accumulators, [1e6, 4])
     np.testing.assert_allclose(rows, [[0.9 - 0.05, 0.9 + 0.35], [1, 1]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("table_decay", "expected"), [(None, 0.2), (0.0, 0.0), (0.01, 0.01)])
+def test_the_tables_may_have_a_decay_of_their_own(table_decay, expected):
+    config = OptimizerConfig("sgd", 0.5, weight_decay=0.2, table_decay=table_decay)
+    assert [rule.weight_decay for rule in row_rules(config, 1)] == [expected] * 2
 
 
 def test_weight_decay_spares_biases():

@@ -14,7 +14,7 @@ from rnnlm_jax.cli.train import main
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import loop
-from rnnlm_jax.training.config import OptimizerConfig, fit_to_corpus
+from rnnlm_jax.training.config import OptimizerConfig, as_begun, fit_to_corpus
 from rnnlm_jax.training.resuming import stored_config
 from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.step.stepper import Stepper
@@ -106,6 +106,15 @@ def test_the_cosine_falls_to_the_nearer_limit_and_never_stalls():
     end_epoch(progress, 100, config)
     assert rate_scales(progress, 1, 10, replace(config, max_steps=20), None) == [0.5]
     assert not has_converged(progress, config)
+
+
+def test_a_resumed_run_keeps_the_automatic_settings_that_it_began_with():
+    config = RunConfig(model=ModelConfig(classes=10, maxent_size=1000))
+    begun = fit_to_corpus(config, 10**8, 10**3, "gpu")
+    begun.optimizer.rate, begun.optimizer.maxent_rate = 0.123, 0.456
+    assert fit_to_corpus(as_begun(config, begun), 10**4, 10**4) == begun
+    config.train.dropout = 0.25
+    assert as_begun(config, begun).train.dropout == 0.25
 
 
 def test_plateau_halves_at_each_stall():

@@ -10,6 +10,8 @@ from rnnlm_jax.neural.cells.registry import cell_class
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.matmul import EXACT, Matmul
 
+initial_kernel = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
+
 
 class Cell(nn.Module):
     """The base class of one recurrent layer: a Flax module that runs over all time steps of a window.
@@ -21,8 +23,8 @@ class Cell(nn.Module):
         bptt: How many steps a gradient flows back, or None for the whole window.
         matmul: Multiplies matrices at the run's precision.
         deterministic: False in training, where `nn.Dropout` finds the random stream `dropout`.
-        uses: The optional keys that the class accepts, of `model.embedding`, `model.layers`, `model.order`
-            and `train.bptt`.
+        uses: The optional keys that the class accepts, of `model.embedding`, `model.layers`, `model.order`,
+            `train.bptt` and `train.weight_dropout`. The last drops entries of the parameter `kernel`.
 
     Example:
         >>> import flax.linen as nn, jax, jax.numpy as jnp
@@ -48,7 +50,6 @@ class Cell(nn.Module):
     matmul: Matmul = EXACT
     deterministic: bool = True
 
-    # Which of model.embedding, model.layers, model.order and train.bptt this cell accepts.
     uses: ClassVar[tuple[str, ...]] = ()
 
     @property
@@ -71,7 +72,7 @@ class Cell(nn.Module):
 
     def kernel(self, name: str, rows: int, columns: int) -> Array:
         """Declare a weight matrix [rows, columns], with LeCun's uniform initialisation."""
-        return self.param(name, nn.initializers.variance_scaling(1.0, "fan_in", "uniform"), (rows, columns))
+        return self.param(name, initial_kernel, (rows, columns))
 
     def bias(self, size: int) -> Array:
         """Declare the parameter `bias` [size], which starts at zero."""

@@ -17,15 +17,21 @@ from rnnlm_jax.neural.matmul import Matmul
 
 
 class Layer(Cell):
-    """Sigmoid units. A word's embedding is added to their pre-activations, with no input matrix."""
+    """Sigmoid units. A word's embedding is added to their pre-activations.
 
-    uses = ("train.bptt",)
+    Only a tied embedding passes through an input matrix first. Otherwise the state would resemble the output
+    vector of the word just read, and predict that word again.
+    """
+
+    uses = ("train.bptt", "train.weight_dropout")
 
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden = self.config.hidden
         kept = keep[..., None].astype(inputs.dtype)
         kernel = self.kernel("kernel", hidden, hidden)
+        if self.config.tied:
+            inputs = self.matmul.flat(inputs, self.kernel("input_kernel", hidden, hidden))
         states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden)[None, None], state, kept)
         return states, states
 

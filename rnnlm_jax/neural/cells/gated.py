@@ -42,7 +42,7 @@ class GatedCell(Cell):
         ((3, 16), (8, 16))
     """
 
-    uses = ("model.embedding", "model.layers", "train.bptt")
+    uses = ("model.embedding", "model.layers", "train.bptt", "train.weight_dropout")
     gates: ClassVar[int]
 
     @staticmethod

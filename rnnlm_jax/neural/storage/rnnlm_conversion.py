@@ -112,7 +112,10 @@ def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
     words = len(vocabulary)
     body = weights.body
     kernel = body.cell["kernel"]
-    into = np.vstack([weights.input_rows, kernel, body.cell["bias"] - kernel.sum(axis=0) / 2])
+    input_rows = network.input_embeddings(weights)
+    if config.tied:
+        input_rows = input_rows @ body.cell["input_kernel"]
+    into = np.vstack([input_rows, kernel, body.cell["bias"] - kernel.sum(axis=0) / 2])
     if not network.carries_state:
         into[END_ID] -= kernel.sum(axis=0) / 2
     empty = _class_size(network) - len(body.class_bias)

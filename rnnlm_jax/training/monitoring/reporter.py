@@ -58,7 +58,9 @@ class Reporter:
             "seconds": progress.seconds,
             f"train_{self.measure}": train_perplexity(progress),
             "words_per_second": words_per_second(progress),
-            "rate_scale": progress.rate_scale,
+            "rate_scale": progress.rate_scale
+            if progress.last_rate_scale is None
+            else progress.last_rate_scale,
         }
 
     def rewind(self, progress: Progress) -> None:

@@ -1,7 +1,12 @@
-"""One window's loss and gradients, by the fast path and by the dense oracle. Losses are summed, in nats."""
+"""One window's loss and gradients, by the fast path and by the dense oracle. Losses are summed, in nats.
+
+The gradients include those of the penalties on activations, and the losses leave them out. With tied vectors,
+`input_rows` of a gradient holds the part that comes from the table's use as input embeddings.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -21,18 +26,8 @@ from rnnlm_jax.neural.output.word_layer import (
     WordLoss,
 )
 from rnnlm_jax.neural.sharding.collectives import take_rows
-from rnnlm_jax.training.step.batches import Batch
-
-
-def dropout(values: Array, rate: float, seed: Array, numbers: Array) -> Array:
-    """Zero each value with probability `rate`, and scale the rest up. `numbers` tells the values apart."""
-    if not rate:
-        return values
-    # MurmurHash3's finaliser fuses with the code around it, and is the same however streams are shared.
-    bits = numbers * jnp.uint32(0x9E3779B9) + seed
-    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), values * (1 / (1 - rate)), 0.0)
+from rnnlm_jax.training.step.batches import PADDING, Batch
+from rnnlm_jax.training.step.regularizers import Regularizers
 
 
 class WindowResult(NamedTuple):
@@ -56,53 +51,60 @@ class SparseGradient(NamedTuple):
     maxent: tuple[Array, Array] | None  # with respect to all tokens' extra class logits, and word logits
 
 
+class _Forward(NamedTuple):
+    features: Array  # [local tokens, features]: the output layer's input
+    penalty: Array
+    state: Array  # after the window
+
+
 @dataclass(frozen=True, eq=False)
 class WindowLoss:
     """A window's loss and gradients. Methods run on one device, with its shard of `weights` and `state`."""
 
     network: Network
     layer: WordLayer
-    streams: int
+    regularizers: Regularizers
     bptt: int | None = None
-    dropout: float = 0.0
-    input_dropout: float = 0.0
 
     def targets(self, index: WordIndex, batch: Batch) -> Targets:
         return self.layer.targets(index, batch.targets.ravel(), batch.capacity)
 
-    def _features(self, body: Body, embeddings: Array, state: Array, batch: Batch) -> tuple[Array, Array]:
-        """The forward pass: the output layer's input [local tokens, features], and the last state."""
-        network = self.network
-        window = batch.targets.shape[1]
-        layers = RecurrentLayers(network.config, self.bptt, self.layer.matmul, deterministic=False)
+    def _forward(self, body: Body, rows: Array, state: Array, index: WordIndex, batch: Batch) -> _Forward:
+        """The pass from the local inputs' `rows` of the embedding table up to the output layer."""
+        network, regularizers, matmul = self.network, self.regularizers, self.layer.matmul
+        _, window, streams = batch.targets.shape
+        layers = RecurrentLayers(network.config, self.bptt, matmul, deterministic=False)
         device = self.layer.collectives.index()
-        inputs = jnp.asarray(batch.inputs)[device]
+        inputs, seeds = jnp.asarray(batch.inputs)[device], batch.noise_seeds
         keep = network.keeps_state(inputs)
+        embeddings = network.with_class_vectors(
+            body, rows.reshape(*inputs.shape, -1), index.classes_of(inputs)
+        )
         # A word has an embedding for each side.
-        side_embeddings = jnp.split(embeddings.reshape(*inputs.shape, -1), network.sides, axis=2)
+        side_embeddings = jnp.split(regularizers.drop_words(embeddings, inputs, seeds), network.sides, axis=2)
+        params = regularizers.drop_weights(network, body.cell, seeds)
 
-        def forward(side: int, times: slice, state: Array) -> tuple[Array, Array]:
-            def input_dropout(values: Array, layer: int) -> Array:
-                rate = self.dropout if layer else self.input_dropout
-                seed = batch.noise_seeds[0] + jnp.uint32((2 * layer + side) * 0x632BE5AB % 2**32)
-                return self._dropped(values, rate, seed)
-
+        def run_side(side: int, times: slice, state: Array) -> tuple[Array, Array]:
+            drop_inputs = partial(
+                regularizers.drop_inputs, side=side, seeds=seeds, first_stream=device * streams
+            )
             # The seed is the same on every device, and their streams must differ.
-            key = jax.random.fold_in(jax.random.key(batch.noise_seeds[1]), 2 * device + side)
-            arguments = (side_embeddings[side][times], state, keep[times], side, input_dropout)
-            return cast(Any, layers.apply({"params": body.cell}, *arguments, rngs={"dropout": key}))
+            key = jax.random.fold_in(jax.random.key(seeds[1]), 2 * device + side)
+            arguments = (side_embeddings[side][times], state, keep[times], side, drop_inputs)
+            return cast(Any, layers.apply({"params": params}, *arguments, rngs={"dropout": key}))
 
-        outputs, states = forward(0, slice(window), jnp.where(batch.fresh, 0.0, state))
+        outputs, states = run_side(0, slice(window), jnp.where(batch.fresh, 0.0, state))
         if network.sides > 1:
-            from_right, _ = forward(1, slice(window, None), jnp.zeros_like(state))
+            from_right, _ = run_side(1, slice(window, None), jnp.zeros_like(state))
             outputs = jnp.concatenate([outputs, from_right[::-1][:window]], axis=2)
-        features = self._dropped(outputs, self.dropout, batch.noise_seeds[1])
-        return features.reshape(-1, network.features), states[-1]
-
-    def _dropped(self, values: Array, rate: float, seed: Array) -> Array:
-        time, stream, unit = jnp.indices(values.shape, jnp.uint32, sparse=True)
-        stream += jnp.uint32(self.layer.collectives.index() * values.shape[1])
-        return dropout(values, rate, seed, (time * self.streams + stream) * values.shape[2] + unit)
+        dropped = regularizers.drop_outputs(outputs, seeds, device * streams)
+        counted = jnp.asarray(batch.targets)[device] != PADDING
+        penalty = regularizers.penalty(outputs, dropped, counted, keep[:window])
+        halves = enumerate(jnp.split(dropped, network.sides, axis=2))
+        features = jnp.concatenate(
+            [network.projected(body, half, side, matmul) for side, half in halves], axis=2
+        )
+        return _Forward(features.reshape(-1, network.features), penalty, states[-1])
 
     def sparse(
         self,
@@ -126,18 +128,18 @@ class WindowLoss:
 
         def class_loss_and_features(
             body: Body, embeddings: Array, class_extra: Array | None
-        ) -> tuple[Any, Array]:
-            features, last_state = self._features(body, embeddings, state, batch)
+        ) -> tuple[Any, Any]:
+            features, penalty, last_state = self._forward(body, embeddings, state, index, batch)
             loss = class_loss(body, features, local_shard(targets.classes), class_extra, self.layer.matmul)
-            return (loss, features), last_state
+            return (loss + penalty, features), (loss, last_state)
 
         class_extra = word_extra = None
         if maxent:
             class_extra = maxent.class_logits(weights.maxent, local_shard(batch.maxent.class_places))
             word_extra = maxent.planned_word_logits(weights.maxent, batch.maxent)
-        rows = collectives.local_rows(index.slots_of(batch.inputs.ravel()), len(weights.input_rows))
-        embeddings = collectives.reduce_scatter(take_rows(weights.input_rows, rows))
-        (local_class_loss, features), backward, last_state = jax.vjp(
+        rows = collectives.local_rows(index.slots_of(batch.inputs.ravel()), len(weights.output_rows))
+        embeddings = collectives.reduce_scatter(take_rows(weights.embedding_rows, rows))
+        (_, features), backward, (local_class_loss, last_state) = jax.vjp(
             class_loss_and_features, weights.body, embeddings, class_extra, has_aux=True
         )
         word_loss, auxiliary = word_layer(collectives.all_gather(features), targets, word_extra)
@@ -163,7 +165,7 @@ class WindowLoss:
         )
         embeddings, grad_body, grad_extra = window.gradient
         maxent = self.network.maxent
-        grad_inputs = jax.ops.segment_sum(embeddings.values, embeddings.rows, len(weights.input_rows))
+        grad_inputs = jax.ops.segment_sum(embeddings.values, embeddings.rows, len(weights.output_rows))
         grad_maxent = None
         if maxent:
             grad_maxent = maxent.add(jnp.zeros_like(weights.maxent), batch.maxent, *grad_extra)
@@ -175,9 +177,9 @@ class WindowLoss:
         """The oracle, for one device: every word's probability for every token, and `jax.grad`."""
         classes, maxent = self.network.classes, self.network.maxent
 
-        def loss_of(weights: Params) -> tuple[Array, Array]:
+        def loss_of(weights: Params) -> tuple[Array, Any]:
             embeddings = take_rows(weights.input_rows, batch.inputs.ravel())
-            features, last_state = self._features(weights.body, embeddings, state, batch)
+            features, penalty, last_state = self._forward(weights.body, embeddings, state, index, batch)
             logits = word_logits(weights, features)
             class_extra = None
             if maxent:
@@ -186,7 +188,9 @@ class WindowLoss:
                 places = batch.maxent.chunk_places[batch.maxent.first_chunks, None].repeat(len(classes), 1)
                 logits += maxent.all_word_logits(weights.maxent, places)
             log_probs = word_log_probs(weights.body, classes, features, logits, class_extra)
-            return -pick(log_probs, batch.targets.ravel()).sum(), last_state
+            loss = -pick(log_probs, batch.targets.ravel()).sum()
+            return loss + penalty, (loss, last_state)
 
-        (loss, last_state), gradient = jax.value_and_grad(loss_of, has_aux=True)(weights)
+        untied = weights._replace(input_rows=weights.embedding_rows)
+        gradient, (loss, last_state) = jax.grad(loss_of, has_aux=True)(untied)
         return WindowResult(loss, last_state, gradient)

@@ -64,7 +64,8 @@ def row_rules(config: OptimizerConfig, tokens_per_step: int) -> tuple[RowRule, R
     assert config.rate is not None
     adaptive = config.name == "row_adagrad"
     rates = (config.input_rate or config.rate, config.output_rate or config.rate)
-    inputs, outputs = (RowRule(adaptive, rate, config.weight_decay, tokens_per_step) for rate in rates)
+    decay = config.weight_decay if config.table_decay is None else config.table_decay
+    inputs, outputs = (RowRule(adaptive, rate, decay, tokens_per_step) for rate in rates)
     return inputs, outputs
 
 

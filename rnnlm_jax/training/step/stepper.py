@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
@@ -21,6 +22,7 @@ from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
 from rnnlm_jax.training.step.batches import Batcher, Piece
 from rnnlm_jax.training.step.gradients import WindowLoss
+from rnnlm_jax.training.step.regularizers import Regularizers
 from rnnlm_jax.training.step.updates import TrainState, Updater
 
 _CALL_TOKENS = 1 << 21
@@ -55,6 +57,7 @@ class Stepper:
         self.network = network
         self.row_wise = optimizer.row_wise
         self.fast = train.fast
+        self.averages = train.averaging > 0
         self.devices = devices
         self.shape = (train.window, train.streams)
         self.tokens = train.window * train.streams
@@ -69,9 +72,7 @@ class Stepper:
         self.steps_per_call = min(max(_CALL_TOKENS // self.tokens, 1), 64)
         self.uses_kernels = wants_kernels(platform, train.word_layer)
         self.batcher = Batcher(network, *self.shape, len(devices))
-        self.window_loss = WindowLoss(
-            network, self.layer, train.streams, train.bptt, train.dropout, train.input_dropout
-        )
+        self.window_loss = WindowLoss(network, self.layer, Regularizers.of(train), train.bptt)
         self._updater = Updater(self.window_loss, optimizer, self.tokens, train.fast, transformation)
         weights = network.weight_shapes
         carry = jax.eval_shape(partial(self._updater.initial_carry, streams=train.streams), weights)
@@ -84,6 +85,12 @@ class Stepper:
             (specs, REPLICATED, REPLICATED, REPLICATED, REPLICATED),
             (specs, REPLICATED),
             donate_argnums=0,
+        )
+        self._average_program = self.placement.jit(
+            optax.incremental_update,
+            (specs.weights, specs.weights, REPLICATED),
+            specs.weights,
+            donate_argnums=1,
         )
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 
@@ -132,6 +139,13 @@ class Stepper:
             )
         return state, call.losses
 
+    def averaged(self, average: Params | None, weights: Params, share: float) -> Params:
+        """`average`, moved by that `share` of the way to `weights`. It takes the old one's memory."""
+        if average is None:
+            return jax.tree.map(jnp.copy, weights)
+        share_on_devices = self.placement.replicate(np.float32(share))
+        return self._call(self._average_program, weights, average, share_on_devices, variant=None)
+
     def _call(self, program: Any, *arguments: Any, variant: Any) -> Any:
         """Call `program`, compiling each `variant` once and adding that time to `compile_seconds`."""
         if (program, variant) not in self._compiled:
@@ -156,9 +170,9 @@ class Stepper:
         per_local_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
         # Each device has all tokens in these two phases, of which the second reuses the first's memory.
         word_layer = self.layer.working_floats(self.tokens, hidden) + 2.2 * self.tokens * hidden
-        embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.input_rows.shape[1]
+        embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.embedding_rows.shape[1]
         floats = max(word_layer, embeddings) + self.tokens * per_local_token / len(self.devices)
-        return array_bytes(state) + gradient + int(4 * floats)
+        return array_bytes(state) + self.averages * array_bytes(weights) + gradient + int(4 * floats)
 
     def _one_step(
         self, state: TrainState, call: Call, index: WordIndex, piece: Piece, capacity: Capacity

@@ -42,6 +42,7 @@ class Updater:
         transformation: Any = None,
     ) -> None:
         self._window_loss = window_loss
+        self._tied = window_loss.network.config.tied
         self._tokens = tokens
         self._fast = fast
         self._row_wise = optimizer.row_wise
@@ -52,7 +53,7 @@ class Updater:
         self._tables = make_table_updater(window_loss.layer, self._input_rule, self._output_rule)
 
     def initial_carry(self, weights: Params, streams: int) -> TrainCarry:
-        words = len(weights.input_rows)
+        words = len(weights.output_rows)
         size = self._window_loss.network.state_size
         optax_state = self._array_rule.init(weights.body if self._row_wise else weights)
         return TrainCarry(jnp.zeros((streams, size)), optax_state, jnp.zeros(words), jnp.zeros(words))
@@ -76,7 +77,9 @@ class Updater:
         )
         grad_embeddings, grad_body, grad_extra = window.gradient
 
-        squared_norm, update_embeddings = self._tables.sum_embeddings(weights.input_rows, grad_embeddings)
+        squared_norm, update_embeddings = self._tables.sum_embeddings(
+            table.rows if self._tied else weights.input_rows, grad_embeddings
+        )
         scale = self._clipping_scale(squared_norm, grad_body)
         input_rows, input_accumulators = update_embeddings(carry.input_squares, scale, rate_scale)
         body, optax_state = self._update_arrays(
@@ -87,7 +90,7 @@ class Updater:
         if maxent:
             updates = optax.tree.scale(-self._maxent_rate * rate_scale, grad_extra)
             maxent_table = maxent.add(weights.maxent, batch.maxent, *updates)
-        weights = Params(input_rows, body, table.rows, table.bias, maxent_table)
+        weights = self._assembled(input_rows, body, table, maxent_table)
         carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
         return TrainState(weights, carry), window.loss
 
@@ -102,16 +105,16 @@ class Updater:
         scale = self._clipping_scale(jnp.square(gradient.input_rows).sum(), gradient.body)
         gradient = Params(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
         if not self._row_wise:
+            if self._tied:
+                gradient = gradient._replace(
+                    input_rows=None, output_rows=gradient.output_rows + gradient.input_rows
+                )
             weights, optax_state = self._update_arrays(weights, carry.optax, gradient, rate_scale)
             carry = carry._replace(streams=window.state, optax=optax_state)
             return TrainState(weights, carry), window.loss
 
         body, optax_state = self._update_arrays(weights.body, carry.optax, gradient.body, rate_scale)
         classes = self._window_loss.network.classes
-        is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.inputs)
-        input_rows, input_accumulators, _ = self._input_rule.update(
-            weights.input_rows, carry.input_squares, gradient.input_rows, is_input, rate_scale
-        )
         table, output_accumulators = update_outputs(
             self._output_rule,
             OutputTable(weights.output_rows, weights.output_bias),
@@ -120,10 +123,24 @@ class Updater:
             jnp.isin(classes.of_word, index.classes_of(batch.targets)) & ~classes.alone,
             rate_scale,
         )
+        is_input = jnp.isin(jnp.arange(len(classes.of_word)), batch.inputs)
+        input_rows, input_accumulators, _ = self._input_rule.update(
+            table.rows if self._tied else weights.input_rows,
+            carry.input_squares,
+            gradient.input_rows,
+            is_input,
+            rate_scale,
+        )
         maxent_table = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
-        weights = Params(input_rows, body, table.rows, table.bias, maxent_table)
+        weights = self._assembled(input_rows, body, table, maxent_table)
         carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
         return TrainState(weights, carry), window.loss
+
+    def _assembled(self, input_rows: Array, body: Body, table: OutputTable, maxent: Array | None) -> Params:
+        """A tied table has taken the output layer's step and then the embeddings', each at its own rate."""
+        if self._tied:
+            return Params(None, body, input_rows, table.bias, maxent)
+        return Params(input_rows, body, table.rows, table.bias, maxent)
 
     def _clipping_scale(self, local_squared_norm: Array, grad_body: Body) -> Array:
         """The factor that clips the global norm, given the squared norm of the local embeddings' gradient.
