@@ -33,7 +33,7 @@ from rnnlm_jax.translation.links import links_as_text, read_links
 KEEP = Path("outputs/europarl").absolute()
 SETTINGS = ("orders=[5]", "max_sentences=1000")
 # Where only the translator is of interest.
-TINY_NETWORK = ("model.hidden=4", "train.max_steps=1")
+TINY_NETWORK = ("model.hidden=4", "model.learn_classes=false", "train.max_steps=1")
 TRANSLATOR_STAGES = ("alignment", "phrases", "translator-5", "lists-5-dev", "lists-5-test")
 
 

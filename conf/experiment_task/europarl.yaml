@@ -1,6 +1,10 @@
 # @package _global_
-# Two epochs whose rates fall to 0, so that a network takes about an hour on two cores.
+# Three epochs whose rates fall to 0, so that a network takes under two hours on two cores. So few passes
+# over so large a text need no dropout.
+model:
+  learn_classes: true
 train:
-  streams: 1024
+  streams: 512
+  dropout: 0.0
   schedule: cosine
-  max_epochs: 2
+  max_epochs: 3

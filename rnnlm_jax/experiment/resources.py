@@ -115,7 +115,8 @@ def _network_needs(config: ExperimentConfig, texts: Texts) -> Iterator[Need]:
     if isinstance(config.data.subwords, int):
         words = config.data.subwords
     model = config.model
-    weights = 4 * (words * (model.hidden + (model.embedding or model.hidden)) + (model.maxent_size or 0))
+    per_word = (model.embedding or model.hidden) + (0 if model.tied else model.hidden)
+    weights = 4 * (words * per_word + model.maxent_size) * (2 if config.train.averaging else 1)
     advice = "Lower model.hidden or data.max_vocabulary."
     for order in dict.fromkeys([*config.all_orders, *config.more_bptt]):
         # The weights, two copies on their way to a checkpoint, and the best and the latest checkpoint.

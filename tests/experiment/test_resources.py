@@ -1,5 +1,6 @@
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,4 +40,5 @@ def test_the_lexicon_is_estimated_from_a_sample(real_data, monkeypatch):
 
 def test_europarl_is_translated_into_the_language_of_its_networks():
     config, alone = rnnlm_jax.experiment_config("europarl"), rnnlm_jax.run_config("europarl")
-    assert config.languages == ["fr", "en"] and (config.data, config.model) == (alone.data, alone.model)
+    assert config.languages == ["fr", "en"] and config.data == alone.data
+    assert config.model == replace(alone.model, learn_classes=True)
