@@ -1,5 +1,5 @@
 # @package _global_
-# Three epochs whose rates fall to 0, so that a network takes under two hours on two cores. So few passes
+# Three epochs whose rates fall to 0, so that a network takes under an hour on two cores. So few passes
 # over so large a text need no dropout.
 model:
   learn_classes: true
