@@ -20,7 +20,7 @@ from rescoring import from_cold, held_out_gain, moses_file, train_network
 
 import rnnlm_jax
 
-PERPLEXITY_TARGETS = {"ptb_elman": 125, "ptb_feedforward": 155, "ptb_lstm": 105}
+PERPLEXITY_TARGETS = {"ptb_elman": 112, "ptb_feedforward": 155, "ptb_lstm": 82}
 SPEEDS = (
     "model=elman",
     "model=feedforward",
@@ -63,7 +63,7 @@ def recipes(_: Path, scratch: Path) -> Figures:
     mixed: Figures = on_ptb(mixture.model) | {"weights": mixture.weights}
     targets = [
         *(target(name, runs[name]["test"], at_most=most) for name, most in PERPLEXITY_TARGETS.items()),
-        target("ptb_elman with the 5-gram", mixed["test"], at_most=106),
+        target("ptb_elman with the 5-gram", mixed["test"], at_most=100),
         target("seconds of the longest", max(run["seconds"] for run in runs.values()), at_most=3600),
     ]
     return runs | {"mixed": mixed, "targets": targets}

@@ -1,7 +1,7 @@
 # @package _global_
-# Tuned on the Penn Treebank's validation text, alone and mixed with the 5-gram.
+# Tuned on the Penn Treebank's validation text.
 defaults:
   - override /task: ptb
-model: {hidden: 300, learn_classes: true}
-train: {dropout: 0.3, input_dropout: 0.3}
-optimizer: {weight_decay: 0.003}
+model: {hidden: 300, tied: true, classes: 300, learn_classes: true}
+train: {streams: 64, schedule: cosine, max_epochs: 20, warmup_steps: 100, dropout: 0.3, input_dropout: 0.3}
+optimizer: {rate: 0.005, weight_decay: 0.015, table_decay: 0.004}

@@ -3,6 +3,18 @@
 defaults:
   - override /task: ptb
   - override /model: lstm
-model: {hidden: 256, learn_classes: true}
-train: {streams: 64, window: 24, dropout: 0.45, input_dropout: 0.45, max_epochs: 16}
-optimizer: {weight_decay: 0.002}
+model: {hidden: 320, embedding: 256, tied: true, classes: 300, learn_classes: true}
+train:
+  streams: 64
+  window: 32
+  schedule: cosine
+  max_epochs: 36
+  warmup_steps: 100
+  dropout: 0.3
+  input_dropout: 0.4
+  variational_dropout: true
+  word_dropout: 0.08
+  weight_dropout: 0.3
+  activation_penalty: 1.5
+  temporal_penalty: 1.0
+optimizer: {rate: 0.008, weight_decay: 0.06, table_decay: 0.004}

@@ -42,7 +42,7 @@ class OptimizerConfig:
         weight_decay: Each step shrinks matrices by rate * decay; under those two, only table rows in use.
         options: Further arguments of the Optax optimiser.
         maxent_rate: For those two, the SGD rate of the maximum-entropy weights, on the summed loss.
-        table_decay: For those two, the weight decay of the vocabulary tables. None is `weight_decay`.
+        table_decay: The weight decay of the vocabulary tables. None is `weight_decay`.
 
     Example:
         >>> adam = rnnlm_jax.OptimizerConfig("adam", rate=0.002, options={"b1": 0.8})
@@ -66,7 +66,7 @@ class OptimizerConfig:
             require(value is None or 0 < value < math.inf, f"optimizer.{key}", value, "a number above 0")
         require_range("optimizer.weight_decay", self.weight_decay, 0)
         require_range("optimizer.table_decay", self.table_decay, 0)
-        for key in ("input_rate", "output_rate", "maxent_rate", "table_decay"):
+        for key in ("input_rate", "output_rate", "maxent_rate"):
             usable = self.row_wise or getattr(self, key) is None
             require(
                 usable,

@@ -75,7 +75,10 @@ def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, 
     ]
     refused += [change for key, change in changes.items() if key.startswith(_FIXED)]
     if refused:
-        raise UserError(f"Cannot resume: {'; '.join(refused)}. Undo that, or train into another out=.")
+        raise UserError(
+            f"Cannot resume: {'; '.join(refused)}. Undo that, or train into another out=. "
+            "Given only out= and resume=true, a run goes on with its stored settings."
+        )
     for change in changes.values():
         log.warning(f"Resuming with a change: {change}.")
 

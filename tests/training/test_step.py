@@ -89,6 +89,17 @@ def test_the_tables_may_have_a_decay_of_their_own(table_decay, expected):
     assert [rule.weight_decay for rule in row_rules(config, 1)] == [expected] * 2
 
 
+def test_optax_optimisers_give_the_tables_their_own_decay_too():
+    rule = ArrayRule(OptimizerConfig("adam", 0.5, weight_decay=0.2, table_decay=0.02))
+    updated, _ = rule.update(START, rule.init(START), optax.tree.zeros_like(START), 1.0)
+    expected = START._replace(
+        input_rows=0.99 * START.input_rows,
+        body=jax.tree.map(lambda weight: 0.9 * weight if weight.ndim > 1 else weight, START.body),
+        output_rows=0.99 * START.output_rows,
+    )
+    assert_trees_close(updated, expected, 1e-6)
+
+
 def test_weight_decay_spares_biases():
     rule = ArrayRule(OptimizerConfig("sgd", 0.5, weight_decay=0.2))
     weights = {"bias": np.ones(1), "kernel": np.ones((1, 1))}

@@ -15,6 +15,7 @@ from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, OptimizerConfig
 
 # Added to a row's Adagrad accumulator. Without it a rare word's first gradients take full steps, and overfit.
 _ADAGRAD_FLOOR = 0.1
+_TABLE_PATHS = [(jax.tree_util.GetAttrKey(name),) for name in ("input_rows", "output_rows")]
 # These move each weight by its own gradients alone, so a device can update its rows without the others'.
 _ELEMENTWISE = (
     "acprop adabelief adadelta adagrad adam adamax adamaxw adamw adan ademamix adopt amsgrad lion nadam "
@@ -59,13 +60,16 @@ class RowRule:
         return RowStep(self.adaptive, on_summed_loss, rate * self.weight_decay, _ADAGRAD_FLOOR)
 
 
+def _table_decay(config: OptimizerConfig) -> float:
+    return config.weight_decay if config.table_decay is None else config.table_decay
+
+
 def row_rules(config: OptimizerConfig, tokens_per_step: int) -> tuple[RowRule, RowRule]:
     """The rules of the input table and of the output table."""
     assert config.rate is not None
     adaptive = config.name == "row_adagrad"
     rates = (config.input_rate or config.rate, config.output_rate or config.rate)
-    decay = config.weight_decay if config.table_decay is None else config.table_decay
-    inputs, outputs = (RowRule(adaptive, rate, decay, tokens_per_step) for rate in rates)
+    inputs, outputs = (RowRule(adaptive, rate, _table_decay(config), tokens_per_step) for rate in rates)
     return inputs, outputs
 
 
@@ -75,6 +79,7 @@ class ArrayRule:
     def __init__(self, config: OptimizerConfig, transformation: Any = None) -> None:
         assert config.rate is not None
         self._decay = config.rate * config.weight_decay
+        self._table_decay = config.rate * _table_decay(config)
         if transformation is not None:
             self._optax = optax.with_extra_args_support(transformation)
             return
@@ -106,12 +111,13 @@ class ArrayRule:
     def update(self, weights: Any, state: Any, gradient: Any, rate_scale: Array) -> tuple[Any, Any]:
         """The new weights and optimiser state. `gradient` is that of the mean loss."""
 
-        def apply_update(weight: Array, update: Array) -> Array:
-            if self._decay and weight.ndim > 1:
-                update = update - self._decay * weight
+        def apply_update(path: tuple[Any, ...], weight: Array, update: Array) -> Array:
+            decay = self._table_decay if path in _TABLE_PATHS else self._decay
+            if decay and weight.ndim > 1:
+                update = update - decay * weight
             return weight + rate_scale * update
 
         # Optax relies on implicit promotion, which the caller may have turned off.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             updates, state = self._optax.update(gradient, state, weights)
-        return jax.tree.map(apply_update, weights, updates), state
+        return jax.tree.map_with_path(apply_update, weights, updates), state
