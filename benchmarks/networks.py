@@ -57,7 +57,7 @@ def on_ptb(model: rnnlm_jax.LanguageModel, dynamic: bool = False) -> Figures:
 
 
 def recipes(_: Path, scratch: Path) -> Figures:
-    runs = {name: trained(scratch / name, f"recipe={name}") for name in PERPLEXITY_TARGETS}
+    runs = {name: trained(scratch / name, f"recipe={name}") for name in (*PERPLEXITY_TARGETS, "ptb_mingru")}
     run_ours("rnnlm-ngram", scratch, "task=ptb", f"out={scratch / 'ngram'}")
     mixture = rnnlm_jax.mix([scratch / "ptb_elman", scratch / "ngram"], ptb("valid"), scratch / "mixed")
     mixed: Figures = on_ptb(mixture.model) | {"weights": mixture.weights}

@@ -1,0 +1,19 @@
+# @package _global_
+# The settings of ptb_lstm, with less regularisation for a shorter run.
+defaults:
+  - override /task: ptb
+  - override /model: mingru
+model: {hidden: 256, tied: true, classes: 300, learn_classes: true}
+train:
+  streams: 64
+  window: 32
+  schedule: cosine
+  max_epochs: 14
+  warmup_steps: 100
+  dropout: 0.25
+  input_dropout: 0.35
+  variational_dropout: true
+  word_dropout: 0.05
+  activation_penalty: 1.0
+  temporal_penalty: 1.0
+optimizer: {rate: 0.008, weight_decay: 0.06, table_decay: 0.004}
