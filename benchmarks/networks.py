@@ -28,6 +28,8 @@ SPEEDS = (
     "model=gru",
     "model=lstm",
     "model=lstm model.layers=2",
+    "model=mingru",
+    "model.tied=true",
     "model=backward",
     "model=bidirectional",
     "model.learn_classes=true",

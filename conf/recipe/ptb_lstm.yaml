@@ -17,4 +17,4 @@ train:
   weight_dropout: 0.3
   activation_penalty: 1.5
   temporal_penalty: 1.0
-optimizer: {rate: 0.008, weight_decay: 0.06, table_decay: 0.004}
+optimizer: {rate: 0.008, input_rate: 0.25, output_rate: 0.15, weight_decay: 0.06, table_decay: 0.004}

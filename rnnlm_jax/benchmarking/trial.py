@@ -24,7 +24,8 @@ from rnnlm_jax.neural.sharding.placement import REPLICATED
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from, fit_to_corpus
+from rnnlm_jax.training.automatic import fit_to_corpus
+from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
 from rnnlm_jax.training.epochs import Epoch

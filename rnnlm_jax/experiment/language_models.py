@@ -21,7 +21,8 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.normalizer_models import read_subwords, save_normalizer
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.word_list import read_word_list
-from rnnlm_jax.training.config import RunConfig, with_precision
+from rnnlm_jax.training.automatic import gains_from_decay, with_precision
+from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.run import train
 
 TEXT_FILE = "target.txt"
@@ -144,13 +145,17 @@ class LanguageModels:
             order = min(config.all_orders)
         if self._of_tuples:
             model = replace(model, class_file=None)
+        optimizer = config.optimizer
+        if optimizer.weight_decay is None and not gains_from_decay(model, optimizer):
+            # The same network as with an explicit 0, under which stored stages are keyed.
+            optimizer = replace(optimizer, weight_decay=0.0)
 
         def build(out: Path) -> Facts:
             run = RunConfig(
                 self._data(**limits, subwords=self._subwords),
                 model,
                 settings,
-                config.optimizer,
+                optimizer,
                 config.seed,
                 vocabulary=self._words,
             )
@@ -161,7 +166,7 @@ class LanguageModels:
             replace(model, class_file=None),
             contents_of(model.class_file),
             settings,
-            config.optimizer,
+            optimizer,
         ]
         cutoff = f"-k{min_count}" if min_count else ""
         name = f"network-{order}{cutoff}{self._suffix}"

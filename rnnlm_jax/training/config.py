@@ -1,6 +1,5 @@
-"""Settings of a training run, and the choices that are made from the corpus when they are left open."""
+"""Settings of a training run."""
 
-import logging
 import math
 import os
 from dataclasses import dataclass, field, replace
@@ -14,24 +13,17 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.sources import TAKES_LINES, as_file
 from rnnlm_jax.text.word_list import require_no_cutoffs
 
-log = logging.getLogger(__name__)
-
 MAX_WINDOW = 4096
 # The `optimizer.name` of a run that was given an Optax transformation.
 CUSTOM_OPTIMIZER = "custom"
 MAX_STREAMS = 65_536
-# The share of the usual learning rates that a run gets if it starts from a trained model.
-_ADAPTING_SHARE = 0.25
-# The largest automatic batches. With fewer streams than the second, a GPU mostly waits for its launches.
-_CPU_STREAMS, ACCELERATOR_STREAMS = 128, 1024
-_ACCELERATOR_WARMUP_STEPS = 100
 
 
 @dataclass
 class OptimizerConfig:
     """How gradients become updates: the `optimizer.*` keys.
 
-    A rate of None is chosen automatically, by the rules in docs/configuration.md.
+    A rate or `weight_decay` of None is chosen automatically, by the rules in docs/configuration.md.
 
     Attributes:
         name: `row_adagrad`, `sgd`, or the name of an Optax optimiser.
@@ -42,7 +34,7 @@ class OptimizerConfig:
         weight_decay: Each step shrinks matrices by rate * decay; under those two, only table rows in use.
         options: Further arguments of the Optax optimiser.
         maxent_rate: For those two, the SGD rate of the maximum-entropy weights, on the summed loss.
-        table_decay: The weight decay of the vocabulary tables. None is `weight_decay`.
+        table_decay: The weight decay of the vocabulary tables. None is `weight_decay`, or automatic with it.
 
     Example:
         >>> adam = rnnlm_jax.OptimizerConfig("adam", rate=0.002, options={"b1": 0.8})
@@ -55,7 +47,7 @@ class OptimizerConfig:
     input_rate: float | None = None
     output_rate: float | None = None
     clip: float | None = 1.0
-    weight_decay: float = 0.0
+    weight_decay: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
     maxent_rate: float | None = None
     table_decay: float | None = None
@@ -294,76 +286,3 @@ def flat_settings(config: dict[str, Any]) -> dict[str, Any]:
         else:
             flat[name] = section
     return flat
-
-
-def with_precision(train: TrainConfig, platform: str) -> TrainConfig:
-    """Resolve `precision=auto`: bfloat16 on an accelerator, unless `train.fast` is off, and else float32."""
-    automatic = "bfloat16" if platform != "cpu" and train.fast else "float32"
-    return replace(train, precision=automatic if train.precision == "auto" else train.precision)
-
-
-def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
-    """For resuming: take the automatic settings from the `stored` run, since hardware and rules change."""
-
-    def completed(section: Any, begun: Any, *keys: str) -> Any:
-        return replace(section, **{key: getattr(begun, key) for key in keys if getattr(section, key) is None})
-
-    train = completed(config.train, stored.train, "streams", "warmup_steps", "dropout", "input_dropout")
-    if train.precision == "auto":
-        train.precision = stored.train.precision
-    optimizer = config.optimizer
-    if optimizer.name == stored.optimizer.name:
-        optimizer = completed(optimizer, stored.optimizer, "rate", "maxent_rate")
-        if optimizer.name == "row_adagrad":
-            optimizer = completed(optimizer, stored.optimizer, "input_rate", "output_rate")
-    return replace(config, train=train, optimizer=optimizer)
-
-
-def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "cpu") -> RunConfig:
-    """Choose the automatic settings, for a text of `tokens` tokens and a vocabulary of `words`."""
-    model, optimizer = replace(config.model), replace(config.optimizer)
-    train = with_precision(config.train, platform)
-    if model.classes is None:
-        model.classes = round(math.sqrt(words))
-    if train.bptt is not None and train.bptt > train.window:
-        train.window = train.bptt + 1
-        log.warning(f"train.bptt={train.bptt} needs a longer window: using train.window={train.window}.")
-    if train.streams is None:
-        # A small text needs small steps to get a few hundred updates an epoch.
-        # Larger steps are faster for each word, but beyond 128 streams they cost perplexity.
-        train.streams = min(max(2 ** round(math.log2(tokens / 6400)), 4), _CPU_STREAMS)
-        if platform != "cpu":
-            # The largest batch that leaves 600 updates an epoch.
-            filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
-            train.streams = max(train.streams, filling)
-    largeness = _largeness(train.streams)
-    if train.warmup_steps is None:
-        train.warmup_steps = round(_ACCELERATOR_WARMUP_STEPS * largeness)
-    if train.dropout is None:
-        train.dropout = _dropout(tokens, words, model.hidden)
-    if train.input_dropout is None:
-        train.input_dropout = round(max(train.dropout - 0.1, 0.0), 2)
-    share = _ADAPTING_SHARE if config.init else 1
-    if optimizer.rate is None:
-        # Adam moves every weight by about the rate, and a wider layer sums more of those moves.
-        adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)
-        optimizer.rate = share * (5.0 if optimizer.name == "sgd" else adaptive)
-    if optimizer.name == "row_adagrad":
-        # They were tuned at both of the largest batches, and go geometrically between.
-        input_rate, output_rate = round(0.25 * 6**largeness, 3), round(0.15 * 0.5**largeness, 3)
-        optimizer.input_rate = optimizer.input_rate or share * input_rate
-        optimizer.output_rate = optimizer.output_rate or share * output_rate
-    if model.maxent_size and optimizer.row_wise and optimizer.maxent_rate is None:
-        optimizer.maxent_rate = share * min(128 / (train.streams * train.window), 0.1)
-    return replace(config, model=model, train=train, optimizer=optimizer)
-
-
-def _largeness(streams: int) -> float:
-    """A batch's size on a log scale, from 0 at a CPU's largest automatic batch to 1 at an accelerator's."""
-    return min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
-
-
-def _dropout(tokens: int, words: int, hidden: int) -> float:
-    """More dropout the more weights there are for each token. Rare words' rows count for less."""
-    weights_per_token = hidden * words**0.75 / tokens
-    return round(min(max(0.1 * math.log2(weights_per_token / 0.04), 0.0), 0.5), 2)

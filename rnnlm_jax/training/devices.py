@@ -14,7 +14,8 @@ from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.devices import local_devices
 from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import ACCELERATOR_STREAMS, RunConfig
+from rnnlm_jax.training.automatic import ACCELERATOR_STREAMS
+from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.step.optimizers import can_be_split
 from rnnlm_jax.training.step.stepper import Stepper
 

@@ -26,7 +26,8 @@ from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
 from rnnlm_jax.text.reading import Normalizer, existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
-from rnnlm_jax.training.config import RunConfig, as_begun, fit_to_corpus, flat_settings
+from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
+from rnnlm_jax.training.config import RunConfig, flat_settings
 from rnnlm_jax.training.resuming import stored_config
 from rnnlm_jax.training.selection import model_in
 

@@ -72,11 +72,18 @@ def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_o
 
 
 @needs_compiler
-@pytest.mark.parametrize(("classes", "devices"), [(10, 1), (1, 1), (1, 8)])
-def test_the_memory_estimate_is_near_xlas_figure(classes, devices):
-    config = RunConfig(
-        model=ModelConfig(hidden=400, classes=classes), train=TrainConfig(streams=1024 * devices)
-    )
+@pytest.mark.parametrize(
+    ("options", "devices"),
+    [
+        ({"classes": 10}, 1),
+        ({"classes": 1}, 1),
+        ({"classes": 1}, 8),
+        ({"classes": 400, "name": "mingru", "layers": 2, "tied": True}, 1),
+    ],
+    ids=str,
+)
+def test_the_memory_estimate_is_near_xlas_figure(options, devices):
+    config = RunConfig(model=ModelConfig(hidden=400, **options), train=TrainConfig(streams=1024 * devices))
     assert_estimate_is_near(dry_run(config, 104_761, 35_000_000, devices, "h100"))
 
 

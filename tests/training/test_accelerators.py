@@ -15,7 +15,7 @@ from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Scorer
 from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.training import devices as choosing
-from rnnlm_jax.training.config import fit_to_corpus
+from rnnlm_jax.training.automatic import fit_to_corpus
 from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.step.stepper import Stepper

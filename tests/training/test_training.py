@@ -14,7 +14,8 @@ from rnnlm_jax.cli.train import main
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import loop
-from rnnlm_jax.training.config import OptimizerConfig, as_begun, fit_to_corpus
+from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
+from rnnlm_jax.training.config import OptimizerConfig
 from rnnlm_jax.training.resuming import stored_config
 from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.step.stepper import Stepper
@@ -115,6 +116,31 @@ def test_a_resumed_run_keeps_the_automatic_settings_that_it_began_with():
     assert fit_to_corpus(as_begun(config, begun), 10**4, 10**4) == begun
     config.train.dropout = 0.25
     assert as_begun(config, begun).train.dropout == 0.25
+
+
+@pytest.mark.parametrize(
+    ("model", "optimizer", "tokens", "expected"),
+    [
+        (ModelConfig(), OptimizerConfig(), 930_000, (0.0, None, 0.25, 0.15)),
+        (ModelConfig(tied=True), OptimizerConfig(), 930_000, (0.036, 0.0024, 0.1, 0.1)),
+        (ModelConfig("lstm"), OptimizerConfig(), 930_000, (0.036, 0.0024, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig(), 35_000_000, (0.0, None, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig(weight_decay=0.0), 930_000, (0.0, None, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig(weight_decay=0.5), 930_000, (0.5, None, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig(table_decay=0.0), 930_000, (0.036, 0.0, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig("adam"), 930_000, (0.0, None, None, None)),
+    ],
+)
+def test_automatic_decay_and_table_rates(model, optimizer, tokens, expected):
+    chosen = fit_to_corpus(RunConfig(model=model, optimizer=optimizer), tokens, 10_000).optimizer
+    assert (chosen.weight_decay, chosen.table_decay, chosen.input_rate, chosen.output_rate) == expected
+
+
+@pytest.mark.parametrize("stored_decay", [0.0, None])
+def test_a_resumed_run_keeps_the_decay_that_it_began_with(stored_decay):
+    config = RunConfig(model=ModelConfig("lstm", classes=10))
+    begun = fit_to_corpus(replace(config, optimizer=OptimizerConfig(weight_decay=stored_decay)), 10**6, 10**4)
+    assert fit_to_corpus(as_begun(config, begun), 10**4, 10**4) == begun
 
 
 def test_plateau_halves_at_each_stall():

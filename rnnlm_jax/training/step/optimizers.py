@@ -61,7 +61,7 @@ class RowRule:
 
 
 def _table_decay(config: OptimizerConfig) -> float:
-    return config.weight_decay if config.table_decay is None else config.table_decay
+    return (config.weight_decay if config.table_decay is None else config.table_decay) or 0.0
 
 
 def row_rules(config: OptimizerConfig, tokens_per_step: int) -> tuple[RowRule, RowRule]:
@@ -78,7 +78,7 @@ class ArrayRule:
 
     def __init__(self, config: OptimizerConfig, transformation: Any = None) -> None:
         assert config.rate is not None
-        self._decay = config.rate * config.weight_decay
+        self._decay = config.rate * (config.weight_decay or 0.0)
         self._table_decay = config.rate * _table_decay(config)
         if transformation is not None:
             self._optax = optax.with_extra_args_support(transformation)

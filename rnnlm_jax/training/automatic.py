@@ -1,0 +1,108 @@
+"""The rules that choose settings from the corpus and the hardware when they are left open."""
+
+import logging
+import math
+from dataclasses import replace
+from typing import Any
+
+from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.training.config import OptimizerConfig, RunConfig, TrainConfig
+
+log = logging.getLogger(__name__)
+
+# The share of the usual learning rates that a run gets if it starts from a trained model.
+_ADAPTING_SHARE = 0.25
+# The largest automatic batches. With fewer streams than the second, a GPU mostly waits for its launches.
+_CPU_STREAMS, ACCELERATOR_STREAMS = 128, 1024
+_ACCELERATOR_WARMUP_STEPS = 100
+# The input and output rates of `row_adagrad`. A tied table takes both updates, so each is smaller.
+_TABLE_RATES, _TIED_TABLE_RATES = (0.25, 0.15), (0.1, 0.1)
+# Weight decay and table decay, as multiples of the automatic dropout rate, which gauges overfitting.
+_DECAY_PER_DROPOUT, _TABLE_DECAY_PER_DROPOUT = 0.15, 0.01
+
+
+def with_precision(train: TrainConfig, platform: str) -> TrainConfig:
+    """Resolve `precision=auto`: bfloat16 on an accelerator, unless `train.fast` is off, and else float32."""
+    automatic = "bfloat16" if platform != "cpu" and train.fast else "float32"
+    return replace(train, precision=automatic if train.precision == "auto" else train.precision)
+
+
+def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
+    """For resuming: take the automatic settings from the `stored` run, since hardware and rules change."""
+
+    def completed(section: Any, begun: Any, *keys: str) -> Any:
+        return replace(section, **{key: getattr(begun, key) for key in keys if getattr(section, key) is None})
+
+    train = completed(config.train, stored.train, "streams", "warmup_steps", "dropout", "input_dropout")
+    if train.precision == "auto":
+        train.precision = stored.train.precision
+    optimizer = config.optimizer
+    if optimizer.weight_decay is None:
+        optimizer = completed(optimizer, stored.optimizer, "weight_decay", "table_decay")
+    if optimizer.name == stored.optimizer.name:
+        optimizer = completed(optimizer, stored.optimizer, "rate", "maxent_rate")
+        if optimizer.name == "row_adagrad":
+            optimizer = completed(optimizer, stored.optimizer, "input_rate", "output_rate")
+    return replace(config, train=train, optimizer=optimizer)
+
+
+def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "cpu") -> RunConfig:
+    """Choose the automatic settings, for a text of `tokens` tokens and a vocabulary of `words`."""
+    model, optimizer = replace(config.model), replace(config.optimizer)
+    train = with_precision(config.train, platform)
+    if model.classes is None:
+        model.classes = round(math.sqrt(words))
+    if train.bptt is not None and train.bptt > train.window:
+        train.window = train.bptt + 1
+        log.warning(f"train.bptt={train.bptt} needs a longer window: using train.window={train.window}.")
+    if train.streams is None:
+        # A small text needs small steps to get a few hundred updates an epoch.
+        # Larger steps are faster for each word, but beyond 128 streams they cost perplexity.
+        train.streams = min(max(2 ** round(math.log2(tokens / 6400)), 4), _CPU_STREAMS)
+        if platform != "cpu":
+            # The largest batch that leaves 600 updates an epoch.
+            filling = min(2 ** math.floor(math.log2(tokens / 9600)), ACCELERATOR_STREAMS)
+            train.streams = max(train.streams, filling)
+    largeness = _largeness(train.streams)
+    if train.warmup_steps is None:
+        train.warmup_steps = round(_ACCELERATOR_WARMUP_STEPS * largeness)
+    if train.dropout is None:
+        train.dropout = _dropout(tokens, words, model.hidden)
+    if train.input_dropout is None:
+        train.input_dropout = round(max(train.dropout - 0.1, 0.0), 2)
+    share = _ADAPTING_SHARE if config.init else 1
+    if optimizer.rate is None:
+        # Adam moves every weight by about the rate, and a wider layer sums more of those moves.
+        adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)
+        optimizer.rate = share * (5.0 if optimizer.name == "sgd" else adaptive)
+    if optimizer.name == "row_adagrad":
+        input_rate, output_rate = _TIED_TABLE_RATES if model.tied else _TABLE_RATES
+        # The untied rates were tuned at both of the largest batches, and go geometrically between.
+        input_rate, output_rate = round(input_rate * 6**largeness, 3), round(output_rate * 0.5**largeness, 3)
+        optimizer.input_rate = optimizer.input_rate or share * input_rate
+        optimizer.output_rate = optimizer.output_rate or share * output_rate
+    if model.maxent_size and optimizer.row_wise and optimizer.maxent_rate is None:
+        optimizer.maxent_rate = share * min(128 / (train.streams * train.window), 0.1)
+    if optimizer.weight_decay is None:
+        decays = gains_from_decay(model, optimizer) and not config.init
+        overfitting = _dropout(tokens, words, model.hidden) if decays else 0.0
+        optimizer.weight_decay = round(_DECAY_PER_DROPOUT * overfitting, 4)
+        if overfitting and optimizer.table_decay is None:
+            optimizer.table_decay = round(_TABLE_DECAY_PER_DROPOUT * overfitting, 4)
+    return replace(config, model=model, train=train, optimizer=optimizer)
+
+
+def gains_from_decay(model: ModelConfig, optimizer: OptimizerConfig) -> bool:
+    """Whether the automatic weight decay can be above 0. An untied Elman network gains nothing from it."""
+    return optimizer.name == "row_adagrad" and (model.tied or model.name in ("lstm", "gru", "mingru"))
+
+
+def _largeness(streams: int) -> float:
+    """A batch's size on a log scale, from 0 at a CPU's largest automatic batch to 1 at an accelerator's."""
+    return min(max(math.log(streams / _CPU_STREAMS, ACCELERATOR_STREAMS / _CPU_STREAMS), 0), 1)
+
+
+def _dropout(tokens: int, words: int, hidden: int) -> float:
+    """More dropout the more weights there are for each token. Rare words' rows count for less."""
+    weights_per_token = hidden * words**0.75 / tokens
+    return round(min(max(0.1 * math.log2(weights_per_token / 0.04), 0.0), 0.5), 2)
