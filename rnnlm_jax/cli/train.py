@@ -92,7 +92,14 @@ def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
 
 
 def without_unused_presets(keys: Config, typed: dict[str, str]) -> Config:
-    """Reset the keys that a task or recipe set and the chosen model does not use. Typed ones stay."""
+    """Reset the keys that a task or recipe set and the chosen model or optimiser does not use.
+
+    Typed ones stay.
+    """
+    if "optimizer.name" in typed and not keys.optimizer.row_wise:
+        for name in ("input_rate", "output_rate", "maxent_rate"):
+            if f"optimizer.{name}" not in typed:
+                setattr(keys.optimizer, name, None)
     if {"model", "model.name"} & set(typed):
         from rnnlm_jax.training.origin import unused_layer_keys  # JAX takes seconds to import.
 

@@ -285,3 +285,12 @@ def test_simple_values_are_read_as_hydra_reads_them(name, monkeypatch):
     monkeypatch.setattr(overrides, "with_simple_values", lambda *_: None)
     for argument, keys in simple.items():
         assert overrides.compose(name, base, [argument]) == keys, argument
+
+
+@pytest.mark.parametrize("recipe", ["ptb_elman", "ptb_feedforward", "ptb_lstm", "ptb_mingru", "rescoring"])
+def test_a_recipe_takes_another_optimiser_or_layer(recipe):
+    adam = rnnlm_jax.run_config(recipe=recipe, overrides={"optimizer.name": "adam"})
+    assert (adam.optimizer.input_rate, adam.optimizer.output_rate) == (None, None)
+    typed = {"optimizer.name": "adam", "optimizer.output_rate": 0.1}
+    assert rnnlm_jax.run_config(recipe=recipe, overrides=typed).optimizer.output_rate == 0.1
+    assert rnnlm_jax.run_config(recipe=recipe, model="mingru").train.weight_dropout == 0
