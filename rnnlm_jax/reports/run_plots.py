@@ -25,6 +25,9 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
     values = {shown(value): value for value in sorted((run.settings[key] for run in runs), key=in_order)}
     numeric = all(map(is_number, values.values()))
     positions = values if numeric else {text: index for index, text in enumerate(values)}
+    # A search draws values from an interval, and varies other keys with them, so no line joins those.
+    drawn = any(_rounded(value) != shown(value) for value in values.values())
+    style = "o" if drawn else "o-" if numeric else "o:"
     lines = defaultdict(list)
     for run in runs:
         lines[_label(run, others)].append(run)
@@ -32,10 +35,10 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
         for index, members in enumerate(lines.values()):
             points = sorted((positions[shown(run.settings[key])], getattr(run, measure)) for run in members)
             colour = _COLOURS[index] if len(lines) <= len(_COLOURS) else "grey"
-            axes.plot(*zip(*points, strict=True), "o-" if numeric else "o:", color=colour, markersize=4)
+            axes.plot(*zip(*points, strict=True), style, color=colour, markersize=4)
         if numeric and 0 < 4 * min(positions.values()) <= max(positions.values()):
             axes.set_xscale("log")
-        if len(positions) <= 12 or not numeric:
+        if (len(positions) <= 12 and not drawn) or not numeric:
             slanted = {"rotation": 20, "ha": "right"} if sum(map(len, positions)) > 40 else {}
             axes.set_xticks(list(positions.values()), [_short(text) for text in positions], **slanted)
             axes.xaxis.set_minor_locator(NullLocator())
@@ -122,7 +125,12 @@ def _legend(figure: Figure, lines: Sequence[Any], labels: list[str]) -> None:
 
 
 def _label(run: Run, keys: Sequence[str]) -> str:
-    return ", ".join(f"{shown(key)}={_short(shown(run.settings[key]))}" for key in keys)
+    return ", ".join(f"{shown(key)}={_short(_rounded(run.settings[key]))}" for key in keys)
+
+
+def _rounded(value: Any) -> str:
+    """A setting as it is typed, but to six significant digits."""
+    return shown(float(f"{value:.6g}") if isinstance(value, float) else value)
 
 
 def _short(text: str) -> str:

@@ -47,6 +47,17 @@ def picture_texts(page):
     return ["".join(ElementTree.fromstring(base64.b64decode(picture)).itertext()) for picture in pictures]
 
 
+def test_values_that_a_search_drew_are_rounded_in_pictures_and_exact_in_tables(add_run):
+    rates = [5.718740867244332e-05, 0.07337794540855652]
+    for number, rate in enumerate(rates):
+        description = add_run(str(number), 12) / "run.json"
+        edit(description, lambda content, rate=rate: content["config"]["train"].update(dropout=rate))
+    page = rnnlm_jax.report("runs", "out").page.read_text()
+    pictures = "".join(picture_texts(page))
+    assert "train.dropout=0.0733779" in pictures and "0.07337794" not in pictures
+    assert [float(row["train.dropout"]) for row in csv_rows("out")] == rates
+
+
 def test_every_form_of_the_table_has_the_runs_figures(add_run, result_of, capsys):
     expected = [(9, 31.25, 5000.0), (50, 20.5, 3000.0), (100, 22.125, 1500.0)]
     for name, figures in zip(["c", "deep/b", "a"], expected, strict=True):
