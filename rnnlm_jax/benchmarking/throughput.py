@@ -241,7 +241,7 @@ def _measure(trial: dict[str, Any]) -> dict[str, Any]:
 def _model_in_words(row: dict[str, Any]) -> str:
     direction = {"backward": "backward ", "both": "bidirectional "}.get(row["direction"], "")
     layers = f"{row['layers']}-layer " if row["layers"] > 1 else ""
-    return f"{direction}{layers}{row['model']}"
+    return f"{direction}{layers}{'tied ' if row['tied'] else ''}{row['model']}"
 
 
 def _columns(rows: list[dict[str, Any]]) -> list[Column]:

@@ -84,6 +84,7 @@ def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
         "model": config.model.name,
         "direction": config.model.direction,
         "layers": config.model.layers,
+        "tied": config.model.tied,
         "hidden": config.model.hidden,
         "classes": len(stepper.network.classes),
         "vocabulary_size": len(stepper.network.vocabulary),

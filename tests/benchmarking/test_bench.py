@@ -34,13 +34,17 @@ def test_each_device_count_is_measured(result_of, capsys):
 
 def test_each_row_names_its_model_precision_and_hardware(result_of):
     keys = ["model=feedforward,backward", "train.precision=bfloat16", "train.streams=4", "model.layers=1"]
+    keys.append("model.tied=true")
     assert bench.main([*keys, "vocabulary_size=50", "tokens=20000", "seconds=0.1", "out=out"]) == 0
     rows = list(csv.DictReader(Path("out/throughput.csv").read_text().splitlines()))
     found = [(row["model"], row["hidden"], row["precision"], row["streams"]) for row in rows]
-    assert found == [("feedforward", "64", "bfloat16", "4"), ("backward elman", "200", "bfloat16", "4")]
+    assert found == [
+        ("tied feedforward", "64", "bfloat16", "4"),
+        ("backward tied elman", "200", "bfloat16", "4"),
+    ]
     assert all(result_of("out")["hardware"]["cpu"] in row["hardware"] for row in rows)
     latex = Path("out/throughput.tex").read_text()
-    assert latex.count("bfloat16") == latex.count("JAX") == 2 and "backward elman" in latex
+    assert latex.count("bfloat16") == latex.count("JAX") == 2 and "backward tied elman" in latex
 
 
 def test_every_combination_is_tried():
