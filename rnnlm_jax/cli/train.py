@@ -28,6 +28,7 @@ usage: rnnlm-train [key=value ...]
 docs/configuration.md lists every key, and how to keep them in YAML (--config-name FILE, --cfg job)."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -41,9 +42,12 @@ from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.lm.protocols import direction_of
 from rnnlm_jax.models.sampling import sample
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.training.config import DistributedConfig, RunConfig
+from rnnlm_jax.training.config import VOCABULARY_KEYS, DistributedConfig, RunConfig
 
 Config = TypeVar("Config", bound=RunConfig)
+
+_TABLE_RATES = ("optimizer.input_rate", "optimizer.output_rate", "optimizer.maxent_rate")
+_DECAYS = ("optimizer.weight_decay", "optimizer.table_decay")
 
 
 @dataclass
@@ -79,7 +83,7 @@ def read_keys(arguments: list[str]) -> TrainKeys:
 
 
 def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
-    """With init=, the saved model decides the network: drop a task's model keys, and refuse typed ones."""
+    """With init=, the saved model decides the network and vocabulary: drop a task's or recipe's keys."""
     if keys.init is None:
         return keys
     if model_keys := [key for key in typed if key.partition(".")[0] == "model"]:
@@ -88,6 +92,7 @@ def _without_task_sizes(keys: TrainKeys, typed: dict[str, str]) -> TrainKeys:
         )
     if not keys.resume and not names_text(typed):
         raise UserError("init= needs the text to go on training with. Add data.train=FILE or task=.")
+    _reset(keys, (f"data.{name}" for name in VOCABULARY_KEYS), typed)
     return replace(keys, model=ModelConfig())
 
 
@@ -97,17 +102,25 @@ def without_unused_presets(keys: Config, typed: dict[str, str]) -> Config:
     Typed ones stay.
     """
     if "optimizer.name" in typed and not keys.optimizer.row_wise:
-        for name in ("input_rate", "output_rate", "maxent_rate"):
-            if f"optimizer.{name}" not in typed:
-                setattr(keys.optimizer, name, None)
+        _reset(keys, _TABLE_RATES, typed)
+    if {"optimizer.name", "recipe"} <= set(typed):
+        tuned_for = compose("train", TrainKeys(), [f"recipe={typed['recipe']}"]).optimizer.name
+        # SGD's rates are a thousand times those of adaptive optimisers, and decay is a multiple of the rate.
+        if (tuned_for == "sgd") != (keys.optimizer.name == "sgd"):
+            _reset(keys, ("optimizer.rate", *_TABLE_RATES, *_DECAYS), typed)
     if {"model", "model.name"} & set(typed):
         from rnnlm_jax.training.origin import unused_layer_keys  # JAX takes seconds to import.
 
         keys.model.check()
-        for key in set(unused_layer_keys(keys)) - set(typed):
-            section, name = key.split(".")
-            setattr(getattr(keys, section), name, getattr(getattr(RunConfig(), section), name))
+        _reset(keys, unused_layer_keys(keys), typed)
     return keys
+
+
+def _reset(keys: RunConfig, names: Iterable[str], typed: dict[str, str]) -> None:
+    """Give their defaults to those of these dotted keys that were not typed."""
+    for key in set(names) - set(typed):
+        section, name = key.split(".")
+        setattr(getattr(keys, section), name, getattr(getattr(RunConfig(), section), name))
 
 
 def _run(arguments: list[str]) -> None:

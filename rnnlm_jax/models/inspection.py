@@ -80,7 +80,8 @@ def hidden_states(model: LanguageModel, sentences: Iterable[str]) -> Iterator[np
     Returns:
         An iterator with an array [words + 1, hidden] for each sentence. Row i is the state from which token i
         is predicted, and the last token is `</s>`. So the last row has read the whole sentence, forward or
-        backward. A bidirectional network's rows hold both directions' states.
+        backward. A bidirectional network's rows hold both directions' states. With tied embeddings of
+        another size than the layer, the states are projected to that size.
 
     Example:
         >>> (states,) = rnnlm_jax.hidden_states(rnnlm_jax.load("my-run"), ["a quiet room"])

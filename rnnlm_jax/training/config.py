@@ -16,6 +16,8 @@ from rnnlm_jax.text.word_list import require_no_cutoffs
 MAX_WINDOW = 4096
 # The `optimizer.name` of a run that was given an Optax transformation.
 CUSTOM_OPTIMIZER = "custom"
+# The `data.*` keys that shape a new vocabulary, and so do not apply with `init=`.
+VOCABULARY_KEYS = ("min_count", "max_vocabulary", "truecaser", "subwords")
 MAX_STREAMS = 65_536
 
 

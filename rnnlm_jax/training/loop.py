@@ -88,6 +88,7 @@ class Trainer:
 
     def train(self) -> NeuralModel:
         """Train until the schedule or a limit says to stop, and return the best model."""
+        first_step = self.progress.steps
         with deferred_signals() as signals:
             try:
                 while not self._finished():
@@ -104,7 +105,8 @@ class Trainer:
         self._reporter.plot(self.progress)
         best, latest = hosts.on_leader(lambda: (self._checkpoints.best(), self._checkpoints.latest()))
         assert best is not None
-        if best == latest:
+        # A run that was resumed without averaging, and took no step, does not hold the saved average.
+        if best == latest and self.progress.steps > first_step:
             return self._current_model()
         self._drop_state()
         with hosts.together():

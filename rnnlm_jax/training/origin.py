@@ -27,7 +27,7 @@ from rnnlm_jax.text.reading import Normalizer, existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
-from rnnlm_jax.training.config import RunConfig, flat_settings
+from rnnlm_jax.training.config import VOCABULARY_KEYS, RunConfig, flat_settings
 from rnnlm_jax.training.resuming import stored_config
 from rnnlm_jax.training.selection import model_in
 
@@ -166,16 +166,21 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
     """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
     reading = {key: getattr(saved.normalizer, key) for key in ("lowercase", "tokenize", "language")}
-    data = replace(config.data, **reading, min_count=1, max_vocabulary=None, truecaser=None, subwords=None)
+    data = replace(config.data, **reading, **{key: getattr(DataConfig(), key) for key in VOCABULARY_KEYS})
     adapted = replace(config, model=network.config, data=data)
     requested = flat_settings(asdict(config))
     needed = flat_settings(asdict(adapted))
     defaults = flat_settings(asdict(RunConfig()))
     for key, value in requested.items():
         if value not in (needed[key], defaults[key]):
+            saved_has = "its own vocabulary" if key.removeprefix("data.") in VOCABULARY_KEYS else needed[key]
             raise UserError(
-                f"{key}={value} does not fit init={config.init}, which has {needed[key]}. Leave it out."
+                f"{key}={value} does not fit init={config.init}, which has {saved_has}. Leave it out."
             )
+    if "train.weight_dropout" in unused_layer_keys(adapted):
+        # A recipe may have set it, since the kind of layer is not known until now.
+        log.warning(f"train.weight_dropout is dropped: the saved {network.config.name} has no use for it.")
+        adapted = replace(adapted, train=replace(adapted.train, weight_dropout=0.0))
     check_layer_keys(adapted)
     dataset = load_dataset(data, network.carries_state, normalizer=saved.normalizer)
     vocabulary = network.vocabulary

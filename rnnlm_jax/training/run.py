@@ -22,7 +22,7 @@ from rnnlm_jax.neural.storage.description import read_description
 from rnnlm_jax.neural.storage.run_folder import describe_run
 from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, DistributedConfig, RunConfig
+from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, DistributedConfig, OptimizerConfig, RunConfig
 from rnnlm_jax.training.devices import make_stepper
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.loop import Trainer, Watcher
@@ -90,8 +90,8 @@ def train(
         profile: Record a JAX profile of up to 64 steps.
         began: The `time.monotonic()` from which the logged seconds count. By default, this call's.
         require_accelerator: Refuse to run without a GPU or TPU.
-        optimizer: An Optax transformation for all parameters, in place of `config.optimizer.name`. It runs on
-            one device. It is not stored, so pass it again to resume.
+        optimizer: An Optax transformation for all parameters, in place of all of `config.optimizer` but
+            `clip`. It runs on one device. It is not stored, so pass it again to resume.
         schedule: An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow
             in proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.
 
@@ -143,7 +143,8 @@ def train_watched(
     """As `train`, with a `watcher` of its progress. A new run begins with all rates times `rate_scale`."""
     began = time.monotonic() if began is None else began
     if optimizer is not None:
-        config = replace(config, optimizer=replace(config.optimizer, name=CUSTOM_OPTIMIZER, rate=1.0))
+        # The transformation has its own rates and decay.
+        config = replace(config, optimizer=OptimizerConfig(CUSTOM_OPTIMIZER, 1.0, clip=config.optimizer.clip))
     config.check()
     if resume and out is None:
         raise UserError("resume=true needs the run's folder. Add out=FOLDER.")

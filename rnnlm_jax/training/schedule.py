@@ -74,4 +74,6 @@ def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> boo
 
 
 def has_converged(progress: Progress, config: TrainConfig) -> bool:
+    if config.schedule == "cosine":
+        return False  # It may have stalled under another schedule, before it was resumed.
     return progress.stalls >= (2 if config.schedule == "rnnlm" else config.patience)

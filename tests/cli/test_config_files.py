@@ -294,3 +294,13 @@ def test_a_recipe_takes_another_optimiser_or_layer(recipe):
     typed = {"optimizer.name": "adam", "optimizer.output_rate": 0.1}
     assert rnnlm_jax.run_config(recipe=recipe, overrides=typed).optimizer.output_rate == 0.1
     assert rnnlm_jax.run_config(recipe=recipe, model="mingru").train.weight_dropout == 0
+    sgd = rnnlm_jax.run_config(recipe=recipe, overrides={"optimizer.name": "sgd", "optimizer.rate": 3.0})
+    assert sgd.optimizer == rnnlm_jax.OptimizerConfig("sgd", 3.0)
+
+
+def test_the_sgd_recipe_keeps_its_rates_for_sgd_alone():
+    def optimizer(name):
+        return rnnlm_jax.run_config(recipe="rnnlm", overrides={"optimizer.name": name}).optimizer
+
+    assert optimizer("sgd") == rnnlm_jax.run_config(recipe="rnnlm").optimizer
+    assert optimizer("row_adagrad") == rnnlm_jax.OptimizerConfig()

@@ -40,6 +40,14 @@ def test_a_saved_model_adapts_into_a_new_folder(run_copy, trained, texts, result
     assert remembered.log10_probs[1] > unlikely.log10_probs[1] + 0.5
 
 
+def test_a_recipe_adapts_a_model_of_another_layer_and_vocabulary(command, texts):
+    Path("new").write_text(NEW_TEXT)
+    command(f"train data.train={texts / 'train'} model=feedforward model.hidden=4 train.max_steps=1 out=run")
+    line = "train recipe=rescoring init=run data.train=new data.valid=new train.streams=4 train.max_steps=1"
+    assert "train.weight_dropout is dropped" in command(line)
+    assert "which has its own vocabulary" in command(f"{line} data.subwords=50", 2)
+
+
 def test_dynamic_evaluation_is_plain_sgd_after_each_sentence():
     network = make_network((1, 2, 3), hidden=2, maxent_size=1000)
     weights = jax.tree.map(lambda leaf: np.asarray(leaf / 2, np.float64), random_weights(network))

@@ -51,6 +51,8 @@ def test_a_run_gives_the_weighted_mean_of_its_weights_and_resumes_exactly(texts,
     shutil.copytree("parts", "turned off")
     resumed = rnnlm_jax.train(averaging_config(texts, 2), "parts", resume=True, devices=2)
     assert resumed.model.fingerprint() == whole.model.fingerprint()
+    idle = rnnlm_jax.train(averaging_config(texts, 1, averaging=0.0), "turned off", resume=True, devices=2)
+    assert idle.valid.perplexity == pytest.approx(whole.epochs[0]["valid_perplexity"], rel=1e-6)
     rnnlm_jax.train(averaging_config(texts, 2, averaging=0.0), "turned off", resume=True, devices=2)
     checkpoints = Checkpoints(Path("turned off"))
     assert_trees_close(checkpoints.restore(checkpoints.latest(), "weights", expected), seen[last], 0)

@@ -106,7 +106,7 @@ def test_the_cosine_falls_to_the_nearer_limit_and_never_stalls():
     progress = Progress(steps=10, reference_perplexity=1)
     end_epoch(progress, 100, config)
     assert rate_scales(progress, 1, 10, replace(config, max_steps=20), None) == [0.5]
-    assert not has_converged(progress, config)
+    assert progress.stalls == 0 and not has_converged(Progress(stalls=1), config)
 
 
 def test_a_resumed_run_keeps_the_automatic_settings_that_it_began_with():
@@ -207,7 +207,9 @@ def test_ptb_has_no_unknown_words_and_every_token_counts(real_data, result_of):
 def test_an_optax_transformation_trains_as_the_one_of_its_name(texts):
     named = replace(small_config(texts, max_epochs=2), optimizer=OptimizerConfig("adam", 0.02))
     expected = rnnlm_jax.train(named, devices=1).valid.perplexity
-    rnnlm_jax.train(small_config(texts, max_epochs=1), "run", optimizer=optax.adam(0.02))
+    tuned = rnnlm_jax.run_config(recipe="ptb_lstm").optimizer
+    first = replace(small_config(texts, max_epochs=1), optimizer=tuned)
+    rnnlm_jax.train(first, "run", optimizer=optax.adam(0.02))
     resumed = rnnlm_jax.train(
         small_config(texts, max_epochs=2), "run", resume=True, optimizer=optax.adam(0.02)
     )
