@@ -1,5 +1,5 @@
 # @package _global_
-# The settings of ptb_lstm, with less regularisation for a shorter run.
+# A short run, chosen among three trials on the Penn Treebank's validation text.
 defaults:
   - override /task: ptb
   - override /model: mingru

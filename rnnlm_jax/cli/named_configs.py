@@ -40,7 +40,7 @@ def run_config(
     Example:
         >>> config = rnnlm_jax.run_config(recipe="ptb_lstm", overrides={"train.max_epochs": 2})
         >>> config.data.corpus, config.model.name, config.model.hidden, config.train.max_epochs
-        ('ptb', 'lstm', 320, 2)
+        ('ptb', 'lstm', 384, 2)
     """
     names = {"task": task, "model": model, "recipe": recipe}
     arguments = _arguments("train", train.TrainKeys(), asdict(RunConfig()), names, file, overrides)
