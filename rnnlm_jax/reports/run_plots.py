@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogFormatter, NullLocator, StrMethodFormatter
 
 from rnnlm_jax.core.plots import log_perplexity_axis
 from rnnlm_jax.reports.runs import Run, figure_name, in_order, is_number, shown
@@ -38,6 +38,9 @@ def against_key(runs: Sequence[Run], key: str, others: Sequence[str]) -> Figure:
             axes.plot(*zip(*points, strict=True), style, color=colour, markersize=4)
         if numeric and 0 < 4 * min(positions.values()) <= max(positions.values()):
             axes.set_xscale("log")
+            # The default labels are TeX, which the pages do not interpret.
+            axes.xaxis.set_major_formatter(LogFormatter())
+            axes.xaxis.set_minor_formatter(LogFormatter())
         if (len(positions) <= 12 and not drawn) or not numeric:
             slanted = {"rotation": 20, "ha": "right"} if sum(map(len, positions)) > 40 else {}
             axes.set_xticks(list(positions.values()), [_short(text) for text in positions], **slanted)

@@ -55,6 +55,7 @@ def test_values_that_a_search_drew_are_rounded_in_pictures_and_exact_in_tables(a
     page = rnnlm_jax.report("runs", "out").page.read_text()
     pictures = "".join(picture_texts(page))
     assert "train.dropout=0.0733779" in pictures and "0.07337794" not in pictures
+    assert "mathdefault" not in pictures
     assert [float(row["train.dropout"]) for row in csv_rows("out")] == rates
 
 
