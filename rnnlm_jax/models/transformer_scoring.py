@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from tqdm import tqdm
 
 from rnnlm_jax.core.errors import UserError
@@ -23,6 +24,28 @@ _MAX_CONTEXT = 2048
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
 _PROBE = [(5, 6, 7, 8, 9), (5, 6, 10, 11, 12, 13), (5, 14, 7, 8)]
+_TOLERANCE = 1e-3
+_SUMMING = {"addmm", "baddbmm", "bmm", "linear", "matmul", "scaled_dot_product_attention", "softmax"}
+
+
+class _Float64Sums(TorchFunctionMode):
+    """Does matmuls and softmaxes in float64, and rounds only their results.
+
+    Otherwise a batch's shape changes the order of the sums. In bfloat16 that moves a log probability as far
+    as a wrong attention mask does, so no tolerance could tell the two apart.
+    """
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widened(value: Any) -> Any:
+            if value is torch.float32:
+                return torch.float64
+            return value.double() if torch.is_tensor(value) and value.is_floating_point() else value
+
+        kwargs = kwargs or {}
+        if function.__name__ not in _SUMMING or not args:
+            return function(*args, **kwargs)
+        result = function(*map(widened, args), **{key: widened(value) for key, value in kwargs.items()})
+        return result.to(kwargs.get("dtype") or args[0].dtype)
 
 
 @dataclass
@@ -43,21 +66,21 @@ class TokenScorer:
         self._batch_tokens = _MAX_LOGITS[model.device.type] // config.vocab_size
         # Our mask takes the place of the model's own, so a tree must fit in any window of local attention.
         self._tree_nodes = _least_setting(config, _WINDOW_KEYS, min(_TREE_NODES, self._context))
-        tolerance = 1e-3 if model.dtype == torch.float32 else 0.25
-        alone = self._scored(_PROBE, as_trees=False)
-        if abs(alone[0][0] - alone[1][0]) > tolerance:
+        with _Float64Sums():
+            alone = self._scored(_PROBE, as_trees=False)
+            self.shares_prefixes = self._takes_trees(alone)
+        if abs(alone[0][0] - alone[1][0]) > _TOLERANCE:
             raise UserError(f"{name} also looks at the words that follow, as BERT does. Give a causal model.")
-        self.shares_prefixes = self._takes_trees(alone, tolerance)
         if not self.shares_prefixes:
             log.info(f"{name} takes no attention mask for a tree, so shared prefixes are scored again.")
 
-    def _takes_trees(self, alone: list[np.ndarray], tolerance: float) -> bool:
+    def _takes_trees(self, alone: list[np.ndarray]) -> bool:
         """Recurrent models, and those that infer positions from the mask, fail or give other scores."""
         try:
             together = self._scored(_PROBE, as_trees=True)
         except (RuntimeError, ValueError, TypeError, IndexError):
             return False
-        return bool(np.abs(np.concatenate(together) - np.concatenate(alone)).max() <= tolerance)
+        return bool(np.abs(np.concatenate(together) - np.concatenate(alone)).max() <= _TOLERANCE)
 
     def log_probs(self, sequences: Sequence[Tokens]) -> list[np.ndarray]:
         """For each sequence, the natural log probability of every token but the first."""

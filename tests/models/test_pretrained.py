@@ -25,16 +25,17 @@ ARCHITECTURES = {
     "llama": LAYERS,
     "mistral": LAYERS | {"sliding_window": 8, "num_key_value_heads": 1},
     "bloom": {"hidden_size": 16, "n_layer": 2, "n_head": 2},
+    "mpt": {"d_model": 16, "n_layers": 2, "n_heads": 2},
     "mamba": {"hidden_size": 16, "num_hidden_layers": 1},
     "bert": LAYERS,
 }
 
 
-def saved(kind):
+def saved(kind, **options):
     import tokenizers
 
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **ARCHITECTURES[kind])
+    config = transformers.AutoConfig.for_model(kind, **(SIZES | ARCHITECTURES[kind] | options))
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.save_pretrained(kind)
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(map(reversed, enumerate(WORDS))), "<unk>"))
@@ -66,6 +67,17 @@ def test_scores_equal_those_of_a_plain_loop(kind, shares):
     ours._scorer._batch_tokens = 200
     expected = [plain_log10_probs(model, ids).sum() for ids in [*map(ids_of, sentences), [0, 0]]]
     assert ours.score([*sentences, ""]) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_self_check_decides_alike_in_a_gpus_precisions(dtype):
+    from rnnlm_jax.models.transformer_scoring import TokenScorer
+
+    for kind, shares in [("gpt2", True), ("llama", True), ("mpt", False), ("bloom", False)]:
+        assert TokenScorer(saved(kind).to(dtype), kind).shares_prefixes == shares
+    # Small weights make the look ahead no larger than rounding errors.
+    with pytest.raises(UserError, match="Give a causal model"):
+        TokenScorer(saved("bert", initializer_range=0.2).to(dtype), "bert")
 
 
 def test_text_beyond_the_context_is_scored_in_windows():
