@@ -1,4 +1,4 @@
-"""An Elman language model as a PyTorch user who wants speed would write it. It needs PyTorch and NumPy.
+"""A recurrent language model as a PyTorch user who wants speed would write it. It needs PyTorch and NumPy.
 
 It reads word ids, by falling count, from train.npy, valid.npy and test.npy, and prints its figures as JSON.
 `accelerator.py` times the same model on a GPU, where cuDNN runs the recurrence.
@@ -9,30 +9,52 @@ import json
 import math
 import time
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 WINDOW = 16
+CELLS = {"elman": nn.RNN, "lstm": nn.LSTM}
+
+
+class Clusters(NamedTuple):
+    """The adaptive softmax's settings."""
+
+    cutoffs: tuple[int, ...] = (500, 3000, 20_000)
+    div_value: float = 3.0
+
+
+CPU_CLUSTERS = Clusters()
 
 
 class Model(nn.Module):
-    def __init__(self, words: int, hidden: int, sparse: bool = True) -> None:
+    def __init__(
+        self,
+        words: int,
+        hidden: int,
+        sparse: bool = True,
+        cell: str = "elman",
+        clusters: Clusters = CPU_CLUSTERS,
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, hidden, sparse=sparse)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
-        self.recurrence = nn.RNN(hidden, hidden)
-        cutoffs = [cutoff for cutoff in (500, 3000, 20_000) if cutoff < words - 1]
-        self.output = nn.AdaptiveLogSoftmaxWithLoss(hidden, words, cutoffs, div_value=3.0, head_bias=True)
+        self.recurrence = CELLS[cell](hidden, hidden)
+        cutoffs = [cutoff for cutoff in clusters.cutoffs if cutoff < words - 1] or [words // 2]
+        self.output = nn.AdaptiveLogSoftmaxWithLoss(
+            hidden, words, cutoffs, clusters.div_value, head_bias=True
+        )
 
-    def forward(self, words: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, words: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The log probabilities of the known `words` [time, streams] after the first, and the last state."""
         states, last = self.recurrence(self.embedding(words[:-1].clamp(min=0)), state)
-        if states.is_cuda:
-            # Under autocast cuDNN gives float16, and the adaptive softmax then fails on mixed dtypes.
-            states = states.float()
-        return self.output(states.flatten(0, 1), words[1:].flatten().clamp(min=0)).output, last.detach()
+        if torch.is_autocast_enabled(states.device.type):
+            # The adaptive softmax wants its input in the dtype of autocast's log_softmax.
+            states = states.float() if states.is_cuda else states.bfloat16()
+        last = tuple(part.detach() for part in last) if isinstance(last, tuple) else last.detach()
+        return self.output(states.flatten(0, 1), words[1:].flatten().clamp(min=0)).output, last
 
 
 @torch.no_grad()

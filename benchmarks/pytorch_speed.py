@@ -8,19 +8,33 @@ import json
 import time
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from pytorch_model import WINDOW, Model, train_on
+from pytorch_model import CELLS, CPU_CLUSTERS, WINDOW, Clusters, Model, train_on
 from torch import Tensor
 
-PRECISIONS = {"tf32": None, "bfloat16": torch.bfloat16}
-_STEPS = 16
+# The weights' dtype, and autocast's.
+PRECISIONS = {
+    "tf32": (torch.float32, None),
+    "bfloat16 autocast": (torch.float32, torch.bfloat16),
+    "bfloat16 weights": (torch.bfloat16, None),
+}
+# Each cluster makes the host wait for the GPU, so fewer and larger ones may win there.
+CLUSTERS = [
+    CPU_CLUSTERS,
+    Clusters((2000, 10_000), 4.0),
+    Clusters((4000, 20_000), 4.0),
+    Clusters((8000,), 4.0),
+    Clusters((2000, 10_000, 40_000), 4.0),
+]
+STEPS = 16
 
 
-def words_per_second(model: Model, streams: Tensor, precision: str, seconds: float) -> float:
+def words_per_second(model: Model, streams: Tensor, autocast: torch.dtype | None, seconds: float) -> float:
     def train() -> None:
-        train_on(model, streams, 1.0, PRECISIONS[precision])
+        train_on(model, streams, 1.0, autocast)
         # Reading a weight waits for the device.
         if not torch.isfinite(model.get_parameter("recurrence.weight_hh_l0").sum()):
             raise ArithmeticError("Training diverged.")
@@ -42,18 +56,31 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, required=True)
     arguments = parser.parse_args()
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+    # On most CPUs, oneDNN refuses an LSTM in bfloat16.
+    torch.backends.mkldnn.enabled = False
     device = "cuda" if torch.cuda.is_available() else "cpu"
     ids = torch.from_numpy(np.load(arguments.ids)).long().to(device)
-    rows = []
-    for count, precision, sparse in product(arguments.streams, PRECISIONS, (True, False)):
+
+    def timed(way: dict[str, Any], seconds: float) -> dict[str, Any]:
+        dtype, autocast = PRECISIONS[way["precision"]]
         with torch.device(device):
-            model = Model(arguments.words, arguments.hidden, sparse)
-        streams = ids[: count * (_STEPS * WINDOW + 1)].view(count, -1).T.contiguous()
-        row = {"streams": count, "precision": precision, "sparse_embeddings": sparse}
-        rows.append(
-            row | {"words_per_second": words_per_second(model, streams, precision, arguments.seconds)}
-        )
-    print(json.dumps({"version": torch.__version__, "device": device, "rows": rows}))
+            model = Model(
+                arguments.words, arguments.hidden, way["sparse_embeddings"], way["model"], way["clusters"]
+            )
+        streams = ids[: way["streams"] * (STEPS * WINDOW + 1)].view(way["streams"], -1).T.contiguous()
+        return way | {"words_per_second": words_per_second(model.to(dtype), streams, autocast, seconds)}
+
+    trials, rows = [], []
+    for cell, count in product(CELLS, arguments.streams):
+        best = {"model": cell, "streams": count, "precision": "bfloat16 weights", "sparse_embeddings": False}
+        # One choice at a time, since all combinations would take minutes.
+        choices = {"clusters": CLUSTERS, "precision": PRECISIONS, "sparse_embeddings": (False, True)}
+        for key, values in choices.items():
+            tried = [timed(best | {key: value}, arguments.seconds / 10) for value in values]
+            best = max(tried, key=lambda trial: trial["words_per_second"])
+            trials += tried
+        rows.append(timed(best, arguments.seconds))
+    print(json.dumps({"version": torch.__version__, "device": device, "rows": rows, "trials": trials}))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from rnnlm_jax.neural.matmul import Matmul
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.placement import REPLICATED
 from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.automatic import fit_to_corpus
@@ -40,9 +41,16 @@ _SAMPLES = 10
 def measure(
     config: RunConfig, words: int, tokens: int, devices: int | None, seconds: float
 ) -> dict[str, Any]:
-    config, network = _completed(config, words, tokens, jax.default_backend())
+    vocabulary = zipf_vocabulary(words)
+    return measure_on(random_corpus(vocabulary, tokens, config.seed), vocabulary, config, devices, seconds)
+
+
+def measure_on(
+    corpus: Corpus, vocabulary: Vocabulary, config: RunConfig, devices: int | None, seconds: float
+) -> dict[str, Any]:
+    config, network = _completed(config, vocabulary, corpus.tokens, jax.default_backend())
     stepper = make_stepper(network, config, devices)
-    calls = _calls(stepper, random_corpus(network.vocabulary, tokens, config.seed), config.seed)
+    calls = _calls(stepper, corpus, config.seed)
     # The first sample is left out: it touches the tables' memory, and finds how many steps suit a call.
     _, *samples = (_sample(calls, seconds / _SAMPLES) for _ in range(_SAMPLES + 1))
     rates = [done / spent for done, spent in samples]
@@ -68,15 +76,17 @@ def measure(
 
 
 def dry_run(config: RunConfig, words: int, tokens: int, devices: int | None, target: str) -> dict[str, Any]:
-    config, network = _completed(config, words, tokens, "gpu")
+    config, network = _completed(config, zipf_vocabulary(words), tokens, "gpu")
     stepper, figures = compile_step(network, config, tokens, target, devices or 1)
     return _settings(config, stepper) | figures
 
 
-def _completed(config: RunConfig, words: int, tokens: int, platform: str) -> tuple[RunConfig, Network]:
+def _completed(
+    config: RunConfig, vocabulary: Vocabulary, tokens: int, platform: str
+) -> tuple[RunConfig, Network]:
     check_layer_keys(config)
-    config = fit_to_corpus(config, tokens, words, platform)
-    return config, make_network(config.model, zipf_vocabulary(words))
+    config = fit_to_corpus(config, tokens, len(vocabulary), platform)
+    return config, make_network(config.model, vocabulary)
 
 
 def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
