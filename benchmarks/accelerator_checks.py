@@ -16,7 +16,7 @@ from rnnlm_jax.neural.kernels import loading
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training.automatic import fit_to_corpus

@@ -23,7 +23,7 @@ from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.serving.translator import LoadedSystem
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY, DecoderConfig
 from rnnlm_jax.translation.decoder import Decoder

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from rnnlm_jax.serving.translate_file import TranslateResult, translate
     from rnnlm_jax.serving.translator import Translator
     from rnnlm_jax.text.config import DataConfig
-    from rnnlm_jax.text.reading import Normalizer
+    from rnnlm_jax.text.coverage import TextOptions
+    from rnnlm_jax.text.normalizer import Normalizer
     from rnnlm_jax.text.vocabulary import Vocabulary
     from rnnlm_jax.training.config import DistributedConfig, OptimizerConfig, RunConfig, TrainConfig
     from rnnlm_jax.training.run import TrainResult, train
@@ -66,6 +67,7 @@ __all__ = [
     "SearchConfig",
     "SentenceScore",
     "SentenceScorer",
+    "TextOptions",
     "TrainConfig",
     "TrainResult",
     "TranslateResult",
@@ -108,7 +110,8 @@ _ON_DEMAND = {
     "lm.incremental": ("IncrementalModel",),
     "lm.perplexity": ("Perplexity",),
     "text.vocabulary": ("Vocabulary",),
-    "text.reading": ("Normalizer",),
+    "text.coverage": ("TextOptions",),
+    "text.normalizer": ("Normalizer",),
     "neural.cells.base": ("Cell",),
     "neural.cells.gated": ("GatedCell",),
     "neural.cells.registry": ("register_cell",),

@@ -3,6 +3,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +25,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(100_000)
+# A shell ignores SIGINT in a background job, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

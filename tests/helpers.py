@@ -14,7 +14,7 @@ from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.output.choice import capacity_for
 from rnnlm_jax.text.classes import WordClasses
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.training.step.batches import Piece
 from rnnlm_jax.training.step.stepper import Call, Stepper
@@ -46,6 +46,11 @@ def small_arguments(texts):
     """The command-line arguments that give `small_config`."""
     files = [f"data.{name}={texts / name}" for name in ("train", "valid", "test")]
     return [*files, "model.hidden=12", "model.classes=5", "train.max_epochs=3"]
+
+
+def last_wins(*arguments):
+    """Each key once, since the commands refuse an input that is given twice."""
+    return list({argument.partition("=")[0]: argument for argument in arguments}.values())
 
 
 def make_network(class_sizes=UNEQUAL_CLASSES, hidden=7, unknown=False, **options):

@@ -19,7 +19,7 @@ def lines_of(texts, name):
     return (texts / name).read_text().splitlines()
 
 
-def test_lists_give_what_files_give_and_leave_nothing(trained, texts):
+def test_lists_give_what_files_give_and_only_models_are_left(trained, texts):
     config = small_config(texts)
     train, valid, test = (lines_of(texts, name) for name in ("train", "valid", "test"))
     from_file = rnnlm.train_ngram(config.data, NgramConfig(3))
@@ -40,7 +40,7 @@ def test_lists_give_what_files_give_and_leave_nothing(trained, texts):
     assert (scores.scores, scores.baseline) == ({"wer": 25}, {"wer": 50})
     translated = rnnlm.translate(STORED / "experiment_v1", ["buenas tardes ."])
     assert translated.best.read_text() == "good afternoon .\n"
-    assert not list(Path().iterdir())
+    assert sorted(path.name.partition("-")[0] for path in Path().glob("*/*")) == ["ngram", "ngram", "train"]
 
 
 def test_the_temporary_folder_goes_with_the_process():
@@ -53,9 +53,9 @@ def test_the_temporary_folder_goes_with_the_process():
     assert best == "a" and not Path(folder).exists()
 
 
-def test_a_list_that_holds_a_files_name_gets_a_warning(trained, texts, caplog):
-    rnnlm.evaluate(trained.model, [str(texts / "test")])
-    assert "is taken as a sentence" in caplog.text
+def test_a_list_that_holds_a_files_name_is_refused(trained, texts):
+    with pytest.raises(UserError, match="is a list of sentences"):
+        rnnlm.evaluate(trained.model, [str(texts / "test")])
 
 
 @pytest.mark.parametrize(

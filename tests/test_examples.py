@@ -100,4 +100,3 @@ def test_the_guides_examples_run_one_after_another(example_files):
     for block in blocks:
         exec(block, namespace)
     assert len(blocks) > 5 and namespace["beam_search"](namespace["model"])
-    assert not Path("outputs").exists()

@@ -15,7 +15,7 @@ from rnnlm_jax.text.tasks import locate_texts
 from tests.stored import STORED
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4"])
+@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4", "run_v5"])
 def test_a_stored_run_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -23,7 +23,7 @@ def test_a_stored_run_scores_as_it_did(name):
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4"])
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5"])
 def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
@@ -35,11 +35,17 @@ def test_a_stored_run_resumes(name, result_of):
     assert second["valid_perplexity"] < first["valid_perplexity"]
 
 
-def test_a_stored_ngram_model_scores_as_it_did():
-    recorded = json.loads((STORED / "ngram_v1/result.json").read_text())
+@pytest.mark.parametrize("name", ["ngram_v1", "ngram_v3"])
+def test_a_stored_ngram_model_scores_as_it_did(name):
+    recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
-    found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / "ngram_v1"), test_text)
+    found = rnnlm_jax.evaluate(rnnlm_jax.load(STORED / name), test_text)
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-6)
+
+
+@pytest.mark.parametrize(("name", "tokens"), [("run_v4", 3), ("ngram_v1", 3), ("run_v5", 4), ("ngram_v3", 4)])
+def test_a_stored_model_reads_text_as_it_was_trained_to(name, tokens):
+    assert rnnlm_jax.evaluate(rnnlm_jax.load(STORED / name), ["a\xa0quiet room"]).tokens == tokens
 
 
 def test_a_stored_mixture_still_knows_its_models():

@@ -20,6 +20,7 @@ from rnnlm_jax.core.machine import hardware_in_words
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_scaling
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.reports.tables import Column, as_csv, as_latex, as_text
 from rnnlm_jax.training.config import MAX_STREAMS, DistributedConfig, RunConfig
@@ -119,6 +120,7 @@ class BenchResult:
 
 
 @type_checked
+@recording_warnings()
 def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
     """Measure training speed on random text, each combination in a new process. Keep the machine idle.
 

@@ -24,6 +24,7 @@ from rnnlm_jax.cli.memory_limits import (
 )
 from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.errors import PeerLost, UserError
+from rnnlm_jax.core.warning_log import recording_warnings
 
 Value = TypeVar("Value")
 
@@ -46,6 +47,7 @@ def run_command(command: Callable[[list[str]], None], help_text: str, arguments:
         return _status_of(command, help_text, sys.argv[1:])
 
 
+@recording_warnings()
 def _status_of(command: Callable[[list[str]], None], help_text: str, arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(help_text)

@@ -55,6 +55,7 @@ class BenchKeys:
     seconds: float = BenchConfig.seconds
     seed: int = RunConfig.seed
     out: str | None = None
+    overwrite: bool = False
     distributed: DistributedConfig = field(default_factory=DistributedConfig)
     require_accelerator: bool = False
     target: str | None = None

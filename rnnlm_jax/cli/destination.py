@@ -11,36 +11,38 @@ from pathlib import Path
 from typing import TextIO
 
 from rnnlm_jax.core.files import RESULT_FILE, STANDARD_STREAM
-from rnnlm_jax.core.output import lasting_folder
+from rnnlm_jax.core.output import LASTING, lasting_folder
 
 
 @dataclass(frozen=True)
 class Destination:
-    folder: Path  # to give to the API as `out`; with out=-, a temporary one
-    piped: bool  # whether out=- was given
+    folder: Path  # to give to the API as `out`
+    is_kept: bool  # with out=-, only a model's folder is
     stdout: TextIO  # with out=-, plain `print` goes to standard error, and only results go here
 
     def show(self, label: str, path: Path | None) -> None:
         """Print the line of the summary that says where results are, unless they are about to be removed."""
-        if not self.piped:
+        if self.is_kept:
             print(label, path)
 
 
 @contextmanager
 def destination(out: str | None, command: str, printed: str | None = RESULT_FILE) -> Iterator[Destination]:
-    """With out=-, the file `printed` goes to standard output at the end, and its folder is removed."""
+    """With out=-, the file `printed` goes to standard output at the end."""
     if out != STANDARD_STREAM:
-        yield Destination(lasting_folder(out, command), False, sys.stdout)
+        yield Destination(lasting_folder(out, command), True, sys.stdout)
         return
     stdout = sys.stdout
+    is_kept = command in LASTING
     with tempfile.TemporaryDirectory(prefix="rnnlm-jax-") as scratch, redirect_stdout(sys.stderr):
-        folder = Path(scratch, command)
-        yield Destination(folder, True, stdout)
+        folder = lasting_folder(None, command) if is_kept else Path(scratch, command)
+        yield Destination(folder, is_kept, stdout)
         # Of a run's several processes, only the first has results.
         if printed is None or not (folder / printed).exists():
             return
         if printed == RESULT_FILE:
-            print_json(json.loads((folder / printed).read_bytes()), stdout)
+            where = {"folder": str(folder)} if is_kept else {}
+            print_json(json.loads((folder / printed).read_bytes()) | where, stdout)
         else:
             stdout.flush()
             with (folder / printed).open("rb") as file:
@@ -48,7 +50,6 @@ def destination(out: str | None, command: str, printed: str | None = RESULT_FILE
 
 
 def print_json(result: dict[str, object], stdout: TextIO) -> None:
-    """Print the fields of a result.json, without its list of the folder's files."""
-    print(
-        json.dumps({name: value for name, value in result.items() if name != "files"}, indent=2), file=stdout
-    )
+    """Print the fields of a result.json, without those that only describe its folder."""
+    shown = {name: value for name, value in result.items() if name not in ("files", "made_from")}
+    print(json.dumps(shown, indent=2), file=stdout)

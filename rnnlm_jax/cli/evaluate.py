@@ -12,6 +12,8 @@ usage: rnnlm-eval lm=MODEL text=FILE [key=value ...]
   dynamic=true     learn from each sentence after scoring it, at dynamic_rate=; the saved model is unchanged
   devices=         split a network over this many devices (default: one, if it fits)
   data.encoding=   the text's encoding (default: utf-8); data.lm_encoding= is an ARPA file's
+  data.match_case=true   change the text to the case of a model that knows only one
+  data.max_oov=    the largest share of unknown words to accept (default: 0.5)
   out=             where to write result.json and sentences.txt, which has a line for each input line
                    (default: a new folder under outputs/); out=- prints those lines as they are scored
 
@@ -21,9 +23,9 @@ import sys
 from dataclasses import dataclass, field
 from functools import partial
 
-from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys, text_of_task
+from rnnlm_jax.cli.text_keys import ScoredTextKeys, text_of_task
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import STANDARD_STREAM
 from rnnlm_jax.core.output import lasting_folder
@@ -32,6 +34,7 @@ from rnnlm_jax.models.line_scores import checked_columns
 from rnnlm_jax.models.loading import load
 from rnnlm_jax.models.pretrained import names_pretrained
 from rnnlm_jax.models.scoring import evaluate
+from rnnlm_jax.text.coverage import TextOptions
 from rnnlm_jax.text.reading import existing_file
 
 
@@ -47,8 +50,9 @@ class EvalKeys:
     dynamic: bool = False
     dynamic_rate: float | None = None
     devices: int | None = None
-    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
+    data: ScoredTextKeys = field(default_factory=ScoredTextKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:
@@ -78,6 +82,7 @@ def _run(arguments: list[str]) -> None:
         columns=keys.columns,
         general_lm=None if keys.general_lm is None else open_model(keys.general_lm),
         stream=sys.stdout if piped else None,
+        options=part_of(keys.data, TextOptions),
     )
     label = spoken(totals.measure)
     if keys.dynamic:

@@ -20,7 +20,8 @@ usage: rnnlm-experiment [key=value ...]
   network=              a network that is trained already; lm=hf:NAME adds a row for a pretrained model
   align.file=           your word alignments; phrases.table= takes a Moses phrase table
   nbest.dev= nbest.test=   your decoder's lists, in place of the first pass; or graphs.dev=, graphs.test=
-  out=                  the folder (default: a new one under outputs/); a rerun redoes only what changed
+  out=                  the folder (default: a new one under outputs/)
+  overwrite=true        replace a finished experiment in out=, redoing only the stages that changed
   resume=true           take the other keys from out=; reuse=[A,B] takes stages from other experiments
 
 docs/configuration.md lists every key."""
@@ -42,6 +43,7 @@ from rnnlm_jax.experiment.stages import read_description
 @dataclass
 class ExperimentKeys(ExperimentConfig):
     out: str | None = None
+    overwrite: bool = False
     resume: bool = False
     reuse: list[str] = field(default_factory=list)
     require_accelerator: bool = False
@@ -100,7 +102,14 @@ def _run(arguments: list[str]) -> None:
     with destination(keys.out, "experiment") as out:
         config = part_of(keys, ExperimentConfig)
         reuse = [folder for folder in others if folder.resolve() != out.folder.resolve()]
-        result = run_experiment(config, out.folder, keys.require_accelerator, reuse=reuse)
+        result = run_experiment(
+            config,
+            out.folder,
+            keys.require_accelerator,
+            reuse=reuse,
+            resume=keys.resume,
+            overwrite=keys.overwrite,
+        )
         print(result.table)
         print(f"Best on dev: {result.best['name']}")
         out.show("Report:     ", result.page)

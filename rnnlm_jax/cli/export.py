@@ -5,8 +5,9 @@ usage: rnnlm-export lm=MODEL [key=value ...]
   rnnlm-export lm=my-mixture format=arpa prune=1e-7 file=small.arpa.gz text=dev.txt
 
   lm=             the model: for rnnlm, a run folder, or an rnnlm model to convert between text and binary
-  format=         rnnlm (the default) or arpa
+  format=         rnnlm or arpa (default: by the suffix of file=, and else rnnlm)
   file=           the file to write (default: model.rnnlm or model.arpa in out=)
+  overwrite=true  replace another model in file=
   binary=true     rnnlm's binary format, in place of text
   out=            where to write result.json (default: a new folder under outputs/);
                   out=- prints the model or, with file=, the result
@@ -24,19 +25,20 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys
+from rnnlm_jax.cli.text_keys import ScoredTextKeys
 from rnnlm_jax.core.files import RESULT_FILE
 from rnnlm_jax.lm.perplexity import Perplexity
-from rnnlm_jax.models.exporting import MODEL_FILES, export
+from rnnlm_jax.models.exporting import MODEL_FILES, export, format_for
+from rnnlm_jax.text.coverage import TextOptions
 
 
 @dataclass
 class ExportKeys:
     lm: str | None = None
-    format: str = "rnnlm"
+    format: str | None = None
     file: str | None = None
     binary: bool = False
     prune: float | None = None
@@ -45,13 +47,15 @@ class ExportKeys:
     sample_words: int | None = None
     seed: int | None = None
     text: str | None = None
-    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
+    data: ScoredTextKeys = field(default_factory=ScoredTextKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:
     keys = compose("export", ExportKeys(), arguments)
     lm = given(keys.lm, "lm=MODEL")
+    keys.format = format_for(keys.format, keys.file)
     printed = MODEL_FILES.get(keys.format) if keys.file is None else RESULT_FILE
     with destination(keys.out, "export", printed) as out:
         path = export(
@@ -68,6 +72,8 @@ def _run(arguments: list[str]) -> None:
             text=keys.text,
             encoding=keys.data.encoding,
             lm_encoding=keys.data.lm_encoding,
+            options=part_of(keys.data, TextOptions),
+            overwrite=keys.overwrite,
         )
         if keys.format == "arpa":
             _summarise(json.loads((out.folder / RESULT_FILE).read_bytes()))

@@ -1,6 +1,5 @@
 """From a user's YAML files to key=value arguments, so that all later code treats their keys as typed."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -30,8 +29,7 @@ from rnnlm_jax.cli.overrides import (
 )
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
-
-log = logging.getLogger(__name__)
+from rnnlm_jax.core.warning_log import warn
 
 _SWEPT = "hydra.sweeper.params."
 # A choice on the command line takes the place of these keys in a file, such as one that --cfg job wrote.
@@ -92,7 +90,7 @@ def read_files(command: str, base: Any, arguments: Sequence[str], flags: dict[st
     ]
     paths = list(dict.fromkeys(layer.path for layer in applied if layer.path.is_file()))
     if files.folders and all(path.is_relative_to(CONF) for path in paths) and "/" not in "".join(chosen):
-        log.warning(f"No file in {files.folders[0]} is in use. Name one, as with --config-name.")
+        warn(f"No file in {files.folders[0]} is in use. Name one, as with --config-name.")
     return FileKeys([*chosen, *settings, *kept], files.folders, paths, multirun)
 
 

@@ -1,4 +1,4 @@
-"""Score translations: BLEU, NIST, TER, chrF, WER, PER, SER and METEOR, with 95% intervals.
+"""Score translations: BLEU, NIST, TER, chrF, WER, CER, PER, SER and METEOR, with 95% intervals.
 
 usage: rnnlm-metrics hyp=FILE refs=[FILE,...] [key=value ...]
 
@@ -6,11 +6,12 @@ usage: rnnlm-metrics hyp=FILE refs=[FILE,...] [key=value ...]
   refs=                     one or more files of references
   metrics=                  those to compute, such as [bleu,chrf] (default: all)
   baseline=                 other translations, for a paired test of each difference
-  tokenize=                 none (the default) for tokenised text; for raw text, 13a or another of sacreBLEU's
+  tokenize=                 none, 13a, zh or another of sacreBLEU's (default: chosen from the references)
   lowercase=true            ignore case
   ignore_punctuation=true   drop tokens that are only punctuation
   keyed=                    whether lines have utterance ids to pair them by (default: if they look so)
   num_refs=                 how many references each line of refs= holds, between tabs
+  verbatim=true             score lines that look like a table, JSON or XML as they stand
   seed=                     for the 1,000 bootstrap resamples
   data.encoding=            the files' encoding (default: utf-8); refs_encoding= is the references' own
   out=                      where to write result.json (default: a new folder under outputs/); - prints it"""
@@ -35,6 +36,7 @@ class MetricsKeys(MetricOptions):
     seed: int = 1
     data: TextKeys = field(default_factory=TextKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:

@@ -10,16 +10,17 @@ usage: rnnlm-mix lms=[A,B,...] text=FILE [key=value ...]
   task=            in its place, use this task's validation text
   weights=         give them instead, such as [0.7,0.3]; text= is then optional
   data.encoding=   the text's encoding (default: utf-8)
-  out=             the mixture's folder (default: a new one under outputs/)
+  out=             the mixture's folder (default: a new one under outputs/); overwrite=true replaces another
 
 The mixture refers to its models and does not copy them. For two, lambda.png plots the perplexity."""
 
 from dataclasses import dataclass, field
 
-from rnnlm_jax.cli.app import given, run_command
+from rnnlm_jax.cli.app import given, part_of, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys, text_of_task
+from rnnlm_jax.cli.text_keys import ScoredTextKeys, text_of_task
+from rnnlm_jax.text.coverage import TextOptions
 
 
 @dataclass
@@ -28,8 +29,9 @@ class MixKeys:
     text: str | None = None
     task: str | None = None
     weights: list[float] | None = None
-    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
+    data: ScoredTextKeys = field(default_factory=ScoredTextKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:
@@ -47,6 +49,8 @@ def _run(arguments: list[str]) -> None:
             weights=keys.weights,
             encoding=keys.data.encoding,
             lm_encoding=keys.data.lm_encoding,
+            options=part_of(keys.data, TextOptions),
+            overwrite=keys.overwrite,
         )
         alone = ": perplexity {perplexity:.3f} alone ({oovs:,} unknown and left out)" if result.mixed else ""
         for lm, weight, component in zip(lms, result.weights, result.components, strict=True):

@@ -17,7 +17,8 @@ usage: rnnlm-ngram [key=value ...]
   vocabulary=         a file of the words to know; or a model whose words to use, to compare and mix the two
   memory=             the most to use, such as 2G; the rest is sorted on disk (default: half of what is free)
   arpa=               also write this ARPA file (.gz too)
-  out=                the model's folder (default: a new one under outputs/)"""
+  out=                the model's folder (default: a new one under outputs/)
+  overwrite=true      replace another model in out= or arpa="""
 
 from dataclasses import dataclass, field
 
@@ -42,6 +43,7 @@ class NgramKeys:
     memory: str | None = None
     arpa: str | None = None
     out: str | None = None
+    overwrite: bool = False
 
 
 def read_keys(arguments: list[str]) -> NgramKeys:
@@ -71,7 +73,13 @@ def _run(arguments: list[str]) -> None:
     vocabulary = load(words) if words is not None and holds_model(user_path(words)) else words
     with destination(keys.out, "ngram") as out:
         result = train_ngram(
-            keys.data, keys.ngram, out.folder, arpa=keys.arpa, vocabulary=vocabulary, memory=keys.memory
+            keys.data,
+            keys.ngram,
+            out.folder,
+            arpa=keys.arpa,
+            vocabulary=vocabulary,
+            memory=keys.memory,
+            overwrite=keys.overwrite,
         )
         print(f"Model:                 order {keys.ngram.order}, {keys.ngram.smoothing}")
         print(f"N-grams by order:      {' / '.join(f'{count:,}' for count in result.ngrams)}")

@@ -65,6 +65,11 @@ TEXT_KEYS = (
     "data.truecaser",
     "distributed.coordinator",
 )
+# Keys that name what is read. A shell expands KEY=part{0,1} into one for each, and all but one would be lost.
+_INPUT_KEYS = {*TEXT_KEYS, "nbest", "refs", "lms", "more_refs.dev", "more_refs.test", "reuse"} - {
+    *("out", "arpa", "file", "source", "target", "lm_feature", "sentences", "features", "prefix"),
+    *("tuples.tags", "distributed.coordinator"),
+}
 _LIST_ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]*?))\s*(?:,|$)""")
 _SIMPLE_NAME = re.compile(r"13a|(?!(true|false|inf|nan)$)[a-z][a-z0-9_-]*")
 # Any key below this one is accepted here, and checked by Optax.
@@ -80,7 +85,7 @@ _GROUPS = {
 
 def typed_values(arguments: Sequence[str]) -> dict[str, str]:
     """The keys on a command line, without Hydra's prefixes, and their values as typed."""
-    values = {}
+    values: dict[str, str] = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals or key.startswith(("-", "~")):
@@ -94,6 +99,11 @@ def typed_values(arguments: Sequence[str]) -> dict[str, str]:
         if key == "out":
             # Most commands read their input before they make their folder.
             output_path(value, key)
+        if key in _INPUT_KEYS and value and values.get(key, value) != value:
+            raise UserError(
+                f"{key}= is given more than once, as {values[key]} and as {value}, and only the last would "
+                f"be read. Give it once: as {key}=[A,B] if it takes a list, and else join the files with cat."
+            )
         values[key] = value
     return values
 

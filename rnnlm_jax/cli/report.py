@@ -20,6 +20,7 @@ from rnnlm_jax.reports.runs_page import report
 class ReportKeys:
     runs: str | None = None
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:

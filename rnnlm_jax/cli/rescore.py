@@ -12,6 +12,7 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   size=               distinct translations to draw from each graph (default: 200); OpenNMT's list size
   lm=                 a model, hf:NAME for a pretrained one, or [A,B] for a feature from each
   weights=            a folder of rnnlm-tune, a moses.ini, a joshua.config, or a file with a Thot header
+  strict_weights=false   apply weights that do not fit these models, features or totals
   refs=               references, as [FILE,...], for BLEU and WER before, after and for the oracle
   sentences=          only these ids, such as 500:999, without the last
   subwords=           bpe or sentencepiece: undo those marks before scoring (default: as when tuning)
@@ -26,11 +27,12 @@ from typing import TYPE_CHECKING
 from rnnlm_jax.cli.app import part_of, run_command
 from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.cli.overrides import compose
-from rnnlm_jax.cli.text_keys import TextAndModelKeys
+from rnnlm_jax.cli.text_keys import ScoredTextKeys
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.hypotheses.config import DecoderOutput, sentence_range
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.rescoring.config import SearchConfig
+from rnnlm_jax.text.coverage import TextOptions
 
 if TYPE_CHECKING:
     from rnnlm_jax.metrics.error_rates import ErrorRates
@@ -43,15 +45,29 @@ class ListKeys(MetricOptions):
     size: int | None = None
     sentences: str | None = None
     subwords: str = DecoderOutput.subwords
+    refs_start: int | None = None
+    acoustic_scale: float | None = None
     lm: list[str] = field(default_factory=list)
     weights: str | None = None
+    strict_weights: bool = True
     refs: list[str] | None = None
-    data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
+    data: ScoredTextKeys = field(default_factory=ScoredTextKeys)
     out: str | None = None
+    overwrite: bool = False
 
     def output(self) -> DecoderOutput:
         wanted = sentence_range(self.sentences)
-        return DecoderOutput(self.nbest, self.graphs, wanted, self.size, self.subwords, self.data.encoding)
+        return DecoderOutput(
+            self.nbest,
+            self.graphs,
+            wanted,
+            self.size,
+            self.subwords,
+            self.data.encoding,
+            self.refs_start,
+            self.acoustic_scale,
+            self.strict_weights,
+        )
 
 
 @dataclass
@@ -65,7 +81,7 @@ class RescoreKeys(ListKeys):
 def print_error_rates(result: "ErrorRates", indent: int) -> None:
     rates = vars(result)
     moments = (("_before", "before"), ("", "after"), ("_oracle", "for the oracle"))
-    for name in ("wer", "cer"):
+    for name in ("cer",) if result.wer is None else ("wer", "cer"):
         figures = ", ".join(f"{rates[name + suffix]:.2f} {when}" for suffix, when in moments)
         print(f"{name.upper()}:".ljust(indent) + figures)
     edits = (
@@ -93,6 +109,7 @@ def _run(arguments: list[str]) -> None:
             search=keys.search if keys.whole_graph else None,
             lm_encoding=keys.data.lm_encoding,
             graph_format=keys.graph_format,
+            text_options=part_of(keys.data, TextOptions),
         )
         print(f"Hypotheses:     {result.hypotheses:,} of {result.sentences:,} sentences")
         print(f"Features added: {', '.join(result.features_added) or 'none'}")
@@ -105,7 +122,8 @@ def _run(arguments: list[str]) -> None:
             )
             print_error_rates(result, 16)
         if result.p_values:
-            print("Significance:   p = {bleu:.3f} for BLEU, {wer:.3f} for WER".format(**result.p_values))
+            tests = (f"{p_value:.3f} for {name.upper()}" for name, p_value in result.p_values.items())
+            print(f"Significance:   p = {', '.join(tests)}")
         out.show("Lists:         ", result.folder)
 
 

@@ -38,11 +38,14 @@ class SampleKeys:
     max_words: int = 200
     data: ModelKeys = field(default_factory=ModelKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:
     keys = compose("sample", SampleKeys(), arguments)
-    settings = {name: value for name, value in asdict(keys).items() if name not in ("lm", "data", "out")}
+    settings = {
+        name: value for name, value in asdict(keys).items() if name not in ("lm", "data", "out", "overwrite")
+    }
     drawn = sample(as_model(given(keys.lm, "lm=MODEL"), keys.data.lm_encoding), **settings)
     with destination(keys.out, "sample", None) as out, OutputFolder(out.folder, "sample") as folder:
         sentences = []
@@ -50,7 +53,7 @@ def _run(arguments: list[str]) -> None:
             print(sentence, file=out.stdout)
             sentences.append(sentence)
         folder.commit({**settings, "sentences": sentences})
-    if not out.piped:
+    if out.is_kept:
         log.info(f"{keys.count:,} sentences, also in {folder.path}")
 
 

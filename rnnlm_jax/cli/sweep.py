@@ -50,6 +50,7 @@ class SweepKeys:
 
     out: str | None = None
     resume: bool = False
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,13 @@ def sweep(command: str, base: Any, line: CommandLine) -> None:
     piped = own.out == STANDARD_STREAM
     typed = {key: absolute(key, value) for key, value in typed.items()}
     if not line.shows:
-        typed = earlier_keys(command, None if piped else own.out, own.resume, typed) | typed
+        typed = earlier_keys(command, None if piped else own.out, own.resume, own.overwrite, typed) | typed
     plan = _plan(command, base, typed)
     line.show_if_asked({"hydra.mode": "MULTIRUN"} | given)
-    if piped and (_on_cluster(typed) or _is_set(typed, "arpa")):
-        needs = "Slurm's jobs share" if _on_cluster(typed) else "arpa= writes into"
-        raise UserError(f"{needs} the sweep's folder, and out=- keeps none. Give out=FOLDER.")
 
     with destination(own.out, "sweep") as out:
         again = f"run rnnlm-{command} -m resume=true with out= set to {out.folder}"
-        _run_jobs(command, base, plan, out.folder, "" if piped else f" To go on, {again}")
+        _run_jobs(command, base, plan, out.folder, own, again)
         summary = report(out.folder, out.folder)
         print(summary.table)
         out.show("Report:", summary.page)
@@ -86,7 +84,7 @@ def sweep(command: str, base: Any, line: CommandLine) -> None:
         # A search is meant to try values that may not work.
         print(message, file=sys.stderr)
     elif failed:
-        raise UserError(message if piped else f"{message} To try those again, {again}")
+        raise UserError(f"{message} To try those again, {again}")
 
 
 def _plan(command: str, base: Any, typed: dict[str, str]) -> _Plan:
@@ -116,18 +114,23 @@ def _plan(command: str, base: Any, typed: dict[str, str]) -> _Plan:
     return _Plan(typed, fixed, [*swept.values(), *hydras])
 
 
-def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, how_to_go_on: str) -> None:
+def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, own: SweepKeys, again: str) -> None:
     side_by_side = _side_by_side(plan.typed)
     with OutputFolder(folder, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION):
         accelerators = find_accelerators() if side_by_side and command != "ngram" else Accelerators()
         pid = None if _on_cluster(plan.typed) else os.getpid()
-        further = {"resume": "true"} if command == "train" else {}
+        starts_again = own.overwrite and not own.resume
+        further = {"resume": "true"} if command == "train" and not starts_again else {}
+        if own.overwrite and not further:
+            further["overwrite"] = "true"
         if command == "experiment":
             further["reuse"] = as_typed("reuse", [*list_items(plan.fixed.get("reuse", "[]")), folder])
-        jobs = Jobs(_JOB_COMMAND, command, folder, plan.fixed, side_by_side, accelerators, pid, further)
+        jobs = Jobs(
+            _JOB_COMMAND, command, folder, plan.fixed, side_by_side, accelerators, pid, further, starts_again
+        )
         print(f"Sweep folder: {folder}", file=sys.stderr)
         with (
-            jobs.stopped_by_signals(f"Stopped the sweep.{how_to_go_on}"),
+            jobs.stopped_by_signals(f"Stopped the sweep. To go on, {again}"),
             _cancelling_slurm_jobs(plan.typed) as name_overrides,
         ):
             _launch(base, jobs, [*plan.overrides, *name_overrides], plan.typed)

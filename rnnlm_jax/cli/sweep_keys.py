@@ -37,13 +37,19 @@ _PATH_KEYS = (
 )
 _PATH_LISTS = ("more_refs.dev", "more_refs.test", "reuse")
 # What reads the environment, names code to run or a database to open, or names a file that may do so.
-_UNTRUSTED = re.compile(
-    r"\$\{[^}]*:|\$\{[^}]*\$|_target_|^model(\.name)?=.*\.|^-|^(task|recipe)=.*\.ya?ml"
-    r"|^hydra\.(searchpath|sweeper(=|\.(storage|custom_search_space)))"
+_UNTRUSTED = re.compile(r"\$\{[^}]*:|\$\{[^}]*\$|_target_|^model(\.name)?=.*\.|^-|^(task|recipe)=.*\.ya?ml")
+# Others of Hydra's keys hold commands, set the environment, or go into a batch script as they are.
+_PLAIN_HYDRA_KEY = re.compile(
+    r"hydra(/(launcher|sweeper|sweeper/sampler)"
+    r"|\.launcher\.(timeout_min|(cpus|gpus|tasks|mem)_\w+|nodes|name|partition|qos|constraint|exclude|gres|account"
+    r"|signal_delay_s|max_num_timeout|array_parallelism|stderr_to_stdout|n_jobs|backend|prefer|verbose|batch_size)"
+    r"|\.sweeper\.(n_trials|n_jobs|direction|study_name|max_failure_rate|max_batch_size|sampler\.\w+))=[\w.:,+-]*"
 )
 
 
-def earlier_keys(command: str, out: str | None, resume: bool, typed: dict[str, str]) -> dict[str, str]:
+def earlier_keys(
+    command: str, out: str | None, resume: bool, overwrite: bool, typed: dict[str, str]
+) -> dict[str, str]:
     """The keys that the sweep in `out` began with, if it is to be resumed."""
     if out is None:
         if resume:
@@ -59,13 +65,21 @@ def earlier_keys(command: str, out: str | None, resume: bool, typed: dict[str, s
     stored = read_versioned(folder / SWEEP_FILE, VERSION, ("keys",))
     if (other := stored.get("command", "train")) != command:
         raise UserError(f"{folder} holds a sweep of rnnlm-{other}. Use that command, or give another out=.")
+    if not resume and overwrite:
+        return {}
     if not resume:
-        raise UserError(f"{folder} already holds a sweep. Go on with it (resume=true), or give another out=.")
+        raise UserError(
+            f"{folder} already holds a sweep. Go on with it (resume=true), run its jobs again "
+            "(overwrite=true), or give another out=."
+        )
     with reading(folder / SWEEP_FILE):
         earlier = {key: str(value) for key, value in stored["keys"].items()}
     for key, value in earlier.items():
         # The folder may come from someone else.
-        if key not in (*typed, *TEXT_KEYS, *_PATH_LISTS) and _UNTRUSTED.search(f"{key}={value}"):
+        is_hydras = key.lstrip("+~").startswith("hydra") and not _PLAIN_HYDRA_KEY.fullmatch(f"{key}={value}")
+        if key not in (*typed, *TEXT_KEYS, *_PATH_LISTS) and (
+            is_hydras or _UNTRUSTED.search(f"{key}={value}")
+        ):
             raise UserError(f"The sweep's {key}={value} is not taken from its folder. Give that key again.")
     return earlier
 

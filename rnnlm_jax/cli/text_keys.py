@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.text.coverage import TextOptions
 
 
 @dataclass
@@ -13,6 +14,11 @@ class TextKeys:
 @dataclass
 class TextAndModelKeys(TextKeys):
     lm_encoding: str = "utf-8"
+
+
+@dataclass
+class ScoredTextKeys(TextAndModelKeys, TextOptions):
+    pass
 
 
 def text_of_task(task: str, split: str, text: str | None) -> tuple[str, str]:

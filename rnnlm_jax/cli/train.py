@@ -23,7 +23,7 @@ usage: rnnlm-train [key=value ...]
   devices=             how many to train on (default: all that help); distributed.*= joins hosts
   require_accelerator=true   stop at once if there is no GPU or TPU
   out=                 the run folder (default: a new one under outputs/)
-  resume=true          go on with the run, or the sweep, in out=
+  resume=true          go on with the run, or the sweep, in out=; overwrite=true replaces it
 
 docs/configuration.md lists every key, and how to keep them in YAML (--config-name FILE, --cfg job)."""
 
@@ -53,6 +53,7 @@ _DECAYS = ("optimizer.weight_decay", "optimizer.table_decay")
 @dataclass
 class TrainKeys(RunConfig):
     out: str | None = None
+    overwrite: bool = False
     resume: bool = False
     samples: int | None = None
     devices: int | None = None
@@ -148,6 +149,7 @@ def _train(keys: TrainKeys, out: Destination) -> None:
         part_of(keys, RunConfig),
         out.folder,
         resume=keys.resume,
+        overwrite=keys.overwrite,
         devices=keys.devices,
         distributed=keys.distributed,
         profile=keys.profile,
@@ -167,7 +169,7 @@ def _train(keys: TrainKeys, out: Destination) -> None:
         (f"Validation {measure}:", result.valid),
         (f"Test {measure}:", result.test),
         ("Training speed:", f"{result.words_per_second:,.0f} words/s"),
-        ("Run folder:", None if out.piped else result.folder),
+        ("Run folder:", result.folder),
     ):
         if value is not None:
             print(label.ljust(len(measure) + 12), value)

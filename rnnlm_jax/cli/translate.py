@@ -39,6 +39,7 @@ class TranslateKeys:
     write_graphs: bool = False
     data: TextAndModelKeys = field(default_factory=TextAndModelKeys)
     out: str | None = None
+    overwrite: bool = False
 
 
 def _run(arguments: list[str]) -> None:

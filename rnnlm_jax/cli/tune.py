@@ -6,7 +6,7 @@ usage: rnnlm-tune nbest=FILE | graphs=PATH refs=[FILE,...] [key=value ...]
 
   nbest=, graphs=   and size=, sentences=, subwords=, lm= and tokenize= are as in rnnlm-rescore
   refs=             references, as [FILE,...]
-  objective=        bleu (the default), bleu_nist (100 BLEU + 4 NIST), ter or wer
+  objective=        bleu (the default), bleu_nist (100 BLEU + 4 NIST), ter, wer or cer
   features=         added: those that rnnlm-rescore added, against the decoder's total. all: the
                     decoder's too. listed: all, without the total. Default: added if any, else all.
                     Or names, such as [added,GPT0]
@@ -15,7 +15,8 @@ usage: rnnlm-tune nbest=FILE | graphs=PATH refs=[FILE,...] [key=value ...]
   restarts=         further searches, from seeded points (default: 20)
   max_rounds=       on graphs, the most rounds of tuning and drawing (default: 20)
   seed=             the random seed
-  out=              the folder to give to rnnlm-rescore weights= (default: a new one under outputs/)"""
+  out=              the folder to give to rnnlm-rescore weights= (default: a new one under outputs/)
+  overwrite=true    replace weights there that were tuned otherwise"""
 
 from dataclasses import dataclass
 
@@ -27,6 +28,7 @@ from rnnlm_jax.cli.overrides import compose
 from rnnlm_jax.cli.rescore import ListKeys, print_error_rates
 from rnnlm_jax.hypotheses.weights import listed
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.text.coverage import TextOptions
 from rnnlm_jax.tuning.config import TuneConfig
 
 
@@ -51,6 +53,8 @@ def _run(arguments: list[str]) -> None:
             weights=keys.weights,
             options=options,
             lm_encoding=keys.data.lm_encoding,
+            text_options=part_of(keys.data, TextOptions),
+            overwrite=keys.overwrite,
         )
         print(f"Hypotheses: {result.hypotheses:,} of {result.sentences:,} sentences")
         for name in ("total", *result.tuned):

@@ -1,6 +1,5 @@
 """Doing what the flags ask, in rnnlm's order: train, test, generate."""
 
-import logging
 from pathlib import Path
 
 from rnnlm_jax.compat.compressing import write_compressed
@@ -8,12 +7,11 @@ from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.scoring import generate, score_lists, score_text
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RUN_FILE, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_header
 from rnnlm_jax.text.reading import existing_file
-
-log = logging.getLogger(__name__)
 
 
 def run(flags: Flags) -> None:
@@ -32,6 +30,8 @@ def run(flags: Flags) -> None:
     if flags.test or flags.gen:
         model = open_model(path)
         assert isinstance(model, NeuralModel)
+        if model.defect:
+            raise UserError(f"{path} is not UTF-8, so its words would match no text. Convert it with iconv.")
         if flags.test:
             score = score_lists if flags.nbest else score_text
             score(flags, model)
@@ -68,7 +68,7 @@ def _settle_flags(flags: Flags, path: Path) -> None:
         if name not in flags.given:
             setattr(flags, key, value)
         elif name == "independent" and not value:
-            log.warning(f"As in rnnlm, -independent is ignored: {path} was made without it.")
+            warn(f"As in rnnlm, -independent is ignored: {path} was made without it.")
             flags.independent = False
         elif vars(flags)[key] != value and name not in changeable:
             how_made = f"was made with -{name} {value:g}" if value else "was made without it"

@@ -1,6 +1,5 @@
 """`-test`, `-nbest` and `-gen`, with rnnlm's rules for unknown words."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from itertools import chain, groupby, islice, tee
@@ -9,6 +8,7 @@ import numpy as np
 
 from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.totals import OtherModel, Totals, log10
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.models.dynamic import learning_copy
 from rnnlm_jax.models.sampling import sample
@@ -17,8 +17,6 @@ from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Context, joined
 from rnnlm_jax.text.reading import END, START, empty_text_error, read_lines, split_words
 from rnnlm_jax.text.vocabulary import OOV_ID
-
-log = logging.getLogger(__name__)
 
 _MIXED_OOV_LOG10_PROB = -8.0
 _NBEST_OOV_LOG10_PROB = -5.0
@@ -32,7 +30,9 @@ def score_text(flags: Flags, model: NeuralModel) -> None:
     other_model = OtherModel(flags.lm_prob)
     totals = _totals(flags)
     scorer = learning_copy(model, flags.dynamic) if flags.dynamic else model
-    sentences = ([*words, END] for words in model.normalizer.read(flags.test) if words)
+    sentences = (
+        [*words, END] for words in model.normalizer.running_text(read_lines(flags.test), flags.test) if words
+    )
     if flags.debug > 1 and flags.lm_prob:
         print("Index   P(NET)          P(LM)           Word\n" + "-" * 50)
     elif flags.debug > 1:
@@ -117,9 +117,9 @@ def _batches(flags: Flags, model: NeuralModel) -> Iterator[list[Hypotheses]]:
     labelled = ((row[0], words) for row, words in zip(rows, sentences, strict=True) if row)
     opening = list(islice(labelled, 100))
     if 2 * sum(label == START or label.replace("'", "").isalpha() for label, _ in opening) > len(opening):
-        log.warning(
-            f"The lines of {flags.test} begin with words, such as {opening[0][0]}. As in rnnlm, -nbest takes "
-            "each line's first token for its list's id, and does not score it. Put an id before each line."
+        raise UserError(
+            f"The lines of {flags.test} begin with words, such as {opening[0][0]}, and -nbest takes each "
+            "line's first token for its list's id. Put an id with a digit before each line."
         )
     batch, size = [], 0
     for _, members in groupby(chain(opening, labelled), lambda pair: pair[0]):

@@ -1,7 +1,6 @@
 """The folder for things that can be made again: downloads, encoded corpora, compiled programs."""
 
 import atexit
-import logging
 import os
 import shutil
 import tempfile
@@ -12,8 +11,7 @@ import platformdirs
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
-
-log = logging.getLogger(__name__)
+from rnnlm_jax.core.warning_log import warn
 
 
 def cache_folder(name: str) -> Path:
@@ -30,5 +28,5 @@ def cache_folder(name: str) -> Path:
     # Subprocesses share it through the variable.
     os.environ["RNNLM_CACHE"] = temporary = tempfile.mkdtemp(prefix="rnnlm-jax-")
     atexit.register(shutil.rmtree, temporary, ignore_errors=True)
-    log.warning(f"Cannot write to {folder.parent}, so nothing is cached. Set RNNLM_CACHE to start faster.")
+    warn(f"Cannot write to {folder.parent}, so nothing is cached. Set RNNLM_CACHE to start faster.")
     return cache_folder(name)

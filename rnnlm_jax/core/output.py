@@ -1,12 +1,14 @@
 """The rules for writing into `out=`, which every command shares. docs/formats.md states them."""
 
+import filecmp
+import hashlib
 import json
 import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,10 +28,12 @@ from rnnlm_jax.core.files import (
     PathLike,
     output_path,
     read_versioned,
+    replacing,
     temporary_folder,
     user_path,
     write_json,
 )
+from rnnlm_jax.core.warning_log import recorded_warnings
 
 LOCK_FILE = ".rnnlm-jax.lock"
 # New files wait in the first folder. It takes the second name once all are whole.
@@ -43,6 +47,8 @@ _MARKED = {
     "experiment": (EXPERIMENT_FILE, "format", "an experiment"),
     "sweep": (SWEEP_FILE, "keys", "a sweep"),
 }
+# Without `out`, what these commands make still outlasts the process, since it can take hours.
+LASTING = ("train", "ngram", "experiment", "sweep")
 # These files are useful without their result.json, so a rerun that does not write them leaves them.
 _KEPT = ("graphs/[0-9]*.wg", "graphs/[0-9]*.slf", "model.rnnlm", "model.arpa")
 # For a result.json that names no command: the fields that identify each command, and the files it may write.
@@ -62,13 +68,13 @@ _UNNAMED_RESULTS = {
 
 
 def folder_path(out: PathLike | None, command: str) -> Path:
-    """`out`, or else a new name in a temporary folder, which goes when this process ends."""
-    if out is not None:
-        return output_path(out, "out")
+    """`out`, or else a new name: under outputs/ for a model, and otherwise in a temporary folder."""
+    if out is not None or command in LASTING:
+        return lasting_folder(out, command)
     return temporary_folder() / f"{command}-{uuid.uuid4().hex[:8]}"
 
 
-def lasting_folder(out: str | None, command: str) -> Path:
+def lasting_folder(out: PathLike | None, command: str) -> Path:
     """`out`, or a new name under outputs/. Nothing is created."""
     if out is not None:
         return output_path(out, "out")
@@ -97,6 +103,8 @@ class OutputFolder:
         self._newest = newest_version
         self._writes = list(writes)
         self._earlier_files: list[str] = []
+        self._made_from: dict[str, str] = {}
+        self._keeps_finished = False
         self._inputs = [path for path in inputs if path is not None]
         _require_writable(self.path, "out")
         # An interrupted commit leaves new files beside the old result, until `with` completes it.
@@ -130,6 +138,22 @@ class OutputFolder:
         if isinstance(error, OSError) and error.filename:
             error.filename = str(error.filename).replace(f"{os.sep}{_STAGING}", "")
 
+    def keep_finished(self, made_from: Mapping[str, Any], overwrite: bool) -> None:
+        """Refuse to replace finished work unless it was `made_from` the same settings and inputs."""
+        self._made_from = {name: digest(value) for name, value in made_from.items()}
+        self._keeps_finished = not overwrite
+        if not (self.path / _COMMITTED).exists():
+            self._check()
+
+    def earlier_made_from(self) -> Any:
+        return _json_object(self.path / RESULT_FILE).get("made_from")
+
+    def remove_earlier(self) -> None:
+        """Delete all that an earlier run of this command wrote. The folder must be claimed."""
+        for path in sorted(self._owned, key=lambda path: path.name == _MARKED[self._command][0]):
+            _remove(path)
+        self._check()
+
     def staged(self, name: str = "") -> Path:
         """Where to write the file `name` until `commit`. Without a name, the folder of such files."""
         path = self.path / _STAGING / name
@@ -148,7 +172,9 @@ class OutputFolder:
         kept = [pattern for pattern in _KEPT if not any(staging.glob(pattern))]
         earlier = sorted(set(self._earlier_files) - set(written))
         staying = [name for name in earlier if any(map(Path(name).match, kept))]
-        record = {"version": RESULT_VERSION, **fields, "command": self._command, "files": written + staying}
+        record = {"version": RESULT_VERSION, **fields, "warnings": recorded_warnings()}
+        record |= {"command": self._command, "files": written + staying}
+        record |= {"made_from": self._made_from} if self._made_from else {}
         write_json(staging / RESULT_FILE, record)
         outdated = [self.path / name for name in set(earlier) - set(staying)]
         input_ids = _file_ids(self._inputs)
@@ -196,6 +222,12 @@ class OutputFolder:
                 f"{self.path} holds the results of rnnlm-{writer}, which would be lost. Give another out=."
             )
         self._require_replaceable(self._matches([*self._writes, RESULT_FILE]))
+        if self._keeps_finished and self._owned:
+            earlier = self.earlier_made_from()
+            if not isinstance(earlier, dict):
+                raise would_be_lost(self.path, "does not record what it was made from")
+            if differing := [name for name, value in self._made_from.items() if earlier.get(name) != value]:
+                raise would_be_lost(self.path, f"differs in {', '.join(differing)}")
 
     def _require_replaceable(self, paths: Iterable[Path]) -> None:
         # Looked up afresh, since a new file may get the inode of an input that has been replaced since.
@@ -230,6 +262,32 @@ class OutputFolder:
         with suppress(OSError):
             for folder in self._created:
                 folder.rmdir()
+
+
+def digest(value: Any) -> str:
+    """A short hash of what JSON can hold, and of dataclasses of that."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=vars).encode()).hexdigest()[:16]
+
+
+def would_be_lost(folder: Path, how_it_differs: str) -> UserError:
+    return UserError(
+        f"{folder} holds finished work, which {how_it_differs}. Give another out=, or replace it with "
+        "overwrite=true."
+    )
+
+
+@contextmanager
+def keeping_model_file(file: Path, key: str, overwrite: bool) -> Iterator[Path]:
+    """Yield the path to write `file` at. A model that is there gives way only to the same bytes."""
+    if overwrite or not file.exists() or not file.stat().st_size:
+        yield file
+        return
+    with replacing(file) as scratch:
+        yield scratch
+        if not filecmp.cmp(file, scratch, shallow=False):
+            raise UserError(
+                f"{key}={file} holds another model. Give another name, or replace it with overwrite=true."
+            )
 
 
 def output_file(

@@ -16,9 +16,9 @@ _SET_BY_TUPLES = ("model.name", "model.hidden", "model.embedding", "model.order"
 
 def command_line(config: ExperimentConfig) -> str:
     """For a shell. It names no task or recipe, but what they set, since their files may change."""
-    defaults = dict(_leaves(asdict(ExperimentConfig())))
+    defaults = dict(leaves(asdict(ExperimentConfig())))
     arguments = ["rnnlm-experiment", "task=custom"]
-    for key, value in _leaves(asdict(config)):
+    for key, value in leaves(asdict(config)):
         if config.network is not None and key.partition(".")[0] in TRAINING_SECTIONS:
             continue
         is_default = key in defaults and value == defaults[key]
@@ -27,10 +27,10 @@ def command_line(config: ExperimentConfig) -> str:
     return " ".join(map(_for_shell, arguments))
 
 
-def _leaves(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 

@@ -93,6 +93,8 @@ class ExperimentConfig(RunConfig):
         network: The path of a network that is trained already: a run folder, a sweep or an rnnlm model.
             It serves every order, and `model`, `train` and `optimizer` are then unused.
         lm: Pretrained models, as `hf:NAME` or `hf:FOLDER`. Each gets a further row, beside the best n-gram.
+        columns: The source's and the target's in a file of pairs, from 1. None takes the only two that hold
+            text.
 
     Example:
         >>> config = rnnlm_jax.ExperimentConfig(source="es", target="en", translator="tuple")
@@ -128,6 +130,7 @@ class ExperimentConfig(RunConfig):
     lm_feature: str | None = None
     network: str | None = None
     lm: list[str] = field(default_factory=list)
+    columns: list[int] | None = None
 
     @property
     def languages(self) -> list[str | None]:
@@ -187,6 +190,10 @@ class ExperimentConfig(RunConfig):
             require_range("more_bptt", steps, 2, MAX_WINDOW - 1)
         for key, names in (("smoothing", [self.usual_smoothing]), ("more_smoothings", self.more_smoothings)):
             require(set(names) <= set(SMOOTHINGS), key, getattr(self, key), "among " + ", ".join(SMOOTHINGS))
+        usable = self.columns is None or (
+            len(set(self.columns)) == len(self.columns) == 2 and min(self.columns) > 0
+        )
+        require(usable, "columns", self.columns, "two numbers from 1 up, such as [2,3]")
         require_range("size", self.size, 1, MAX_PATHS)
         require_range("max_words", self.max_words, 1, 1000)
         require_range("max_ratio", self.max_ratio, 1)
@@ -200,6 +207,7 @@ class ExperimentConfig(RunConfig):
         self._refuse_changes(
             "more_refs.* and data.encoding serve here", "metrics.num_refs", "metrics.refs_encoding"
         )
+        self._refuse_changes("data.verbatim serves here", "metrics.verbatim")
         self._check_first_pass()
         self._check_translator()
         self._check_network()

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.experiment.config import ExperimentConfig, GivenOutput
 from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
@@ -14,17 +12,17 @@ from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.arrays import save_lists
 from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.lines import gathered
+from rnnlm_jax.hypotheses.merging import MAX_RECOVERED_WEIGHTS, recovered_weights
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
-from rnnlm_jax.metrics.references import warn_of_mismatch
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.metrics.preparation import chosen_options, has_subwords
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.transcripts import Transcripts
 
 # The feature for whatever the decoder's totals hold besides the listed features.
 UNLISTED = "Unlisted0"
-_MAX_COLUMNS = 100
 # The language model's feature in Moses, old Moses, Thot, Joshua, cdec and HTK.
 _LM_FEATURES = ("LM0", "lm", "lmw", "lm_0", "LanguageModel", "language")
 
@@ -72,8 +70,11 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
 def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
     nbest, graphs = getattr(config.nbest, part), getattr(config.graphs, part)
     source = Source(
-        DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding)
+        DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding),
+        verbatim=config.data.verbatim,
     )
+    if not any(map(has_subwords, texts.target(part))):
+        source.join_any_marks()
     drawn = (
         entry
         for sentence, graph in source.graphs()
@@ -100,16 +101,19 @@ def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
         )
     hypotheses = [entry for entry in hypotheses if entry.sentence < ids[0] + len(target)]
     lists = _as_arrays(hypotheses, texts.normalizers[-1], nbest or graphs)
-    warn_of_mismatch(lists.best(FeatureWeights()), list(target.texts()), config.metrics)
+    # The texts have settled the options, so this only refuses lists that were prepared unlike them.
+    options = replace(config.metrics, verbatim=config.data.verbatim)
+    chosen_options(options, [list(target.texts())], [lists.best(FeatureWeights())], prefix="metrics.")
     return lists
 
 
 def _as_arrays(entries: list[Entry], normalizer: Normalizer, origin: str) -> NBest:
     """The lists, with sentences numbered from 0 and words normalised like the experiment's texts."""
     lists = NBest.of_entries(entries)
-    if len(lists.column_names()) > _MAX_COLUMNS:
+    if len(lists.column_names()) > MAX_RECOVERED_WEIGHTS:
         raise UserError(
-            f"{origin} has over {_MAX_COLUMNS} features, too many to tune. Leave out the sparse ones."
+            f"{origin} has over {MAX_RECOVERED_WEIGHTS} features, too many to tune. Leave out the "
+            "sparse ones."
         )
     hypotheses = Sentences.of(normalizer.sentences(lists.hypotheses, origin))
     features = dict(sorted(lists.features.items()))
@@ -117,16 +121,9 @@ def _as_arrays(entries: list[Entry], normalizer: Normalizer, origin: str) -> NBe
 
 
 def _decoders_weights(lists: NBest) -> FeatureWeights:
-    """The weights that best explain how totals differ within each sentence, by robust least squares."""
-    table = np.column_stack([lists.matrix(), lists.totals])
-    differences = table - table[lists.best_rows(FeatureWeights())][lists.sentences]
-    # A penalty that is not listed moves a few totals far. They must not bias the fit.
-    row_weights = np.ones((len(differences), 1))
-    for _ in range(10):
-        weights = np.linalg.lstsq(row_weights * differences[:, :-1], row_weights[:, 0] * differences[:, -1])[
-            0
-        ]
-        row_weights = (np.abs(differences @ np.append(weights, -1))[:, None] + 1e-3) ** -0.5
+    best = lists.best_rows(FeatureWeights())[lists.sentences]
+    features = lists.matrix()
+    weights = recovered_weights(features - features[best], lists.totals - lists.totals[best])
     return FeatureWeights(
         0.0, gathered(zip(lists.column_names(), weights.tolist(), strict=True)) | {UNLISTED: [1.0]}
     )

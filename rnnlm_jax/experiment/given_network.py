@@ -1,12 +1,12 @@
 """The stages that take a network which the user has trained already."""
 
-import logging
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, VOCABULARY_FILE, PathLike, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.perplexities import totals_on, unknown_tokens
 from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages
@@ -15,15 +15,10 @@ from rnnlm_jax.lm.sentence_scores import in_units_of
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage import checkpoints
+from rnnlm_jax.text.coverage import word_changed_by
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
-from rnnlm_jax.text.reading import END, UNKNOWN, Normalizer
 from rnnlm_jax.text.sentences import Sentences
-
-log = logging.getLogger(__name__)
-
-# Text that was prepared by another tokeniser has a few words that ours would split.
-_MAX_CHANGED_SHARE = 0.01
-_MAX_UNKNOWN_SHARE = 0.5
 
 
 def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -> NeuralModel:
@@ -52,13 +47,14 @@ def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -
     _require_same_tokenising(given, model, texts.normalizers[-1])
     dev = in_units_of(model, texts.target("dev"))
     share = unknown_tokens(dev, set(model.vocabulary.words)) / max(len(dev.ids), 1)
-    if share > _MAX_UNKNOWN_SHARE:
+    if share > config.data.max_oov:
         raise UserError(
             f"{given} does not know {share:.0%} of the words of {texts.target_file('dev')}. Give a network "
-            "of the target language, trained on text that was prepared in the same way."
+            "of the target language, trained on text that was prepared in the same way; or raise "
+            "data.max_oov."
         )
     if (model.path / RUN_FILE).exists() and not (model.path / RESULT_FILE).exists():
-        log.warning(f"{given} has not finished training. Taking its best checkpoint so far.")
+        warn(f"{given} has not finished training. Taking its best checkpoint so far.")
     return model
 
 
@@ -72,12 +68,9 @@ def _require_same_tokenising(given: str, model: NeuralModel, normalizer: Normali
             "experiment the network's settings."
         )
     # Its text may have been prepared beforehand, as an rnnlm model's must be. Then no word changes.
-    counts = dict(zip(model.vocabulary.words, model.vocabulary.counts.tolist(), strict=True))
-    words = [word for word in counts if word not in (END, UNKNOWN)]
-    changed = [word for word, read in zip(words, normalizer.sentences(words), strict=True) if read != [word]]
-    if sum(counts[word] for word in changed) > _MAX_CHANGED_SHARE * sum(counts[word] for word in words):
+    if word := word_changed_by(normalizer, model.vocabulary):
         raise UserError(
-            f"{given} has words such as {max(changed, key=counts.__getitem__)!r}, which {normalizer} would "
+            f"{given} has words such as {word!r}, which {normalizer} would "
             "change. Leave out those settings, or train the network with them."
         )
 

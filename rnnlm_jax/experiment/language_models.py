@@ -18,8 +18,9 @@ from rnnlm_jax.neural.sharding.devices import default_platform
 from rnnlm_jax.ngram.config import NgramConfig
 from rnnlm_jax.ngram.run import train_ngram
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.coverage import TextOptions
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import read_subwords, save_normalizer
-from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.automatic import gains_from_decay, with_precision
 from rnnlm_jax.training.config import RunConfig
@@ -112,7 +113,9 @@ class LanguageModels:
         files: dict[str, Any] = dict(
             zip(("train", "valid"), (str(stage.folder / TEXT_FILE) for stage in self._texts), strict=False)
         )
-        return DataConfig(**files | self._reading | self._limits | limits)
+        # The experiment has looked at the lines itself.
+        checks: dict[str, Any] = {"verbatim": True, "max_oov": self._config.data.max_oov}
+        return DataConfig(**files | self._reading | self._limits | limits | checks)
 
     def ngram(self, order: int, smoothing: str, to_mix: bool = False) -> Stage:
         """Of words, as the decoder needs; but one that is `to_mix` has the networks' subwords."""
@@ -182,13 +185,14 @@ class LanguageModels:
             ],
             build,
             resumes=True,
+            revision=2 if self._of_tuples else 1,
         )
 
     def mixture(self, network: Stage, ngram: Stage) -> Stage:
         models = [network.folder, ngram.folder]
 
         def build(out: Path) -> Facts:
-            result = mix(models, self._data().valid, out)
+            result = mix(models, self._data().valid, out, options=TextOptions(verbatim=True, max_oov=1))
             assert result.mixed is not None
             return {"perplexity": result.mixed.perplexity, "lambda": result.weights[0]}
 

@@ -7,18 +7,19 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path, write_json
+from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, user_path, write_json
 from rnnlm_jax.core.machine import describe_machine
-from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.output import OutputFolder, digest
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.experiment import results_page
 from rnnlm_jax.experiment.comparison import Comparison
-from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.earlier_run import inputs_digest, require_replaceable
 from rnnlm_jax.experiment.given_network import open_network
-from rnnlm_jax.experiment.language_models import text_needs
 from rnnlm_jax.experiment.resources import check_resources
 from rnnlm_jax.experiment.stages import (
     PENDING_FOLDER,
@@ -29,12 +30,11 @@ from rnnlm_jax.experiment.stages import (
     describe,
     read_description,
 )
-from rnnlm_jax.experiment.texts import Texts, read_texts
+from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.lines import files_of
 from rnnlm_jax.hypotheses.formats.list_reader import recogniser_files
 from rnnlm_jax.models.pretrained import PretrainedModel
 from rnnlm_jax.text.reading import existing_file
-from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import DistributedConfig
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys
@@ -77,22 +77,27 @@ class ExperimentResult:
 
 
 @type_checked
+@recording_warnings()
 def run_experiment(
     config: ExperimentConfig,
     out: PathLike | None = None,
     require_accelerator: bool = False,
     *,
     reuse: Sequence[PathLike] = (),
+    resume: bool = False,
+    overwrite: bool = False,
 ) -> ExperimentResult:
     """Build a translation system from parallel text, and compare n-grams, networks and mixtures in it.
 
     Args:
         config: The texts, the first pass and the models to compare.
-        out: The experiment's folder. By default, a temporary one. Stages that are there already are
+        out: The experiment's folder. By default, a new one under outputs/. Stages that are there already are
             reused if their inputs and settings have not changed.
         require_accelerator: Refuse to run without a GPU or TPU.
         reuse: Other experiments' folders. A finished stage of theirs with the same inputs and settings is
             copied rather than made again. They are only read, and may be missing or still running.
+        resume: Allow `config` to add rows to a finished experiment in `out`.
+        overwrite: Replace a finished experiment in `out` that had other settings or inputs.
 
     Returns:
         An `ExperimentResult`, with each system's BLEU and perplexity.
@@ -116,9 +121,10 @@ def run_experiment(
     texts = read_texts(config)
     given = None if config.network is None else open_network(config, texts, out)
     pretrained = list(map(PretrainedModel, config.lm))
+    further = _further_inputs(config)
     inputs = [
         *chain(*texts.files.values()),
-        *_further_inputs(config),
+        *further,
         config.network,
         config.vocabulary,
         *(text for text in vars(config.parallel).values() if text and config.is_one_file(text)),
@@ -130,8 +136,13 @@ def run_experiment(
         earlier = read_description(folder) if (folder / EXPERIMENT_FILE).exists() else None
         has_system = earlier is not None and earlier["system"] is not None
         stages = Stages(folder, keeps_old=has_system, others=list(map(user_path, reuse)))
-        if earlier is not None:
-            _require_same_corpus(earlier, config, texts, stages)
+        listed = map(Path, filter(None, [config.vocabulary, *config.data.given_models()]))
+        models = [given.fingerprint()] if given else []
+        made_from = {"inputs": inputs_digest(texts, [*further, *filter(Path.is_file, listed)], models)}
+        if earlier is not None and not overwrite:
+            same_inputs = output.earlier_made_from() in (None, {"inputs": digest(made_from["inputs"])})
+            require_replaceable(earlier, config, texts, stages, same_inputs, resume)
+        output.keep_finished(made_from, overwrite=True)
         log.info(f"Experiment folder: {folder}")
         estimates = check_resources(config, texts, stages)
         with _recorded_as_running(folder, earlier, config):
@@ -174,39 +185,6 @@ def _further_inputs(config: ExperimentConfig) -> list[Path]:
         if not file.is_file():
             raise UserError(f"{file} is a pipe or a device, which cannot be read twice. Save it to a file.")
     return files
-
-
-class _ParallelCorpus(NamedTuple):
-    text: str | None  # the training files' path, or the corpus's name
-    source: str | None
-    target: str | None
-
-
-def _corpus_of(config: ExperimentConfig) -> _ParallelCorpus:
-    named = None if config.parallel.train else CORPORA.get(config.data.corpus or "")
-    if named is None:
-        return _ParallelCorpus(
-            config.parallel.train or config.data.corpus, config.source or None, config.target or None
-        )
-    return _ParallelCorpus(config.data.corpus, config.source or named.source, config.target or named.target)
-
-
-def _require_same_corpus(earlier: Facts, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
-    """Refuse to replace an experiment on another corpus. The same path or the same text counts as one."""
-    with reading(stages.folder / EXPERIMENT_FILE):
-        before = _corpus_of(from_fields(ExperimentConfig(), earlier["config"]))
-    now = _corpus_of(config)
-    same_text = before.text == now.text or stages.has("text-train", text_needs(config, texts, "train"))
-    languages = ((before.source, now.source), (before.target, now.target))
-    same_languages = all(old == new or None in (old, new) for old, new in languages)
-    if (stages.folder / STAGES_FOLDER).exists() and not (same_text and same_languages):
-        old, new = (
-            f"{text} ({source or 'given lists'} to {target})" for text, source, target in (before, now)
-        )
-        raise UserError(
-            f"{stages.folder} holds an experiment on {old}, which one on {new} would replace. To change its "
-            "settings, add resume=true; for this corpus, give another out=."
-        )
 
 
 @contextmanager

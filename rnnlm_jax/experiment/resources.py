@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.machine import free_memory
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts, Stages
 from rnnlm_jax.experiment.texts import Texts
@@ -63,7 +64,7 @@ def _require(needed: float, free: float, subject: str, what: str, advice: str) -
     if needed > _MARGIN * free:
         raise UserError(message)
     if needed > free:
-        log.warning(message)
+        warn(message)
 
 
 def _needs(config: ExperimentConfig, texts: Texts) -> Iterator[Need]:

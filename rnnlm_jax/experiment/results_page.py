@@ -16,7 +16,7 @@ from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
 from rnnlm_jax.experiment.stages import Facts
-from rnnlm_jax.experiment.texts import Texts, raw_text_options
+from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.metrics.ngrams import bleu
 from rnnlm_jax.reports import page
 from rnnlm_jax.reports.runs import shown
@@ -197,10 +197,10 @@ def _sections(
             "Test scores are of the detokenised translations, against the references as they were given. "
             "Dev BLEU is of tokenised text. In this folder, this gives the marked row's test scores:"
         )
-        options = raw_text_options(config.metrics, config.data)
+        options = texts.raw_options
         flags = (
             "" if options.tokenize == "13a" else f" -tok {options.tokenize}"
-        ) + " -lc --chrf-lowercase" * options.lowercase
+        ) + " -lc --chrf-lowercase" * bool(options.lowercase)
         files = f"{' '.join(result['references'])} -i {result['best']['translations']}"
         yield f"<pre>{escape(f'sacrebleu {files} -m bleu chrf ter -w 2{flags}')}</pre>"
     yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))

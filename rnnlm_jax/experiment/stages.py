@@ -31,7 +31,7 @@ from rnnlm_jax.text.reading import existing_file
 log = logging.getLogger(__name__)
 
 FORMAT = "rnnlm-jax experiment"
-VERSION = 2
+VERSION = 3
 STAGES_FOLDER, PENDING_FOLDER = "stages", "pending"
 STAGE_FILE = "stage.json"
 # Within a stage's folder: for its checkpoints. It is removed when the stage is finished.
@@ -53,6 +53,11 @@ _LATER_SETTINGS = {
     "temporal_penalty": 0.0,
     "averaging": 0.0,
     "table_decay": None,
+    "verbatim": False,
+    "max_oov": 0.5,
+    "canonical": True,
+    "uppercase": False,
+    "keeps_marks": False,
 }
 # The large files. Nothing writes into them once they are whole, so two experiments may share them.
 _LINKED_SUFFIXES = (".wg", ".npy", ".npz")
@@ -264,7 +269,14 @@ def describe(folder: Path, config: Facts, system: Facts | None = None, pending: 
 def read_description(folder: Path) -> Facts:
     if not (folder / EXPERIMENT_FILE).is_file():
         raise UserError(f"{folder} holds no experiment. Give a folder that rnnlm-experiment wrote.")
-    return read_versioned(folder / EXPERIMENT_FILE, VERSION, ("format", "config", "system"))
+    description = read_versioned(folder / EXPERIMENT_FILE, VERSION, ("format", "config", "system"))
+    with reading(folder / EXPERIMENT_FILE):
+        for config in filter(None, (description["config"], description.get("pending"))):
+            # Up to version 2, raw text was scored with 13a under the default, which was none.
+            is_raw = description["version"] < 3 and config["data"]["tokenize"] == "moses"
+            if is_raw and config["metrics"]["tokenize"] == "none":
+                config["metrics"]["tokenize"] = "auto"
+    return description
 
 
 def contents_of(path: str | None) -> list[str]:

@@ -1,10 +1,10 @@
 """An experiment's texts, as every stage reads them."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, compress, repeat
+from functools import cached_property
+from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +12,16 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import write_lines
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.metrics.preparation import chosen_options
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.dataset import require_trainable
 from rnnlm_jax.text.moses import train_truecaser
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.pair_files import split_pairs
 from rnnlm_jax.text.parallel import (
     Bitext,
@@ -29,7 +33,8 @@ from rnnlm_jax.text.parallel import (
     sides_of,
     usable_pairs,
 )
-from rnnlm_jax.text.reading import Normalizer, split_words
+from rnnlm_jax.text.reading import split_words
+from rnnlm_jax.text.scripts import unsegmented_script
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.tasks import parallel_prefixes
 
@@ -50,7 +55,8 @@ class Texts:
     lines: dict[str, int]  # the number in the files, before any are dropped
     references: dict[str, list[Sentences]]  # of dev and test: the target side, and any others
     tags: dict[str, Sentences | None]  # of the source words, if the user gives any
-    metrics: MetricOptions
+    metrics: MetricOptions  # as they were chosen for the tokenised texts
+    given_metrics: MetricOptions
     utterances: dict[str, list[str] | None]  # the ids of a part's lines, if it is keyed
     data: DataConfig
     used: dict[str, np.ndarray]  # the lines of a part's files that it has
@@ -78,15 +84,20 @@ class Texts:
     def given_references(self, part: str) -> list[list[str]]:
         return [self.as_given(part, index) for index in range(len(self.languages) - 1, len(self.files[part]))]
 
+    @cached_property
+    def raw_options(self) -> MetricOptions:
+        return raw_text_options(self.given_metrics, self.data, self.given_references("test"))
+
     def measures(self, part: str) -> Measures:
         if self.is_raw and part == "test":
-            return Measures(self.given_references(part), raw_text_options(self.metrics, self.data))
+            return Measures(self.given_references(part), self.raw_options)
         return Measures([list(text.texts()) for text in self.references[part]], self.metrics)
 
     def scoring(self, part: str) -> list[object]:
         """What a stage depends on if it scores translations."""
         if self.is_raw and part == "test":
-            return [self.metrics, self.given_references(part)]
+            chosen = self.raw_options.tokenize
+            return [self.metrics, self.given_references(part), *([] if chosen == "13a" else [chosen])]
         return [self.metrics, *(text.fingerprint for text in self.references[part])]
 
     def translating(self, part: str) -> list[object]:
@@ -129,18 +140,20 @@ class Texts:
         ]
 
 
-def raw_text_options(metrics: MetricOptions, data: DataConfig) -> MetricOptions:
+def raw_text_options(metrics: MetricOptions, data: DataConfig, references: list[list[str]]) -> MetricOptions:
     """For scoring detokenised translations: sacreBLEU's defaults, unless the user has chosen otherwise."""
-    tokenize = "13a" if metrics.tokenize == "none" else metrics.tokenize
-    return replace(metrics, tokenize=tokenize, lowercase=metrics.lowercase or data.lowercase)
+    if metrics.tokenize == "auto" and not unsegmented_script(references[0]):
+        metrics = replace(metrics, tokenize="13a")
+    return chosen_options(
+        replace(metrics, lowercase=metrics.lowercase or data.lowercase), references, prefix="metrics."
+    )
 
 
 def side_normalizers(config: ExperimentConfig) -> list[Normalizer]:
     """Of the source and the target, without their truecasers."""
     if config.data.tokenize != "moses":
         return [config.data.normalizer()] * 2
-    languages = (re.split("[-_]", language.lower())[0] if language else None for language in config.languages)
-    return [replace(config.data.normalizer(), language=language) for language in languages]
+    return [replace(config.data, language=language).normalizer() for language in config.languages]
 
 
 class _Read(NamedTuple):
@@ -160,9 +173,7 @@ def read_texts(config: ExperimentConfig) -> Texts:
     names = [name or side for name, side in zip(config.languages, ("source", "target"), strict=True)][-count:]
     normalizers = side_normalizers(config)[-count:]
     if config.data.tokenize == "moses" and not all(config.languages[-count:]):
-        log.warning(
-            "Tokenising by the rules for English. For other languages, add such as source=de target=fr."
-        )
+        warn("Tokenising by the rules for English. For other languages, add such as source=de target=fr.")
     files = {part: _side_files(config, prefix, count) for part, prefix in prefixes.items() if prefix}
     # The small texts go first, so that their faults show at once.
     read = {
@@ -173,13 +184,10 @@ def read_texts(config: ExperimentConfig) -> Texts:
     held_out = [part for part in PARTS if part not in read]
     used = {part: np.arange(len(read[part].texts[0])) for part in read}
     if held_out:
-        chosen = pairs_to_hold_out(read["train"].texts[0], kept, len(held_out))
-        log.warning(
-            f"Holding out {len(chosen[0]):,} training pairs for {' and as many for '.join(held_out)}."
-        )
+        chosen, kept = pairs_to_hold_out(read["train"].texts[0], kept, len(held_out))
+        warn(f"Holding out {len(chosen[0]):,} training pairs for {' and as many for '.join(held_out)}.")
         for part, lines in zip(held_out, chosen, strict=True):
             read[part], used[part] = read["train"], lines
-            kept[lines] = False
     line_counts = {part: len(used[part]) for part in PARTS}
     used = {
         part: np.flatnonzero(kept) if part == "train" else used[part][: config.max_sentences]
@@ -191,6 +199,11 @@ def read_texts(config: ExperimentConfig) -> Texts:
     for part in PARTS[1:]:
         for text, path in zip(texts[part], read[part].files, strict=True):
             require_short(text, path)
+    references = {part: texts[part][count - 1 :] for part in PARTS[1:]}
+    metrics = replace(config.metrics, verbatim=config.data.verbatim)
+    if config.data.tokenize == "moses" and metrics.tokenize == "auto":
+        metrics = replace(metrics, tokenize="none")
+    lines_of_references = [list(text.texts()) for part in references.values() for text in part]
     return Texts(
         languages=names,
         sides={part: texts[part][:count] for part in PARTS},
@@ -198,9 +211,10 @@ def read_texts(config: ExperimentConfig) -> Texts:
         kept=kept,
         dropped=dropped,
         lines=line_counts,
-        references={part: texts[part][count - 1 :] for part in PARTS[1:]},
+        references=references,
         tags={part: None if (tags := read[part].tags) is None else tags.select(used[part]) for part in PARTS},
-        metrics=config.metrics,
+        metrics=chosen_options(metrics, lines_of_references, prefix="metrics."),
+        given_metrics=config.metrics,
         utterances={part: read[part].utterances for part in PARTS},
         data=config.data,
         used=used,
@@ -214,7 +228,7 @@ def _side_files(config: ExperimentConfig, prefix: str, count: int) -> list[Path]
         require(
             config.tuples.tags is None, "tuples.tags", config.tuples.tags, "left out with a file of pairs"
         )
-        return split_pairs(Path(prefix), config.data.encoding)[-count:]
+        return split_pairs(Path(prefix), config.data.encoding, config.columns)[-count:]
     return [side_file(prefix, str(language)) for language in config.languages[-count:]]
 
 
@@ -225,11 +239,24 @@ def _read_part(
     if part == "train":
         log.info(f"Reading {' and '.join(map(str, paths))}")
     lines, utterances = paired_lines(paths, config.data.encoding, config.metrics.keyed)
+    if not config.data.verbatim:
+        lines = [
+            _checked(*pair, not config.decodes and config.data.subwords is not None)
+            for pair in zip(paths, lines, strict=True)
+        ]
     texts = sides_of(paths, lines, chain(normalizers, repeat(normalizers[-1])))
     tags = None
     if config.tuples.tags:
         tags = read_tags(side_file(prefix, config.tuples.tags), texts[0], config.data.encoding)
     return _Read(paths, texts, tags, utterances)
+
+
+def _checked(path: Path, lines: Iterable[str], cuts_words: bool) -> Iterator[str]:
+    """The `lines`, unless they are records. `metrics.keyed` has dealt with any utterance ids."""
+    unread = iter(lines)
+    opening = list(islice(unread, 1000))
+    require_trainable(path, opening, cuts_words, with_ids=False)
+    return chain(opening, unread)
 
 
 def _training_pairs(config: ExperimentConfig, sides: list[Sentences]) -> tuple[np.ndarray, dict[str, int]]:
@@ -242,7 +269,7 @@ def _training_pairs(config: ExperimentConfig, sides: list[Sentences]) -> tuple[n
     if not kept.any():
         raise UserError(f"No training pair is left: there are {reasons}. Check that the lines match.")
     if not kept.all():
-        log.warning(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
+        warn(f"Dropping {(~kept).sum():,} of the {len(kept):,} training pairs: {reasons}.")
     return kept, dropped
 
 

@@ -1,12 +1,11 @@
 """Checking weights against the features that lists have."""
 
-import logging
+from collections.abc import Callable
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureWeights, listed
-
-log = logging.getLogger(__name__)
 
 
 class FeatureCensus:
@@ -14,11 +13,11 @@ class FeatureCensus:
 
     def __init__(self) -> None:
         self.widths: dict[str, int] = {}
-        self._is_sparse = False
+        self._sparse: set[str] = set()
 
     def count(self, lists: NBest) -> None:
-        self._is_sparse |= any(feature.rows is not None for feature in lists.features.values())
-        self._is_sparse |= bool(self.widths) and self.widths.keys() != lists.features.keys()
+        self._sparse |= {name for name, feature in lists.features.items() if feature.rows is not None}
+        self._sparse |= self.widths.keys() ^ lists.features.keys() if self.widths else set()
         self.widths |= lists.widths
 
     def check_widths(self, weights: FeatureWeights) -> None:
@@ -29,8 +28,8 @@ class FeatureCensus:
                     f"{self.widths[name]}. Give the weights of this system."
                 )
 
-    def check(self, weights: FeatureWeights) -> None:
-        """Refuse or warn of weights without features, and the reverse. Call it after the last `count`."""
+    def check(self, weights: FeatureWeights, on_misfit: Callable[[str], None]) -> None:
+        """After the last `count`: refuse weights without features, and tell `on_misfit` of the reverse."""
         self.check_widths(weights)
         # Moses weighs its unknown-word penalty without listing it.
         absent = [
@@ -47,13 +46,16 @@ class FeatureCensus:
                 f"weights= names {len(absent):,} feature(s) that no hypothesis has: {listed(absent)}. "
                 f"They have {len(self.widths):,}: {listed(self.widths) or 'none'}."
             )
-            if not (may_be_absent and (self._is_sparse or all("_" in name for name in absent))):
+            if not (may_be_absent and (self._sparse or all("_" in name for name in absent))):
                 raise UserError(
                     f"{problem} Give this system's weights, and the lm= that they were tuned with."
                 )
-            log.warning(f"{problem} Taking them for sparse features.")
+            warn(f"{problem} Taking them for sparse features.")
         unweighted = [name for name in self.widths if name not in weights.features and name != LENGTH]
         if weights.of_decoder and unweighted:
-            log.warning(
-                f"weights= has none for {len(unweighted):,} feature(s), which get 0: {listed(unweighted)}."
+            # A decoder lists no weight for a sparse feature that it has not tuned.
+            are_sparse = all(name in self._sparse or "_" in name for name in unweighted)
+            (warn if are_sparse else on_misfit)(
+                f"weights= has none for {len(unweighted):,} feature(s), which would get 0: "
+                f"{listed(unweighted)}."
             )

@@ -7,16 +7,25 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import RESULT_FILE, reading
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.config import USUAL_PATHS, DecoderOutput
-from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS, SENTENCEPIECE_IF_MARKED, Entry, in_moses_format
+from rnnlm_jax.hypotheses.formats.entries import (
+    ANY_MARKS,
+    DETOKENIZED,
+    SENTENCEPIECE_IF_MARKED,
+    Entry,
+    in_moses_format,
+)
 from rnnlm_jax.hypotheses.formats.lines import files_of, gathered
-from rnnlm_jax.hypotheses.formats.list_reader import list_files, merged, read_list
+from rnnlm_jax.hypotheses.formats.list_reader import list_files, read_list
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.lists.moses import earlier_result
+from rnnlm_jax.hypotheses.merging import merge
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, feature_models, listed
+from rnnlm_jax.metrics.preparation import has_subwords
 from rnnlm_jax.metrics.references import References, filled_lines
 from rnnlm_jax.text.transcripts import split_ids
 
@@ -26,6 +35,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHUNK_CHARACTERS = 1 << 23
+_KALDI_FEATURES = ["graph", "acoustic"]
+# best.txt has a line for each id, so a stray large one must not fill the disk.
+_MAX_MISSING = 10_000_000
 
 
 class Source:
@@ -35,9 +47,15 @@ class Source:
     `utterances` or `matching_references`.
     """
 
-    def __init__(self, config: DecoderOutput, weights: FeatureWeights | None = None) -> None:
-        """The `weights` may say how to join subwords, and name the values of Moses's `core` vector."""
+    def __init__(
+        self, config: DecoderOutput, weights: FeatureWeights | None = None, verbatim: bool = False
+    ) -> None:
+        """The `weights` may say how to join subwords, and name the values of Moses's `core` vector.
+
+        With `verbatim`, a lattice's words may all be numbers.
+        """
         config.check()
+        self._verbatim = verbatim
         self.config = config
         self._weights = weights or FeatureWeights()
         self.subwords = config.subwords
@@ -47,13 +65,30 @@ class Source:
             self.subwords = next((model.subwords for model in self._weights.models.values()), "none")
             self._joining = self.subwords.replace("sentencepiece", SENTENCEPIECE_IF_MARKED)
             if self.subwords != "none":
-                log.warning(f"Taking subwords={self.subwords}, with which the weights were tuned.")
+                log.info(f"Taking subwords={self.subwords}, with which the weights were tuned.")
         self.reading = ListReading(config, self._joining)
+        is_open = config.subwords == "auto" and not self._weights.models
+        self.reading.takes_detokenized = is_open or self.subwords == DETOKENIZED
+        # Of merged lists: each sentence's best hypothesis in the last list that has it.
+        self.latest_choices: list[Entry] = []
+        self._totals_compare = True
+        self._references_have_marks = False
 
     def join_any_marks(self) -> None:
         """Undo whichever subword marks the lists have, unless the user or the weights have said which."""
         if self.config.nbest and (self.config.subwords, self.subwords) == ("auto", "none"):
             self.reading.subwords = self._joining = ANY_MARKS
+
+    def join_unless_tuned(self) -> None:
+        """As `join_any_marks`, unless the references have marks, or the weights were tuned with them."""
+        if not (self._weights.models or self._references_have_marks):
+            self.join_any_marks()
+
+    def expect(self, references: References) -> None:
+        """Call this before reading: hypotheses are compared with `references` in the same units."""
+        self._references_have_marks = any(map(has_subwords, references.files[0]))
+        self.reading.takes_detokenized &= not self._references_have_marks
+        self.join_unless_tuned()
 
     @property
     def joining(self) -> str:
@@ -75,7 +110,10 @@ class Source:
             for name, model in models.items():
                 first = recorded.setdefault(name, model)
                 if (first.fingerprint, first.subwords) != (model.fingerprint, model.subwords):
-                    log.warning(f"In these lists, {name} comes from both {first.path} and {model.path}.")
+                    self.config.require_fit(
+                        f"In these lists, {name} comes from both {first.path} and {model.path}. Score them "
+                        "with the same model."
+                    )
         return recorded
 
     def utterances(self) -> dict[str, int]:
@@ -86,13 +124,32 @@ class Source:
 
     def lists(self) -> Iterator[Entry]:
         widths: dict[str, int] = {}
-        hypotheses = chain.from_iterable(read_list(path, self.reading, widths) for path in self.config.nbest)
-        return merged(hypotheses) if len(self.config.nbest) > 1 else hypotheses
+        lists = (read_list(path, self.reading, widths) for path in self.config.nbest)
+        if len(self.config.nbest) == 1:
+            return next(lists)
+        entries, self.latest_choices, self._totals_compare = merge(lists)
+        return iter(entries)
+
+    def require_usable_totals(self, weights: FeatureWeights, are_applied: bool) -> None:
+        """Call this after reading. The `weights` either `are_applied` as they stand, or start a search."""
+        if weights.total and not self._totals_compare:
+            self.config.require_fit(
+                "These lists' totals were made under different weights, and do not compare. Give weights= "
+                "for their features, such as the last round's moses.ini, or tune with features=listed."
+            )
+        reranked = [
+            file for file in self.files() if self.config.nbest and earlier_result(file).get("reranked")
+        ]
+        if weights.total and are_applied and reranked:
+            self.config.require_fit(
+                f"The totals in {reranked[0]} have had weights applied already. Give the decoder's own list."
+            )
 
     def graphs(self) -> Iterator[tuple[int, "Graph"]]:
         from rnnlm_jax.hypotheses.formats.graph_reader import read_graphs  # Numba is slow to import.
 
         assert self.config.graphs is not None
+        kinds: set[bool] = set()
         for sentence, graph in read_graphs(self.config.graphs, self.config.encoding):
             if sentence in self.reading.ids:
                 raise UserError(
@@ -102,7 +159,20 @@ class Source:
             if graph.utterance is not None:
                 self.reading.utterances[graph.utterance] = sentence
             if self.config.wants(sentence):
-                yield sentence, self._with_named_core(graph)
+                if graph.names == _KALDI_FEATURES:
+                    kinds.update(word.isdecimal() for arc in graph.arcs for word in arc.words)
+                yield sentence, self._with_acoustic_scale(self._with_named_core(graph))
+        if kinds == {True} and not self._verbatim:
+            raise UserError(
+                f"{self._name} has the words' indices. Write the words first, with utils/int2sym.pl and "
+                "words.txt; if its words are all numbers, add data.verbatim=true"
+            )
+
+    def _with_acoustic_scale(self, graph: "Graph") -> "Graph":
+        if (scale := self.config.acoustic_scale) is None:
+            return graph
+        require(graph.names == _KALDI_FEATURES, "acoustic_scale", scale, "left out but for Kaldi's files")
+        return replace(graph, totals=graph.features @ [1.0, scale], decoder_weights=[1.0, scale])
 
     def _with_named_core(self, graph: "Graph") -> "Graph":
         """Split Moses's unnamed `core` vector into the features that the weights name, if the sizes agree."""
@@ -123,6 +193,11 @@ class Source:
             features = gathered(zip(graph.names, graph.features[path].sum(axis=0).tolist(), strict=True))
             yield in_moses_format(sentence, words, features, float(graph.totals[path].sum()), self._joining)
 
+    def id_range(self, need_all: bool) -> range:
+        """The ids that best.txt has lines for. fairseq's begin at 0, so a shard's lines keep their places."""
+        first = 0 if self.reading.may_have_gaps and not need_all else min(self.reading.ids)
+        return self.config.sentences or range(first, max(self.reading.ids) + 1)
+
     def sentences(self, need_all: bool) -> list[int]:
         """The wanted sentence ids, in order.
 
@@ -131,7 +206,7 @@ class Source:
         seen = sorted(self.reading.ids)
         if not seen:
             raise UserError(f"{self._name} is empty: it holds no hypotheses. Give a decoder's output.")
-        wanted = self.config.sentences or range(seen[0], seen[-1] + 1)
+        wanted = self.id_range(need_all)
         present = [sentence for sentence in seen if sentence in wanted]
         if len(present) < len(wanted):
             gaps = [
@@ -144,9 +219,9 @@ class Source:
                 f"{len(wanted) - len(present):,} of those from {wanted.start} to {wanted.stop - 1}: "
                 f"{listed(low if low == high else f'{low} to {high}' for low, high in gaps)}."
             )
-            if need_all or not present or not self.reading.may_have_gaps:
+            if need_all or not present or not self.reading.may_have_gaps or len(wanted) > _MAX_MISSING:
                 raise UserError(f"{problem} Decode them, or choose others with sentences=FIRST:END.")
-            log.warning(f"{problem} best.txt has no lines for them.")
+            warn(f"{problem} best.txt has empty lines for them.")
         return present
 
     def matching_references(self, references: References) -> list[list[str]]:
@@ -163,9 +238,11 @@ class Source:
             wanted_ids = utterances or list(map(str, present))
             if utterances or set(wanted_ids) <= set(ids):
                 return [file.of(wanted_ids, self._name) for file in references.transcripts()]
-            log.warning(
-                f"{self._name} has no utterance ids, so it is paired with {listed(paths)} by position."
-            )
+            if may_be_keyed:
+                raise UserError(
+                    f"{listed(paths)} has utterance ids, and {self._name} has none. If its sentences are in "
+                    "the order of those lines, add keyed=true"
+                )
         skipped = present[0] - self._id_of_first_line(references, present)
         return [lines[skipped:][: len(present)] for lines in files]
 
@@ -175,17 +252,26 @@ class Source:
         first, last = min(self.reading.ids), max(self.reading.ids)
         # Empty lines at the end may or may not be sentences.
         least, most = max(map(filled_lines, files)), len(files[0])
+        if (start := self.config.refs_start) is not None:
+            covers = start <= present[0] and present[-1] < start + most
+            require(
+                covers,
+                "refs_start",
+                start,
+                f"such that {most:,} lines cover the ids {present[0]} to {present[-1]}",
+            )
+            return start
         # They may cover the wanted sentences, all that were decoded, or all from id 0 on.
         for length, first_id in ((len(present), present[0]), (last + 1 - first, first), (last + 1, 0)):
             if least <= length <= most:
                 return first_id
         sizes = f"{listed(paths)} has {most:,} lines, and {self._name} has {last + 1 - first:,} sentences"
-        if self.config.sentences is not None and most > present[-1]:
-            log.warning(f"{sizes}. Taking the first line for id 0.")
+        # Naming all of the list's ids has no other purpose than to say which lines are theirs.
+        if self.config.sentences == range(first, last + 1) and most > last:
             return 0
         advice = "Give one reference line for each."
-        if most > last + 1:
-            advice += f" If the list is of their first lines, add sentences={first}:{last + 1}."
+        if most > present[-1] + 1:
+            advice += " If their first line is that of id 0, add refs_start=0"
         raise UserError(f"{sizes}, with ids from {first} to {last}. {advice}")
 
 

@@ -1,8 +1,8 @@
 """Log-linear weights: reading, applying and saving them."""
 
-import logging
 import re
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import digits
@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, read_versioned, reading, user_path, write_json
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.decoder_weights import read_decoder_weights
 from rnnlm_jax.hypotheses.formats.entries import Features, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines
-
-log = logging.getLogger(__name__)
 
 WEIGHTS_FILE = "weights.json"
 FORMAT = "rnnlm-jax weights"
@@ -50,6 +49,7 @@ class FeatureWeights:
 
     `of_decoder` says that they come from another toolkit. `models` are the language models that they were
     tuned with, by feature. `unlisted` are features that the decoder weighs and may leave out of its lists.
+    `tuned_on` has the `sentence_digests` of the sentences that they were tuned on.
     """
 
     total: float = 1.0
@@ -57,6 +57,7 @@ class FeatureWeights:
     of_decoder: bool = False
     models: dict[str, FeatureModel] = field(default_factory=dict)
     unlisted: frozenset[str] = frozenset()
+    tuned_on: str = ""
 
     def is_added(self, name: str) -> bool:
         """Whether rescoring, and not the decoder, gives that feature."""
@@ -72,13 +73,17 @@ class FeatureWeights:
         models = {name: model._asdict() for name, model in self.models.items()}
         if models:
             stored["models"] = models
+        if self.tuned_on:
+            stored["tuned_on"] = self.tuned_on
         write_json(folder / WEIGHTS_FILE, stored)
 
-    def matched_to(self, present: dict[str, FeatureModel]) -> "FeatureWeights":
+    def matched_to(
+        self, present: dict[str, FeatureModel], on_misfit: Callable[[str], None]
+    ) -> "FeatureWeights":
         """Rename each model's weight to the feature that the same model has among those `present`.
 
-        Models are recognised by fingerprint, so their order in `lm=` may differ from that in tuning. It warns
-        if a weight goes to a different model.
+        Models are recognised by fingerprint, so their order in `lm=` may differ from that in tuning.
+        `on_misfit` gets a message if a weight goes to a different model.
         """
         new_names: dict[str, str] = {}
         unmatched = dict(present)
@@ -102,21 +107,20 @@ class FeatureWeights:
         models = {new_names.get(name, name): model for name, model in self.models.items()}
         features = {new_names.get(name, name): values for name, values in self.features.items()}
         if unchecked := [name for name in models if name not in present]:
-            log.warning(
+            warn(
                 f"The lists do not record which models gave {listed(unchecked)}. The weights were tuned with "
                 f"{listed(models[name].path for name in unchecked)}, in that order."
             )
         for name, model in present.items():
             if (tuned := models.get(name, model)).fingerprint != model.fingerprint:
-                log.warning(
+                on_misfit(
                     f"The weight of {name} was tuned with the model {tuned.path}, as it was then, and is now "
-                    f"given to a different model, {model.path}. Unless that is meant, give that "
-                    "lm=, or tune again."
+                    f"given to a different model, {model.path}. Give that lm=, or tune again."
                 )
             if tuned.subwords != model.subwords:
-                log.warning(
+                on_misfit(
                     f"The weight of {name} was tuned with subwords={tuned.subwords}, and these scores are "
-                    f"with subwords={model.subwords}. Unless that is meant, use the same, or tune again."
+                    f"with subwords={model.subwords}. Use the same, or tune again."
                 )
         return replace(self, features=features, models=models)
 
@@ -124,6 +128,12 @@ class FeatureWeights:
         """A name for each value of the decoder's dense features, in the order of Moses's `core` vector."""
         dense = (name for name in self.features if not self.is_added(name) and "_" not in name)
         return [name for name in dense for _ in self.features[name]]
+
+
+def sentence_digests(ids: Iterable[int | str], references: Iterable[str]) -> str:
+    """A checksum of each sentence's id and reference, with spaces between them."""
+    pairs = zip(ids, references, strict=True)
+    return " ".join(f"{zlib.crc32(f'{name} {line.split()}'.encode()):08x}" for name, line in pairs)
 
 
 def column_weights(weights: FeatureWeights, names: list[str]) -> list[float]:
@@ -156,7 +166,12 @@ def read_weights(path: PathLike, encoding: str) -> FeatureWeights:
                 name: [finite(str(weight)) for weight in values]
                 for name, values in stored["features"].items()
             }
-            return FeatureWeights(finite(str(stored[TOTAL])), features, models=feature_models(stored))
+            return FeatureWeights(
+                finite(str(stored[TOTAL])),
+                features,
+                models=feature_models(stored),
+                tuned_on=str(stored.get("tuned_on", "")),
+            )
     lines = Lines(path, encoding)
     with lines.located():
         features, unlisted = read_decoder_weights(lines)

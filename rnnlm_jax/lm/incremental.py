@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.prefix_trees import prefix_tree
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary, reversal
 
 
@@ -24,6 +24,8 @@ class IncrementalModel(ABC):
         feature_name: Its feature in an N-best list is this with a number, such as `UserLM0`.
         direction: The order in which it reads a sentence: `forward`, `backward` or `both`.
         path: Where it is saved, if it is.
+        knows_end: Whether it has a probability for `</s>`. If not, that counts as an unknown word.
+        defect: Why its perplexities would be wrong, if they would, and what to do about it.
 
     Example:
         >>> import numpy as np
@@ -39,7 +41,7 @@ class IncrementalModel(ABC):
         ...
         ...     def log10_probs_after(self, state, rows, words):
         ...         return np.full(len(words), np.log10(1 / 4))
-        >>> round(rnnlm_jax.evaluate(Uniform(), "test.txt").perplexity, 3)
+        >>> round(rnnlm_jax.evaluate(Uniform(), ["a quiet room"]).perplexity, 3)
         4.0
     """
 
@@ -48,6 +50,8 @@ class IncrementalModel(ABC):
     feature_name = "UserLM"
     direction = "forward"
     path: Path | None = None
+    defect: str | None = None
+    knows_end = True
 
     @abstractmethod
     def start(self, batch: int) -> np.ndarray:

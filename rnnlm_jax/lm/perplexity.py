@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
-from rnnlm_jax.text.vocabulary import OOV_ID
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
 
 if TYPE_CHECKING:
     from rnnlm_jax.text.corpus import Corpus
@@ -108,12 +108,17 @@ def score_blocks(
         yield *waiting.popleft(), log10_probs
 
 
+def as_counted(model: LanguageModel, ids: np.ndarray) -> np.ndarray:
+    """The `ids`, with each `</s>` as an unknown word if the model lacks it."""
+    return ids if getattr(model, "knows_end", True) else np.where(ids == END_ID, OOV_ID, ids)
+
+
 def corpus_perplexity(model: LanguageModel, corpus: "Corpus") -> Perplexity:
     totals = Perplexity(measure=measure_for(direction_of(model)))
     for _, ids, log10_probs in score_blocks(
         model, corpus.blocks(), model.vocabulary.encode(corpus.types).take
     ):
-        totals = totals.plus(ids, log10_probs)
+        totals = totals.plus(as_counted(model, ids), log10_probs)
     return totals
 
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 OOV_LOG10_PROB = -7.0

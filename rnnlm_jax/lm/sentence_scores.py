@@ -19,12 +19,12 @@ _BLOCK_HYPOTHESES = 200_000
 
 
 class ModelScorer:
-    """A word-by-word model as a `SentenceScorer`. It counts the `tokens` that it meets, and the `unknown`."""
+    """A word-by-word model as a `SentenceScorer`. It counts the `words` that it meets, and the `unknown`."""
 
     def __init__(self, model: IncrementalModel) -> None:
         self.model = model
         self.name = model.feature_name
-        self.tokens = self.unknown = 0
+        self.words = self.unknown = 0
 
     def score(self, sentences: Iterable[str]) -> np.ndarray:
         """Each sentence's floored log10 probability, with `</s>`. `Sentences` are normalised already."""
@@ -37,7 +37,7 @@ class ModelScorer:
         return np.concatenate([self._scored(ids[block.with_ends()], block.lengths + 1) for block in blocks])
 
     def _scored(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        self.tokens += len(ids)
+        self.words += len(ids) - len(lengths)
         self.unknown += int((ids == OOV_ID).sum())
         return sentence_log10_probs(self.model, ids, lengths)
 

@@ -1,13 +1,15 @@
 """Word and character error rates of the hypotheses that a ranking chooses, as speech papers report them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
 from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.text.scripts import unsegmented_script
 
 _EDITS = {"substitutions": "replace", "insertions": "insert", "deletions": "delete"}
 
@@ -33,39 +35,39 @@ def error_rates(
     before: Sequence[str],
     after: Sequence[str],
     hypotheses: Iterable[tuple[int, str]],
+    has_words: bool = True,
 ) -> ErrorRates:
     """`references` has each file's lines, and `hypotheses` all that the oracle may choose, by line number.
 
-    With several references, the nearest counts, over their mean length.
+    With several references, the nearest counts, over their mean length. Unless the text `has_words`, there is
+    no word error rate, and the oracle and the edits go by characters.
     """
-    truths = [list(map(options.words, lines)) for lines in zip(*references, strict=True)]
+    characters = partial(options.characters, has_spaces=not unsegmented_script(references[0]))
+    units: Callable[[str], Sequence[str]] = options.words if has_words else characters
+    lines = list(zip(*references, strict=True))
+    truths, spelled = ([list(map(read, row)) for row in lines] for read in (units, characters))
     oracle: list[tuple[float, str]] = [(float("inf"), "")] * len(truths)
     for sentence, text in dict.fromkeys(hypotheses):
-        words = options.words(text)
-        errors = min(Levenshtein.distance(words, truth) for truth in truths[sentence])
+        found = units(text)
+        errors = min(Levenshtein.distance(found, truth) for truth in truths[sentence])
         if errors < oracle[sentence][0]:
             oracle[sentence] = errors, text
     fields: dict[str, Any] = {}
     for suffix, texts in (("_before", before), ("", after), ("_oracle", [text for _, text in oracle])):
-        figures = _figures(list(map(options.words, texts)), truths)
-        fields |= {name + suffix: value for name, value in zip(("wer", "cer", "edits"), figures, strict=True)}
+        rate, fields[f"edits{suffix}"] = _rate_and_edits(map(units, texts), truths)
+        fields[f"wer{suffix}"] = rate if has_words else None
+        fields[f"cer{suffix}"] = _rate_and_edits(map(characters, texts), spelled)[0]
     return ErrorRates(**fields)
 
 
-def _figures(chosen: list[list[str]], truths: list[list[list[str]]]) -> tuple[Any, ...]:
+def _rate_and_edits(
+    chosen: Iterable[Sequence[str]], truths: Sequence[Sequence[Sequence[str]]]
+) -> tuple[float, dict[str, int]]:
     edits = Counter[str]()
-    character_errors = 0
-    for words, options in zip(chosen, truths, strict=True):
+    for found, options in zip(chosen, truths, strict=True):
         edits.update(
-            edit.tag for edit in min((Levenshtein.editops(truth, words) for truth in options), key=len)
+            edit.tag for edit in min((Levenshtein.editops(truth, found) for truth in options), key=len)
         )
-        character_errors += min(Levenshtein.distance(" ".join(truth), " ".join(words)) for truth in options)
-    every_truth = [truth for options in truths for truth in options]
-    files = len(truths[0])
-    wer = _percent(edits.total(), sum(map(len, every_truth)) / files)
-    cer = _percent(character_errors, sum(len(" ".join(truth)) for truth in every_truth) / files)
-    return wer, cer, {name: edits[tag] for name, tag in _EDITS.items()}
-
-
-def _percent(errors: int, length: float) -> float:
-    return 100 * (errors / length if length else float(errors > 0))
+    length = sum(len(truth) for options in truths for truth in options) / len(truths[0])
+    rate = 100 * (edits.total() / length if length else float(edits.total() > 0))
+    return rate, {name: edits[tag] for name, tag in _EDITS.items()}

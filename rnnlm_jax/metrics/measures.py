@@ -1,5 +1,6 @@
 """Each metric as statistics that add up over sentences, and a score from their sum."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
@@ -11,10 +12,15 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.config import MetricOptions, composed
 from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, nist
+from rnnlm_jax.text.scripts import unsegmented_script
 
-NAMES = ("bleu", "nist", "ter", "chrf", "wer", "per", "ser", "meteor")
+NAMES = ("bleu", "nist", "ter", "chrf", "wer", "cer", "per", "ser", "meteor")
+# These mean nothing for a text without spaces.
+ON_WORDS = ("wer", "per")
+ON_CHARACTERS = ("chrf", "cer")
+_ASIAN_TER = {"normalized": True, "asian_support": True}
 _BLOCK_HYPOTHESES = 5000
 
 
@@ -59,7 +65,7 @@ class _Ter(TER):
 
 
 class Measures:
-    """All metrics against the lines of some reference files."""
+    """All metrics against the lines of some reference files, under options that `chosen_options` gave."""
 
     def __init__(self, files: Sequence[Sequence[str]], options: MetricOptions) -> None:
         self._files = files
@@ -76,12 +82,19 @@ class Measures:
     def _ngrams(self) -> ReferenceNgrams:
         return ReferenceNgrams(self._references)
 
+    @cached_property
+    def has_spaces(self) -> bool:
+        return not unsegmented_script(self._files[0])
+
     def __getitem__(self, name: str) -> Measure:
         options = self._options
         if name == "bleu":
             return self._of_sacrebleu(BLEU, lowercase=options.lowercase, tokenize=options.tokenize)
         if name == "ter":
-            return self._of_sacrebleu(_Ter)
+            # TER splits at spaces unless it is told of these scripts.
+            return self._of_sacrebleu(_Ter, **({} if self.has_spaces else _ASIAN_TER))
+        if name == "cer":
+            return self._character_errors()
         if name == "chrf":
             return self._of_sacrebleu(CHRF, lowercase=options.lowercase)
         if name == "nist":
@@ -89,11 +102,21 @@ class Measures:
         if name == "meteor":
             variant = f"|variant:NLTK {version('nltk')}, exact and Porter-stem matches, no synonyms, no case"
             return self._by_sentence(_meteor(), variant)
-        return self._by_sentence({"wer": _word_errors, "per": _bag_errors, "ser": _sentence_error}[name])
+        return self._by_sentence({"wer": _edits, "per": _bag_errors, "ser": _sentence_error}[name])
 
     def fast_bleu(self) -> Measure:
         """BLEU equal to sacreBLEU's, vectorised for N-best lists. Its `score` takes many sums at once."""
         return self._on_words(self._ngrams.bleu_statistics, bleu)
+
+    def _character_errors(self) -> Measure:
+        characters = partial(self._options.characters, has_spaces=self.has_spaces)
+        references = [list(map(characters, lines)) for lines in zip(*self._files, strict=True)]
+
+        def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
+            return list(map(_edits, map(characters, hypotheses), map(references.__getitem__, sentences)))
+
+        spaces = "counted" if self.has_spaces else "ignored"
+        return Measure(of_block, _percent, re.sub(r"tok:[^|]*", f"spaces:{spaces}", self._settings))
 
     def _on_words(
         self, statistics: Callable[..., Any], score: Callable[..., Any], variant: str = ""
@@ -109,9 +132,7 @@ class Measures:
         def statistics(sentences: np.ndarray, hypotheses: Sequence[Words]) -> Any:
             return list(map(ratio, hypotheses, (self._references[sentence] for sentence in sentences)))
 
-        return self._on_words(
-            statistics, lambda sums: 100 * (sums[0] / sums[1] if sums[1] else sums[0] > 0), variant
-        )
+        return self._on_words(statistics, _percent, variant)
 
     def _of_sacrebleu(self, kind: Any, **settings: Any) -> Measure:
         """A sacreBLEU metric. It is given the raw text, so that its signature holds.
@@ -120,7 +141,7 @@ class Measures:
         """
 
         def prepared(line: str) -> str:
-            return " ".join(self._options.words(line)) if self._options.ignore_punctuation else line
+            return " ".join(self._options.words(line)) if self._options.ignore_punctuation else composed(line)
 
         metric = kind(references=[list(map(prepared, lines)) for lines in self._files], **settings)
 
@@ -138,11 +159,15 @@ class Measures:
         )
 
 
+def _percent(sums: np.ndarray) -> Any:
+    return 100 * (sums[0] / sums[1] if sums[1] else sums[0] > 0)
+
+
 def _mean_length(references: Sequence[Words]) -> float:
     return sum(map(len, references)) / len(references)
 
 
-def _word_errors(words: Words, references: Sequence[Words]) -> tuple[float, float]:
+def _edits(words: Words, references: Sequence[Words]) -> tuple[float, float]:
     return min(Levenshtein.distance(words, reference) for reference in references), _mean_length(references)
 
 

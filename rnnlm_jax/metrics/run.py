@@ -1,8 +1,8 @@
 """`score_translations`: every metric of a file of translations."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,31 @@ from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings
+from rnnlm_jax.metrics.alternations import has_alternations, nearest_reading
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.metrics.measures import NAMES, Measures
+from rnnlm_jax.metrics.measures import NAMES, ON_CHARACTERS, ON_WORDS, Measures
+from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
 from rnnlm_jax.metrics.references import (
+    checked_transcripts,
     filled_lines,
     read_references,
     read_sentences,
     same_length,
-    warn_of_mismatch,
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
 from rnnlm_jax.text.sources import Text, as_file, as_files
-from rnnlm_jax.text.transcripts import side_by_side, split_ids
-
-log = logging.getLogger(__name__)
+from rnnlm_jax.text.transcripts import ids_or_words, side_by_side
 
 
 @dataclass(frozen=True)
 class TranslationScores:
     """A system's corpus-level scores. All but NIST are percentages.
 
-    Each field is keyed by metric: `bleu`, `nist`, `ter`, `chrf`, `wer`, `per`, `ser` and `meteor`.
+    Each field is keyed by metric: `bleu`, `nist`, `ter`, `chrf`, `wer`, `cer`, `per`, `ser` and `meteor`.
 
     Attributes:
-        scores: The system's scores. Lower is better for TER, WER, PER and SER.
+        scores: The system's scores. Lower is better for TER, WER, CER, PER and SER.
         intervals: The ends of the 95% confidence interval, from 1,000 bootstrap resamples of the sentences.
         signatures: The settings to publish beside each score.
         baseline: The baseline's scores. It is empty without one.
@@ -54,6 +55,7 @@ class TranslationScores:
 
 
 @type_checked
+@recording_warnings()
 def score_translations(
     hyp: Text,
     refs: Sequence[Text],
@@ -65,7 +67,7 @@ def score_translations(
     encoding: str = "utf-8",
     metrics: Sequence[str] | None = None,
 ) -> TranslationScores:
-    """Score translations by BLEU, NIST, TER, chrF, WER, PER, SER and METEOR.
+    """Score translations by BLEU, NIST, TER, chrF, WER, CER, PER, SER and METEOR.
 
     Args:
         hyp: The translations: a file with one on each line, or a list of strings.
@@ -75,7 +77,8 @@ def score_translations(
         options: How lines are split into words.
         seed: The seed of the bootstrap resamples.
         encoding: The files' encoding.
-        metrics: Those to compute, such as `["bleu", "chrf"]`. By default, all.
+        metrics: Those to compute, such as `["bleu", "chrf"]`. By default all, but no WER or PER for a
+            script without spaces.
 
     Returns:
         `TranslationScores`, with a confidence interval for each metric.
@@ -96,23 +99,37 @@ def score_translations(
         paths.append(as_file(baseline, "baseline", encoding))
     ref_files = as_files(refs, "refs", options.refs_encoding or encoding)
     folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *ref_files])
-    transcripts = [split_ids(path, read_sentences(path, encoding), options.keyed) for path in paths]
-    transcripts += read_references(ref_files, encoding, options).transcripts()
+    transcripts = [checked_transcripts(path, read_sentences(path, encoding), options) for path in paths]
+    transcripts += read_references(ref_files, encoding, options, takes_alternations=True).transcripts()
     files = same_length([file.path for file in transcripts], side_by_side(transcripts))
     if options.keyed is None and transcripts[0].ids is None:
-        _warn_of_ids(files)
+        _require_no_ids(paths[0], files)
     # An empty line that ends every file is no sentence.
     files = [lines if transcripts[0].ids else lines[: max(map(filled_lines, files))] for lines in files]
     systems, references = files[: len(paths)], files[len(paths) :]
-    for lines in systems:
-        warn_of_mismatch(lines, references[0], options)
+    if not has_words(options, references):
+        if metrics is not None and set(names) & set(ON_WORDS):
+            raise no_words_error("metrics")
+        names = [name for name in names if name not in ON_WORDS]
+    options = chosen_options(options, references, systems, needs_words=not set(names) <= set(ON_CHARACTERS))
 
-    measures = Measures(references, options)
+    by_system = [Measures(references, options)] * len(systems)
+    if transcripts[0].ids and not options.verbatim and any(map(has_alternations, chain(*references))):
+        by_system = [
+            Measures(
+                [list(map(nearest_reading, file, lines, repeat(options))) for file in references], options
+            )
+            for lines in systems
+        ]
     sentences = np.arange(len(references[0]))
     result = TranslationScores({}, {}, {}, {}, {})
     for name in names:
-        measure = measures[name]
-        statistics = [measure.statistics(sentences, lines) for lines in systems]
+        own = {measures: measures[name] for measures in set(by_system)}
+        measure = own[by_system[0]]
+        statistics = [
+            own[measures].statistics(sentences, lines)
+            for measures, lines in zip(by_system, systems, strict=True)
+        ]
         scores = [float(measure.score(rows.sum(axis=0))) for rows in statistics]
         resampled = resampled_scores(measure, statistics, seed)
         result.scores[name] = scores[0]
@@ -130,13 +147,11 @@ def score_translations(
     return result
 
 
-def _warn_of_ids(files: list[list[str]]) -> None:
-    """Warn if lines seem to begin with ids that `split_ids` cannot tell from text, such as numbers."""
+def _require_no_ids(path: PathLike, files: list[list[str]]) -> None:
+    """Refuse lines that seem to begin with ids that `split_ids` cannot tell from text, such as numbers."""
     labels, *others = ([line.split()[0] for line in lines if line.strip()] for lines in files)
     numbered = 2 * sum(any(map(str.isdigit, label)) for label in labels) > len(labels)
     reordered = len(labels) > 2 and any(other != labels for other in others)
     shared = len(set(labels)) == len(labels) and all(sorted(other) == sorted(labels) for other in others)
     if shared and (numbered or reordered):
-        log.warning(
-            f"Lines begin with tokens such as {labels[0]}. If those are utterance ids, add keyed=true"
-        )
+        raise ids_or_words(path, labels[0])

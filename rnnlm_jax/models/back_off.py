@@ -17,6 +17,7 @@ from rnnlm_jax.models.drawing import draw_text
 from rnnlm_jax.models.loading import name_of
 from rnnlm_jax.models.mixture import Mixture
 from rnnlm_jax.ngram.arpa.listing import entries_to_write
+from rnnlm_jax.ngram.arpa.writing import require_arpa_words
 from rnnlm_jax.ngram.config import MAX_ORDER, NgramConfig, memory_budget
 from rnnlm_jax.ngram.counting import marked
 from rnnlm_jax.ngram.disk_counts import count_ngrams
@@ -28,7 +29,6 @@ from rnnlm_jax.ngram.pruning import importances, pruned, threshold_for
 from rnnlm_jax.ngram.trie import require_room, start_id
 from rnnlm_jax.ngram.trie_files import write_trie
 from rnnlm_jax.ngram.workspace import Workspace
-from rnnlm_jax.text.reading import START, split_words
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary, reversal
 
 log = logging.getLogger(__name__)
@@ -125,12 +125,7 @@ def _require_exportable(
         for key in ("order", "sample_words", "seed"):
             value = getattr(config, key)
             require(value is None, key, value, f"left out: {name_of(model)} has no network to sample from")
-    for word in model.vocabulary.words:
-        if word == START or split_words(word) != [word] or "\n" in word:
-            raise UserError(
-                f"{name_of(model)} has the word {word!r}, which an ARPA file cannot hold. Train it on text "
-                f"without {START}, whose words hold no spaces."
-            )
+    require_arpa_words(model.vocabulary, name_of(model))
     least = start_id(model.vocabulary) + 1
     is_enough = (config.max_ngrams or math.inf) >= least
     require(is_enough, "max_ngrams", config.max_ngrams, f"at least {least:,}, since every word stays")

@@ -35,7 +35,7 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
             file; an rnnlm model file; or a sweep's folder, whose best run on the validation text is taken.
             `hf:NAME` or `hf:FOLDER` is a causal model of Hugging Face `transformers`.
         devices: How many devices to split a network over. By default one, or all if it is too large for one.
-        encoding: An ARPA file's encoding.
+        encoding: The encoding of an ARPA or rnnlm file.
 
     Returns:
         A `LanguageModel`; or for `hf:`, a `SentenceScorer` that `evaluate` and `score` take too.
@@ -130,7 +130,7 @@ def open_model(
     if is_rnnlm_file(path):
         from rnnlm_jax.neural.storage.rnnlm_conversion import RnnlmModel
 
-        return RnnlmModel(path, devices)
+        return RnnlmModel(path, devices, encoding)
     if not path.is_dir():
         from rnnlm_jax.ngram.arpa.reading import read_arpa
 

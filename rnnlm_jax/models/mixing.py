@@ -1,9 +1,8 @@
 """`mix`: from models and a text to a saved mixture."""
 
-import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,18 @@ from rnnlm_jax.core.files import MIXTURE_FILE, PathLike, user_path
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_mixing
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.lm.suitability import normalizer_for_text
 from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
 from rnnlm_jax.models.mixture import Component, Mixture, interpolate
 from rnnlm_jax.models.mixture_folder import VERSION, save_mixture
-from rnnlm_jax.text.corpus import load_corpus
-from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.corpus import Corpus, load_corpus
+from rnnlm_jax.text.coverage import TextOptions, require_known, word_changed_by
+from rnnlm_jax.text.reading import existing_file, read_lines
 from rnnlm_jax.text.sources import Text, as_file, rereadable
 from rnnlm_jax.text.vocabulary import OOV_ID
-
-log = logging.getLogger(__name__)
 
 CURVE_FILE = "lambda.png"
 # A fitted weight stays above 0, so that the words that only its model knows stay possible.
@@ -58,6 +58,7 @@ class MixResult:
 
 
 @type_checked
+@recording_warnings()
 def mix(
     lms: Sequence[ModelSource],
     text: Text | None = None,
@@ -66,6 +67,8 @@ def mix(
     weights: Sequence[float] | None = None,
     encoding: str = "utf-8",
     lm_encoding: str = "utf-8",
+    options: TextOptions | None = None,
+    overwrite: bool = False,
 ) -> MixResult:
     """Interpolate models linearly, word by word, and save the mixture.
 
@@ -76,6 +79,9 @@ def mix(
         weights: One for each model, summing to 1. By default, those that give `text` the lowest perplexity.
         encoding: The text's encoding.
         lm_encoding: The encoding of any ARPA files.
+        options: What to do with a text that does not suit the models. Its `verbatim` also mixes models that
+            prepare text in different ways.
+        overwrite: Replace a mixture in `out` that was made from other models, text or weights.
 
     Returns:
         A `MixResult`, with the mixture and its weights.
@@ -89,6 +95,8 @@ def mix(
     """
     if not lms or (text is None and weights is None):
         raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
+    options = options or TextOptions()
+    options.check()
     weights = None if weights is None else _normalized(weights, len(lms))
     if text is not None:
         text = rereadable(existing_file(as_file(text, "text", encoding)))
@@ -96,9 +104,21 @@ def mix(
     within = () if out is None else (user_path(out).resolve(),)
     models = [as_model(lm, lm_encoding, within) for lm in lms]
     uniform = Mixture(models, [1 / len(models)] * len(models))
-    _warn_of_differences(names, uniform)
-    corpus = None if text is None else load_corpus(text, uniform.normalizer, encoding)
+    if not options.verbatim:
+        _require_same_reading(names, uniform)
+    _warn_of_vocabularies(names, uniform)
+
+    def read(mixture: Mixture, text: PathLike) -> Corpus:
+        normalizer = normalizer_for_text(mixture, text, read_lines(text, encoding, cut_long=True), options)
+        corpus = load_corpus(text, normalizer, encoding)
+        unknown = corpus.counts()[mixture.vocabulary.encode(corpus.types) == OOV_ID].sum()
+        require_known(text, int(unknown), corpus.tokens - corpus.sentences, options.max_oov)
+        return corpus
+
+    corpus = None if text is None else read(uniform, text)
     folder = OutputFolder(out, "mix", [MIXTURE_FILE, CURVE_FILE], [text, *paths], VERSION)
+    made_from = {"text": corpus and corpus.fingerprint(), "weights": weights}
+    folder.keep_finished({"lms": [model.fingerprint() for model in models], **made_from}, overwrite)
 
     mixed = None
     curve = []
@@ -119,7 +139,7 @@ def mix(
     mixture = Mixture(models, weights)
     if text is not None and not all(weights):
         # A model of weight 0 takes its words, and its way of reading text, with it.
-        mixed = corpus_perplexity(mixture, load_corpus(text, mixture.normalizer, encoding))
+        mixed = corpus_perplexity(mixture, read(mixture, text))
 
     components = [
         {"path": str(path.resolve()) if path else None, "vocabulary_size": len(model.vocabulary)} | figures
@@ -139,7 +159,7 @@ def mix(
                 f"{folder.path} holds a mixture, and this one cannot be saved. Give another out=."
             )
         else:
-            log.warning(f"{names[paths.index(None)]} has no path, so {folder.path} gets only the figures.")
+            warn(f"{names[paths.index(None)]} has no path, so {folder.path} gets only the figures.")
         if mixed and curve:
             plot_mixing(curve, (weights[0], mixed.perplexity), names, folder.staged(CURVE_FILE))
         folder.commit(fields | {"components": components} | ({"curve": curve} if curve else {}))
@@ -189,7 +209,7 @@ def _curve(log10_probs: np.ndarray) -> list[tuple[float, float]]:
     return [(weight, 10**entropy) for weight, entropy in points if entropy < math.inf]
 
 
-def _warn_of_differences(paths: Sequence[str], mixture: Mixture) -> None:
+def _warn_of_vocabularies(paths: Sequence[str], mixture: Mixture) -> None:
     models = [component.model for component in mixture.components]
     words = len(mixture.vocabulary)
     if any(len(model.vocabulary) < words for model in models):
@@ -197,16 +217,21 @@ def _warn_of_differences(paths: Sequence[str], mixture: Mixture) -> None:
             f"{path} knows {len(model.vocabulary):,} and lacks {words - len(model.vocabulary):,}"
             for path, model in zip(paths, models, strict=True)
         )
-        log.warning(
+        warn(
             f"The vocabularies differ, so the perplexities cannot be compared. Of the mixture's {words:,} "
             f"words, {sizes}. A model shares its probability of <unk> among the words that it lacks, or "
             "gives them none. To avoid this, build n-grams with vocabulary=MODEL."
         )
-    others = [
-        path for path, model in zip(paths, models, strict=True) if model.normalizer != mixture.normalizer
-    ]
-    if others:
-        log.warning(
-            f"The mixture reads text with {mixture.normalizer} for all its models. Check that this suits "
-            f"{', '.join(others)}."
-        )
+
+
+def _require_same_reading(names: Sequence[str], mixture: Mixture) -> None:
+    """A mixture prepares text once, so each model's words must be as that leaves them."""
+    reading = replace(mixture.normalizer, truecaser=None, subwords=None)
+    for name, (model, *_) in zip(names, mixture.components, strict=True):
+        is_same = replace(model.normalizer, truecaser=None, subwords=None) == reading
+        if not is_same and (word := word_changed_by(reading, model.vocabulary)):
+            raise UserError(
+                f"The mixture would read text with {reading}, which changes words of {name} such as "
+                f"{word!r}. Train all its models with the same settings; to mix them regardless, add "
+                "data.verbatim=true"
+            )

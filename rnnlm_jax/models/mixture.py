@@ -12,7 +12,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel, as_records, fields_of
 from rnnlm_jax.lm.protocols import direction_of
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 
 
@@ -44,7 +44,9 @@ def _shared_normalizer(normalizers: Sequence[Normalizer]) -> Normalizer:
         )
     fullest = max(normalizers, key=lambda one: (one.tokenize != "none", one.truecaser is not None))
     lowercase = any(normalizer.lowercase for normalizer in normalizers)
-    return replace(fullest, lowercase=lowercase, truecaser=None if lowercase else fullest.truecaser)
+    canonical = all(normalizer.canonical for normalizer in normalizers)
+    truecaser = None if lowercase else fullest.truecaser
+    return replace(fullest, lowercase=lowercase, truecaser=truecaser, canonical=canonical, keeps_marks=False)
 
 
 def interpolate(weights: np.ndarray, log10_probs: np.ndarray) -> np.ndarray:
@@ -77,6 +79,12 @@ class Mixture(IncrementalModel):
         self.vocabulary = Vocabulary(words, np.zeros(len(words)))
         self.components = [_component(model, self.vocabulary) for model in models]
         self.normalizer = _shared_normalizer([model.normalizer for model in models])
+        self.defect = next(filter(None, (model.defect for model in models)), None)
+        if lacking := [str(model.path) for model in models if not model.knows_end]:
+            self.defect = (
+                f"{lacking[0]} has no </s>, so a mixture with it does not sum to 1. Build it from text with "
+                "sentence marks."
+            )
 
     def fingerprint(self) -> str:
         fingerprints = "".join(component.model.fingerprint() for component in self.components)

@@ -89,6 +89,11 @@ def _open_component(
         except UserError as error:
             problem = f"cannot be opened. {error} Mend that"
             continue
+        if model.fingerprint() != entry.fingerprint and model.feature_name == "NgramLM" and place.is_file():
+            from rnnlm_jax.ngram.arpa.reading import read_arpa  # Numba is slow to import.
+
+            # The weights may have been fitted with <UNK> and <unk> as two words.
+            model = read_arpa(place, entry.encoding, one_unknown=False)
         if model.fingerprint() == entry.fingerprint:
             return model
         problem = f"has changed since its weight was set: {place}. Restore it"

@@ -5,7 +5,8 @@ import logging
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import UnpicklingError
@@ -16,7 +17,8 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.text.encoded_lines import EncodedLines, count_words
-from rnnlm_jax.text.reading import END, START, split_words
+from rnnlm_jax.text.moses import unescaped
+from rnnlm_jax.text.reading import END, START
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +38,10 @@ def local_folder(name: Any) -> Path | None:
 
 def as_written(sentence: str) -> str:
     """The sentence as the model gets it: a transcript in capitals gets sentence case and a full stop."""
-    text = " ".join(word for word in split_words(sentence) if word not in (START, END))
-    if not text.isupper():
+    words = unicodedata.normalize("NFC", unescaped(sentence)).split()
+    text = " ".join(word for word in words if word not in (START, END))
+    # `isupper` passes over letters that have no case, such as the Chinese around an acronym.
+    if not text.isupper() or sum(map(str.isupper, text)) < 0.9 * sum(map(str.isalpha, text)):
         return text
     text = re.sub(r"\bi\b", "I", text.capitalize())
     return text if text[-1] in ".?!" else f"{text}."
@@ -60,14 +64,14 @@ class PretrainedModel:
 
         self._tokenizer, self._model = _open(self.source)
         self._scorer = TokenScorer(self._model, self.source)
-        marks = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
-        if marks == (None, None):
+        tokenizer = self._tokenizer
+        start = next((mark for mark in _start_tokens(tokenizer) if mark is not None), None)
+        if start is None:
             raise UserError(
                 f"{source} has no start or end token to begin a sentence with. Take another model."
             )
-        self._start, self._end = (
-            next(mark for mark in order if mark is not None) for order in (marks, marks[::-1])
-        )
+        self._start = start
+        self._end = start if tokenizer.eos_token_id is None else tokenizer.eos_token_id
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return PretrainedModel, (self.source,)
@@ -102,6 +106,17 @@ class PretrainedModel:
     def _log10_probs(self, sentences: Sequence[list[int]]) -> list[np.ndarray]:
         scores = self._scorer.log_probs([(self._start, *ids) for ids in sentences])
         return [values / np.float32(math.log(10)) for values in scores]
+
+
+def _start_tokens(tokenizer: Any) -> Iterator[int | None]:
+    """The tokens that a text may have followed in training, the surest first."""
+    plain, marked = (tokenizer("a", add_special_tokens=adds)["input_ids"] for adds in (False, True))
+    # XGLM and BioGPT begin with </s>, though they name <s> as their start token.
+    yield from marked[: marked.index(plain[0])][:1]
+    # A chat model names the marks of a turn, and its documents lay between these.
+    yield tokenizer.get_added_vocab().get("<|endoftext|>")
+    yield tokenizer.bos_token_id
+    yield tokenizer.eos_token_id
 
 
 def _open(source: str) -> tuple[Any, Any]:

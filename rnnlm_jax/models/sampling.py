@@ -1,6 +1,5 @@
 """Drawing sentences from any model."""
 
-import logging
 from collections.abc import Iterator
 from operator import index
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.text.vocabulary import END_ID
-
-log = logging.getLogger(__name__)
 
 _BATCH = 16
 
@@ -52,7 +50,7 @@ def sample(
     normalizer = model.normalizer
     (prefix_words,) = normalizer.sentences([prefix], "The prefix")
     if unknown := [word for word in prefix_words if word not in model.vocabulary]:
-        log.warning(f"The model does not know these words of the prefix: {' '.join(unknown)}")
+        warn(f"The model does not know these words of the prefix: {' '.join(unknown)}")
 
     state = model.start(_BATCH)
     for word in (END_ID, *model.vocabulary.encode(prefix_words)):

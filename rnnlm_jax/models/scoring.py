@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import chain, islice, repeat, tee
 from operator import attrgetter
@@ -12,16 +13,20 @@ from typing import IO, TextIO, cast
 
 import numpy as np
 
-from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.lm.perplexity import Perplexity, measure_for, score_blocks
+from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.lm.perplexity import Perplexity, as_counted, measure_for, score_blocks
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
+from rnnlm_jax.lm.suitability import normalizer_for_text
 from rnnlm_jax.models.line_scores import LineScores, checked_columns, formatted_lines
 from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.text.coverage import TextOptions, too_many_unknown
 from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks
+from rnnlm_jax.text.records import require_sentences
 from rnnlm_jax.text.sources import Text, as_file, checked_strings
 from rnnlm_jax.text.vocabulary import OOV_ID
 
@@ -94,8 +99,14 @@ def score(
     require(
         end or direction_of(model) == "forward", "end", end, "True for a model that does not read forward"
     )
-    tokens = ([*words, END] for words in model.normalizer.sentences(checked_strings(sentences, "sentences")))
-    scores = (entry for scored in scored_blocks(model, tokens) for entry in _by_sentence(*scored))
+    tokens = (
+        [*words, END] for words in model.normalizer.running_text(checked_strings(sentences, "sentences"))
+    )
+    scores = (
+        entry
+        for block, ids, log10_probs in scored_blocks(model, tokens)
+        for entry in _by_sentence(block, as_counted(model, ids), log10_probs)
+    )
     return (
         scores if end else (SentenceScore(*(each[:-1] for each in vars(entry).values())) for entry in scores)
     )
@@ -109,6 +120,7 @@ def _pretrained_scores(model: PretrainedModel, sentences: Iterator[str]) -> Iter
 
 
 @type_checked
+@recording_warnings()
 def evaluate(
     model: LanguageModel | PretrainedModel,
     text: Text,
@@ -121,6 +133,7 @@ def evaluate(
     columns: Sequence[str] | None = None,
     general_lm: LanguageModel | PretrainedModel | None = None,
     stream: TextIO | None = None,
+    options: TextOptions | None = None,
 ) -> Perplexity:
     """Measure a model's perplexity on a text.
 
@@ -139,6 +152,8 @@ def evaluate(
             under `model` less that under this one, as in Moore and Lewis's data selection.
         stream: An open file that gets the lines of sentences.txt, or with `per_word` those of words.jsonl, as
             soon as they are scored.
+        options: What to do with a text that does not suit the model. With `columns`, `general_lm` or
+            `stream`, too many unknown words give only a warning, since each line's figures are right.
 
     Returns:
         A `Perplexity`, whose `perplexity` is per token, with `</s>` and without unknown words.
@@ -150,6 +165,9 @@ def evaluate(
     """
     text = as_file(text, "text", encoding)
     existing_file(text)
+    options = options or TextOptions()
+    options.check()
+    is_by_line = bool(columns or general_lm or stream)
     columns = checked_columns(columns, general_lm is not None)
     require(dynamic or dynamic_rate is None, "dynamic_rate", dynamic_rate, "left out without dynamic=true")
     rate = DYNAMIC_RATE if dynamic_rate is None else dynamic_rate
@@ -159,13 +177,18 @@ def evaluate(
         model = learning_copy(cast(LanguageModel, model), rate)
     writes = [SENTENCES_FILE, WORDS_FILE] if per_word else [SENTENCES_FILE]
     totals = Perplexity(measure=measure_for(direction_of(model)))
+    words = unknown_words = 0
     with ExitStack() as claim:
         folder = None if out is None else claim.enter_context(OutputFolder(out, "eval", writes, [text]))
         with ExitStack() as opened:
             sinks: list[tuple[str, IO[str]]] = [] if stream is None else [(writes[-1], stream)]
             if folder:
                 sinks += [(name, opened.enter_context(open_output(folder.staged(name)))) for name in writes]
-            for scores, general in _scored_text(model, general_lm, text, encoding, per_word):
+            for scores, general in _scored_text(model, general_lm, text, encoding, per_word, options):
+                ids = scores.lines.ids
+                if not isinstance(model, PretrainedModel):
+                    ids = np.delete(ids, np.cumsum(scores.tokens[scores.tokens > 0]) - 1)
+                words, unknown_words = words + len(ids), unknown_words + int((ids == OOV_ID).sum())
                 totals = totals.plus(scores.lines.ids, scores.log10_probs, scores.lines.words)
                 for name, sink in sinks:
                     sink.writelines(
@@ -177,6 +200,13 @@ def evaluate(
                     stream.flush()
         if not totals.tokens:
             raise empty_text_error(text)
+        if problem := too_many_unknown(text, unknown_words, words, options.max_oov):
+            if not is_by_line:
+                raise UserError(problem)
+            warn(
+                f"{text}: {totals.oovs:,} of {totals.tokens:,} tokens are unknown, and left out of "
+                "perplexity."
+            )
         if folder:
             by_words = {"words": totals.words, f"word_{totals.measure}": totals.word_perplexity}
             folder.commit(totals.as_dict() | by_words | ({"dynamic_rate": rate} if dynamic else {}))
@@ -184,20 +214,33 @@ def evaluate(
 
 
 def _scored_text(
-    model: _Scorable, general_lm: _Scorable | None, text: PathLike, encoding: str, keep_tokens: bool
+    model: _Scorable,
+    general_lm: _Scorable | None,
+    text: PathLike,
+    encoding: str,
+    keep_tokens: bool,
+    options: TextOptions,
 ) -> Iterator[tuple[LineScores, LineScores | None]]:
     """Each block of the file's lines under `model`, and under any `general_lm`."""
 
     def scored(model: _Scorable, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
         if isinstance(model, PretrainedModel):
+            if not options.verbatim:
+                require_sentences(text, opening)
             return (LineScores(*model.score_lines(block, keep_tokens)) for block in blocks)
-        encoded = encode_blocks(blocks, model.normalizer, model.vocabulary, str(text), keep_tokens)
+        normalizer = normalizer_for_text(model, text, opening, options)
+        encoded = encode_blocks(blocks, normalizer, model.vocabulary, str(text), keep_tokens)
         encoded = _one_ahead(encoded) if reads_ahead else encoded
         return (
-            LineScores(lines, scores) for lines, _, scores in score_blocks(model, encoded, attrgetter("ids"))
+            LineScores(lines._replace(ids=as_counted(model, ids)), scores)
+            for lines, ids, scores in score_blocks(model, encoded, attrgetter("ids"))
         )
 
     blocks = read_blocks(text, encoding)
+    # Only what has arrived is looked at, since a pipe's writer may be waiting for its scores.
+    first_blocks = list(islice(blocks, 1))
+    opening = "".join(first_blocks).split("\n")
+    blocks = chain(first_blocks, blocks)
     if general_lm is None:
         # A thread that waits for a pipe could not be stopped.
         return zip(scored(model, blocks, existing_file(text).is_file()), repeat(None))
@@ -208,9 +251,15 @@ def _scored_text(
 def _one_ahead(blocks: Iterator[EncodedLines]) -> Iterator[EncodedLines]:
     """Another thread makes each block while the one before is in use."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, None)
+        # The context has the list of warnings.
+        context = copy_context()
+
+        def make_next() -> EncodedLines | None:
+            return context.run(lambda: next(blocks, None))
+
+        coming = pool.submit(make_next)
         while (block := coming.result()) is not None:
-            coming = pool.submit(next, blocks, None)
+            coming = pool.submit(make_next)
             yield block
 
 

@@ -16,7 +16,7 @@ from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.scorer import Context, Scorer
 from rnnlm_jax.neural.sharding.placement import Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words, reversal
 
 _CALL_TOKENS = 2048

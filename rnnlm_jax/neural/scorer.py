@@ -105,6 +105,7 @@ class Scorer:
         return np.asarray(self._predict(weights, (features.activations, histories)))
 
     def _inputs(self, words: np.ndarray) -> _Inputs:
+        self.network.vocabulary.checked(words)
         tables = self.placement.split.slots, self.network.classes.of_word
         slots, classes = (np.where(words == OOV_ID, OOV_ID, table[words]) for table in tables)
         return _Inputs(slots, classes, self.network.keeps_state(words))
@@ -112,6 +113,7 @@ class Scorer:
     def _targets(self, histories: np.ndarray, targets: np.ndarray) -> tuple[Any, ...]:
         network = self.network
         classes = network.classes
+        network.vocabulary.checked(targets)
         class_counts = np.bincount(classes.of_word[targets[targets != OOV_ID]], minlength=len(classes))
         capacity = capacity_for(network, self._layer, self.tokens, class_counts[None])
         args = (targets.astype(np.int32), histories.astype(np.int32) if network.maxent else None)

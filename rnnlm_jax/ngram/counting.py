@@ -34,6 +34,7 @@ def marked(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def marked_blocks(corpus: Corpus, vocabulary: Vocabulary) -> Iterator[np.ndarray]:
+    vocabulary.require_distinct()
     ids = vocabulary.encode(corpus.types)
     ids[ids == OOV_ID] = unknown_id(vocabulary)
     return (marked(ids[block], vocabulary) for block in corpus.blocks())

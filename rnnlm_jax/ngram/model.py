@@ -11,7 +11,7 @@ from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.ngram.lookup import ABSENT
 from rnnlm_jax.ngram.trie import Trie, previous_tokens, unknown_id
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 # The fewest tokens that are worth a thread.
@@ -88,4 +88,4 @@ class NgramModel(IncrementalModel):
         return self._fingerprint or fingerprint_of(self, self.trie[:-1])
 
     def _known(self, ids: np.ndarray) -> np.ndarray:
-        return np.where(ids == OOV_ID, unknown_id(self.vocabulary), ids)
+        return np.where(ids == OOV_ID, unknown_id(self.vocabulary), self.vocabulary.checked(ids))

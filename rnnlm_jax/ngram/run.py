@@ -10,8 +10,9 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import NGRAM_FILE, PathLike
-from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.output import OutputFolder, keeping_model_file
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.ngram.arpa.parsing import is_arpa_file
@@ -29,8 +30,8 @@ from rnnlm_jax.ngram.workspace import Workspace
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
-from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
@@ -71,6 +72,7 @@ class NgramResult:
 
 
 @type_checked
+@recording_warnings()
 def train_ngram(
     data: DataConfig,
     ngram: NgramConfig | None = None,
@@ -79,17 +81,19 @@ def train_ngram(
     arpa: PathLike | None = None,
     vocabulary: LanguageModel | Text | None = None,
     memory: str | int | None = None,
+    overwrite: bool = False,
 ) -> NgramResult:
     """Estimate a back-off n-gram model from text, and save it.
 
     Args:
         data: The texts, and how to read them.
         ngram: The order and smoothing. By default, 5-grams with modified Kneser-Ney.
-        out: The model's folder. By default, a temporary one.
+        out: The model's folder. By default, a new one under outputs/.
         arpa: An ARPA file to write as well.
         vocabulary: The words to use: a model's, a file of them, or a list. By default, the training text's.
         memory: The most to use for counting and smoothing, such as `"2G"`, or in bytes. By default, half of
             what is free. The rest of the work is kept in `out`, and the model does not depend on it.
+        overwrite: Replace a model in `out` that was made from other settings or texts, or another in `arpa`.
 
     Returns:
         An `NgramResult`, with the model and its perplexities.
@@ -120,14 +124,23 @@ def train_ngram(
     train, valid, test, normalizer = load_texts(
         data, None if like is None else _inherited(like.normalizer, data)
     )
-    fits_weights = ngram.smoothing == "jelinek_mercer"
-    held_out = fits_weights and valid is None
-    if held_out:
-        train, valid = hold_out(train, data)
     if like is None:
         words = vocabulary_for(train, data, normalizer, listed)
     else:
         words = _vocabulary_from(like, train, normalizer)
+    texts = {"data.train": train, "data.valid": valid, "data.test": test}
+    made_from = {key: corpus and corpus.fingerprint() for key, corpus in texts.items()}
+    settings = {f"ngram.{key}": value for key, value in asdict(ngram).items()}
+    folder.keep_finished(
+        made_from | settings | {"the vocabulary": words.words, "how text is read": repr(normalizer)},
+        overwrite,
+    )
+    fits_weights = ngram.smoothing == "jelinek_mercer"
+    held_out = fits_weights and valid is None
+    if held_out:
+        train, valid = hold_out(train, data)
+    if arpa_file is not None and normalizer != Normalizer():
+        warn(f"{arpa_file} cannot record {normalizer}: prepare text for it first.")
     log.info(f"Text: {train.tokens:,} tokens, {len(words):,} words in the vocabulary")
 
     require_room(train.tokens, 0, f"A text of {train.tokens:,} tokens", "Use less text.")
@@ -153,9 +166,8 @@ def train_ngram(
         del trie
         model = load_ngram(folder.path)
     if arpa_file is not None:
-        write_arpa(model, arpa_file)
-        if model.normalizer != Normalizer():
-            log.warning(f"{arpa_file} cannot record {model.normalizer}: prepare text for it first.")
+        with keeping_model_file(arpa_file, "arpa", overwrite) as target:
+            write_arpa(model, target)
     return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
 
 

@@ -1,15 +1,13 @@
 """What each smoothing leaves an n-gram of its context's probability. Equations are Peris's (2014)."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.ngram.config import NgramConfig
-
-log = logging.getLogger(__name__)
 
 # SRILM takes a smaller probability for 0.
 NEGLIGIBLE = 3e-6
@@ -55,7 +53,7 @@ class Order:
         if self.warns and self.having.any():
             ones, twos, threes = self.having[1:4]
             substitute = ", ".join(f"{d:g}" for d in discounts) or "one unseen word in each context"
-            log.warning(
+            warn(
                 f"The discounts of order {self.n} cannot be estimated: {ones:,}, {twos:,} and {threes:,} of "
                 f"its {self.having[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back to "
                 f"{substitute}. A tiny text, characters or a "

@@ -15,7 +15,7 @@ from rnnlm_jax.text.normalizer_models import load_normalizer, save_normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 FORMAT = "rnnlm-jax n-gram model"
-VERSION = 2
+VERSION = 3
 ARRAY_FILES = "trie-*/*.npy"
 _ARRAYS = {"words": "<i4", "log10_probs": "<f4", "backoffs": "<f4", "children": "<i4"}
 

@@ -10,6 +10,7 @@ from rnnlm_jax.core.files import PathLike, user_path, write_text
 from rnnlm_jax.core.machine import hardware_in_words
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.reports import page, run_plots
 from rnnlm_jax.reports.grid import Cell, cells_of, grid_columns, note_on_seeds
@@ -62,6 +63,7 @@ class Report:
 
 
 @type_checked
+@recording_warnings()
 def report(runs: PathLike, out: PathLike | None = None) -> Report:
     """Compare training runs by perplexity and speed, in a table and a page of plots, and name the best.
 

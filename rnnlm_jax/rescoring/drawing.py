@@ -1,9 +1,9 @@
 """Drawing the hypotheses that `rescore` ranks from word graphs."""
 
-import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.config import USUAL_PATHS
 from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.graphs.htk import write_htk_lattice
@@ -17,9 +17,6 @@ from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder
 from rnnlm_jax.rescoring.ranking import Choices
 from rnnlm_jax.rescoring.whole_graphs import search_graphs
-
-log = logging.getLogger(__name__)
-
 
 GraphWriter = Callable[[int, Graph, FeatureWeights | None], None]
 
@@ -65,7 +62,7 @@ def searched(
     has_bidirectional = any(direction_of(model) == "both" for model in adder.models)
     size = source.config.size or (USUAL_PATHS if has_bidirectional else 1)
     if has_bidirectional:
-        log.warning(f"A bidirectional model needs whole sentences, so it scores each graph's {size} best.")
+        warn(f"A bidirectional model needs whole sentences, so it scores each graph's {size} best.")
     for expanded in search_graphs(source.graphs(), adder, weights, config):
         _offer_decoders_best(source, expanded.sentence, expanded.graph, first_pass)
         yield from source.along(expanded.sentence, expanded.graph, paths_of(expanded.lattice, size))

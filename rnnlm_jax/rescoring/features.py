@@ -1,26 +1,26 @@
 """Adding models' scores, and the length, to N-best lists."""
 
-import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from itertools import count
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import absolute_path
-from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS
+from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS, DETOKENIZED, plain_text
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureModel, FeatureWeights
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import SentenceScorer
 from rnnlm_jax.lm.sentence_scores import ModelScorer
+from rnnlm_jax.lm.suitability import require_same_case
 from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
 from rnnlm_jax.models.pretrained import PretrainedModel, names_pretrained
+from rnnlm_jax.text.coverage import TextOptions, in_case_of, require_known
 from rnnlm_jax.text.marked_pieces import marks_in, marks_of, recut
-
-log = logging.getLogger(__name__)
 
 ScorerSource = ModelSource | SentenceScorer
 
@@ -45,21 +45,44 @@ def _marks_needed(scorer: SentenceScorer | ModelScorer) -> str:
     return "none"
 
 
+def _in_own_case(scorer: SentenceScorer | ModelScorer) -> SentenceScorer | ModelScorer:
+    if not isinstance(scorer, ModelScorer):
+        return scorer
+    model = copy(scorer.model)
+    model.normalizer = in_case_of(model.vocabulary, model.normalizer)
+    return ModelScorer(model)
+
+
 class FeatureAdder:
     """Adds to N-best lists a feature for each language model, and one for the length in words."""
 
     def __init__(
-        self, lms: Sequence[ScorerSource], encoding: str = "utf-8", source: Source | None = None
+        self,
+        lms: Sequence[ScorerSource],
+        encoding: str,
+        source: Source,
+        options: TextOptions,
+        on_misfit: Callable[[str], None],
     ) -> None:
-        """`encoding` is that of any ARPA files. The `source` of the lists must not have been read yet."""
+        """`encoding` is that of any ARPA files. The `source` of the lists must not have been read yet.
+
+        `on_misfit` gets a message if weights were tuned with another model.
+        """
+        options.check()
         self._lms = lms
-        self._scorers = [as_scorer(lm, encoding) for lm in lms]
+        self._options = options
+        self._on_misfit = on_misfit
+        self._as_given = [as_scorer(lm, encoding) for lm in lms]
+        self._scorers = list(map(_in_own_case, self._as_given)) if options.match_case else self._as_given
         self._marks = list(map(_marks_needed, self._scorers))
-        if source and any(map(_cuts_words, self._scorers)):
+        if any(map(_cuts_words, self._scorers)):
             source.join_any_marks()
-        self._subwords = source.joining if source else "none"
+        elif self._word_models():
+            source.join_unless_tuned()
+        self._subwords = source.joining
+        self._has_begun = False
         self.names: list[str] = []  # of the added features: the models' in order, and then any length
-        self.feature_models = source.earlier_models() if source else {}
+        self.feature_models = source.earlier_models()
         # The last argument and result of `matched`, so that its warnings are given only once.
         self._matched: tuple[FeatureWeights, FeatureWeights] | None = None
 
@@ -71,12 +94,19 @@ class FeatureAdder:
                 raise UserError(f"{name_of(lm)} scores only whole sentences. Leave out whole_graph=true.")
         return [scorer.model for scorer in self._scorers if isinstance(scorer, ModelScorer)]
 
+    def _word_models(self) -> list[tuple[ScorerSource, IncrementalModel]]:
+        """The language models that were not trained on text which was cut beforehand."""
+        listed = zip(self._lms, self._scorers, self._marks, strict=True)
+        return [
+            (lm, one.model) for lm, one, marks in listed if isinstance(one, ModelScorer) and marks == "none"
+        ]
+
     def settle_names(self, present: Iterable[str]) -> None:
         """Give each model's feature the first name that is not `present`. Only the first call counts."""
         if self.names:
             return
         taken = set(present)
-        for lm, scorer in zip(self._lms, self._scorers, strict=True):
+        for lm, scorer in zip(self._lms, self._as_given, strict=True):
             # Moses takes a name with an underscore for a sparse feature's.
             stem = re.sub(r"[^A-Za-z0-9.-]+", "-", scorer.name)
             name = next(f"{stem}{number}" for number in count() if f"{stem}{number}" not in taken)
@@ -94,23 +124,37 @@ class FeatureAdder:
     def matched(self, weights: FeatureWeights) -> FeatureWeights:
         """Rename each model's weight to that model's feature in these lists. Call `settle_names` first."""
         if self._matched is None or self._matched[0] is not weights:
-            self._matched = weights, weights.matched_to(self.feature_models)
+            self._matched = weights, weights.matched_to(self.feature_models, self._on_misfit)
         return self._matched[1]
 
     def added_to(self, lists: NBest) -> NBest:
         """The `lists` with the features added. Each distinct string is scored once."""
-        if self._subwords == ANY_MARKS:
-            self._subwords = marks_in(" ".join(entry.pieces for entry in lists.entries or ()))
+        entries = lists.entries or ()
+        is_detokenized = any(entry.tokens for entry in entries)
+        if not self._has_begun:
+            self._has_begun = True
+            choices = lists.texts(lists.best_rows(FeatureWeights()))
+            for lm, model in self._word_models():
+                require_same_case(model, f"The hypotheses under {name_of(lm)}", choices, self._options)
+            if is_detokenized:
+                self._subwords = DETOKENIZED
+            elif self._subwords == ANY_MARKS:
+                self._subwords = marks_in(" ".join(entry.pieces for entry in entries))
         self.settle_names(lists.features)
         plain = _distinct(lists.hypotheses)
         for name, scorer, marks in zip(self.names, self._scorers, self._marks, strict=False):
             distinct, inverse = plain
             if marks != "none" and isinstance(scorer, ModelScorer):
-                lines = (entry.pieces for entry in lists.entries) if lists.entries else lists.hypotheses
-                distinct, inverse = _distinct(
-                    map(str.lower, lines) if scorer.model.normalizer.lowercase else lines
-                )
+                lines = (entry.pieces for entry in entries) if entries else lists.hypotheses
+                distinct, inverse = _distinct(map(scorer.model.normalizer.respelled, lines))
                 distinct = [recut(line, scorer.model.vocabulary, marks) for line in distinct]
+            elif (
+                is_detokenized
+                and isinstance(scorer, ModelScorer)
+                and scorer.model.normalizer.tokenize == "none"
+            ):
+                # A model that does not tokenise was trained on text like the decoder's own.
+                distinct, inverse = _distinct(plain_text(entry.pieces, ANY_MARKS) for entry in entries)
             scores = np.fromiter(scorer.score(list(distinct)), float)
             if len(scores) != len(distinct) or not np.isfinite(scores).all():
                 raise UserError(
@@ -125,13 +169,11 @@ class FeatureAdder:
             lists = lists.with_feature(LENGTH, lengths[inverse])
         return lists
 
-    def warn_of_unknown_words(self) -> None:
+    def require_known_words(self) -> None:
         for lm, scorer in zip(self._lms, self._scorers, strict=True):
-            if isinstance(scorer, ModelScorer) and scorer.unknown > 0.2 * scorer.tokens:
-                log.warning(
-                    f"{name_of(lm)} does not know {scorer.unknown / scorer.tokens:.0%} of the hypotheses' "
-                    "tokens. Check that it was trained on their language, case and tokenisation, and see "
-                    "subwords=."
+            if isinstance(scorer, ModelScorer):
+                require_known(
+                    f"The hypotheses under {name_of(lm)}", scorer.unknown, scorer.words, self._options.max_oov
                 )
 
 

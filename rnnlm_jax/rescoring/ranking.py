@@ -1,15 +1,13 @@
 """Choosing among each sentence's hypotheses, by their scores or by the references."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.nbest import NBest, best_of_each
 from rnnlm_jax.hypotheses.weights import FeatureWeights, is_added
 from rnnlm_jax.metrics.ngrams import bleu
-
-log = logging.getLogger(__name__)
 
 
 class _Choice(NamedTuple):
@@ -35,6 +33,9 @@ class Choices:
         for sentence, score, text, total in zip(*columns, strict=True):
             if sentence not in self._best or score > self._best[sentence].score:
                 self._best[sentence] = _Choice(score, text, total)
+
+    def by_sentence(self) -> dict[int, str]:
+        return {sentence: choice.text for sentence, choice in self._best.items()}
 
     def texts(self) -> list[str]:
         return [choice.text for _, choice in sorted(self._best.items())]
@@ -79,7 +80,7 @@ def warn_of_other_ranking(
     # Lists give six significant digits.
     differing = int((highest_totals - chosen_totals > 2e-5 * np.abs(highest_totals) + 2e-4).sum())
     if differing:
-        log.warning(
+        warn(
             f"weights= does not reproduce the decoder's ranking: it prefers another hypothesis in "
             f"{differing:,} of {len(highest_totals):,} sentences. These may be another round's weights, or "
             "the totals may hold features that are not listed. To keep the decoder's ranking, leave weights= "

@@ -1,6 +1,5 @@
 """`rescore`: from a decoder's output to a list with more features, and its best translations."""
 
-import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.hypotheses.census import FeatureCensus
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import BARE_STYLE, Entry
@@ -22,20 +22,21 @@ from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
 from rnnlm_jax.hypotheses.formats.lists.thot import write_thot_list
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source, chunks
-from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
+from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights, sentence_digests
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
-from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
+from rnnlm_jax.metrics.preparation import chosen_options, has_words
+from rnnlm_jax.metrics.references import read_references
 from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
+from rnnlm_jax.text.coverage import TextOptions
 from rnnlm_jax.text.sources import Text, as_file, as_files
 
 if TYPE_CHECKING:
     from rnnlm_jax.rescoring.drawing import GraphWriter
 
-log = logging.getLogger(__name__)
 
 BEST_FILE, FIRST_FILE = "best.txt", "first.txt"
 KEYED_FILES = {BEST_FILE: "best.text", FIRST_FILE: "first.text"}
@@ -56,7 +57,8 @@ class RescoreResult(ErrorRates):
         bleu: The BLEU of the choices under the weights, best.txt.
         bleu_oracle: The BLEU of a greedy oracle: a lower bound on that of the best possible choices.
         signature: BLEU's settings.
-        p_values: With `weights`, the paired bootstrap test of the change in `bleu` and in `wer`.
+        p_values: With `weights`, the paired bootstrap test of the change in `bleu` and in `wer` or, for a
+            script without spaces, `cer`. It is None on the sentences that the weights were tuned on.
         wer_before: The word error rate, in percent, of the decoder's choices. `wer` is that afterwards, and
             `wer_oracle` the lowest that any choice gives.
         cer: The character error rate, with `cer_before` and `cer_oracle` for the same choices.
@@ -83,6 +85,7 @@ class RescoreResult(ErrorRates):
 
 
 @type_checked
+@recording_warnings()
 def rescore(
     output: DecoderOutput,
     out: PathLike | None = None,
@@ -95,6 +98,7 @@ def rescore(
     search: SearchConfig | None = None,
     lm_encoding: str = "utf-8",
     graph_format: str = "thot",
+    text_options: TextOptions | None = None,
 ) -> RescoreResult:
     """Add language models' scores and the length to a decoder's hypotheses, and rank them again.
 
@@ -113,6 +117,7 @@ def rescore(
             afterwards. It needs `lms` and `weights`.
         lm_encoding: The encoding of any ARPA files.
         graph_format: That of the written graphs: `thot` or `htk`.
+        text_options: What to do with hypotheses that do not suit a model.
 
     Returns:
         A `RescoreResult`.
@@ -134,19 +139,22 @@ def rescore(
     output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
     ref_files = None if refs is None else as_files(refs, "refs", options.refs_encoding or output.encoding)
     user_weights = None if weights is None else read_weights(weights, output.encoding)
-    source = Source(output, user_weights)
+    text_options = text_options or TextOptions()
+    source = Source(output, user_weights, text_options.verbatim)
     if search is not None:
         search.check()
         if not (output.graphs and lms and weights) or source.subwords != "none":
             raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
     references = None if ref_files is None else read_references(ref_files, output.encoding, options)
+    if references is not None:
+        source.expect(references)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     if write_graphs:
         writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[graph_format]}")
     inputs = [*source.files(), *map(path_of, lms), *(ref_files or ()), weights]
 
     with OutputFolder(out, "rescore", writes, inputs) as folder:
-        adder = FeatureAdder(lms, lm_encoding, source)
+        adder = FeatureAdder(lms, lm_encoding, source, text_options, output.require_fit)
         run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
         writer = None
         if write_graphs:
@@ -163,7 +171,7 @@ def rescore(
         if references is not None:
             result = run.with_metrics(result, source.matching_references(references), options)
         run.write_thot_lists(folder)
-        run.write_choices(folder)
+        run.write_choices(folder, source.id_range(need_all=references is not None))
         fields = {
             name: value for name, value in vars(result).items() if name != "folder" and value is not None
         }
@@ -196,10 +204,6 @@ class _Rescoring:
         """The lists' entries, or the graphs' best paths. Graphs also go to any `writer`."""
         source = self._source
         if source.config.graphs is None:
-            if len(source.config.nbest) > 1 and self._weights.total:
-                log.warning(
-                    "Totals from different rounds may not compare. To rank by the features, give weights=."
-                )
             return source.lists()
         from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
 
@@ -215,6 +219,11 @@ class _Rescoring:
                 scores = self._score(lists)
                 sink.writelines(lists.lines_as_read(scores if self._reranks else None))
                 self._remember(lists, scores)
+        if self._reranks and (latest := self._source.latest_choices):
+            # Totals compare only within a list.
+            lists = NBest.of_entries(latest)
+            self._decoder_choices = Choices()
+            self._decoder_choices.offer(lists, lists.totals)
 
     def _score(self, lists: NBest) -> np.ndarray:
         weights = self._adder.matched(self._weights)
@@ -237,12 +246,15 @@ class _Rescoring:
 
     def check(self) -> None:
         """Check that the weights and the language models suit the hypotheses that were read."""
-        weights = self._adder.matched(self._weights)
-        self._census.check(weights)
-        self._adder.warn_of_unknown_words()
+        weights, require_fit = self._adder.matched(self._weights), self._source.config.require_fit
         unweighted = [name for name in self._adder.feature_models if name not in weights.features]
-        if self._reranks and unweighted and not weights.of_decoder:
-            log.warning(f"weights= has none for {listed(unweighted)}, which gets 0. Tune with that model.")
+        if self._reranks and unweighted:
+            require_fit(
+                f"weights= has none for {listed(unweighted)}, which would get 0. Tune with that model."
+            )
+        self._census.check(weights, require_fit)
+        self._adder.require_known_words()
+        self._source.require_usable_totals(weights, are_applied=self._reranks)
         if len(self._source.config.nbest) <= 1:
             warn_of_other_ranking(weights, self._decoder_choices.totals(), self._reranked_choices.totals())
 
@@ -262,7 +274,8 @@ class _Rescoring:
         from rnnlm_jax.metrics.measures import Measures  # sacreBLEU is slow to import.
         from rnnlm_jax.metrics.significance import paired_test
 
-        warn_of_mismatch(self._reranked_choices.texts(), references[0], options)
+        counts_words = has_words(options, references)
+        options = chosen_options(options, references, [self._reranked_choices.texts()])
         measures = Measures(references, options)
         measure = measures.fast_bleu()
         before = measure.statistics(np.arange(result.sentences), self._decoder_choices.texts())
@@ -274,8 +287,15 @@ class _Rescoring:
         sentences = np.array(self._sentence_ids) - min(self._sentence_ids)
         oracle = oracle_bleu(sentences, measure.statistics(sentences, self._texts), oracle_start)
         choices = self._decoder_choices.texts(), self._reranked_choices.texts()
-        rates = error_rates(references, options, *choices, zip(sentences.tolist(), self._texts, strict=True))
-        tested = {"bleu": measure, "wer": measures["wer"]} if self._reranks else {}
+        rates = error_rates(
+            references, options, *choices, zip(sentences.tolist(), self._texts, strict=True), counts_words
+        )
+        tested = {}
+        if self._reranks and self._were_tuned_on(references[0]):
+            warn("The weights were tuned on these sentences, so their gain is too high, and gets no p-value.")
+        elif self._reranks:
+            error_rate = "wer" if counts_words else "cer"
+            tested = {"bleu": measure, error_rate: measures[error_rate]}
         return replace(
             result,
             p_values={name: paired_test(one, *choices, seed=1) for name, one in tested.items()} or None,
@@ -285,6 +305,12 @@ class _Rescoring:
             signature=measure.signature,
             **vars(rates),
         )
+
+    def _were_tuned_on(self, references: list[str]) -> bool:
+        ids = self._source.utterances() or self._source.sentences(need_all=True)
+        shared = set(sentence_digests(ids, references).split()) & set(self._weights.tuned_on.split())
+        # A few sentences, such as thanks, may be in the same place in any two texts.
+        return 20 * len(shared) > len(references)
 
     def write_thot_lists(self, folder: OutputFolder) -> None:
         """If the input was Thot's file for each sentence, write each again with the added features."""
@@ -298,12 +324,13 @@ class _Rescoring:
                     lines, folder.staged(THOT_FOLDER) / file.name, self._adder.names, rows, weights
                 )
 
-    def write_choices(self, folder: OutputFolder) -> None:
+    def write_choices(self, folder: OutputFolder, ids: range) -> None:
         """Write the 1-best before and after reranking, and again with utterance ids if there are any."""
         utterances = self._source.utterances()
         for name, choices in ((FIRST_FILE, self._decoder_choices), (BEST_FILE, self._reranked_choices)):
             texts = choices.texts()
-            write_text(folder.staged(name), "".join(text + "\n" for text in texts))
+            by_id = choices.by_sentence()
+            write_text(folder.staged(name), "".join(by_id.get(sentence, "") + "\n" for sentence in ids))
             if utterances:
                 keyed = (f"{utterance} {text}\n" for utterance, text in zip(utterances, texts, strict=True))
                 write_text(folder.staged(KEYED_FILES[name]), "".join(keyed))
@@ -312,6 +339,7 @@ class _Rescoring:
         """Fields for result.json that a later command needs to read nbest.txt, which cannot hold them."""
         models = {name: model._asdict() for name, model in self._adder.feature_models.items()}
         fields: dict[str, Any] = {"models": models, "utterances": self._source.utterances()}
+        fields["reranked"] = self._reranks
         if self._is_unlabelled:
             earlier = earlier_result(self._source.files()[0]).get("unlabelled_features", [])
             fields["unlabelled_features"] = earlier + self._adder.names

@@ -1,6 +1,7 @@
 """`tune`: from a decoder's output and references to weights."""
 
 import logging
+import zlib
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_tuning
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.hypotheses.census import FeatureCensus
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import Entry
@@ -25,15 +27,18 @@ from rnnlm_jax.hypotheses.weights import (
     is_added,
     listed,
     read_weights,
+    sentence_digests,
     weights_file,
 )
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.measures import Measures
-from rnnlm_jax.metrics.references import read_references, warn_of_mismatch
+from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
+from rnnlm_jax.metrics.references import read_references
 from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
 from rnnlm_jax.rescoring.ranking import warn_of_other_ranking
+from rnnlm_jax.text.coverage import TextOptions
 from rnnlm_jax.text.sources import Text, as_file, as_files
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
@@ -44,7 +49,13 @@ log = logging.getLogger(__name__)
 
 PROGRESS_FILE = "progress.png"
 MAX_WEIGHTS = 200
-_OBJECTIVE_LABELS = {"bleu": "BLEU", "bleu_nist": "100 BLEU + 4 NIST", "ter": "TER", "wer": "WER"}
+_OBJECTIVE_LABELS = {
+    "bleu": "BLEU",
+    "bleu_nist": "100 BLEU + 4 NIST",
+    "ter": "TER",
+    "wer": "WER",
+    "cer": "CER",
+}
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,7 @@ class TuneResult(ErrorRates):
 
 
 @type_checked
+@recording_warnings()
 def tune(
     output: DecoderOutput,
     refs: Sequence[Text],
@@ -102,6 +114,8 @@ def tune(
     weights: Text | None = None,
     options: MetricOptions | None = None,
     lm_encoding: str = "utf-8",
+    text_options: TextOptions | None = None,
+    overwrite: bool = False,
 ) -> TuneResult:
     """Tune the log-linear weights of hypotheses' features against references, by downhill simplex.
 
@@ -114,6 +128,8 @@ def tune(
         weights: The weights to start from. By default, the decoder's ranking.
         options: How lines are split into words for the objective.
         lm_encoding: The encoding of any ARPA files.
+        text_options: What to do with hypotheses that do not suit a model.
+        overwrite: Replace weights in `out` that were tuned with other settings or inputs.
 
     Returns:
         A `TuneResult`, whose `folder` is what `rescore` takes as `weights`.
@@ -130,24 +146,45 @@ def tune(
     output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
     ref_files = as_files(refs, "refs", options.refs_encoding or output.encoding)
     start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
-    source = Source(output, start)
+    text_options = text_options or TextOptions()
+    source = Source(output, start, text_options.verbatim)
     inputs = [*source.files(), *map(path_of, lms), *ref_files]
     if weights is not None:
         inputs.append(weights_file(weights))
     folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
     reference_files = read_references(ref_files, output.encoding, options)
 
-    adder = FeatureAdder(lms, lm_encoding, source)
+    source.expect(reference_files)
+    # The weights are only a start, so those of other models do no harm.
+    adder = FeatureAdder(lms, lm_encoding, source, text_options, on_misfit=warn)
     adds_features = bool(lms) or any(map(start.is_added, start.features))
     supply = _HypothesisSupply(source, adder, adds_features)
     lists = supply.initial(start)
     references = source.matching_references(reference_files)
     if source.utterances() and config.objective == "bleu":
         log.info("Tuning for BLEU. For a recogniser's output, add objective=wer.")
-    pool = Pool(Objective(config.objective, Measures(references, options)), lists)
+    counts_words = has_words(options, references)
+    if config.objective == "wer" and not counts_words:
+        raise no_words_error("objective")
+    decoder_rows = lists.best_rows(FeatureWeights())
+    options = chosen_options(options, references, [lists.texts(decoder_rows)], config.objective != "cer")
     start = adder.matched(start)
-    _check_features(lists, start, adder)
-    _check_decoder_choices(lists, start, references[0], output, options)
+    census = FeatureCensus()
+    census.count(lists)
+    census.check(start, warn)
+    adder.require_known_words()
+    if len(output.nbest) <= 1 and start.of_decoder:
+        warn_of_other_ranking(start, lists.totals[decoder_rows], lists.totals[lists.best_rows(start)])
+    made_from = {
+        **asdict(config),
+        "weights": start.as_dict(),
+        "lm": [model[1:] for model in adder.feature_models.values()],
+        "refs": references,
+        "how words are compared": options,
+        "the hypotheses": _digest_of(lists),
+    }
+    folder.keep_finished(made_from, overwrite)
+    pool = Pool(Objective(config.objective, Measures(references, options)), lists)
 
     def tuned_names() -> list[str]:
         # Lists that are drawn from graphs in later rounds may bring new features.
@@ -157,8 +194,7 @@ def tune(
         start = replace(start, total=0.0)
     elif config.features == "listed":
         start = _random_weights(pool.lists.widths, tuned_names(), config.seed)
-    elif len(output.nbest) > 1 and start.total:
-        log.warning("Totals from different rounds may not compare. Give weights=, or features=listed.")
+    source.require_usable_totals(start, are_applied=False)
     start = _within_bounds(start, config)
 
     if output.graphs:
@@ -170,9 +206,12 @@ def tune(
         [supply.texts[row] for row in pool.lists.best_rows(one)] for one in (start, search.weights)
     )
     hypotheses = zip((pool.lists.sentences - pool.first_id).tolist(), supply.texts, strict=True)
-    result = replace(result, **vars(error_rates(references, options, before, after, hypotheses)))
+    result = replace(
+        result, **vars(error_rates(references, options, before, after, hypotheses, counts_words))
+    )
     with folder:
-        _save_weights(search.weights, adder, folder.staged())
+        tuned_on = sentence_digests(source.utterances() or source.sentences(need_all=True), references[0])
+        _save_weights(replace(search.weights, tuned_on=tuned_on), adder, folder.staged())
         _plot_progress(search, pool.objective, folder.staged(PROGRESS_FILE))
         fields = {name: value for name, value in vars(result).items() if name != "folder"}
         folder.commit(fields | {"config": asdict(config)})
@@ -225,22 +264,13 @@ class _HypothesisSupply:
         return replace(joined, hypotheses=texts)
 
 
-def _check_features(lists: NBest, start: FeatureWeights, adder: FeatureAdder) -> None:
-    """Check that the starting weights and the language models suit these lists."""
-    census = FeatureCensus()
-    census.count(lists)
-    census.check(start)
-    adder.warn_of_unknown_words()
-
-
-def _check_decoder_choices(
-    lists: NBest, start: FeatureWeights, references: list[str], output: DecoderOutput, options: MetricOptions
-) -> None:
-    """Warn if the decoder's 1-best is preprocessed unlike the references, or its weights choose another."""
-    decoder_rows = lists.best_rows(FeatureWeights())
-    warn_of_mismatch(lists.texts(decoder_rows), references, options)
-    if len(output.nbest) <= 1 and start.of_decoder:
-        warn_of_other_ranking(start, lists.totals[decoder_rows], lists.totals[lists.best_rows(start)])
+def _digest_of(lists: NBest) -> list[object]:
+    """A model's scores are left out, since they round differently on other hardware."""
+    features = [feature.values for name, feature in lists.features.items() if not is_added(name)]
+    return [
+        lists.hypotheses,
+        [zlib.crc32(array.tobytes()) for array in (lists.sentences, lists.totals, *features)],
+    ]
 
 
 def _tuned_names(widths: dict[str, int], config: TuneConfig, models: Container[str]) -> list[str]:
@@ -305,7 +335,7 @@ def _search_on_graphs(
         bleu = pool.objective.bleu(pool.sums(result.weights))
         log.info(f"Round {number}: BLEU {bleu:.2f}; {len(result.new):,} new hypotheses")
     if len(result.new):
-        log.warning(f"New hypotheses were still coming after max_rounds={config.max_rounds}.")
+        warn(f"New hypotheses were still coming after max_rounds={config.max_rounds}.")
     zeros = {name: [0.0] * len(values) for name, values in tried[-1].features.items()}
     # The pool now holds what each of these would draw, so they compare fairly.
     best = min([replace(start, features=zeros | start.features), *tried], key=pool.cost)

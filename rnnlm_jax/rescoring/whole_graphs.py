@@ -85,8 +85,7 @@ def search_graphs(
 ) -> Iterator[Expanded]:
     """Forward models score in one pass, and backward ones in another from the end."""
 
-    def searched(block: list[Expanded]) -> list[Expanded]:
-        matched = adder.matched(weights)
+    def searched(block: list[Expanded], matched: FeatureWeights) -> list[Expanded]:
         # A model that scores later may yet favour a history that is behind, so all of them scale the width.
         weight_sum = sum(map(abs, column_weights(matched, adder.names[: len(adder.models)])))
         width = math.inf if config.width is None else config.width * weight_sum
@@ -106,7 +105,7 @@ def search_graphs(
         for block in _blocks(graphs, weights, _BLOCK_CANDIDATES // (config.beam or 1000)):
             adder.settle_names(block[0].graph.names)
             previous = waiting
-            waiting = pool.submit(searched, block)
+            waiting = pool.submit(searched, block, adder.matched(weights))
             yield from previous.result()
         yield from waiting.result()
 

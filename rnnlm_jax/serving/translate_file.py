@@ -10,16 +10,19 @@ import numpy as np
 from rnnlm_jax.core.files import PathLike, open_output, write_text
 from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.texts import raw_text_options
 from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.metrics.preparation import chosen_options
 from rnnlm_jax.metrics.references import same_length
 from rnnlm_jax.metrics.significance import paired_test
 from rnnlm_jax.models.loading import ModelSource, path_of
 from rnnlm_jax.models.scoring import DYNAMIC_RATE
 from rnnlm_jax.serving.translator import LoadedSystem
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.parallel import read_tags, require_short
-from rnnlm_jax.text.reading import Normalizer, empty_text_error
+from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
@@ -60,6 +63,7 @@ class TranslateResult:
 
 
 @type_checked
+@recording_warnings()
 def translate(
     system: PathLike,
     text: Text,
@@ -123,6 +127,13 @@ def translate(
         files = [list(lines.texts()) for lines in (source, read(corrections, Normalizer()))]
         corrected = same_length([text, corrections], files)[1]
         corrected += [""] * (len(source) - len(corrected))
+        references = (
+            corrected if is_raw else list(map(" ".join, translator.target_normalizer.sentences(corrected)))
+        )
+        if is_raw:
+            options = raw_text_options(config.metrics, config.data, [references])
+        else:
+            options = chosen_options(config.metrics, [references], needs_words=False)
         translator.start_learning()
     writes = [BEST_FILE, NBEST_FILE]
     if corrected:
@@ -158,10 +169,7 @@ def translate(
         write_text(folder.staged(BEST_FILE), "".join(f"{line}\n" for line in best))
         if corrected:
             write_text(folder.staged(STATIC_FILE), "".join(f"{line}\n" for line in static))
-            options = raw_text_options(config.metrics, config.data) if is_raw else config.metrics
-            if not is_raw:
-                corrected = list(map(" ".join, translator.target_normalizer.sentences(corrected)))
-            figures = _gain(Measures([corrected], options), best, static, config.seed)
+            figures = _gain(Measures([references], options), best, static, config.seed)
         folder.commit({"sentences": len(source), "system": translator.name} | figures)
     return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
 

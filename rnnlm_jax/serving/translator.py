@@ -101,7 +101,8 @@ class LoadedSystem:
             self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
             self.config.decoder.check()
             entry = description["system"]
-            normalizers = side_normalizers(self.config)
+            canonical = description["version"] >= 3
+            normalizers = [replace(one, canonical=canonical) for one in side_normalizers(self.config)]
             if self.config.data.truecases:
                 truecasers = stage_folder(root, entry["truecasers"])
                 _require_unchanged(truecasers, ".model")

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -42,6 +42,7 @@ class Jobs:
     sweep_pid: int | None  # None if jobs run on other machines
     # The keys that a job gets besides its settings, which are not compared when the sweep resumes.
     further_keys: dict[str, str] = field(default_factory=dict)
+    repeats_finished: bool = False
 
     def run(self, swept: dict[str, str]) -> float:
         """Run, resume or skip the job with these further settings. Returns what a search should minimise."""
@@ -51,7 +52,7 @@ class Jobs:
         # A search may propose the same values twice at once.
         with FileLock(folder / ".job.lock"):
             job = read_job(folder) if (folder / RESULT_FILE).exists() and (folder / JOB_FILE).exists() else {}
-            if job.get("settings") == settings and job["state"] == "finished":
+            if job.get("settings") == settings and job["state"] == "finished" and not self.repeats_finished:
                 _say(f"{folder.name}: finished earlier")
             elif not self._run(folder, settings):
                 return math.inf
@@ -89,8 +90,11 @@ class Jobs:
             environment = dict(gpu_environment)
             if self.sweep_pid:
                 environment[SWEEP_PID] = str(self.sweep_pid)
-            status = _call(command, log, environment)
-        if status in _STOPPED:
+            status, timed_out = _call(command, log, environment)
+        if timed_out and status:
+            record_state("failed", "its time ran out. Raise hydra.launcher.timeout_min")
+            _say(f"{folder.name}: stopped at its time limit")
+        elif status in _STOPPED:
             _say(f"{folder.name}: stopped")
         elif status:
             printed = log_file.read_bytes()[start:].decode(errors="replace").strip()
@@ -131,15 +135,38 @@ def is_running(pid: int) -> bool:
         return False
 
 
-def _call(command: list[str], log: Any, environment: dict[str, str]) -> int:
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
-    ) as process:
+def _call(command: list[str], log: Any, environment: dict[str, str]) -> tuple[int, bool]:
+    """The job's exit status, and whether it was stopped at submitit's time limit."""
+    with (
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | environment
+        ) as process,
+        _stopping_at_time_limit(process) as limits_reached,
+    ):
         # A launcher's worker gets Ctrl-C too, and must outlast its job's last save.
-        if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            return process.wait()
-        with deferred_signals():
-            return process.wait()
+        is_worker = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        with deferred_signals() if is_worker else nullcontext():
+            return process.wait(), bool(limits_reached)
+
+
+@contextmanager
+def _stopping_at_time_limit(process: "subprocess.Popen[bytes]") -> Iterator[list[int]]:
+    """submitit answers its warning signal with an error that ends the whole sweep. This stops the one job."""
+    received: list[int] = []
+    if "SUBMITIT_EXECUTOR" not in os.environ:
+        yield received
+        return
+
+    def stop(number: int, _: FrameType | None) -> None:
+        received.append(number)
+        process.terminate()
+
+    number = getattr(signal, f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}")
+    previous = signal.signal(number, stop)
+    try:
+        yield received
+    finally:
+        signal.signal(number, previous)
 
 
 def job_folder(sweep: Path, swept: dict[str, str]) -> Path:

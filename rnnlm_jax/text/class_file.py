@@ -1,16 +1,15 @@
 """Reading the classes that Brown clustering, mkcls and their like have written."""
 
-import logging
 import re
 from pathlib import Path
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.warning_log import warn
+from rnnlm_jax.text.normalizer import canonical_form
 from rnnlm_jax.text.reading import read_lines, split_words
 from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
-
-log = logging.getLogger(__name__)
 
 _FORMS = "Write each line as WORD CLASS (mkcls), BITS WORD COUNT (Brown) or CLASS PROBABILITY WORD (SRILM)."
 
@@ -19,6 +18,8 @@ def read_class_labels(path: Path, vocabulary: Vocabulary, encoding: str) -> np.n
     """A class label for each word. Words that the file lacks share one, and a missing `</s>` gets its own."""
     listed = _read_labels(path, encoding)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(listed.values()))}
+    # The vocabulary's accents are composed, and the file's may not be.
+    listed = {canonical_form(word): label for word, label in listed.items()} | listed
     labels = np.array([numbers[listed[word]] if word in listed else -1 for word in vocabulary.words])
     if labels[END_ID] < 0:
         labels[END_ID] = -2
@@ -30,7 +31,7 @@ def read_class_labels(path: Path, vocabulary: Vocabulary, encoding: str) -> np.n
             f"from the same text, with the same case and tokenisation. {_FORMS}"
         )
     if len(missing):
-        log.warning(f"{path} lacks {len(missing):,} words, such as: {examples}. They share one more class.")
+        warn(f"{path} lacks {len(missing):,} words, such as: {examples}. They share one more class.")
     return labels
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import absolute_path, user_path
-from rnnlm_jax.text.reading import Normalizer, check_encoding
+from rnnlm_jax.text.moses import language_code
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.reading import check_encoding
 from rnnlm_jax.text.sources import TAKES_LINES, as_file
 from rnnlm_jax.text.subwords import MAX_PIECES
 
@@ -23,7 +25,7 @@ class DataConfig:
         corpus: A named corpus, such as `demo` or `ptb`, to use when `train` is None.
         encoding: Any of Python's text encodings, or `utf-8-mac`, which composes accents.
         lowercase: Lower-case the text.
-        tokenize: `none` splits at spaces and tabs; `13a` applies sacreBLEU's default tokeniser; `moses`
+        tokenize: `none` splits at spaces; `13a` applies sacreBLEU's default tokeniser; `moses`
             applies Moses's, and truecases unless `lowercase` is set.
         min_count: Words that occur less often in `train` become `<unk>`.
         max_vocabulary: The most words to keep, counting `</s>` and `<unk>`.
@@ -32,6 +34,10 @@ class DataConfig:
             By default, one is learned from `train`.
         subwords: The size of a SentencePiece model to learn from `train`; or a `.model` file, or the folder
             of a model that has one.
+        verbatim: Read the lines as text even if they look like JSON, XML, a table, transcripts with ids, or
+            a script that has no spaces.
+        max_oov: The largest share of the words of `valid` or `test` that `train` may lack. 1 also allows
+            those texts to be in another case.
 
     Example:
         >>> data = rnnlm_jax.DataConfig(train="train.txt", max_vocabulary=5)
@@ -51,19 +57,15 @@ class DataConfig:
     language: str | None = None
     truecaser: str | None = None
     subwords: int | str | None = None
+    verbatim: bool = False
+    max_oov: float = 0.5
 
     def check(self) -> None:
         check_encoding(self.encoding)
         require(
             self.tokenize in ("none", "13a", "moses"), "data.tokenize", self.tokenize, "none, 13a or moses"
         )
-        is_moses = self.tokenize == "moses"
-        require(
-            is_moses or not self.language,
-            "data.language",
-            self.language,
-            "left out without data.tokenize=moses",
-        )
+        require_range("data.max_oov", self.max_oov, 0, 1)
         advice = "left out, or given with data.tokenize=moses and without data.lowercase"
         require(self.truecases or self.truecaser is None, "data.truecaser", self.truecaser, advice)
         require_range("data.subwords", self.subword_count, 4, MAX_PIECES)
@@ -87,7 +89,8 @@ class DataConfig:
 
     def normalizer(self) -> Normalizer:
         """Without the truecaser and the subwords, which are learned or read from files."""
-        return Normalizer(self.lowercase, self.tokenize, self.language)
+        language = language_code(self.language) if self.language and self.tokenize == "moses" else None
+        return Normalizer(self.lowercase, self.tokenize, language)
 
     def absolute(self) -> "DataConfig":
         """With paths that hold from any working folder, and with files in the place of lists of strings."""

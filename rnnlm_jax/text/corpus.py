@@ -19,14 +19,15 @@ from filelock import FileLock
 from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.checksums import crc32
 from rnnlm_jax.core.files import SCRATCH, PathLike, replacing, write_text
-from rnnlm_jax.text.reading import END, Normalizer, empty_text_error, existing_file
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_lines
 from rnnlm_jax.text.sources import rereadable
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
 
 # Part of the cache key: raise it when the layout, or the way that lines become words, changes.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 _BLOCK_TOKENS = 1 << 18
 _BLOCK_LINES = 4096
 _HUGE_PAGE = 1 << 21
@@ -59,6 +60,12 @@ class Corpus:
     def select(self, sentences: np.ndarray) -> "Corpus":
         """Those sentences (indices or a mask), in that order, without copying the text."""
         return Corpus(self.types, self.stored, self.starts[sentences], self.lengths[sentences])
+
+    def cut_at(self, position: int) -> "Corpus":
+        """A copy of a text of one sentence, as two. The second begins at that `position`."""
+        stored = np.insert(self.take(np.arange(self.tokens)), position, END_ID)
+        lengths = np.array([position + 1, self.tokens - position])
+        return Corpus(self.types, stored, np.array([0, position + 1]), lengths)
 
     def take(self, positions: np.ndarray, backward: bool = False) -> np.ndarray:
         """The tokens at these positions of the running text, with each sentence reversed if `backward`."""
@@ -158,7 +165,7 @@ def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8")
     file = rereadable(existing_file(path))
     with file.open("rb") as stream:
         key = hashlib.file_digest(stream, "sha256")
-    key.update(repr((CACHE_VERSION, normalizer, encoding, file.suffix.lower())).encode())
+    key.update(repr((CACHE_VERSION, vars(normalizer), encoding, file.suffix.lower())).encode())
     stem = cache_folder("corpora") / key.hexdigest()[:32]
     tokens_file, index_file = stem.with_suffix(".int32"), stem.with_suffix(".json")
     with FileLock(stem.with_suffix(".lock")):
@@ -175,7 +182,7 @@ def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8")
 
 def _encode(file: Path, normalizer: Normalizer, encoding: str, tokens_file: Path, index_file: Path) -> None:
     ids: defaultdict[str, int] = defaultdict(count(END_ID + 1).__next__, {END: END_ID})
-    sentences = filter(None, normalizer.read(file, encoding))
+    sentences = filter(None, normalizer.running_text(read_lines(file, encoding, cut_long=True), str(file)))
     tokens = 0
     with replacing(tokens_file) as scratch, scratch.open("wb") as sink:
         while True:

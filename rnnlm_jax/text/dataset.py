@@ -1,7 +1,6 @@
 """The training, validation and test texts of a run, with their vocabulary."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple
@@ -9,17 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus, load_corpus
+from rnnlm_jax.text.coverage import better_case, require_known, wrong_case
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import learn_normalizer
-from rnnlm_jax.text.reading import Normalizer, existing_file
+from rnnlm_jax.text.reading import END, UNKNOWN, existing_file, read_lines
+from rnnlm_jax.text.records import opening_of, require_sentences
+from rnnlm_jax.text.scripts import unsegmented_script
 from rnnlm_jax.text.sources import rereadable
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
 from rnnlm_jax.text.word_list import vocabulary_of_list
-
-log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 0.05
 _MAX_HELD_OUT_SENTENCES = 3000
@@ -51,13 +53,15 @@ def load_dataset(
     running_text: bool = False,
     words: Sequence[str] | None = None,
     normalizer: Normalizer | None = None,
+    is_checked: bool = True,
 ) -> Dataset:
-    """The vocabulary is of the `words`, if they are given. `normalizer` is as for `load_texts`."""
-    train, valid, test, normalizer = load_texts(data, normalizer)
+    """The vocabulary is of the `words`, if they are given. The rest is as for `load_texts`."""
+    train, valid, test, normalizer = load_texts(data, normalizer, is_checked)
+    # Held-out words stay in the vocabulary, so that every model of a file has the same one.
+    vocabulary = vocabulary_for(train, data, normalizer, words)
     held_out = valid is None
     if valid is None:
         train, valid = hold_out(train, data, running_text)
-    vocabulary = vocabulary_for(train, data, normalizer, words)
     # A network begins as the unigram model, so a word that the text lacks needs a count too.
     vocabulary.counts = np.maximum(vocabulary.counts, 1)
     return Dataset(vocabulary, train, valid, test, held_out, normalizer)
@@ -71,35 +75,79 @@ def vocabulary_for(
         return vocabulary_of_list(words, train)
     if normalizer.subwords and data.min_count == 1 and data.max_vocabulary is None:
         # New words may need a piece that the training text does not.
-        seen = compress(train.types[1:], train.counts()[1:])
-        return vocabulary_of_list([*normalizer.subwords.pieces, *seen], train)
+        pieces = normalizer.subwords.pieces
+        return vocabulary_of_list([*pieces, *compress(train.types[1:], train.counts()[1:])], train)
     return build_vocabulary(train.types, train.counts(), data.min_count, data.max_vocabulary)
 
 
-def load_texts(data: DataConfig, normalizer: Normalizer | None = None) -> LoadedTexts:
-    """Read the texts with a saved model's `normalizer`, or else with the one that `data` asks for."""
-    train_path, valid_path, test_path = locate_texts(data)
-    for path in (train_path, valid_path, test_path):
-        if path is not None:
-            existing_file(path)
-    train: PathLike = train_path
-    if normalizer is None:
-        if data.truecases or data.subwords is not None:
-            train = rereadable(existing_file(train))
-        normalizer = learn_normalizer(data, user_path(train))
+def load_texts(
+    data: DataConfig, normalizer: Normalizer | None = None, is_checked: bool = True
+) -> LoadedTexts:
+    """Read the texts with a saved model's `normalizer`, or else with the one that `data` asks for.
+
+    Texts that would give a wrong model or perplexity are refused if `is_checked`, as a resumed run's are not.
+    """
+    given = [None if path is None else existing_file(path) for path in locate_texts(data)]
+    train_file, valid_file, test_file = files = [file and rereadable(file) for file in given]
+    assert train_file
+    if is_checked and not data.verbatim:
+        cuts_words = data.subwords is not None or bool(normalizer and normalizer.subwords)
+        for file in filter(None, files):
+            require_trainable(file, read_lines(file, data.encoding, cut_long=True), cuts_words)
+    normalizer = normalizer or learn_normalizer(data, train_file)
     # The small texts go first, so that their faults show at once.
-    test = None if test_path is None else load_corpus(test_path, normalizer, data.encoding)
-    valid = None if valid_path is None else load_corpus(valid_path, normalizer, data.encoding)
-    return LoadedTexts(load_corpus(train, normalizer, data.encoding), valid, test, normalizer)
+    test, valid = (load_corpus(file, normalizer, data.encoding) if file else None for file in files[:0:-1])
+    train = load_corpus(train_file, normalizer, data.encoding)
+    if is_checked and data.max_oov < 1:
+        _require_spelled(train, normalizer, data)
+        for path, corpus in ((valid_file, valid), (test_file, test)):
+            if path and corpus:
+                require_covered(path, corpus, set(train.types), data.max_oov)
+    return LoadedTexts(train, valid, test, normalizer)
+
+
+def require_trainable(
+    source: PathLike, lines: Iterable[str], cuts_words: bool, with_ids: bool = True
+) -> None:
+    """Refuse a text whose opening `lines` would give a model of something else than words."""
+    opening = opening_of(lines)
+    require_sentences(source, opening, with_ids)
+    if not cuts_words and (script := unsegmented_script(opening)):
+        raise UserError(
+            f"{source} is {script} without spaces, so whole phrases would be its words. Segment it, or add "
+            "data.subwords=8000 or the like. To take its lines as they stand, add data.verbatim=true"
+        )
+
+
+def require_covered(source: PathLike, corpus: Corpus, known: Container[str], max_oov: float) -> None:
+    counts = dict(zip(corpus.types[1:], corpus.counts()[1:].tolist(), strict=True))
+    if max_oov < 1 and (case := better_case(counts, known)):
+        raise wrong_case(source, case, "To ignore case, add data.lowercase=true")
+    unknown = sum(count for word, count in counts.items() if word not in known)
+    require_known(source, unknown, sum(counts.values()), max_oov)
+
+
+def _require_spelled(train: Corpus, normalizer: Normalizer, data: DataConfig) -> None:
+    if normalizer.subwords and data.subword_count is None:
+        pieces = {END, UNKNOWN, *normalizer.subwords.pieces}
+        lacking = int(train.counts()[[piece not in pieces for piece in train.types]].sum())
+        if lacking > data.max_oov * train.tokens:
+            raise UserError(
+                f"The subwords cannot spell {lacking / train.tokens:.0%} of the training text. Give a model "
+                "of its language, or a number to learn. To take its characters one by one, add data.max_oov=1"
+            )
 
 
 def hold_out(corpus: Corpus, data: DataConfig, running_text: bool = False) -> tuple[Corpus, Corpus]:
     """Split off validation text: the file's end with `running_text`, and otherwise lines from all over."""
     if corpus.sentences < 2:
-        raise UserError(
-            f"{data.train} has a single line, so nothing can be held out for validation. "
-            "Put one sentence on each line, or give data.valid=FILE."
+        if not (words := round((corpus.tokens - 1) * _HELD_OUT_SHARE)):
+            raise UserError(f"{data.train} is too short to hold any of it out. Give data.valid=FILE.")
+        warn(
+            f"No data.valid was given: holding out the last {words:,} words of the training text's one line."
         )
+        halves = corpus.cut_at(corpus.tokens - 1 - words)
+        return halves.select(np.array([0])), halves.select(np.array([1]))
     total = corpus.sentences
     count = min(max(round(total * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_SENTENCES)
     held = np.zeros(total, bool)
@@ -107,5 +155,5 @@ def hold_out(corpus: Corpus, data: DataConfig, running_text: bool = False) -> tu
         held[total - count :] = True
     else:
         held[np.arange(1, count + 1) * total // count - 1] = True
-    log.warning(f"No data.valid was given: holding out {count:,} of the {total:,} training sentences.")
+    warn(f"No data.valid was given: holding out {count:,} of the {total:,} training sentences.")
     return corpus.select(~held), corpus.select(held)

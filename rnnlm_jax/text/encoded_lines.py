@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.text.reading import END, START, Normalizer, characters_to_warn_of, split_words
+from rnnlm_jax.text.normalizer import Normalizer, canonical_form
+from rnnlm_jax.text.reading import END, START
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 # Python encodes this many characters in the time that it takes to hash one word of the vocabulary,
@@ -27,8 +28,16 @@ class EncodedLines(NamedTuple):
 
 def count_words(text: str) -> int:
     """As `EncodedLines.words`."""
-    counts = (sum(word not in (START, END) for word in split_words(line)) for line in text.split("\n"))
-    return sum(count + 1 for count in counts if count)
+    return sum(len(words) + 1 for words in Normalizer().running_text(text.split("\n")) if words)
+
+
+def _plain_words(text: str, normalizer: Normalizer) -> bytes | None:
+    """The lines' words as UTF-8, unless Python must read them for their marks or to give a warning."""
+    text = normalizer.respelled(text)
+    has_marks = "<" in text and (START in text or END in text)
+    if has_marks or not (normalizer.canonical or canonical_form(text) == text):
+        return None
+    return f"{text}\n".encode(errors="surrogatepass")
 
 
 def encode_blocks(
@@ -41,24 +50,19 @@ def encode_blocks(
     """Encode each of the `blocks` from `read_blocks`. `source` names the text in warnings."""
     # One generator splits all the lines that Python takes, so that it gives each warning once.
     waiting = deque[tuple[int, str]]()
-    split = normalizer.numbered_sentences(iter(waiting.popleft, None), source)
+    split = normalizer.numbered_sentences(iter(waiting.popleft, None), source, is_running=True)
     may_compile = not keep_tokens and normalizer.keeps_words
-    warned_of = set[str]()
     spellings = None
     first_line, characters = 1, 0
     for text in blocks:
         characters += len(text)
         start_cost = 0 if "numba" in sys.modules else _CHARACTERS_PER_START
-        cased = text.lower() if normalizer.lowercase else text
-        data = f"{cased}\n".encode(errors="surrogatepass")
-        unusual = characters_to_warn_of(data) - warned_of
-        warned_of |= unusual
-        is_plain = not unusual and not ("<" in cased and (START in cased or END in cased))
-        if may_compile and is_plain and characters > start_cost + _CHARACTERS_PER_WORD * len(vocabulary):
+        is_long = characters > start_cost + _CHARACTERS_PER_WORD * len(vocabulary)
+        if may_compile and is_long and (plain := _plain_words(text, normalizer)) is not None:
             from rnnlm_jax.text.spellings import encode_lines, spell
 
             spellings = spellings or spell(list(map(str.encode, vocabulary.words)))
-            ids, lengths = encode_lines(np.frombuffer(data, np.uint8), spellings)
+            ids, lengths = encode_lines(np.frombuffer(plain, np.uint8), spellings)
             encoded = EncodedLines(text, ids, lengths, None, len(ids))
         else:
             waiting.extend(enumerate(text.split("\n"), first_line))

@@ -1,6 +1,7 @@
 """Moses's tokenising and truecasing, from sacremoses, and the way back to text for a reader."""
 
 import hashlib
+import html
 import re
 import uuid
 from collections.abc import Callable, Iterable
@@ -17,6 +18,12 @@ _WHOLE = re.compile(
 # Stands for such a token while the rest is tokenised. Moses takes it for a letter.
 _STAND_IN = "\u01c2"
 _APOSTROPHE = re.compile(r"'|(?<=\w)\u2019(?= ?\w)|(?<=\w )\u2019(?=\w)")
+_ESCAPES = re.compile(r"&(?:amp|apos|quot|lt|gt|#91|#93|#124);")
+# By language, an apostrophe as it stands once it is tokenised. Elsewhere it is a token of its own.
+_SPLIT_APOSTROPHES = {
+    "en": re.compile(r"(?<=\w )['\u2019](?=\w)"),
+    **dict.fromkeys(("fr", "it"), re.compile(r"(?<=\w)['\u2019](?= \w)")),
+}
 _OPENING_MARKS = {"¿", "¡", "«", "\u201c", "\u2018", "„"}
 
 
@@ -35,6 +42,27 @@ def tokenize(line: str, language: str) -> list[str]:
         _WHOLE.sub(_STAND_IN, line), lambda text: tokenizer.tokenize(text, escape=False, return_str=True)
     )
     return re.sub(_STAND_IN, lambda _: next(kept), split).split()
+
+
+def tokenize_once(line: str, language: str) -> list[str]:
+    """As `tokenize`, but a line that is tokenised already keeps its tokens, such as `'s` and `l'`."""
+    tokens = tokenize(line, language)
+    if tokens == line.split():
+        return tokens
+    plain = unescaped(line)
+    # As a letter, an apostrophe is left alone.
+    masked = _SPLIT_APOSTROPHES[language].sub("x", plain) if language in _SPLIT_APOSTROPHES else plain
+    return plain.split() if masked != line and tokenize(masked, language) == masked.split() else tokens
+
+
+def unescaped(text: str) -> str:
+    """Undo the escapes that Moses's tokeniser writes, such as `&apos;`."""
+    return _ESCAPES.sub(lambda escape: html.unescape(escape[0]), text)
+
+
+def language_code(language: str) -> str:
+    """The code that Moses's rules go by: `en` for en-US, en_GB or EN."""
+    return re.split("[-_]", language.lower())[0]
 
 
 def detokenize(text: str, language: str, capitalise: bool) -> str:

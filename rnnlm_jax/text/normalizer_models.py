@@ -13,7 +13,8 @@ from rnnlm_jax.core.files import reading, replacing, user_path
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.moses import Truecaser, train_truecaser
-from rnnlm_jax.text.reading import UNKNOWN, Normalizer, read_lines
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.reading import UNKNOWN, read_lines
 from rnnlm_jax.text.subwords import Subwords, train_subwords
 from rnnlm_jax.text.vocabulary import END_ID
 
@@ -92,13 +93,14 @@ def save_normalizer(normalizer: Normalizer, folder: Path) -> dict[str, Any]:
         with replacing(folder / name) as scratch:
             scratch.write_bytes(content)
     return {
-        **{key: getattr(normalizer, key) for key in ("lowercase", "tokenize", "language")},
+        **{key: getattr(normalizer, key) for key in ("lowercase", "tokenize", "language", "canonical")},
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
     }
 
 
 def load_normalizer(described: dict[str, Any], folder: Path) -> Normalizer:
     normalizer = Normalizer(described["lowercase"], described["tokenize"], described.get("language"))
+    normalizer = replace(normalizer, canonical=described.get("canonical", False))
     checksums = described.get("sha256", {})
     for name in set(NORMALIZER_FILES) & set(checksums):
         with reading(folder / name):

@@ -10,7 +10,8 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, user_path
-from rnnlm_jax.text.reading import Normalizer, empty_text_error, read_lines
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.reading import empty_text_error, read_lines
 from rnnlm_jax.text.sentences import Sentences, block_cuts
 from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
@@ -116,19 +117,26 @@ def usable_pairs(
     return kept, dropped
 
 
-def pairs_to_hold_out(source: Sentences, usable: np.ndarray, parts: int) -> list[np.ndarray]:
-    """For each part, the indices of `usable` pairs from all over the text.
+def pairs_to_hold_out(
+    source: Sentences, usable: np.ndarray, parts: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """For each part, the indices of `usable` pairs from all over the text; and those left to train on.
 
-    They are pairs whose source occurs once, if there are enough, so that training has not seen it.
+    Their sources occur once if there are enough such, and otherwise differ from each other. No pair with the
+    same source is left, so that training has not seen it.
     """
     size = min(max(round(usable.sum() * _HELD_OUT_SHARE), 1), _MAX_HELD_OUT_PAIRS)
-    if usable.sum() <= size * parts:
-        raise UserError(
-            f"{usable.sum()} pairs are too few to hold any out. Give parallel.dev= and parallel.test=."
-        )
-    hashes = np.fromiter((zlib.crc32(text.encode()) for text in source.texts()), np.int64)
+    # Truecasing comes later, and may make two sources the same.
+    hashes = np.fromiter((zlib.crc32(text.lower().encode()) for text in source.texts()), np.int64)
     _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    once = usable & (counts[inverse] == 1)
-    candidates = np.flatnonzero(once if once.sum() >= size * parts else usable)
+    candidates = np.flatnonzero(usable & (counts[inverse] == 1))
+    if len(candidates) <= size * parts:
+        candidates = np.sort(np.flatnonzero(usable)[np.unique(inverse[usable], return_index=True)[1]])
+        size = min(size, max(round(len(candidates) * _HELD_OUT_SHARE), 1))
+    if len(candidates) <= size * parts:
+        raise UserError(
+            f"{len(candidates)} distinct pairs are too few to hold any out. Give parallel.dev= and "
+            "parallel.test=."
+        )
     chosen = candidates[np.arange(1, size * parts + 1) * len(candidates) // (size * parts) - 1]
-    return [chosen[part::parts] for part in range(parts)]
+    return [chosen[part::parts] for part in range(parts)], usable & ~np.isin(inverse, inverse[chosen])

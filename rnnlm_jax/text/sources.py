@@ -1,7 +1,6 @@
 """Text that comes as a list of strings or through a pipe, put in a temporary file for the usual readers."""
 
 import hashlib
-import logging
 import os
 import shutil
 import uuid
@@ -12,8 +11,6 @@ from typing import overload
 from rnnlm_jax.core.errors import UserError, WrongType
 from rnnlm_jax.core.files import PathLike, open_input, temporary_folder
 from rnnlm_jax.text.reading import COMPOSING_UTF8, check_encoding
-
-log = logging.getLogger(__name__)
 
 # A file, or its lines.
 Text = PathLike | Iterable[str]
@@ -30,8 +27,11 @@ def as_file(text: Text | None, key: str, encoding: str) -> PathLike | None:
     if text is None or isinstance(text, (str, os.PathLike)):
         return text
     check_encoding(encoding)
-    if isinstance(text, list) and len(text) == 1 and isinstance(text[0], str) and os.path.isfile(text[0]):  # noqa: PTH113
-        log.warning(f"{key} is a list, so {text[0]} is taken as a sentence. For that file, leave out the [].")
+    if isinstance(text, list) and text and all(map(_names_file, text)):
+        raise UserError(
+            f"{key} is a list of sentences, and {text[0]} is a file. Give one file's path without the []; or "
+            "if that is a sentence, end it with a newline."
+        )
     scratch = temporary_folder() / uuid.uuid4().hex
     with scratch.open("w", encoding="utf-8" if encoding.lower() == COMPOSING_UTF8 else encoding) as file:
         for index, line in enumerate(checked_strings(text, key)):
@@ -44,6 +44,11 @@ def as_file(text: Text | None, key: str, encoding: str) -> PathLike | None:
         folder = temporary_folder() / hashlib.file_digest(written, "sha256").hexdigest()[:16]
     folder.mkdir(exist_ok=True)
     return scratch.replace(folder / f"{key} (a list)")
+
+
+def _names_file(item: object) -> bool:
+    # Unlike `Path.is_file`, this does not raise at a long sentence.
+    return isinstance(item, str) and os.path.isfile(item)  # noqa: PTH113
 
 
 def as_files(texts: Sequence[Text], key: str, encoding: str) -> list[PathLike]:

@@ -3,18 +3,35 @@
 import hashlib
 import io
 import json
-import logging
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-
-log = logging.getLogger(__name__)
+from rnnlm_jax.core.warning_log import warn
 
 WORD_START = "▁"
 MAX_PIECES = 1_000_000
 _REMEMBERED_WORDS = 1 << 18
+_BYTE_PIECES = re.compile(r"(?:<0x[0-9A-F]{2}>)+")
+# A piece that is a sentence mark or holds a space can be no word of a model.
+_NO_WORD = re.compile(r"^</?s>$|[\s\x00]")
+
+
+def joined_pieces(text: str) -> str:
+    """Undo SentencePiece, also where it fell back on bytes."""
+    joined = text.replace(" ", "")
+    if "<0x" in joined:
+        joined = _BYTE_PIECES.sub(_decoded, joined)
+    return joined.replace(WORD_START, " ").strip(" ")
+
+
+def _decoded(pieces: re.Match[str]) -> str:
+    characters = bytes.fromhex(pieces[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
+    # A line end would shift all later lines.
+    return re.sub("[\r\n]", " ", characters)
 
 
 class Subwords:
@@ -37,13 +54,23 @@ class Subwords:
             for index in range(processor.get_piece_size())
             if not (processor.is_control(index) or processor.is_unknown(index) or processor.is_unused(index))
         ]
-        self.pieces: list[str] = processor.id_to_piece(ids)
-        self.cut = lru_cache(_REMEMBERED_WORDS)(lambda word: processor.encode(word, out_type=str))
+        listed: list[str] = processor.id_to_piece(ids)
+        self.pieces = [piece for piece in listed if not _NO_WORD.search(piece)]
+        usable = set(self.pieces)
+
+        def with_runs(word: str) -> list[str]:
+            """As SentencePiece cuts, which leaves a run of characters that it lacks as one piece."""
+            return list(processor.encode(word, out_type=str))
+
+        def by_characters(word: str) -> list[str]:
+            return [part for piece in with_runs(word) for part in ([piece] if piece in usable else piece)]
+
+        self.cut_with_runs, self.cut = map(lru_cache(_REMEMBERED_WORDS), (with_runs, by_characters))
         spans_words = any(WORD_START in piece.lstrip(WORD_START) for piece in self.pieces)
         if spans_words or not "".join(self.cut("a")).startswith(WORD_START):
             raise ValueError(f"its pieces do not keep within words that begin with {WORD_START}")
         # Not a hash of the file, which also records how it was trained. The probe shows its normalisation.
-        described = [self.pieces, processor.get_score(ids), self.cut("A\ufb01e\u0301\u00b2")]
+        described = [listed, processor.get_score(ids), with_runs("A\ufb01e\u0301\u00b2")]
         self.digest = hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
     def __eq__(self, other: object) -> bool:
@@ -59,20 +86,33 @@ class Subwords:
         return Subwords, (self.proto,)
 
 
-def train_subwords(counts: Iterable[tuple[str, int]], size: int) -> Subwords:
+def _parts(word: str) -> list[str]:
+    """The trainer aborts at a word of over 65,535 characters, such as a page of Chinese."""
+    return [word[first : first + 10_000] for first in range(0, len(word), 10_000)]
+
+
+def train_subwords(counts: Sequence[tuple[str, int]], size: int) -> Subwords:
     """Byte-pair encoding of the words with these counts. It keeps every character, so no text is changed."""
     from sentencepiece import SentencePieceTrainer
 
+    characters = Counter[str]()
+    for word, count in counts:
+        for character in word:
+            characters[character] += count
+    # Its coverage is a float32, which reaches 1 before the rarest characters of a large text are in.
+    least = characters.total() >> 22
     model = io.BytesIO()
     try:
         SentencePieceTrainer.train(
-            sentence_iterator=(f"{word}\t{count}" for word, count in counts),
+            sentence_iterator=(f"{part}\t{count}" for word, count in counts for part in _parts(word)),
             input_format="tsv",
             model_writer=model,
             model_type="bpe",
             vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=1.0,
+            required_chars="".join(sorted(rare for rare, count in characters.items() if count <= least)),
+            max_sentence_length=1 << 30,
             normalization_rule_name="identity",
             minloglevel=2,
         )
@@ -85,5 +125,5 @@ def train_subwords(counts: Iterable[tuple[str, int]], size: int) -> Subwords:
     subwords = Subwords(model.getvalue())
     # SentencePiece counts <unk>, <s> and </s> too.
     if (made := len(subwords.pieces) + 3) < size:
-        log.warning(f"data.subwords={size} is too many for this text: using {made:,}.")
+        warn(f"data.subwords={size} is too many for this text: using {made:,}.")
     return subwords

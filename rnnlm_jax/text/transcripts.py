@@ -1,4 +1,4 @@
-"""Transcripts keyed by utterance: Kaldi's `ID words`, and sclite's `words (ID)`."""
+"""Keyed transcripts: Kaldi's `ID words`, sclite's `words (ID)` and Sphinx's `words (ID SCORE)`."""
 
 import logging
 import re
@@ -14,7 +14,9 @@ log = logging.getLogger(__name__)
 # A digit, and something that no number has: utt1, spk1-001, 84-121123-0000.
 _ID = re.compile(r"(?=.*\d)(?=.*(?:[A-Za-z_]|\d-\d))[!-~]{4,}")
 _LEADING = re.compile(r"\s*(?P<id>\S+)\s*(?P<words>.*)")
-_TRAILING = re.compile(r"(?P<words>.*)\((?P<id>[^\s()]+)\)\s*")
+_TRAILING = re.compile(r"(?P<words>.*)\((?P<id>[^\s()]+)(?:\s+-?\d+)?\)\s*")
+# So many lines do not each begin with another name like A380 by chance.
+_CERTAIN_LINES = 20
 
 
 class Transcripts(NamedTuple):
@@ -39,30 +41,58 @@ def looks_like_id(token: str) -> bool:
     return _ID.fullmatch(token) is not None
 
 
+def has_ids(lines: Sequence[str]) -> bool:
+    """Whether each line has what can only be an utterance id."""
+    return bool(matches := _id_matches(lines, None)) and _are_certain(matches)
+
+
 def split_ids(path: PathLike, lines: list[str], keyed: bool | None) -> Transcripts:
     """Separate each line's utterance id from its words, if the file is `keyed`.
 
     With `keyed` None, it is taken to be if it has several lines and each has something like an id.
     """
-    if keyed is False:
+    if keyed is False or not (matches := _id_matches(lines, keyed)):
         return Transcripts(path, lines)
+    ids = Counter(match["id"] for match in matches)
+    if len(ids) < len(matches):
+        raise UserError(
+            f"{path} has the utterance {ids.most_common(1)[0][0]} twice. Keep one line for each; if "
+            "these are no ids, add keyed=false."
+        )
+    if not keyed:
+        if not _are_certain(matches):
+            raise ids_or_words(path, matches[0]["id"])
+        log.info(f"{path} is read as keyed by utterance, with ids such as {matches[0]['id']}.")
+    return Transcripts(path, [match["words"].strip() for match in matches], list(ids))
+
+
+def ids_or_words(path: PathLike, example: str) -> UserError:
+    return UserError(
+        f"The lines of {path} begin with tokens such as {example}. If those are utterance ids, add "
+        "keyed=true; if they are words, keyed=false"
+    )
+
+
+def _id_matches(lines: Sequence[str], keyed: bool | None) -> list[re.Match[str]]:
+    """A match for each line that is not empty, if all have an id in the same place."""
     filled = [line for line in lines if line.strip()]
     for form in (_TRAILING, _LEADING):
-        if not all(match and (keyed or looks_like_id(match["id"])) for match in map(form.fullmatch, filled)):
-            continue
-        matches = list(filter(None, map(form.fullmatch, filled)))
-        ids = Counter(match["id"] for match in matches)
-        if not keyed and 2 * len(ids) <= max(len(filled), 2):
-            continue
-        if len(ids) < len(filled):
-            raise UserError(
-                f"{path} has the utterance {ids.most_common(1)[0][0]} twice. Keep one line for each; if "
-                "these are no ids, add keyed=false."
-            )
-        if not keyed:
-            log.info(f"{path} is read as keyed by utterance, with ids such as {matches[0]['id']}.")
-        return Transcripts(path, [match["words"].strip() for match in matches], list(ids))
-    return Transcripts(path, lines)
+        if all(match and (keyed or looks_like_id(match["id"])) for match in map(form.fullmatch, filled)):
+            matches = list(filter(None, map(form.fullmatch, filled)))
+            if keyed or 2 * len({match["id"] for match in matches}) > max(len(filled), 2):
+                return matches
+    return []
+
+
+def _are_certain(matches: list[re.Match[str]]) -> bool:
+    """Unlike names such as A380 and B-52, ids share a stem or are compound."""
+    ids = [match["id"] for match in matches]
+    return (
+        matches[0].re is _TRAILING
+        or len(ids) >= _CERTAIN_LINES
+        or (ids[0][:2].isalpha() and len({name[:2] for name in ids}) == 1)
+        or all(re.search(r"_|\d\D+\d|\d{5}", name) for name in ids)
+    )
 
 
 def side_by_side(files: Sequence[Transcripts]) -> list[list[str]]:

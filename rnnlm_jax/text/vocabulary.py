@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.text.reading import END, UNKNOWN
+from rnnlm_jax.text.reading import END, START, UNKNOWN
 
 END_ID = 0
 OOV_ID = -1
@@ -39,7 +39,7 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
-    def __contains__(self, word: str) -> bool:
+    def __contains__(self, word: object) -> bool:
         return word in self._ids
 
     @cached_property
@@ -50,6 +50,21 @@ class Vocabulary:
     def encode(self, words: Iterable[str]) -> np.ndarray:
         """The words' ids, with -1 for a word outside the vocabulary."""
         return np.fromiter(map(self._ids.get, words, repeat(OOV_ID)), np.int32)
+
+    def checked(self, ids: Any) -> np.ndarray:
+        """The `ids`, if each is a word's or -1. Compiled code trusts them, and would leave its arrays."""
+        ids = np.asarray(ids)
+        if ids.size and not OOV_ID <= ids.min() <= ids.max() < len(self):
+            raise UserError(
+                f"Word ids must be from -1 to {len(self) - 1:,}, and these are from {ids.min():,} to "
+                f"{ids.max():,}. Take them from this model's vocabulary.encode."
+            )
+        return ids
+
+    def require_distinct(self) -> None:
+        """A second `</s>` would leave sentences without their end, which counting relies on."""
+        if self.words[:1] != (END,) or START in self or len(self._ids) < len(self):
+            raise UserError(f"A vocabulary must begin with {END}, list each word once, and not list {START}.")
 
     def encode_as_known(self, words: Iterable[str]) -> np.ndarray:
         """As for training: a word outside the vocabulary is `<unk>`, if there is one."""

@@ -1,19 +1,26 @@
 """A vocabulary that is fixed by the user's list of words."""
 
 import json
-import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import NGRAM_FILE, VOCABULARY_FILE, PathLike, reading, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import END, START, UNKNOWN, read_lines, split_words
+from rnnlm_jax.text.records import is_number
 from rnnlm_jax.text.vocabulary import Vocabulary
 
-log = logging.getLogger(__name__)
+# Kaldi's empty word and disambiguation symbols, and fairseq's padding.
+_PLACEHOLDER = re.compile(r"<eps>|#\d+|#nonterm\S*|<pad>|madeupword\d+")
+# CMUdict's mark for a further pronunciation, and Kaldi's for a phone's place in its word.
+_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
+_WORD_POSITION = re.compile("_[BIES]$", re.IGNORECASE)
 
 
 def require_no_cutoffs(data: DataConfig) -> None:
@@ -24,22 +31,24 @@ def require_no_cutoffs(data: DataConfig) -> None:
 def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     """The distinct words of a file, without sentence marks.
 
-    If every line is a word and a whole number, as in Kaldi's and fairseq's lists, the numbers are dropped.
+    Of a symbol table, a list with counts or scores, or a pronunciation lexicon, only the words are taken.
     The folder of a network or an n-gram model gives that model's words.
     """
     for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM_FILE)):
         if file.is_file():
             with reading(file):
                 return [word for word in json.loads(file.read_bytes())["words"] if word != END]
-    lines = read_lines(path, data.encoding)
-    rows = list(filter(None, (split_words(line.lower() if data.lowercase else line) for line in lines)))
+    lines = map(Normalizer(data.lowercase).respelled, read_lines(path, data.encoding))
+    rows = list(filter(None, map(split_words, lines)))
     if ["\\data\\"] in rows or rows[:1] == [["version:", "10"]]:
         raise UserError(
             f"{path} is a model's file, not a list of words. Give vocabulary= a file with one word a line, "
             "or the folder of a network or an n-gram model."
         )
-    if all(len(row) == 2 and row[1].isdecimal() for row in rows):
-        rows = [row[:1] for row in rows]
+    if all(len(row) >= 2 and is_number(row[1]) and row[2:] in ([], ["#fairseq:overwrite"]) for row in rows):
+        rows = [row[:1] for row in rows if not _PLACEHOLDER.fullmatch(row[0])]
+    elif _is_lexicon(rows):
+        rows = [[_VARIANT.sub("", row[0])] for row in rows if not row[0].startswith(";;;")]
     elif len(rows) > 1 and all(len(row) == 2 and row[0].isdecimal() for row in rows):
         raise UserError(
             f"Each line of {path} begins with a number. Keep the words alone: awk '{{print $2}}' FILE"
@@ -50,9 +59,19 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     return words
 
 
+def _is_lexicon(rows: list[list[str]]) -> bool:
+    """Whether each line is a word and then its phones, perhaps with a probability between."""
+    if not rows or min(map(len, rows)) < 2:
+        return False
+    phones = [len(_WORD_POSITION.sub("", field)) for row in rows for field in row[1:] if not is_number(field)]
+    # In a plain list, or in a text, the first word of a line is no longer than the others.
+    first_words = np.mean([len(row[0]) for row in rows])
+    return bool(phones and np.quantile(phones, 0.9) <= 3 and first_words > 1.5 * np.mean(phones))
+
+
 def vocabulary_of_list(words: Sequence[str], train: Corpus) -> Vocabulary:
     """`</s>` and those words by falling count, with `<unk>` if the text has any other word."""
-    counts = dict.fromkeys(words, 0)
+    counts = dict.fromkeys((word for word in words if word not in (START, END)), 0)
     ends, *seen = train.counts().tolist()
     outside = 0
     for word, count in zip(train.types[1:], seen, strict=True):
@@ -73,4 +92,4 @@ def vocabulary_of_list(words: Sequence[str], train: Corpus) -> Vocabulary:
 
 
 def warn_of_other_words(tokens: int, train: Corpus) -> None:
-    log.warning(f"{tokens:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}.")
+    warn(f"{tokens:,} of the {train.tokens:,} tokens are outside vocabulary=, and count as {UNKNOWN}.")

@@ -1,14 +1,12 @@
 """The rules that choose settings from the corpus and the hardware when they are left open."""
 
-import logging
 import math
 from dataclasses import replace
 from typing import Any
 
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.training.config import OptimizerConfig, RunConfig, TrainConfig
-
-log = logging.getLogger(__name__)
 
 # The share of the usual learning rates that a run gets if it starts from a trained model.
 _ADAPTING_SHARE = 0.25
@@ -54,7 +52,7 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
         model.classes = round(math.sqrt(words))
     if train.bptt is not None and train.bptt > train.window:
         train.window = train.bptt + 1
-        log.warning(f"train.bptt={train.bptt} needs a longer window: using train.window={train.window}.")
+        warn(f"train.bptt={train.bptt} needs a longer window: using train.window={train.window}.")
     if train.streams is None:
         # A small text needs small steps to get a few hundred updates an epoch.
         # Larger steps are faster for each word, but beyond 128 streams they cost perplexity.

@@ -1,6 +1,5 @@
 """How many devices a run uses, and which."""
 
-import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.machine import describe_machine, usable_cores
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.devices import local_devices
 from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
@@ -18,8 +18,6 @@ from rnnlm_jax.training.automatic import ACCELERATOR_STREAMS
 from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.step.optimizers import can_be_split
 from rnnlm_jax.training.step.stepper import Stepper
-
-log = logging.getLogger(__name__)
 
 # With less for each device in a step, waiting for the others costs more than they save.
 _LEAST_STREAMS = 16
@@ -76,9 +74,7 @@ def choose_devices(wanted: int | None, network: Network, config: RunConfig) -> l
         helpful = 1 if _obstacle(config) else busy
         wanted = processes * max(min(helpful // processes, _available_to_each()), 1)
     elif jax.default_backend() == "cpu" and wanted // processes > usable_cores():
-        log.warning(
-            f"devices={wanted} is more than the {usable_cores()} cores can run at once, and is slower."
-        )
+        warn(f"devices={wanted} is more than the {usable_cores()} cores can run at once, and is slower.")
     return _first_devices(wanted // processes)
 
 

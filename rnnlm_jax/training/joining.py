@@ -1,7 +1,11 @@
 """Finding the other processes of a run, and connecting to them."""
 
 import os
+import socket
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
 
 import jax
@@ -42,21 +46,57 @@ def join(config: DistributedConfig, devices: int | None, require_accelerator: bo
 def _initialize(config: DistributedConfig) -> None:
     # The service would take SIGTERM for itself, and the run would not be saved.
     jax.config.update("jax_enable_preemption_service", False)
-    on_loopback = (config.coordinator or "").startswith(("127.", "localhost:", "[::1]:"))
+    coordinator, bind_address = coordinator_addresses(config, os.environ)
     try:
         jax.distributed.initialize(
-            config.coordinator,
+            coordinator,
             **place_in_cluster(config, os.environ),
             initialization_timeout=config.join_seconds,
             heartbeat_timeout_seconds=config.heartbeat_seconds,
             shutdown_timeout_seconds=config.heartbeat_seconds,
-            coordinator_bind_address=config.coordinator if on_loopback else None,
+            coordinator_bind_address=bind_address,
         )
     except (RuntimeError, ValueError, KeyError) as error:
         raise UserError(
             f"Cannot join the other processes ({type(error).__name__}: {str(error).splitlines()[0]}). Check "
             "the distributed.* keys, and that the command was started on every host."
         ) from error
+
+
+def coordinator_addresses(
+    config: DistributedConfig, environment: Mapping[str, str]
+) -> tuple[str | None, str | None]:
+    """Where to reach process 0, and where it listens. None leaves that to JAX, which takes all interfaces.
+
+    The coordinator has no authentication, so it listens on no more than the run needs.
+    """
+    host, _, port = (config.coordinator or "").rpartition(":")
+    if "JAX_COORDINATOR_BIND_ADDRESS" in environment:
+        return config.coordinator, None
+    if config.cluster and _is_on_one_host(environment):
+        # Jobs that share the host need different ports.
+        job = environment.get("SLURM_JOB_ID") or environment.get("OMPI_MCA_orte_hnp_uri")
+        port = port or environment.get("JAX_COORDINATOR_PORT", "")
+        if job and not port:
+            port = str(61440 + zlib.crc32(job.encode()) % 4096)
+        return (f"127.0.0.1:{port}",) * 2 if port else (None, None)
+    if not host or config.process_id not in (0, None):
+        return config.coordinator, None
+    # A name that cannot be resolved is left to JAX's own error.
+    with suppress(OSError):
+        address = ip_address(socket.getaddrinfo(host.strip("[]"), None)[0][4][0])
+        if address.is_loopback and not host.startswith(("127.", "localhost", "[::1]")):
+            raise UserError(
+                f"On this host, {host} is a name for loopback. For one host, give distributed.coordinator="
+                f"localhost:{port}; for several, this host's address in their network."
+            )
+    return config.coordinator, config.coordinator
+
+
+def _is_on_one_host(environment: Mapping[str, str]) -> bool:
+    if "OMPI_COMM_WORLD_SIZE" in environment:
+        return environment["OMPI_COMM_WORLD_SIZE"] == environment.get("OMPI_COMM_WORLD_LOCAL_SIZE")
+    return environment.get("SLURM_STEP_NUM_NODES", environment.get("SLURM_JOB_NUM_NODES")) == "1"
 
 
 def place_in_cluster(config: DistributedConfig, environment: Mapping[str, str]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The training loop: steps, validation, checkpoints and recovery."""
 
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -13,9 +12,13 @@ import jax
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Params
+from rnnlm_jax.neural.storage.run_folder import mark_diverged
+from rnnlm_jax.text.dataset import Dataset
+from rnnlm_jax.text.vocabulary import OOV_ID
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.averaging import share_of_latest, steps_until_averaging
 from rnnlm_jax.training.device_corpus import put_corpus
@@ -30,10 +33,9 @@ from rnnlm_jax.training.signals import Interrupted, deferred_signals
 from rnnlm_jax.training.step.stepper import Stepper
 from rnnlm_jax.training.step.updates import TrainState
 
-log = logging.getLogger(__name__)
-
 MAX_ROLLBACKS = 3
 _ROLLBACK_RATE_SCALE = 0.25
+_DIVERGED_FACTOR = 3
 # A checkpoint's `weights` are always the model. If they are an average, this tree has those being trained.
 _UNAVERAGED = "unaveraged"
 
@@ -43,6 +45,17 @@ Watcher = Callable[[dict[str, Any], Perplexity, NeuralModel | None], None]
 
 class _NonFinite(Exception):
     """Its message names what stopped being a number."""
+
+
+def _worst_perplexity(dataset: Dataset, is_adapted: bool) -> float:
+    """The validation perplexity above which a run has diverged. A new network starts as the unigram model."""
+    vocabulary, valid = dataset.vocabulary, dataset.valid
+    ids = vocabulary.encode(valid.types)
+    counts = np.maximum(vocabulary.counts, 1)
+    log_probs = np.log(counts / counts.sum())[ids]
+    unigram = math.exp(-np.average(log_probs, weights=valid.counts() * (ids != OOV_ID)))
+    # A model of another domain may start out worse than that.
+    return max(_DIVERGED_FACTOR * unigram, 2 * len(vocabulary) * is_adapted)
 
 
 class Trainer:
@@ -85,6 +98,7 @@ class Trainer:
         )
         self._device_corpus = put_corpus(self._dataset.train, stepper)
         self._steps_per_call = 1
+        self._worst_perplexity = _worst_perplexity(self._dataset, bool(self._config.init))
 
     def train(self) -> NeuralModel:
         """Train until the schedule or a limit says to stop, and return the best model."""
@@ -103,6 +117,13 @@ class Trainer:
                 self._reporter.close()
                 self._checkpoints.flush()
         self._reporter.plot(self.progress)
+        if self._has_diverged():
+            hosts.on_leader(lambda: mark_diverged(self._folder))
+            raise UserError(
+                f"Training diverged: the best validation perplexity is {self.progress.best_perplexity:.3g}, "
+                "far worse than the words' counts alone give. Train again with a lower optimizer.rate, and "
+                "overwrite=true."
+            )
         best, latest = hosts.on_leader(lambda: (self._checkpoints.best(), self._checkpoints.latest()))
         assert best is not None
         # A run that was resumed without averaging, and took no step, does not hold the saved average.
@@ -112,6 +133,9 @@ class Trainer:
         with hosts.together():
             weights = self._checkpoints.restore(best, "weights", self._state.weights)
         return self._model.with_weights(self._stepper.placement.put(weights))
+
+    def _has_diverged(self) -> bool:
+        return (self.progress.best_perplexity or math.inf) > self._worst_perplexity
 
     def _current_model(self) -> NeuralModel:
         return self._model.with_weights(self._state.weights if self._average is None else self._average)
@@ -214,7 +238,9 @@ class Trainer:
         self._save(is_best)
         self._reporter.validated(progress, is_best)
         if self._watcher:
-            self._watcher(record, totals, self._current_model() if is_best else None)
+            self._watcher(
+                record, totals, self._current_model() if is_best and not self._has_diverged() else None
+            )
 
     def _save(self, is_best: bool = False) -> None:
         trees = self._state._asdict()
@@ -231,6 +257,8 @@ class Trainer:
         failed = self.progress
         self._reporter.close_bar()
         if failed.rollbacks >= MAX_ROLLBACKS:
+            if self._has_diverged():
+                hosts.on_leader(lambda: mark_diverged(self._folder))
             raise UserError(
                 f"{what} is not finite at step {failed.steps:,}, after {MAX_ROLLBACKS} rollbacks. Train "
                 "again with a lower optimizer.rate, optimizer.input_rate and optimizer.output_rate, and "
@@ -239,7 +267,7 @@ class Trainer:
         self._load_latest()
         self.progress.rollbacks = failed.rollbacks + 1
         self.progress.rate_scale *= _ROLLBACK_RATE_SCALE
-        log.warning(
+        warn(
             f"{what} is not finite at step {failed.steps:,}: rolling back to step {self.progress.steps:,} "
             f"and lowering the rates to {self.progress.rate_scale:.3g} of their start."
         )

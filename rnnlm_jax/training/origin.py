@@ -11,6 +11,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
 from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.network import Network, Params
@@ -21,9 +22,10 @@ from rnnlm_jax.neural.storage.run_folder import best_checkpoint, read_network
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import frequency_classes, grouped
 from rnnlm_jax.text.config import DataConfig
-from rnnlm_jax.text.dataset import Dataset, load_dataset
+from rnnlm_jax.text.dataset import Dataset, load_dataset, require_covered
+from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
-from rnnlm_jax.text.reading import Normalizer, existing_file
+from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
@@ -62,7 +64,7 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     if config.init is not None:
         path = Path(config.init)
         saved = _Saved(*stored, lambda: _open_saved(path).weights()) if stored else _open_saved(path)
-        return _adapted(config, saved, platform)
+        return _adapted(config, saved, platform, has_begun=bool(stored))
 
     check_layer_keys(config)
     if config.model.class_file is not None and not stored:
@@ -71,18 +73,27 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     normalizer = stored[1] if stored else None
     if normalizer is not None:
         _require_same_models(config.data, normalizer)
-    dataset = load_dataset(config.data, config.model.state == "carry", words, normalizer)
+    dataset = load_dataset(
+        config.data, config.model.state == "carry", words, normalizer, is_checked=not stored
+    )
     is_listed = words is not None or (resumed and stored and stored_config(resumed).vocabulary)
-    if stored and is_listed and set(dataset.vocabulary.words) != set(stored[0].vocabulary.words):
+    if (
+        stored
+        and stored[1].canonical
+        and is_listed
+        and set(dataset.vocabulary.words) != set(stored[0].vocabulary.words)
+    ):
         raise UserError("Cannot resume: the vocabulary has changed. Undo that, or train into another out=.")
     config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform)
-    if config.model.class_file is None and not config.model.learn_classes:
+    if stored:
+        network = stored[0]
+    elif config.model.class_file is None and not config.model.learn_classes:
         network = make_network(config.model, dataset.vocabulary)
     else:
-        labelled = stored[0] if stored else _with_labelled_words(config, dataset)
-        if config.model.class_file is not None:
-            config.model.classes = len(labelled.classes)
-        network = replace(labelled, config=config.model)
+        network = _with_labelled_words(config, dataset)
+    if config.model.class_file is not None:
+        config.model.classes = len(network.classes)
+    network = replace(network, config=config.model)
     dataset = replace(dataset, vocabulary=network.vocabulary)
     return Origin(config, dataset, network, partial(network.initial_weights, config.seed))
 
@@ -135,9 +146,7 @@ def _with_labelled_words(config: RunConfig, dataset: Dataset) -> Network:
 
 def _note_fewer_classes(config: ModelConfig, vocabulary: Vocabulary, classes: int) -> None:
     if classes != config.classes:
-        log.warning(
-            f"model.classes={config.classes} is too many for {len(vocabulary):,} words: using {classes}."
-        )
+        warn(f"model.classes={config.classes} is too many for {len(vocabulary):,} words: using {classes}.")
 
 
 def _open_saved(path: Path) -> _Saved:
@@ -159,10 +168,10 @@ def _open_saved(path: Path) -> _Saved:
         body=body._replace(class_kernel=body.class_kernel[:, :kept], class_bias=body.class_bias[:kept]),
         maxent=weights.maxent[: network.maxent.length] if network.maxent else None,
     )
-    return _Saved(network, Normalizer(), lambda: weights)
+    return _Saved(network, normalizer_for(network.vocabulary.words), lambda: weights)
 
 
-def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
+def _adapted(config: RunConfig, saved: _Saved, platform: str, has_begun: bool) -> Origin:
     """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
     reading = {key: getattr(saved.normalizer, key) for key in ("lowercase", "tokenize", "language")}
@@ -179,15 +188,17 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str) -> Origin:
             )
     if "train.weight_dropout" in unused_layer_keys(adapted):
         # A recipe may have set it, since the kind of layer is not known until now.
-        log.warning(f"train.weight_dropout is dropped: the saved {network.config.name} has no use for it.")
+        warn(f"train.weight_dropout is dropped: the saved {network.config.name} has no use for it.")
         adapted = replace(adapted, train=replace(adapted.train, weight_dropout=0.0))
     check_layer_keys(adapted)
-    dataset = load_dataset(data, network.carries_state, normalizer=saved.normalizer)
+    dataset = load_dataset(data, network.carries_state, normalizer=saved.normalizer, is_checked=not has_begun)
     vocabulary = network.vocabulary
     dataset = replace(dataset, vocabulary=vocabulary)
+    if not has_begun:
+        require_covered(str(data.train or data.corpus), dataset.train, vocabulary, data.max_oov)
     new = np.array([word not in vocabulary for word in dataset.train.types])
     if tokens := dataset.train.counts()[new].sum():
-        log.warning(
+        warn(
             f"The saved model's vocabulary stays as it is, and lacks {tokens / dataset.train.tokens:.2%} of "
             f"the training tokens. They {'are left out' if vocabulary.unknown_id < 0 else 'count as <unk>'}."
         )

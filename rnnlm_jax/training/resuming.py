@@ -1,6 +1,5 @@
 """Deciding whether a folder may be trained into, and whether settings fit the run that it holds."""
 
-import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, PathLike, reading
 from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.storage import checkpoints
 from rnnlm_jax.neural.storage.description import VERSION, read_description
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
@@ -15,8 +15,6 @@ from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
 from rnnlm_jax.training.monitoring import tensorboard as events
 from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE
 from rnnlm_jax.training.monitoring.reporter import CURVE_FILE
-
-log = logging.getLogger(__name__)
 
 _RUN_FILES = (
     RUN_FILE,
@@ -29,6 +27,8 @@ _RUN_FILES = (
 )
 # Texts are compared by content, so they may move or be saved another way.
 _TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding", "vocabulary")
+# These only allow an input.
+_CHECKS = ("data.verbatim", "data.max_oov")
 # These decide what the saved arrays and the position in the text mean.
 _FIXED = (
     "data.",
@@ -42,14 +42,15 @@ _FIXED = (
 )
 
 
-def run_folder(out: PathLike | None, config: RunConfig, resume: bool) -> OutputFolder:
-    """The output folder, checked but not yet claimed. One that holds a run needs `resume`."""
+def run_folder(out: PathLike | None, config: RunConfig, may_hold_run: bool) -> OutputFolder:
+    """The output folder, checked but not yet claimed."""
     data = config.data
     inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
     folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()], VERSION)
-    if (folder.path / RUN_FILE).exists() and not resume:
+    if (folder.path / RUN_FILE).exists() and not may_hold_run:
         raise UserError(
-            f"{folder.path} already holds a run. Go on with it (resume=true), or give another out=."
+            f"{folder.path} already holds a run. Go on with it (resume=true), replace it (overwrite=true), "
+            "or give another out=."
         )
     return folder
 
@@ -80,7 +81,7 @@ def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, 
             "Given only out= and resume=true, a run goes on with its stored settings."
         )
     for change in changes.values():
-        log.warning(f"Resuming with a change: {change}.")
+        warn(f"Resuming with a change: {change}.")
 
 
 def comparable_settings(config: RunConfig) -> dict[str, Any]:
@@ -90,5 +91,5 @@ def comparable_settings(config: RunConfig) -> dict[str, Any]:
     return {
         key: value
         for key, value in flat_settings(asdict(config)).items()
-        if key not in (*_TEXT_LOCATION, *paths)
+        if key not in (*_TEXT_LOCATION, *_CHECKS, *paths)
     }

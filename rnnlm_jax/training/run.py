@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import optax
 
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import RESULT_FILE, RUN_FILE, PathLike, user_path
-from rnnlm_jax.core.output import lasting_folder
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity, measure_for
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.neural.kernels.loading import start_compiling
@@ -76,6 +76,7 @@ def train(
     require_accelerator: bool = False,
     optimizer: optax.GradientTransformation | None = None,
     schedule: optax.Schedule | None = None,
+    overwrite: bool = False,
 ) -> TrainResult:
     """Train a neural language model, and save it in a run folder.
 
@@ -83,7 +84,7 @@ def train(
 
     Args:
         config: The texts, the network and how to train it.
-        out: The run folder. By default, a temporary one.
+        out: The run folder. By default, a new one under outputs/.
         resume: Go on from the latest checkpoint in `out`.
         devices: How many devices to train on, over all processes. By default, all that help.
         distributed: How several processes find each other. Each makes this same call.
@@ -94,12 +95,14 @@ def train(
             `clip`. It runs on one device. It is not stored, so pass it again to resume.
         schedule: An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow
             in proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.
+        overwrite: Delete any run in `out`, and start again.
 
     Returns:
         A `TrainResult`, with the best network and its perplexities.
 
     Raises:
-        UserError: If the settings or the input are bad, or a required accelerator is missing.
+        UserError: If the settings or the input are bad, a required accelerator is missing, or training
+            diverged.
 
     Example:
         >>> config = rnnlm_jax.RunConfig(
@@ -123,9 +126,11 @@ def train(
         require_accelerator,
         optimizer=optimizer,
         schedule=schedule,
+        overwrite=overwrite,
     )
 
 
+@recording_warnings()
 def train_watched(
     config: RunConfig,
     out: PathLike | None,
@@ -139,6 +144,7 @@ def train_watched(
     rate_scale: float = 1.0,
     optimizer: optax.GradientTransformation | None = None,
     schedule: optax.Schedule | None = None,
+    overwrite: bool = False,
 ) -> TrainResult:
     """As `train`, with a `watcher` of its progress. A new run begins with all rates times `rate_scale`."""
     began = time.monotonic() if began is None else began
@@ -148,14 +154,12 @@ def train_watched(
     config.check()
     if resume and out is None:
         raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
+    require(not (resume and overwrite), "overwrite", "true", "left out with resume=true")
     platform = join(distributed or DistributedConfig(), devices, require_accelerator)
     if wants_kernels(platform, config.train.word_layer):
         # On a first run they compile while the corpus is encoded.
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
-        if out is None and jax.process_count() > 1:
-            # Other hosts could not see a temporary folder.
-            out = lasting_folder(None, "train")
         with hosts.together():
             origin = find_origin(config, user_path(out) if resume and out else None, platform)
         config, dataset, network, _ = origin
@@ -173,12 +177,14 @@ def train_watched(
         outputs = []
 
         def open_folder() -> str:
-            outputs.append(claims.enter_context(run_folder(out, config, resume)))
+            outputs.append(claims.enter_context(run_folder(out, config, resume or overwrite)))
+            if overwrite:
+                outputs[0].remove_earlier()
             folder = outputs[0].path
             if (folder / RUN_FILE).exists():
                 check_resumable(read_description(folder), config, texts)
             elif resume:
-                log.warning(f"{folder} holds no run to resume: starting from the beginning.")
+                warn(f"{folder} holds no run to resume: starting from the beginning.")
             _announce(config, dataset, stepper, folder)
             # This comes first: a folder with other files of a run but no description cannot be resumed.
             describe_run(folder, stepper.network, asdict(config), texts, dataset.normalizer)
@@ -203,8 +209,6 @@ def train_watched(
             epochs=trainer.progress.validations,
         )
         hosts.on_leader(lambda: outputs[0].commit(_fields(result, dataset, stepper, trainer.progress)))
-        if result.valid.perplexity > 2 * len(dataset.vocabulary):
-            log.warning("The model is worse than guessing: training diverged. Try a lower optimizer.rate.")
     return result
 
 
@@ -249,7 +253,7 @@ def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Pat
         f"Run folder: {folder}"
     )
     if not stepper.row_wise:
-        log.warning(
+        warn(
             f"optimizer.name={config.optimizer.name} falls back to dense updates of both vocabulary tables, "
             "which is slower. Only row_adagrad and plain sgd update just the rows in use."
         )

@@ -26,6 +26,7 @@ from rnnlm_jax.core.files import (
     read_versioned,
     reading,
 )
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.storage.description import read_description
 
 log = logging.getLogger(__name__)
@@ -174,7 +175,7 @@ def model_in(path: Path, announce: bool = False) -> Path:
     if announce:
         log.info(f"Best run of the sweep: {best}")
         if left_out := len(folders) - len(_contenders(outcomes)):
-            log.warning(
+            warn(
                 f"{left_out} of the {len(folders)} runs in {sweep} are unfinished, failed, damaged or "
                 f"bidirectional. Taking the best of the others: {best.name}"
             )

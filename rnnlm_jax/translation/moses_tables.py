@@ -1,6 +1,5 @@
 """Phrase tables and reordering tables in Moses's text format."""
 
-import logging
 from array import array
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,14 +10,13 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_output
 from rnnlm_jax.core.progress import with_progress
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.entries import SEPARATOR, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.text.reading import END, START, split_words
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import MAX_PHRASE_LENGTH
 from rnnlm_jax.translation.phrase_table import Phrases, PhraseTable
-
-log = logging.getLogger(__name__)
 
 ESCAPED_BAR = "&#124;"
 # Moses's floor for a log probability.
@@ -69,7 +67,7 @@ def read_tables(phrase_path: Path, reordering_path: Path | None, encoding: str, 
         is_listed = reordering_keys[rows] == keys[order]
         reordering[is_listed] = _logs(orientations, 6)[rows[is_listed]]
         if not is_listed.all():
-            log.warning(f"{reordering_path} lacks {(~is_listed).sum():,} of the {len(keys):,} phrase pairs.")
+            warn(f"{reordering_path} lacks {(~is_listed).sum():,} of the {len(keys):,} phrase pairs.")
     return PhraseTable(source, target, sources[order], targets[order], _logs(scores, 4)[order], reordering)
 
 
@@ -103,4 +101,4 @@ def _entries(path: Path, encoding: str, width: int, scores: "array[float]") -> I
     if not scores:
         raise UserError(f"{path} holds no phrase pairs. Give a table in Moses's text format.")
     if overlong:
-        log.warning(f"{path}: leaving out {overlong:,} source phrases of over {MAX_PHRASE_LENGTH} words.")
+        warn(f"{path}: leaving out {overlong:,} source phrases of over {MAX_PHRASE_LENGTH} words.")

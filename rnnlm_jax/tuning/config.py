@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from rnnlm_jax.core.errors import require, require_range
 
-OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer")
+OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer", "cer")
 
 
 @dataclass
@@ -13,7 +13,7 @@ class TuneConfig:
     """What `tune` optimises, and how it searches.
 
     Attributes:
-        objective: `bleu`, `bleu_nist`, `ter` or `wer`.
+        objective: `bleu`, `bleu_nist`, `ter`, `wer` or `cer`.
         features: Which to tune: `added`, `all`, `listed` (all, without the decoder's total), or names, as
             `"added,GPT0"`. `auto` is `added` if rescoring added any, and otherwise `all`.
         fixed: Features whose weights stay as they are.

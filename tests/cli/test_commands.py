@@ -12,7 +12,7 @@ import pytest
 
 from rnnlm_jax.cli import evaluate, export, sample, train
 from rnnlm_jax.cli.overrides import _leaves
-from tests.helpers import small_arguments
+from tests.helpers import last_wins, small_arguments
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
@@ -90,7 +90,7 @@ def test_any_path_works_in_every_command(name, texts, trained, result_of, capsys
 def test_training_mistakes(argument, message, texts, capsys):
     Path("empty").write_text("\n \n")
     Path("latin").write_bytes("uno\naño\n".encode("latin-1"))
-    assert train.main([*small_arguments(texts), argument]) == 2
+    assert train.main(last_wins(*small_arguments(texts), argument)) == 2
     assert message in capsys.readouterr().err
     assert not Path("outputs").exists()
 
@@ -116,7 +116,7 @@ def test_training_mistakes(argument, message, texts, capsys):
         (train, "init=text data.train=text", "is no network"),
         (train, "init=run data.train=text model.hidden=200", "Leave out model.hidden="),
         (train, "init=run data.train=text data.lowercase=true", "data.lowercase=True does not fit"),
-        (train, "init=run task=demo out=run", "already holds a run"),
+        (train, "init=run task=demo data.max_oov=1 out=run", "already holds a run"),
         (export, "lm=run file=text", "is no rnnlm model"),
     ],
 )

@@ -23,12 +23,14 @@ LIST = "0 ||| b a ||| F= 0 ||| -1\n0 ||| a b ||| F= 0 ||| -2\n1 ||| a ||| F= 0 |
 
 @pytest.fixture(autouse=True)
 def files(in_own_folder):
-    write_files(ab=bigram_arpa("a", "b"), ba=bigram_arpa("b", "a"), refs="a b\na\n", weights="NgramLM0 1\n")
+    write_files(
+        ab=bigram_arpa("a", "b"), ba=bigram_arpa("b", "a"), refs="a b\na\n", weights="NgramLM0 1\nF 0\n"
+    )
 
 
 @pytest.fixture
 def piped(capsys):
-    """Runs a command with out=- on those bytes, checks that it leaves nothing, and returns both streams."""
+    """Runs a command with out=- on those bytes, checks that only a model stays, and returns both streams."""
 
     def run(line, content=b"", status=0):
         name, *arguments = shlex.split(line)
@@ -43,7 +45,7 @@ def piped(capsys):
             os.dup2(saved, 0)
             os.close(saved)
             os.close(read)
-        assert snapshot() == before
+        assert (snapshot() != before) == (name in ("train", "ngram") and not status)
         return capsys.readouterr()
 
     return run
@@ -85,7 +87,7 @@ def test_columns_that_cannot_be_given(keys, message, piped):
 
 
 def test_compressed_input_and_words_as_json(piped):
-    printed = piped("eval lm=ab text=- per_word=true --quiet", gzip.compress(b"a\xc2\xa0b\nb\n"))
+    printed = piped("eval lm=ab text=- per_word=true --quiet", gzip.compress(b"c\nb\n"))
     assert [json.loads(line)["oov"] for line in printed.out.splitlines()] == [[True, False], [False, False]]
     assert not printed.err
 
@@ -122,7 +124,7 @@ def test_commands_that_give_json(piped):
     assert result("tune nbest=- lm=ab refs=refs", LIST)["sentences"] == 2
     assert result("ngram data.train=- ngram.order=2 ngram.smoothing=witten_bell", "a b\n")["ngrams"] == [5, 3]
     trained = result("train data.train=- data.valid=refs model.hidden=4 train.max_steps=1", "a b\n" * 9)
-    assert trained["vocabulary_size"] == 3
+    assert trained["vocabulary_size"] == len(rnnlm_jax.load(trained["folder"]).vocabulary) == 3
 
 
 def test_a_file_named_like_standard_input_is_reached_by_its_folder(piped):

@@ -133,4 +133,4 @@ def test_the_lines_of_rnnlms_example_and_of_kaldis_scripts_run(command, texts):
     plain = command("compat -rnnlm model -test ids -nbest -debug 0")
     kaldi = command("compat -independent -rnnlm model -test ids -nbest -debug 0")
     assert kaldi.startswith(plain) and "-independent is ignored" in kaldi and "an id" not in plain
-    assert "Put an id" in command("compat -rnnlm model -test bare -nbest")
+    assert "Put an id" in command("compat -rnnlm model -test bare -nbest", 2)

@@ -13,7 +13,7 @@ import rnnlm_jax
 from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.core import checksums
 from rnnlm_jax.text.corpus import load_corpus
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from tests.helpers import write_files
 from tests.stored import STORED
 

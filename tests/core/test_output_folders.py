@@ -85,7 +85,7 @@ def test_an_arpa_file_replaces_only_another(arpa, command):
     before = snapshot()
     command(f"{COMMANDS['ngram']} arpa={arpa} out=d", 2)
     assert snapshot() == before
-    command(f"{COMMANDS['ngram']} arpa=lm.arpa out=d")
+    command(f"{COMMANDS['ngram']} arpa=lm.arpa out=d overwrite=true")
     assert Path("lm.arpa").read_text() != bigram_arpa("a", "b")
 
 

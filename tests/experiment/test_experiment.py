@@ -18,7 +18,7 @@ from rnnlm_jax.experiment.systems import model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
 from tests.experiment.helpers import SMALL, TEXTS, config_of, lines_of, write_texts
-from tests.helpers import write_files, zipf_text
+from tests.helpers import last_wins, write_files, zipf_text
 
 
 def test_every_figure_is_that_of_its_files(finished, result_of):
@@ -197,7 +197,7 @@ def test_mistakes(arguments, message, capsys):
     for name, sides in (("short", ("a\nb", "a\nb\nc\n")), ("long", ("\n" + "a " * 10_001, "a\nb"))):
         for suffix, text in zip(("x", "<i>"), sides, strict=True):
             Path(f"{name}.{suffix}").write_text(text)
-    assert experiment.main([*TEXTS, *arguments.split()]) == 2
+    assert experiment.main(last_wins(*TEXTS, *arguments.split())) == 2
     assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()
 
 
@@ -249,6 +249,6 @@ def test_an_experiment_takes_lists_of_lines_and_of_words():
     config.more_refs.dev = [["a b", "b c"]]
     for words in (["a", "b", "c"], ["a", "b"]):
         config.vocabulary = words
-        stages = rnnlm_jax.run_experiment(config, "run").folder / "stages"
+        stages = rnnlm_jax.run_experiment(config, "run", overwrite=True).folder / "stages"
         for name in ("ngram-2-modified_kneser_ney", "network-2"):
             assert set(rnnlm_jax.load(stages / name).vocabulary.words) == {*words, "</s>", "<unk>"}

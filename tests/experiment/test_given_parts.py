@@ -13,7 +13,7 @@ from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
 from tests.experiment.helpers import SMALL, TEXTS, config_of, lines_of, remade
-from tests.helpers import snapshot
+from tests.helpers import last_wins, snapshot
 from tests.stored import STORED
 
 
@@ -21,7 +21,14 @@ def test_other_tools_files_take_the_place_of_stages(copy, result_of):
     """Ours stand in for theirs, so the results must stay."""
     before, again = (
         result_of("run")["rows"][:3],
-        ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]", "write_tables=false"],
+        [
+            "out=run",
+            "resume=true",
+            "overwrite=true",
+            "orders=[2]",
+            "more_smoothings=[]",
+            "write_tables=false",
+        ],
     )
     links = lines_of("run/stages/alignment/alignment.txt")
     Path("links").write_text("\n".join([*links[:3], "", "", "0-0", *links[3:]]))
@@ -48,7 +55,7 @@ def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, caps
         ("graphs.test=run/stages/lists-2-dev/graphs", "has 43 sentences, and test.<i> has 53"),
         ("lm_feature=LM9", "Which feature"),
     ):
-        assert experiment.main([*keys, "graphs.test=graphs", more]) == 2
+        assert experiment.main(last_wins(*keys, "graphs.test=graphs", more)) == 2
         assert message in capsys.readouterr().err.replace(f"{Path.cwd()}/", "")
     assert experiment.main([*keys, "graphs.test=graphs"]) == 0
     found = read_weights("given/stages/lists-dev", "utf-8").features
@@ -64,7 +71,8 @@ def test_a_trained_network_takes_the_place_of_training(copy, command, result_of)
     shutil.copytree("run/stages/network-2", "sweep, <b>/job")
     Path("sweep, <b>/sweep.json").write_text("{}")
     before = result_of("run")["rows"][:3]
-    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[] 'network=sweep, <b>'")
+    fewer = "overwrite=true orders=[2] more_bptt=[] more_smoothings=[]"
+    command(f"experiment out=run resume=true {fewer} 'network=sweep, <b>'")
     result = result_of("run")
     for old, new in zip(before, result["rows"], strict=True):
         for key in ("perplexity", "test_perplexity", "dev_bleu", "test_bleu"):
@@ -84,7 +92,8 @@ def test_a_trained_network_takes_the_place_of_training(copy, command, result_of)
     shutil.rmtree("moved")
     command("train data.train=train.<i> data.max_vocabulary=20 model.hidden=7 train.max_steps=5 out=small")
     command("export lm=small file=moved")
-    assert "do not compare" in command("experiment out=run resume=true")
+    assert "differs in its inputs" in command("experiment out=run resume=true", 2)
+    assert "do not compare" in command("experiment out=run resume=true overwrite=true")
     result = result_of("run")
     assert "system-rnn-2" in remade(result) and "system-ngram-2" not in remade(result)
     assert result["networks"][0]["hidden"] == 7

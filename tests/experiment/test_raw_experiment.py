@@ -86,7 +86,8 @@ def test_subword_models_compare_per_word(finished, result_of):
 def test_raw_sentences_get_readable_translations(finished):
     source, expected = "The R&D team helps the man, today.", "L'équipe R&D aide l'homme, aujourd'hui."
     network = finished / "stages/network-3"
-    for system, lm in ((finished, None), (finished, network), (STORED / "experiment_v2", None)):
+    stored = [STORED / "experiment_v2", STORED / "experiment_v3"]
+    for system, lm in ((finished, None), (finished, network), *((path, None) for path in stored)):
         assert rnnlm_jax.Translator(system, lm).translate(source) == expected
     result = rnnlm_jax.translate(finished, [source], lm=network, corrections=[expected])
     assert result.best.read_text() == f"{expected}\n" and result.bleu == pytest.approx(100)
@@ -97,7 +98,8 @@ def test_a_rerun_reuses_every_stage_and_a_given_network_brings_its_subwords(fini
     shutil.copytree(finished, "run")
     command("experiment out=run resume=true")
     assert all(stage["reused"] for stage in result_of("run")["stages"])
-    command(f"experiment out=run resume=true data.subwords=null network={finished}/stages/network-3")
+    given = f"data.subwords=null network={finished}/stages/network-3"
+    command(f"experiment out=run resume=true overwrite=true {given}")
     found, expected = (
         [row["perplexity"] for row in result_of(folder)["rows"]] for folder in ("run", finished)
     )

@@ -27,7 +27,7 @@ def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
 
     for side in ("x", "<i>"):
         Path(f"test.{side}").write_text("\n".join(lines_of(f"test.{side}")[:3]))
-    fewer = ["out=run", "resume=true", "orders=[2]", "more_smoothings=[]"]
+    fewer = ["out=run", "resume=true", "overwrite=true", "orders=[2]", "more_smoothings=[]"]
     with monkeypatch.context() as patch:
         patch.setattr(first_pass.Decoder, "decode", Mock(side_effect=KeyboardInterrupt))
         assert experiment.main(fewer) == 130
@@ -40,10 +40,16 @@ def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
     assert sorted(remade(result_of("run"))) == sorted(["lists-2-test", "system-rnn-2", *tested, "scores"])
 
 
-def test_another_corpus_does_not_replace_an_experiment(copy, command):
+def test_other_settings_or_texts_do_not_replace_a_finished_experiment(copy, command):
     before = snapshot("run")
-    for keys in ("model.hidden=9", "resume=true source=<i> target=x", "resume=true parallel.train=dev"):
-        assert "holds an experiment on" in command(f"experiment out=run {keys}", 2)
+    for keys, difference in (
+        ("resume=true model.hidden=9", "model.hidden"),
+        ("resume=true orders=[2]", "orders"),
+        ("resume=true source=<i> target=x", "source, target"),
+        ("resume=true parallel.train=dev", "its inputs"),
+    ):
+        printed = command(f"experiment out=run {keys}", 2)
+        assert f"differs in {difference}" in printed and "overwrite=true" in printed
     assert snapshot("run") == before
 
 
@@ -51,12 +57,12 @@ def test_a_rerun_keeps_the_finished_system_until_the_new_one_is_whole(copy, comm
     before = snapshot("run")
     Path("links").write_text("0-0\n")
     for file in ("typo", "links"):
-        command(f"experiment out=run resume=true align.file={file}", 2)
+        command(f"experiment out=run resume=true overwrite=true align.file={file}", 2)
         assert snapshot("run") == before
 
     with monkeypatch.context() as patch:
         patch.setattr(comparison, "scores_on_test", Mock(side_effect=KeyboardInterrupt))
-        command("experiment out=run resume=true model.hidden=9", 130)
+        command("experiment out=run resume=true overwrite=true model.hidden=9", 130)
     assert {path for path, content in snapshot("run").items() if before.get(path, content) != content} == {
         Path("run/experiment.json")
     }
@@ -79,7 +85,7 @@ def test_a_damaged_stage_is_refused_and_made_again(pattern, copy, command):
         content = file.read_bytes()
         file.write_bytes(content[:200].ljust(len(content), b"\x7f"))
     assert f"{file.name} is damaged" in command("translate system=run text=test.x", 2)
-    command("experiment out=run resume=true orders=[2] more_bptt=[] more_smoothings=[]")
+    command("experiment out=run resume=true overwrite=true orders=[2] more_bptt=[] more_smoothings=[]")
     command("translate system=run text=test.x")
 
 

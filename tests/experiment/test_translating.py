@@ -6,6 +6,7 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax.cli import translate
 from tests.experiment.helpers import lines_of
+from tests.helpers import last_wins
 from tests.stored import STORED
 
 
@@ -64,5 +65,5 @@ def test_a_model_in_the_search_learns_from_corrections_only_after_translating(co
 )
 def test_mistakes_in_translating(arguments, message, finished, monkeypatch, capsys):
     monkeypatch.chdir(finished)
-    assert translate.main(["system=run", "text=test.x", *arguments.split(" ", 1)]) == 2
+    assert translate.main(last_wins("system=run", "text=test.x", *arguments.split(" ", 1))) == 2
     assert message in capsys.readouterr().err and not Path("outputs").exists()

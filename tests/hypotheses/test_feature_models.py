@@ -46,9 +46,25 @@ def test_weights_follow_their_models_in_any_order(scored_first, command):
         assert found == RIGHT and "tuned with" not in printed
     Path("swapped/nbest.txt").rename("alone")
     assert "do not record which models" in best(command, "nbest=alone")[1]
-    printed = best(command, "nbest=list lm=[bad,other]")[1]
-    assert f"tuned with the model {Path('good').absolute()}" in printed and "other" in printed
-    assert "has none for NgramLM2" in best(command, "nbest=list lm=[moved,bad,other]")[1]
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ("nbest=list lm=[bad,other]", "a different model"),
+        ("graphs=graph lm=[bad,other] whole_graph=true", "a different model"),
+        ("nbest=list lm=[good,bad,other]", "has none for NgramLM2"),
+        ("nbest=list lm=[good,bad] subwords=bpe", "tuned with subwords=none"),
+        ("nbest=reranked", "have had weights applied already"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(keys, problem, command, result_of):
+    command("tune nbest=list lm=[good,bad] refs=ref objective=wer out=tuned")
+    command("rescore nbest=list lm=[good,bad] weights=tuned out=reranked")
+    printed = command(f"rescore weights=tuned out=out {keys}", 2)
+    assert problem in printed and "strict_weights=false" in printed and not Path("out").exists()
+    best(command, f"{keys} strict_weights=false -q")
+    assert problem in " ".join(result_of("out")["warnings"])
 
 
 def test_a_weight_whose_name_is_taken_moves_to_the_free_one():
@@ -56,23 +72,24 @@ def test_a_weight_whose_name_is_taken_moves_to_the_free_one():
     tuned = FeatureWeights(
         1.0, {"RNNLM0": [1.0], "RNNLM1": [2.0], "LM0": [3.0]}, models={"RNNLM0": a, "RNNLM1": b}
     )
-    assert tuned.matched_to({"RNNLM0": c, "RNNLM1": a}).features == {"RNNLM1": [1], "RNNLM0": [2], "LM0": [3]}
+    misfits, expected = [], {"RNNLM1": [1], "RNNLM0": [2], "LM0": [3]}
+    assert tuned.matched_to({"RNNLM0": c, "RNNLM1": a}, misfits.append).features == expected
+    assert len(misfits) == 1
     twice = FeatureWeights(1.0, tuned.features, models={"RNNLM0": a, "RNNLM1": a})
-    assert twice.matched_to({"RNNLM1": a, "RNNLM0": a}).features == tuned.features
+    assert twice.matched_to({"RNNLM1": a, "RNNLM0": a}, pytest.fail).features == tuned.features
 
 
 def test_subwords_are_joined_as_when_tuning(command):
     command("tune nbest=pieces subwords=bpe lm=good refs=ref objective=wer out=tuned")
     found, printed = best(command, "nbest=pieces lm=good")
     assert found == RIGHT and "Taking subwords=bpe" in printed
-    assert "tuned with subwords=bpe" in best(command, "nbest=pieces lm=good subwords=none")[1]
     stored = Path("tuned/weights.json")
     stored.write_text(stored.read_text().replace('"bpe"', '"sentencepiece"'))
     assert best(command, "nbest=list lm=good")[0] == RIGHT
 
 
 def test_tuning_takes_names_and_says_what_it_left_alone(command, result_of):
-    tune = "tune nbest=list lm=bad refs=ref objective=wer out=tuned"
+    tune = "tune nbest=list lm=bad refs=ref objective=wer out=tuned overwrite=true"
     assert "Not tuned:  GPT0" in command(tune) and result_of("tuned")["untuned"] == ["GPT0"]
     command(f"{tune} features=GPT0")
     assert (result_of("tuned")["tuned"], result_of("tuned")["objective"]) == (["GPT0"], 0)

@@ -60,18 +60,16 @@ def test_every_usual_compression_is_read_whatever_its_name(command):
 
 def test_cr_line_ends_are_not_taken_for_one_sentence():
     write_files(old="a b\rc d\r\n\n", stray="a\rb\nc\n")
-    with pytest.raises(rnnlm_jax.UserError, match="CR alone"):
-        list(read_lines("old"))
+    assert list(read_lines("old")) == ["a b", "c d", ""]
     assert list(read_lines("stray")) == ["a\rb", "c"]
 
 
-def test_decomposed_accents_get_a_warning_and_a_key(command, result_of):
+def test_decomposed_accents_are_composed(command, result_of):
     text = "él compró té y café ayer\n"
     write_files(ref=text, hyp=unicodedata.normalize("NFD", text), lm=bigram_arpa("él", "compró"))
-    assert "(NFD)" in command("metrics hyp=hyp refs=ref out=out") and result_of("out")["bleu"] < 50
-    assert "NFD" not in command("metrics hyp=hyp refs=ref data.encoding=utf-8-mac out=out")
+    command("metrics hyp=hyp refs=ref out=out")
     assert result_of("out")["bleu"] == pytest.approx(100)
-    command("eval lm=lm text=hyp data.encoding=utf-8-mac out=eval")
+    command("eval lm=lm text=hyp data.max_oov=1 out=eval")
     assert result_of("eval")["oovs"] == 4
 
 
@@ -96,9 +94,8 @@ def test_an_arpa_file_may_list_the_end_mark_twice(command, result_of):
     assert result_of("out")["log10_prob"] == pytest.approx(-0.1 - 0.4 - 0.3)
 
 
-def test_control_characters_are_named_and_never_printed_raw(command):
+def test_control_characters_are_never_printed_raw(command):
     write_files(text="a b\na \x0b b\n", lm=bigram_arpa("a", "b"))
-    assert r"line 2: the control character '\x0b'" in command("ngram data.train=text")
     assert "Windows line ends" in command("eval lm=lm 'text=text\r'", 2)
     printed = command("eval lm=lm 'text=a\rb\x1b[2J'", 2)
     assert r"a\rb\x1b[2J" in printed and "\r" not in printed
@@ -120,10 +117,9 @@ def test_a_class_file_may_hold_a_byte_order_mark_as_a_word(command, result_of):
         ("We took the train, and slept well.\n", "We took the train and slept well, too.\n", "13a"),
     ],
 )
-def test_untokenised_text_is_told_its_tokeniser(hyp, ref, tokenize, command, result_of):
+def test_untokenised_text_gets_its_tokeniser(hyp, ref, tokenize, command, result_of):
     write_files(hyp=hyp, ref=ref)
-    assert f"tokenize={tokenize}" in command("metrics hyp=hyp refs=ref")
-    assert "tokenize=" not in command(f"metrics hyp=hyp refs=ref tokenize={tokenize} out=out")
+    assert f"tok:{tokenize}" in command("metrics hyp=hyp refs=ref out=out")
     assert result_of("out")["bleu"] == pytest.approx(
         sacrebleu.corpus_bleu([hyp], [[ref]], tokenize=tokenize).score
     )
@@ -133,7 +129,7 @@ def test_references_in_columns_and_in_sgml(command, result_of):
     other = ENGLISH.replace("the", "a")
     columns = "".join(f"{a}\t{b}\n" for a, b in zip(other.splitlines(), ENGLISH.splitlines(), strict=True))
     write_files(hyp=ENGLISH, tsv=columns, sgm='<refset setid="x">\n<seg id="1"> a </seg>\n')
-    assert "num_refs=2" in command("metrics hyp=hyp refs=tsv")
+    assert "num_refs=2" in command("metrics hyp=hyp refs=tsv", 2)
     command("metrics hyp=hyp refs=tsv num_refs=2 out=out")
     assert result_of("out")["wer"] == 0 and "nrefs:2" in result_of("out")["signatures"]["bleu"]
     assert "line 1: there are 2 fields" in command("metrics hyp=hyp refs=tsv num_refs=3", 2)
@@ -156,7 +152,7 @@ def test_transcripts_are_paired_by_utterance(command, result_of):
         assert (result_of("out")["wer"], result_of("out")["sentences"]) == (pytest.approx(100 * 2 / 6), 3)
     for hyp, problem in (("short", "such as rec2-a"), ("twice", "rec1-a twice"), ("plain", "keyed=false")):
         assert problem in command(f"metrics hyp={hyp} refs=ref", 2)
-    assert "keyed=true" in command("metrics hyp=numbered refs=sorted")
+    assert "keyed=true" in command("metrics hyp=numbered refs=sorted", 2)
     command("metrics hyp=numbered refs=sorted keyed=true out=out")
     assert result_of("out")["wer"] == 0
 
@@ -180,14 +176,14 @@ def test_lattices_keep_their_utterances(command, result_of):
     assert written("best.text") == ["rec2-a read", "rec1-a one two"]
     assert written("nbest.txt")[0] == "0 ||| read ||| graph= -3.75 acoustic= -7.5 Length0= 1 ||| -11.25"
     for source in ("graphs=lattices", "nbest=out"):
-        command(f"tune {source} refs=ref objective=wer features=graph out=tuned")
+        command(f"tune {source} refs=ref objective=wer features=graph out=tuned overwrite=true")
         assert [result_of("tuned")[key] for key in ("objective_before", "objective")] == [
             pytest.approx(100 / 3),
             0,
         ]
     write_files(list="rec2-a ||| red ||| F= 1 ||| 1\nrec1-a ||| one two ||| F= 1 ||| 1\n")
-    command("tune nbest=list refs=ref objective=wer out=tuned")
-    assert result_of("tuned")["objective_before"] == 0
+    command("tune nbest=list refs=ref objective=wer out=other")
+    assert result_of("other")["objective_before"] == 0
 
 
 def test_htks_marks_and_dead_ends_are_no_words(command):
@@ -257,7 +253,7 @@ def test_opennmts_and_nematuss_lists(command):
 @pytest.mark.parametrize("key", ["nbest", "graphs"])
 @pytest.mark.parametrize(
     "content",
-    [ENGLISH, '{"id": 0, "text": "a"}\n', "((('a',0.5,1),),)\n", "0 1 a a 0.5\n1\n", "7\n0 ||| a\n"],
+    [ENGLISH, "((('a',0.5,1),),)\n", "0 1 a a 0.5\n1\n", "7\n0 ||| a\n"],
 )
 def test_an_unknown_format_is_told_the_known_ones(key, content, command):
     write_files(file=content, binary=b"rec1 \xd6\xfd\xb2\x7e\x06\0\0\0vector")
@@ -280,7 +276,7 @@ def test_merged_lists_keep_each_utterances_own_hypotheses(command):
     )
     for name in ("one", "two"):
         command(f"rescore nbest={name} out={name}-scored")
-    command("rescore nbest=[one-scored,two-scored] out=merged")
+    command("rescore nbest=[one-scored,two-scored] strict_weights=false out=merged")
     command("rescore nbest=merged out=out")
     assert written("best.text") == ["utt1 a", "utt2 b", "utt3 c"]
 
@@ -294,7 +290,7 @@ def test_ids_of_any_shape_are_not_scored_in_silence(command, result_of):
         ref="end c\nintro a\nmain b\n",
         signs="0 ||| a ||| 1\n0 ||| b ||| -1\n",
     )
-    assert "keyed=true" in command("metrics hyp=hyp refs=ref")
+    assert "keyed=true" in command("metrics hyp=hyp refs=ref", 2)
     assert "both signs" in command("rescore nbest=signs", 2)
 
 

@@ -5,7 +5,7 @@ import pytest
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.scorer import joined
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from tests.helpers import make_network, random_weights
 from tests.slow_networks import slow_log10_probs
 

@@ -81,9 +81,9 @@ def test_the_command_gives_sacrebleus_scores_and_signatures(result_of, capsys):
 def test_case_and_punctuation_can_be_ignored(caplog):
     Path("hyp").write_text("¿ a b , c d e ?\n")
     Path("ref").write_text("A b c d E.\n")
-    assert score_translations("hyp", ["ref"]).scores["ser"] == 100
-    assert "lowercase=true" in caplog.text and "tokenize=13a" in caplog.text
-    caplog.clear()
+    with pytest.raises(UserError, match="lowercase=true"):
+        score_translations("hyp", ["ref"])
+    assert score_translations("hyp", ["ref"], options=MetricOptions("none", False)).scores["ser"] == 100
     scores = score_translations("hyp", ["ref"], options=MetricOptions("13a", True, True)).scores
     assert [scores[name] for name in ("bleu", "chrf", "ter", "wer")] == pytest.approx([100, 100, 0, 0])
     assert not caplog.text

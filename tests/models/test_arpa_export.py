@@ -37,7 +37,7 @@ def built(name, text, order=3, smoothing="witten_bell", **data):
 
 
 def exported(lm, file="exported.arpa", **options):
-    return arpa_entries(rnnlm_jax.export(lm, "out", file=file, format="arpa", **options).read_text())
+    return arpa_entries(rnnlm_jax.export(lm, "out", file=file, overwrite=True, **options).read_text())
 
 
 def scores(model, lines=LINES):

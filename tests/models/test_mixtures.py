@@ -98,24 +98,13 @@ def test_different_vocabularies_by_hand(caplog):
     assert mix(paths, "text", weights=[0, 1]).mixed == rnnlm_jax.evaluate(rnnlm_jax.load("closed"), "text")
 
 
-def test_text_is_prepared_as_any_model_asks(texts, pair, caplog):
+def test_text_is_prepared_as_any_model_asks(texts, pair):
     train_ngram(DataConfig(str(texts / "train"), lowercase=True), out="lower")
     model = mix(["lower", pair[1]], weights=[0.5, 0.5]).model
     assert probs(model, ["W1 W2"]) == pytest.approx(probs(model, ["w1 w2"]))
-    assert (
-        "data.lowercase=true data.tokenize=none for all its models. Check that this suits all/3"
-        in caplog.text
-    )
-
-
-def test_a_mixture_moves_alone_or_with_its_models(pair):
-    expected = probs(mix(pair, out="all/mixed", weights=[0.3, 0.7]).model, ["w1 w2"])
-    shutil.copytree("all/mixed", "deep/alone")
-    assert probs("deep/alone", ["w1 w2"]) == pytest.approx(expected)
-    shutil.move("all", "moved")
-    assert probs("moved/mixed", ["w1 w2"]) == pytest.approx(expected)
-    with pytest.raises(UserError, match=r"mixture deep/alone has moved or is gone: .*all/1\. Put it back"):
-        rnnlm_jax.load("deep/alone")
+    train_ngram(DataConfig((texts / "train").read_text().upper().splitlines()), out="upper")
+    with pytest.raises(UserError, match=r"changes words of upper such as 'W1'.*data.verbatim=true"):
+        mix(["lower", "upper"], weights=[0.5, 0.5])
 
 
 @pytest.mark.parametrize("changed", ["run", "all/1", "all/3.arpa"])
@@ -126,7 +115,7 @@ def test_a_changed_model_is_named(changed, pair, run_copy, texts):
         rnnlm_jax.train(small_config(texts, max_epochs=4), "run", resume=True)
     else:
         place = {"arpa": changed} if changed.endswith("arpa") else {"out": changed}
-        train_ngram(DataConfig(str(texts / "train")), NgramConfig(2), **place)
+        train_ngram(DataConfig(str(texts / "train")), NgramConfig(2), **place, overwrite=True)
     with pytest.raises(UserError, match=f"inner has changed since its weight was set: .*{changed}. Restore"):
         rnnlm_jax.load("outer")
 

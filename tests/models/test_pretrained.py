@@ -173,3 +173,25 @@ def test_distilgpt2():
 def test_training_does_not_wait_for_pytorch():
     program = "import sys, rnnlm_jax.training.run; assert 'torch' not in sys.modules; import torch"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "written"),
+    [("it &apos;s R &amp; D", "it 's R & D"), ("他在IBM工作", "他在IBM工作"), ("cafe\u0301", "café")],
+)
+def test_escapes_are_undone_and_an_acronym_is_not_upper_case(sentence, written):
+    assert as_written(sentence) == written
+
+
+@pytest.mark.parametrize(("template", "start"), [("<end> $A", "<end>"), ("$A", "<|endoftext|>")])
+def test_a_sentence_follows_the_token_that_documents_followed(template, start):
+    """XGLM's tokenizer begins with its end token, and SmolLM2's names the start of a chat's turn."""
+    import tokenizers
+
+    saved("gpt2", vocab_size=len(WORDS) + 2)
+    tokenizer = transformers.AutoTokenizer.from_pretrained("gpt2", local_files_only=True)
+    tokenizer.add_special_tokens({"bos_token": "<turn>", "pad_token": "<|endoftext|>"})
+    processor = tokenizers.processors.TemplateProcessing(template, special_tokens=[("<end>", 0)])
+    tokenizer.backend_tokenizer.post_processor = processor
+    tokenizer.save_pretrained("gpt2")
+    assert rnnlm_jax.load("hf:gpt2")._start == tokenizer.convert_tokens_to_ids(start)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rnnlm_jax import sample
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 

@@ -8,7 +8,7 @@ import pytest
 import rnnlm_jax
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.text import reading
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 from tests.helpers import make_network, random_ids, random_weights
 from tests.slow_networks import slow_log10_probs
@@ -88,7 +88,7 @@ def test_totals_and_files_by_hand(block_bytes, monkeypatch, result_of):
         "perplexity_with_oov": 10 ** (16 / 6),
     }
     assert totals.as_dict() == pytest.approx(expected)
-    record = {"version": 1, "command": "eval", "files": ["sentences.txt", "words.jsonl"]}
+    record = {"version": 1, "warnings": [], "command": "eval", "files": ["sentences.txt", "words.jsonl"]}
     assert result_of("out") == record | totals.as_dict() | {"words": 6, "word_perplexity": 10 ** (16 / 6)}
     assert list(map(float, Path("out/sentences.txt").read_text().splitlines())) == [0, -6, 0, -10, 0]
     lines = [json.loads(line) for line in Path("out/words.jsonl").read_text().splitlines()]

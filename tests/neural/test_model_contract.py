@@ -17,7 +17,7 @@ from rnnlm_jax.lm.sentence_scores import sentence_log10_probs
 from rnnlm_jax.neural.cells.registry import BUILT_IN
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import reversal
 from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.learner import Learner

@@ -13,7 +13,7 @@ from rnnlm_jax.cli import export
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm, from_rnnlm, require_exportable
 from rnnlm_jax.neural.storage.rnnlm_file import read_file, write_file
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training.origin import make_network as with_counted_classes
 from tests.helpers import assert_trees_close, make_network, random_ids, random_weights
 from tests.slow_networks import PRIMES, hashed_logits, sigmoid, slow_log10_probs

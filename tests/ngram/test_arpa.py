@@ -150,9 +150,7 @@ def test_real_files_equal_the_slow_twin(name, real_data, caplog):
     ("old", "new", "message"),
     [
         ("ngram 2=4", "ngram 3=4", "line 3: expected ngram 2=COUNT"),
-        ("ngram 2=4", "ngram 2=5", "line 19: the 2-grams end after 4, and the header lists 5"),
-        ("ngram 2=4", "ngram 2=3", "line 17: there are more 2-grams than the 3"),
-        ("ngram 3=2", "ngram 3=0", r"line 20: expected \\end"),
+        ("\\end\\", "", r"no \\end"),
         ("ngram 3=2", "ngram 3=99999999999", "over the limit"),
         ("\\3-grams:", "\\4-grams:", r"line 19: expected \\3-grams: and found '\\4-grams:'"),
         ("-0.5\ta", "-0,5\ta", "line 9: expected the log10 .* found '-0,5'"),
@@ -199,10 +197,10 @@ def kenlm():
     [(1, [1], None), (1, [1], 12), (3, [1], 12), (6, [1, 2, 1, 2], None)],
 )
 def test_kenlm_and_we_read_what_we_write(kenlm, smoothing, order, min_counts, max_vocabulary):
-    Path("text").write_text(zipf_text(80, 0).replace("w3", "añ\xa0o"))
+    Path("text").write_text(zipf_text(80, 0).replace("w3", "añ\x01o"))
     data = DataConfig("text", max_vocabulary=max_vocabulary)
     model = train_ngram(data, NgramConfig(order, smoothing, min_counts), arpa="model.arpa").model
-    lines = [*zipf_text(30, 1).replace("w3", "añ\xa0o").splitlines(), "w1 zebra w2 <unk> w1", ""]
+    lines = [*zipf_text(30, 1).replace("w3", "añ\x01o").splitlines(), "w1 zebra w2 <unk> w1", ""]
     theirs, reread = kenlm.Model("model.arpa"), rnnlm_jax.load("model.arpa")
     expected = [log10_prob for line in lines for log10_prob, *_ in theirs.full_scores(line)]
     assert scores(model, lines) == pytest.approx(expected, abs=1e-5)
@@ -224,3 +222,19 @@ def test_numbers_are_written_as_python_writes_them():
     rows = np.zeros((len(values), 1), np.int32)
     text = arpa_kernels.format_entries(rows, values, np.nan * values, spell([b"w"])).tobytes().decode()
     assert text == "".join(f"{value:z.7f}".rstrip("0").rstrip(".") + "\tw\n" for value in values.tolist())
+
+
+@pytest.mark.parametrize("count", [0, 3, 5])
+def test_stale_counts_do_not_matter(count):
+    model = load(ARPA.replace("ngram 2=4", f"ngram 2={count}").replace("ngram 1=5", f"ngram 1={count + 4}"))
+    assert scores(model, BY_HAND) == pytest.approx([value for row in BY_HAND.values() for value in row])
+
+
+def test_both_spellings_of_the_unknown_word_are_one_as_in_kenlm(kenlm):
+    text = ARPA.replace("1=5", "1=6").replace("-2\t<unk>", "-2\t<unk>\n-1.5\t<UNK>\t-0.3")
+    model = load(text.replace("-0.9\ta a", "-0.9\ta <UNK>"))
+    lines = ["a <UNK> a", "a <unk>", "a zebra 1.5", "zebra"]
+    theirs = kenlm.Model("model.arpa")
+    assert scores(model, lines) == pytest.approx(
+        [row[0] for line in lines for row in theirs.full_scores(line)]
+    )

@@ -28,7 +28,8 @@ def test_any_budget_gives_the_same_model(smoothing, monkeypatch):
     monkeypatch.setattr(Workspace, "piece", 20)
     monkeypatch.setattr("rnnlm_jax.ngram.disk_counts.BYTES_PER_TOKEN", 8)
     assert [
-        train_ngram(data, ngram, "model", memory=2400).model.fingerprint() for ngram in settings
+        train_ngram(data, ngram, "model", memory=2400, overwrite=True).model.fingerprint()
+        for ngram in settings
     ] == expected
     assert not list(Path("model").glob("*work*"))
 

@@ -18,7 +18,8 @@ from tests.helpers import zipf_text
 def build(text, *settings, test=None, out="model", **options):
     Path("train").write_text(text)
     Path("test").write_text(test or text)
-    return train_ngram(DataConfig("train", "test", "test"), NgramConfig(*settings), out, **options)
+    data = DataConfig("train", "test", "test", max_oov=1)
+    return train_ngram(data, NgramConfig(*settings), out, overwrite=True, **options)
 
 
 def random_lines(generator, words, sentences):
@@ -110,7 +111,7 @@ def test_a_tiny_text_gives_the_peers_perplexities(smoothing, whole, cut_off):
 )
 def test_real_texts_give_the_peers_perplexities(smoothing, tourist_3, ptb_5, real_data):
     for corpus, order, expected in (("tourist", 3, tourist_3), ("ptb", 5, ptb_5)):
-        result = train_ngram(DataConfig(corpus=corpus), NgramConfig(order, smoothing), "model")
+        result = train_ngram(DataConfig(corpus=corpus), NgramConfig(order, smoothing), corpus)
         assert result.test.perplexity == pytest.approx(expected, rel=1e-5)
 
 
@@ -150,7 +151,7 @@ def test_only_jelinek_mercer_holds_text_out(texts, result_of):
     whole = train_ngram(data, out="whole")
     assert whole.model.vocabulary.counts.sum() == tokens and not {"valid", "test"} & set(result_of("whole"))
     fitted = train_ngram(data, NgramConfig(2, "jelinek_mercer"), "fitted")
-    assert fitted.model.vocabulary.counts.sum() + fitted.valid.tokens == tokens
+    assert fitted.model.vocabulary.words == whole.model.vocabulary.words and fitted.valid.tokens < tokens / 10
     assert result_of("fitted")["valid"]["held_out"] and len(result_of("fitted")["weights"]) == 2
 
 
@@ -220,7 +221,7 @@ def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(monkeypat
             "damaged",
         ),
         ("ngram.json", lambda data: data.replace(b'"w1"', b'"x1"'), "ngram.json is damaged"),
-        ("ngram.json", lambda data: data.replace(b'"version": 2', b'"version": 3'), "Upgrade"),
+        ("ngram.json", lambda data: data.replace(b'"version": 3', b'"version": 4'), "Upgrade"),
     ],
 )
 def test_a_damaged_model_is_named(name, damage, message, either_lookup):

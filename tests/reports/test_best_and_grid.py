@@ -136,7 +136,8 @@ def test_a_key_that_only_later_jobs_have_is_not_averaged_over(add_job, no_pictur
 
 def test_a_sweep_of_ngrams(texts):
     def add(name, order, data):
-        result = rnnlm_jax.train_ngram(data, rnnlm_jax.NgramConfig(order, "witten_bell"), f"sweep/{name}")
+        settings = rnnlm_jax.NgramConfig(order, "witten_bell")
+        result = rnnlm_jax.train_ngram(data, settings, f"sweep/{name}", overwrite=True)
         make_job(result.folder, ngram_order=order)
         return result.valid
 

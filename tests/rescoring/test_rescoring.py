@@ -13,7 +13,7 @@ from rnnlm_jax.hypotheses import source as sources
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.models.loading import open_model
-from tests.helpers import zipf_text
+from tests.helpers import last_wins, zipf_text
 
 
 def run(text, **options):
@@ -72,7 +72,7 @@ def written(name="nbest.txt"):
         ),
         ("0 ||| a b |||  ||| -1.5", {}, "||| Length0= 2 "),
         (
-            "| loading\nS-0\tx\nH-0\t-1.5\ta b\nD-0\t-1.5\tab\nP-0\t-1 -2 -1.5\nGenerate",
+            "| loading\nS-0\tx\nH-0\t-1.5\ta b\nD-0\t-1.5\ta b\nP-0\t-1 -2 -1.5\nGenerate",
             {"P": [-4.5]},
             "0 ||| a b ||| P= -4.5 Length0= 2 ||| -1.5",
         ),
@@ -247,11 +247,8 @@ def test_an_unknown_word_never_beats_a_known_one():
 )
 def test_real_lists(path, sentences, hypotheses, real_data):
     result = rescore(DecoderOutput([real_data / "nbest" / path]), "out")
-    assert (result.sentences, result.hypotheses, len(written("best.txt"))) == (
-        sentences,
-        hypotheses,
-        sentences,
-    )
+    assert (result.sentences, result.hypotheses) == (sentences, hypotheses)
+    assert len(list(filter(None, written("best.txt")))) == sentences
     for before, after in zip(read(real_data / "nbest" / path), read("out"), strict=True):
         assert (
             after.features == before.features | {"Length0": [len(before.text.split())]}
@@ -324,4 +321,4 @@ def test_a_bad_line_is_located_and_nothing_is_lost(line, message):
 def test_mistakes_get_a_message(arguments, file, message, capsys):
     Path("list").write_text(LIST)
     Path("file").write_text(file)
-    assert main(["nbest=list", *arguments.split()]) == 2 and message in capsys.readouterr().err
+    assert main(last_wins("nbest=list", *arguments.split())) == 2 and message in capsys.readouterr().err

@@ -60,6 +60,11 @@ def test_a_recognisers_folder_to_error_rates(files, as_saved):
     )
     after = rnnlm_jax.rescore(DecoderOutput(["lists"]), lms=[lm], weights=tuned.folder, refs=[REFERENCES])
     assert (tuned.wer_before, tuned.wer, tuned.wer_oracle, after.wer, after.cer) == (60, 20, 20, 20, 25)
+    assert after.p_values is None
+    # The same weights, from a file that does not say what they were tuned on.
+    weights = "".join(f"{name} {weight}\n" for name, weight in tuned.weights.items())
+    Path("weights").write_text(weights)
+    after = rnnlm_jax.rescore(DecoderOutput(["lists"]), lms=[lm], weights="weights", refs=[REFERENCES])
     best, first = (after.folder / name for name in ("best.txt", "first.txt"))
     paired = rnnlm_jax.score_translations(best, [["A B C", "C D"]], baseline=first, metrics=["bleu", "wer"])
     assert after.p_values == paired.p_values

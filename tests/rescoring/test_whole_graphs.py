@@ -68,7 +68,8 @@ def test_without_bounds_it_equals_exhaustive_rescoring(names, models):
     lms = [models[name] for name in names.split()]
     Path("weights").write_text("total 0.5\nLength0 2\n" + "".join(f"{name} 0.7\n" for name in names.split()))
     output = DecoderOutput(graphs="graphs", size=5)
-    rnnlm_jax.rescore(output, "out", lms=lms, weights="weights", search=UNBOUNDED, write_graphs=True)
+    options = {"search": UNBOUNDED, "write_graphs": True, "text_options": rnnlm_jax.TextOptions(max_oov=1)}
+    rnnlm_jax.rescore(output, "out", lms=lms, weights="weights", **options)
     rnnlm_jax.rescore(DecoderOutput(graphs="out/graphs", size=5), "again")
     expected, opened = [], list(map(rnnlm_jax.load, lms))
     for number, arcs in enumerate(graphs):

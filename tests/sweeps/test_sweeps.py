@@ -13,6 +13,7 @@ import psutil
 import pytest
 import yaml
 
+import rnnlm_jax
 from rnnlm_jax.cli import ngram, train
 from rnnlm_jax.cli import sweep as sweeping
 from rnnlm_jax.cli.command_line import read_command_line
@@ -45,6 +46,30 @@ def test_a_failing_job_loses_no_other(launcher, texts, trained, result_of):
     assert bad["status"] == "failed" and "GB of memory" in bad["error"] and bad["error"] in ended.stdout
     assert ("side by side" in ended.stdout) == (launcher != "basic")
     assert Path(out, "report.html").exists()
+
+
+def test_a_job_at_submitits_time_limit_is_saved_and_the_sweep_reports(texts, result_of):
+    limit = ["hydra/launcher=submitit_local", "hydra.launcher.timeout_min=1"]
+    command = sweep_command(texts, "train.max_epochs=1,9999", "train.patience=9999", "out=s", *limit)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        deadline = time.monotonic() + 200
+        while not (any(Path("s").glob("*9999/checkpoints/*[0-9]")) and any(Path("s").glob("*/result.json"))):
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.05)
+        # The warning that submitit sends shortly before the limit.
+        children = psutil.Process(process.pid).children(recursive=True)
+        (job,) = (child for child in children if "train.max_epochs=9999" in command_line(child))
+        job.parent().send_signal(signal.SIGUSR2)
+        printed = process.communicate(timeout=100)[1]
+    assert process.returncode == 2 and "Traceback" not in printed, printed
+    short, long = result_of("s")["runs"]
+    assert short["status"] == "finished" and "timeout_min" in long["error"]
+
+
+def command_line(process):
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
 
 
 @pytest.mark.parametrize(
@@ -195,7 +220,6 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
         ("model.hiden=1,2", "Did you mean model.hidden?"),
         ("seed=1,1", "names a value twice"),
         ("seed=1,many", "seed"),
-        ("seed=1,2 out=- hydra/launcher=submitit_slurm", "Give out=FOLDER"),
         ("seed=1,2 out=- resume=true", "out=FOLDER"),
         ("seed=1,,", "is not valid"),
         ("seed=1,2 hydra/launcher=joblibb", "joblibb"),
@@ -215,7 +239,7 @@ def in_process(monkeypatch):
 
     def call(command, log, environment):
         name, *arguments = command[len(sweeping._JOB_COMMAND) :]
-        return import_module(f"rnnlm_jax.cli.{name}").main(arguments)
+        return import_module(f"rnnlm_jax.cli.{name}").main(arguments), False
 
     monkeypatch.setattr("rnnlm_jax.sweeps.jobs._call", call)
 
@@ -257,7 +281,15 @@ def test_a_sweep_with_commas_in_its_folders_resumes(run_copy, command, texts, re
 
 
 @pytest.mark.parametrize(
-    "keys", [{"--config-name": "x"}, {"recipe": "x.yaml,rnnlm"}, {"hydra.sweeper.custom_search_space": "a.b"}]
+    "keys",
+    [
+        {"--config-name": "x"},
+        {"recipe": "x.yaml,rnnlm"},
+        {"hydra.sweeper.custom_search_space": "a.b"},
+        {"hydra.launcher.setup": "[echo]"},
+        {"hydra.launcher.partition": "a;echo"},
+        {"hydra.job.env_set.PATH": "bin"},
+    ],
 )
 def test_a_sweeps_folder_names_no_code_or_file_of_settings(keys, command):
     Path("s").mkdir()
@@ -265,11 +297,11 @@ def test_a_sweeps_folder_names_no_code_or_file_of_settings(keys, command):
     assert "Give that key again" in command("train -m out=s resume=true", 2)
 
 
-def test_a_piped_sweep_prints_its_result_and_leaves_no_folder(capsys):
+def test_a_piped_sweep_prints_its_result_and_keeps_its_models(capsys):
     assert ngram.main(["-m", "ngram.order=0,2", "out=-"]) == 2
     printed = capsys.readouterr()
     assert [run["status"] for run in json.loads(printed.out)["runs"]] == ["failed", "finished"]
-    assert "resume" not in printed.err and not list(Path().iterdir())
+    assert rnnlm_jax.load(json.loads(printed.out)["folder"]).path.name == "ngram.order=2"
 
 
 PRINT_ARGUMENTS = "import json, sys; sys.exit(json.dumps(sys.argv[2:]))"

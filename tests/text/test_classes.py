@@ -100,6 +100,6 @@ def test_learning_finds_parts_of_speech(texts):
     parts = [["the", "a"], ["cat", "dog", "fox"], ["ran", "sat", "ate", "hid"]]
     Path("text").write_text("".join(" ".join(words) + "\n" for words in product(*parts)))
     config = small_config(texts)
-    config.data.train, config.model.classes, config.model.learn_classes = "text", 4, True
+    config.data, config.model.classes, config.model.learn_classes = DataConfig("text", "text"), 4, True
     network = find_origin(config, None).network
     assert members(network.vocabulary, network.classes) == [["</s>"], *parts]

@@ -8,7 +8,7 @@ from rnnlm_jax import DataConfig, UserError
 from rnnlm_jax.text import corpus as corpus_module
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.dataset import load_dataset
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from tests.helpers import zipf_text
 
 
@@ -62,12 +62,12 @@ def test_fingerprints_see_words_not_bytes():
 
 
 @pytest.mark.parametrize(("running_text", "held"), [(False, ["s19", "s39"]), (True, ["s38", "s39"])])
-def test_held_out_text_stays_out_of_training_and_the_vocabulary(running_text, held, caplog):
+def test_held_out_text_stays_out_of_training_and_in_the_vocabulary(running_text, held, caplog):
     Path("text").write_text("".join(f"s{number}\n" for number in range(40)))
     dataset = load_dataset(DataConfig("text"), running_text)
     assert words_of(dataset.valid)[::2] == held
     assert dataset.train.sentences == 38
-    assert not set(held) & {*words_of(dataset.train), *dataset.vocabulary.words}
+    assert not set(held) & set(words_of(dataset.train)) and set(held) < set(dataset.vocabulary.words)
     assert "holding out 2 of the 40" in caplog.text
 
 

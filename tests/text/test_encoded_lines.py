@@ -24,21 +24,22 @@ PIECES = [
     "\r\n",
     "\n\ufeff",
     "\t",
-    "\r",
+    "e\u0301",
+    "<UNK>",
     "  ",
 ]
 
 
-@pytest.mark.parametrize("lowercase", [False, True])
+@pytest.mark.parametrize(("lowercase", "canonical"), [(False, True), (True, True), (False, False)])
 @pytest.mark.parametrize("seed", range(3))
-def test_blocks_give_the_ids_and_warnings_of_single_lines(seed, lowercase, monkeypatch, caplog):
+def test_blocks_give_the_ids_and_warnings_of_single_lines(seed, lowercase, canonical, monkeypatch, caplog):
     generator = np.random.default_rng(seed)
     pieces = zip(generator.choice(PIECES, 3000), generator.choice([" ", " ", ""], 3000), strict=True)
     Path("text").write_bytes(("a\n" * 9 + "".join(map("".join, pieces))).encode())
-    normalizer, vocabulary = Normalizer(lowercase), Vocabulary(KNOWN, [1] * len(KNOWN))
+    normalizer, vocabulary = Normalizer(lowercase, canonical=canonical), Vocabulary(KNOWN, [1] * len(KNOWN))
     caplog.set_level(logging.WARNING)
     lines = Path("text").read_bytes().decode().removesuffix("\n").split("\n")
-    split = normalizer.sentences((line.removeprefix("\ufeff") for line in lines), "text")
+    split = normalizer.running_text((line.removeprefix("\ufeff") for line in lines), "text")
     expected = [[*words, "</s>"] if words else [] for words in split]
     warnings = list(caplog.messages)
     caplog.clear()
@@ -53,4 +54,4 @@ def test_blocks_give_the_ids_and_warnings_of_single_lines(seed, lowercase, monke
     assert np.concatenate([block.lengths for block in blocks]).tolist() == list(map(len, expected))
     ids = vocabulary.encode(word for tokens in expected for word in tokens)
     np.testing.assert_array_equal(np.concatenate([block.ids for block in blocks]), ids)
-    assert caplog.messages == warnings and len(warnings) == 3
+    assert caplog.messages == warnings and len(warnings) == (0 if canonical else 2)

@@ -90,7 +90,7 @@ def test_quoted_speech_and_empty_sides_stay():
         ("a b\nc d\n", "has no tab"),
         ("a\tb\nc\td\ne\n", "line 3: there are 1 fields"),
         ("a\tb\nc\td\ne\tf\tg\n", "line 3: there are 3 fields"),
-        ("1\ta\tb\n2\tc\td\n", "holds numbers"),
+        ("1\ta\tb\n2\tc\td\n", r"columns=\[2,3\]"),
         ("\n", "is empty"),
     ],
 )
@@ -102,6 +102,14 @@ def test_files_that_are_not_pairs(content, message):
 def test_held_out_pairs_are_usable_and_unseen():
     words = np.random.default_rng(0).integers(300, size=400)
     usable = np.arange(400) % 7 > 0
-    dev, test = pairs_to_hold_out(Sentences.of([str(word)] for word in words), usable, 2)
+    (dev, test), left = pairs_to_hold_out(Sentences.of([str(word)] for word in words), usable, 2)
     assert len(dev) == len(test) == 17 and not set(dev) & set(test)
     assert all(usable[line] and (words == words[line]).sum() == 1 for line in [*dev, *test])
+    assert left.sum() == usable.sum() - 34
+
+
+def test_no_copy_of_a_held_out_source_is_trained_on():
+    words = np.arange(400) % 50
+    (dev, test), left = pairs_to_hold_out(Sentences.of([str(word)] for word in words), words >= 0, 2)
+    held = {*words[dev], *words[test]}
+    assert len(held) == len(dev) + len(test) > 0 and set(words[left]) == set(words) - held

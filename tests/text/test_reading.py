@@ -6,7 +6,7 @@ import pytest
 
 from rnnlm_jax import UserError
 from rnnlm_jax.text import reading
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 
 CLEAN = "la habitación doble\nuna <unk> noche\n"
 WORDS = [["la", "habitación", "doble"], ["una", "<unk>", "noche"]]
@@ -52,9 +52,9 @@ def test_named_encodings(encoding):
     assert read(CLEAN.encode(encoding), encoding=encoding) == WORDS
 
 
-def test_only_lf_ends_a_line():
+def test_other_separators_and_an_occasional_cr_are_gaps():
     assert read("a\u2028b\x85c\x0cd\re\xa0f\n\n \n<s> </s>\ng") == [
-        ["a\u2028b\x85c\x0cd", "e\xa0f"],
+        [*"abcdef"],
         [],
         [],
         [],
@@ -70,9 +70,8 @@ def test_undecodable_bytes_name_their_line(line):
 
 
 @pytest.mark.parametrize("content", ["a b\rc d\r", "a b\rc d"])
-def test_cr_line_endings_are_named(content):
-    with pytest.raises(UserError, match="CR alone"):
-        read(content)
+def test_cr_ends_lines(content):
+    assert read(content) == [["a", "b"], ["c", "d"]]
 
 
 def test_overlong_line_is_refused(monkeypatch):
@@ -87,9 +86,8 @@ def test_marks_inside_a_line_are_dropped_with_one_warning(caplog):
     assert ["line 2" in message for message in caplog.messages] == [True]
 
 
-def test_a_no_break_space_stays_in_its_word_with_one_warning(caplog):
-    assert read("a b\nc\xa0d\ne\xa0f") == [["a", "b"], ["c\xa0d"], ["e\xa0f"]]
-    assert len(caplog.records) == 1 and "line 2: a no-break space" in caplog.text
+def test_a_no_break_space_is_a_gap(caplog):
+    assert read("c\xa0d\ne\u202ff\u3000g") == [["c", "d"], ["e", "f", "g"]] and not caplog.text
 
 
 def test_lowercase_and_13a():

@@ -13,6 +13,7 @@ import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, UserError
 from rnnlm_jax.hypotheses.formats.entries import plain_text
 from rnnlm_jax.text.marked_pieces import marks_of, recut
+from rnnlm_jax.text.subwords import train_subwords
 from tests.helpers import snapshot, write_files
 from tests.stored import STORED
 
@@ -179,3 +180,39 @@ def test_stored_models_with_subwords_and_a_truecaser_still_score(name, log10_pro
     (score,) = rnnlm_jax.score(rnnlm_jax.load("model"), ["The rooms in Paris aren't quiet."])
     assert "".join(score.words) == "▁the▁rooms▁in▁Paris▁aren▁'t▁quiet▁.</s>"
     assert score.log10_prob == pytest.approx(log10_prob, abs=1e-3)
+
+
+def own_model(lines=TRAIN, **options):
+    with Path("own.model").open("wb") as file:
+        settings = {"vocab_size": 40, "hard_vocab_limit": False, "minloglevel": 2} | options
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(lines), model_writer=file, **settings)
+    return "own.model"
+
+
+def test_pieces_that_are_marks_or_spaces_are_no_words():
+    subwords = own_model(user_defined_symbols=["<s>", "</s>", "\r", "\t"])
+    result = rnnlm_jax.train_ngram(DataConfig(TRAIN, NEW, subwords=subwords), SMOOTHED, arpa="model.arpa")
+    words = result.model.vocabulary.words
+    assert words.count("</s>") == 1 and not {"<s>", "\r", "\t"} & set(words)
+    assert set(rnnlm_jax.load("model.arpa").vocabulary.words) == set(words)
+
+
+def test_byte_fallback_pieces_are_decoded():
+    data = DataConfig(TRAIN, subwords=own_model(byte_fallback=True, vocab_size=300))
+    normalizer = rnnlm_jax.train_ngram(data, SMOOTHED).model.normalizer
+    (pieces,) = normalizer.sentences(["ka 茶ni"])
+    assert "<0xE8>" in pieces
+    assert normalizer.joined(pieces) == plain_text(" ".join(pieces), "sentencepiece") == "ka 茶ni"
+
+
+def test_the_rarest_character_of_a_large_text_is_kept():
+    assert "茶" in train_subwords([("kani", 10**8), ("nika", 10**8), ("茶", 1)], 20).pieces
+
+
+def test_what_a_model_cannot_spell_does_not_swell_the_vocabulary():
+    foreign = [line.translate(str.maketrans("kaniwtumelsoré", "каништумелсорэ")) for line in NEW]
+    subwords = own_model()
+    model = rnnlm_jax.train_ngram(DataConfig(TRAIN + foreign, subwords=subwords), SMOOTHED).model
+    assert len(model.vocabulary) <= 40 + 14
+    with pytest.raises(UserError, match="cannot spell"):
+        rnnlm_jax.train_ngram(DataConfig(foreign, subwords=subwords), SMOOTHED)

@@ -13,7 +13,7 @@ from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.neural import model as neural_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Scorer
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training import devices as choosing
 from rnnlm_jax.training.automatic import fit_to_corpus
 from rnnlm_jax.training.epochs import Epoch

@@ -9,7 +9,7 @@ import numpy as np
 import rnnlm_jax
 from rnnlm_jax.cli import evaluate, train
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training import learner
 from tests.helpers import make_network, random_weights
 from tests.slow_networks import slow_log10_probs

@@ -14,7 +14,7 @@ from rnnlm_jax import OptimizerConfig, RunConfig, TrainConfig, UserError
 from rnnlm_jax.cli import evaluate
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.sharding.memory import array_bytes
-from rnnlm_jax.text.reading import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training import devices
 from rnnlm_jax.training.step import optimizers
 from tests.helpers import (

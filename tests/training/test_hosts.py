@@ -21,7 +21,7 @@ from rnnlm_jax.cli import experiment
 from rnnlm_jax.cli.train import main
 from rnnlm_jax.neural.sharding import memory
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.joining import place_in_cluster
+from rnnlm_jax.training.joining import coordinator_addresses, place_in_cluster
 from tests.helpers import assert_trees_close, small_arguments, small_config
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="JAX joins CPU processes only on Linux")
@@ -58,7 +58,7 @@ def start_pair(texts):
                     "SLURM_PROCID": str(number),
                     "SLURM_LOCALID": str(number),
                     "JAX_COORDINATOR_PORT": str(port),
-                    "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
+                    "SLURM_STEP_NUM_NODES": "1",
                 }
             program = f"import sys\n{prelude}\nfrom rnnlm_jax.cli.{name} import main\nsys.exit(main())"
             training = [*small_arguments(texts), *SGD] if name == "train" else []
@@ -165,7 +165,7 @@ def test_a_signal_to_one_stops_both_and_both_resume(start_pair, alone):
 
 @pytest.mark.parametrize(
     ("second", "message"),
-    [("seed=2", "The processes differ in seed"), ("data.test=absent", "does not exist")],
+    [("seed=2", "The processes differ in seed"), ("vocabulary=absent", "does not exist")],
 )
 def test_a_mistake_in_one_stops_both(second, message, start_pair):
     assert all(message in printed for printed in finish(start_pair(second=[second]), 2))
@@ -263,3 +263,24 @@ def test_a_bucket_is_not_taken_for_a_folder(texts, capsys):
     with pytest.raises(UserError, match=r"arpa=gs://bucket/lm\.arpa is a URL"):
         rnnlm_jax.train_ngram(data, out="out", arpa="gs://bucket/lm.arpa")
     assert list(Path().glob("*:")) == []
+
+
+@pytest.mark.parametrize(
+    ("config", "environment", "listens_on"),
+    [
+        (DistributedConfig(coordinator="127.0.0.1:7777", process_id=0), {}, "127.0.0.1:7777"),
+        (
+            DistributedConfig(cluster="slurm"),
+            {"SLURM_JOB_ID": "9", "SLURM_STEP_NUM_NODES": "1"},
+            "127.0.0.1:",
+        ),
+        (
+            DistributedConfig(cluster="ompi", coordinator="host0:7777"),
+            {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"},
+            "127.0.0.1:7777",
+        ),
+    ],
+)
+def test_the_coordinator_of_one_host_listens_on_loopback(config, environment, listens_on):
+    reached_at, bound_to = coordinator_addresses(config, environment)
+    assert reached_at == bound_to and bound_to.startswith(listens_on)

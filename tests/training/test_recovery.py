@@ -16,7 +16,7 @@ from rnnlm_jax.cli.train import main
 from rnnlm_jax.core.output import LOCK_FILE
 from rnnlm_jax.training.monitoring.reporter import Reporter
 from rnnlm_jax.training.step.updates import Updater
-from tests.helpers import assert_trees_close, small_arguments, small_config
+from tests.helpers import assert_trees_close, last_wins, small_arguments, small_config
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -108,7 +108,7 @@ def test_refusals_name_the_difference_and_touch_nothing(arguments, message, run_
         }
 
     before = contents()
-    assert main([*small_arguments(texts), *arguments, f"out={run_copy}"]) == 2
+    assert main(last_wins(*small_arguments(texts), *arguments, f"out={run_copy}")) == 2
     assert message in capsys.readouterr().err
     assert contents() == before
 
@@ -139,7 +139,17 @@ def test_real_divergence_gives_up_with_advice(texts, caplog):
     with pytest.raises(UserError, match=r"after 3 rollbacks.*lower optimizer.rate"):
         rnnlm_jax.train(config, "run")
     assert caplog.text.count("rolling back") == 3
-    assert rnnlm_jax.evaluate(rnnlm_jax.load("run"), texts / "valid").perplexity < 100
+    with pytest.raises(UserError, match="diverged"):
+        rnnlm_jax.load("run")
+
+
+def test_a_run_that_diverges_with_a_finite_loss_leaves_no_model(texts, command):
+    keys = " ".join(small_arguments(texts))
+    assert "diverged" in command(f"train {keys} optimizer.name=sgd optimizer.rate=3000 out=run", 2)
+    assert not Path("run/result.json").exists()
+    assert "diverged" in command(f"eval lm=run text={texts}/test", 2)
+    command(f"train {keys} out=run overwrite=true")
+    command(f"eval lm=run text={texts}/test")
 
 
 @posix_only

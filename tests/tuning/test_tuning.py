@@ -8,7 +8,7 @@ from rnnlm_jax import DataConfig, DecoderOutput, TuneConfig, rescore, score_tran
 from rnnlm_jax.cli import rescore as rescore_command
 from rnnlm_jax.cli.tune import main
 from rnnlm_jax.tuning.surface import Surface
-from tests.helpers import zipf_text
+from tests.helpers import last_wins, zipf_text
 from tests.stored import STORED
 
 OUTPUT = DecoderOutput(["list"])
@@ -119,8 +119,11 @@ def test_stored_weights_keep_their_meaning():
         ("objective=meteor", "one of bleu, bleu_nist"),
         ("features=added", "leaves 0 weights"),
         ("fixed=[LM0]", "fixed= names LM0, and the features are good, bad"),
-        ("refs=list", "list has 320 lines, and list has 40 sentences"),
+        ("refs=list verbatim=true", "list has 320 lines, and list has 40 sentences"),
     ],
 )
 def test_mistakes_get_a_message(arguments, message, capsys):
-    assert main(["nbest=list", "refs=ref", *arguments.split()]) == 2 and message in capsys.readouterr().err
+    assert (
+        main(last_wins("nbest=list", "refs=ref", *arguments.split())) == 2
+        and message in capsys.readouterr().err
+    )

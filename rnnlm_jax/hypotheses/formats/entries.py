@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rnnlm_jax.text.marked_pieces import marks_in
+from rnnlm_jax.text.subwords import joined_pieces
 
 Features = dict[str, list[float]]
 
@@ -20,6 +21,8 @@ BARE_STYLE = ""
 SENTENCEPIECE_IF_MARKED = "sentencepiece, if marked"
 # Whichever marks a hypothesis has are undone.
 ANY_MARKS = "any"
+# Recorded in place of the marks where the decoder has undone them itself, and the tokenising too.
+DETOKENIZED = "detokenized"
 _PHRASE_MARK = re.compile(r"(?<!\S)\|\d+-\d+(?:,[^|]*)?\|(?!\S)")
 _UNKNOWN_FACTORS = re.compile(r"(?:\|UNK)+(?!\S)")
 
@@ -35,11 +38,15 @@ class Entry:
     fields: list[str]
     features_at: int = 2
     style: str = MOSES_STYLE
+    tokens: str | None = None  # what the decoder chose, if the line has that detokenised
 
     @property
     def pieces(self) -> str:
         """As `text`, with any subwords as the list has them."""
-        return plain_text(self.fields[1], "none")
+        return plain_text(self.tokens or self.fields[1], "none")
+
+    def set_total(self, total: float) -> None:
+        self.total, self.fields = total, self.line(total=total).removesuffix("\n").split(SEPARATOR)
 
     def line(self, added: Iterable[tuple[str, str]] = (), total: float | None = None) -> str:
         """The line as it was read, plus the `added` (name, value) pairs in its style, and any new `total`."""
@@ -81,7 +88,7 @@ def plain_text(words: str, subwords: str) -> str:
     if subwords == "bpe":
         return words.replace("@@ ", "").removesuffix("@@")
     if subwords == "sentencepiece" or (subwords == SENTENCEPIECE_IF_MARKED and "▁" in words):
-        return words.replace(" ", "").replace("▁", " ").strip()
+        return joined_pieces(words)
     return words
 
 

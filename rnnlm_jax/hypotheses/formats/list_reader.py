@@ -19,6 +19,7 @@ from rnnlm_jax.hypotheses.formats.lines import Lines, files_of, modules_in
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.lists import moses, thot
 from rnnlm_jax.hypotheses.formats.speech import espnet, kaldi
+from rnnlm_jax.text.records import records_in
 
 # fairseq's log comes first.
 _OPENING_LINES = 200
@@ -64,19 +65,16 @@ def _format_of(lines: Lines) -> Any:
     for list_format in formats:
         if not opening or list_format.recognises(opening):
             return list_format
+    if "|||" not in opening[0] and (records := records_in(opening)):
+        raise UserError(
+            f"{lines.path} {records.what}, and no N-best list that can be read here. Write each hypothesis "
+            "as: ID ||| WORDS ||| ||| SCORE"
+        )
     names = ", ".join(list_format.NAME for list_format in formats)
     raise lines.unknown_format(
         "N-best list",
         f"the lists of {names}, and the folders of ESPnet and Kaldi. Give a word graph as graphs=",
     )
-
-
-def merged(lists: Iterator[Entry]) -> Iterator[Entry]:
-    """The entries sorted by sentence, without those whose words and features repeat an earlier one's."""
-    distinct: dict[tuple[int, str, str], Entry] = {}
-    for entry in lists:
-        distinct.setdefault(identity(entry), entry)
-    return iter(sorted(distinct.values(), key=lambda entry: entry.sentence))
 
 
 def identity(entry: Entry) -> tuple[int, str, str]:

@@ -14,6 +14,7 @@ class ListReading:
     ids: set[int] = field(default_factory=set)  # of all sentences met, wanted or not
     utterances: dict[str, int] = field(default_factory=dict)  # each one's sentence id
     thot_files: dict[int, Path] = field(default_factory=dict)  # by sentence, to write them again
+    takes_detokenized: bool = False  # whether to prefer a decoder's own detokenised text
     may_have_gaps: bool = False  # whether some sentences may be absent, as in a shard
 
     def wants(self, sentence: int) -> bool:

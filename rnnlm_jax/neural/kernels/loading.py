@@ -7,7 +7,6 @@ NUMBA_CPU_FEATURES and NUMBA_BOUNDSCHECK mean what they do in Numba, and each se
 import ctypes
 import functools
 import hashlib
-import logging
 import os
 import subprocess
 import sys
@@ -19,9 +18,8 @@ from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.files import replacing
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.kernels.signatures import SIGNATURES
-
-log = logging.getLogger(__name__)
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -136,7 +134,7 @@ class Loader:
 
     def _give_up(self, error: Exception) -> None:
         self._failed = True
-        log.warning("The CPU kernels are not available (%s). The slower batched word layer is used.", error)
+        warn(f"The CPU kernels are not available ({error}). The slower batched word layer is used.")
 
 
 _loader = functools.cache(Loader)

@@ -6,7 +6,7 @@ from typing import Any
 from rnnlm_jax.core.files import RUN_FILE, read_versioned, reading
 
 FORMAT = "rnnlm-jax run"
-VERSION = 4
+VERSION = 5
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -5,12 +5,14 @@ no biases of its own, so an exported model gets one more unit, which is always o
 an independent sentence from h = 1 where we begin from s = 0; the vector of `</s>` makes up the difference.
 """
 
-import logging
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.neural.config import MAX_MAXENT_SIZE, MAX_ORDER, ModelConfig
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
@@ -18,10 +20,9 @@ from rnnlm_jax.neural.network import Body, Network, Params
 from rnnlm_jax.neural.sharding.devices import scoring_devices
 from rnnlm_jax.neural.storage.rnnlm_file import RnnlmFile, read_file
 from rnnlm_jax.text.classes import WordClasses, frequency_classes
-from rnnlm_jax.text.reading import START, Normalizer
+from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
+from rnnlm_jax.text.reading import START
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
-
-log = logging.getLogger(__name__)
 
 # Every word turns the extra unit on, and it keeps itself on after an unknown word, which has no vector.
 _ON = 25.0
@@ -31,12 +32,21 @@ _EMPTY_CLASS_BIAS = -40.0
 class RnnlmModel(NeuralModel):
     """An rnnlm model, scored as rnnlm does: from the stored state, with no input for an unknown word."""
 
-    def __init__(self, path: Path, devices: int | None = None) -> None:
+    def __init__(self, path: Path, devices: int | None = None, encoding: str = "utf-8") -> None:
         chosen_devices = scoring_devices(devices or 1)
-        stored = read_file(path)
+        stored = read_file(path, encoding)
         network, weights = from_rnnlm(stored, path)
         placement = scoring_placement(network, chosen_devices)
-        super().__init__(network, Normalizer(), placement.put(weights), placement)
+        vocabulary = network.vocabulary
+        normalizer = replace(normalizer_for(vocabulary.words), keeps_marks=START in vocabulary)
+        super().__init__(network, normalizer, placement.put(weights), placement)
+        # rnnlm cuts a long word at 99 bytes, so a few rare ones may end within a character.
+        undecoded = [re.search(r"\\x[89a-f][0-9a-f]", word) is not None for word in vocabulary.words]
+        if vocabulary.counts[undecoded].sum() > 1e-4 * vocabulary.counts.sum():
+            self.defect = (
+                f"{sum(undecoded):,} words of {path} are not {encoding}, and would match no text. Name its "
+                "encoding, such as data.lm_encoding=latin-1."
+            )
         self.path = path.absolute()
         self.first_state = stored.activation[: network.config.hidden] - 0.5
         self.unknown_input = OOV_ID
@@ -57,11 +67,6 @@ def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
         raise UserError(
             f"The rnnlm model {path} has {header['direct']:,} direct connections of order "
             f"{header['direct_order']}, which cannot be read. Use -direct 1 to {MAX_MAXENT_SIZE // 10**6}."
-        )
-    if START in stored.vocabulary:
-        log.warning(
-            f"{path} takes {START} for a word. Sentence marks are dropped from the text here, so its scores "
-            "will be worse than in rnnlm. Train it on text without them."
         )
     into, out_of = stored.into_hidden.T, stored.out_of_hidden
     always_on = into.shape[1] > 1 and np.array_equal(into[:, -1], _always_on(len(into), words))
@@ -106,7 +111,7 @@ def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
     vocabulary = model.vocabulary
     require_exportable(network, name)
     if model.normalizer != Normalizer():
-        log.warning(f"rnnlm reads text as it is. Give it text that is already as with {model.normalizer}.")
+        warn(f"rnnlm reads text as it is. Give it text that is already as with {model.normalizer}.")
 
     weights = model.placement.fetch(model.weights)
     words = len(vocabulary)

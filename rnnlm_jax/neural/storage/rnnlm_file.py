@@ -1,6 +1,5 @@
 """The model file of Mikolov's rnnlm, version 10, as text or binary. docs/formats.md gives the layout."""
 
-import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -15,8 +14,6 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_input, open_output
 from rnnlm_jax.text.reading import END, split_words
 from rnnlm_jax.text.vocabulary import Vocabulary
-
-log = logging.getLogger(__name__)
 
 VERSION = 10
 # rnnlm goes by their order, not their labels. Each has a short name, if it is read, and a default.
@@ -74,13 +71,13 @@ def read_header(path: Path) -> dict[str, int]:
         return _header(_lines(stream), path)
 
 
-def read_file(path: Path) -> RnnlmFile:
+def read_file(path: Path, encoding: str = "utf-8") -> RnnlmFile:
     with _opened(path) as stream:
         lines = _lines(stream)
         header = _header(lines, path)
         words, hidden, classes = header["words"], header["hidden"], header["classes"]
         next(lines)
-        vocabulary, of_word = _vocabulary(lines, header, path)
+        vocabulary, of_word = _vocabulary(lines, header, encoding)
         numbers = np.frombuffer(stream.read(), "<f4") if header["binary"] else _numbers(stream)
         sizes = (hidden, hidden * (words + hidden), (words + classes) * hidden, header["direct"])
         if len(numbers) != sum(sizes):
@@ -162,17 +159,16 @@ def _header(lines: Iterator[bytes], path: Path) -> dict[str, int]:
     return header
 
 
-def _vocabulary(lines: Iterator[bytes], header: dict[str, int], path: Path) -> tuple[Vocabulary, np.ndarray]:
+def _vocabulary(
+    lines: Iterator[bytes], header: dict[str, int], encoding: str
+) -> tuple[Vocabulary, np.ndarray]:
     words, counts, labels = [], [], []
-    undecodable = 0
     for index in range(header["words"]):
         line = next(lines)
-        text = line.decode(errors="backslashreplace")
+        text = line.decode(encoding, "backslashreplace")
         fields = split_words(text)
         if len(fields) != 4 or not (fields[1] + fields[3]).isdecimal():
             raise ValueError(f"entry {index} of its vocabulary is not an index, a count, a word and a class")
-        if text.encode() != line:
-            undecodable += 1
         words.append(fields[2])
         counts.append(int(fields[1]))
         labels.append(int(fields[3]))
@@ -181,11 +177,6 @@ def _vocabulary(lines: Iterator[bytes], header: dict[str, int], path: Path) -> t
         raise ValueError(f"its vocabulary does not begin with {END}, repeats a word or has no counts")
     if labels[0] or not np.isin(np.diff(of_word), (0, 1)).all() or labels[-1] >= header["classes"]:
         raise ValueError("its classes are not runs of neighbouring words")
-    if undecodable:
-        log.warning(
-            f"{undecodable:,} words of {path} are not UTF-8, and will match no text. If it is a text file, "
-            "convert it with iconv."
-        )
     return Vocabulary(words, counts), of_word
 
 

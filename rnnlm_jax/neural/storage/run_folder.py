@@ -17,8 +17,8 @@ from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.neural.storage.description import FORMAT, VERSION, read_description
 from rnnlm_jax.text.classes import WordClasses
+from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import load_normalizer, save_normalizer
-from rnnlm_jax.text.reading import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 
@@ -55,7 +55,16 @@ def read_network(folder: Path) -> tuple[Network, Normalizer]:
     return Network(config, Vocabulary(stored["words"], stored["counts"]), classes), normalizer
 
 
+def mark_diverged(folder: Path) -> None:
+    """Keep the run from opening as a model. It can still be resumed, which takes the mark away."""
+    write_json(folder / RUN_FILE, read_description(folder) | {"diverged": True})
+
+
 def best_checkpoint(folder: Path) -> int:
+    if read_description(folder).get("diverged"):
+        raise UserError(
+            f"The run in {folder} diverged, and holds no model. Train with a lower optimizer.rate."
+        )
     best = Checkpoints(folder).best()
     if best is None:
         raise UserError(

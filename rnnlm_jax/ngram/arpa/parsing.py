@@ -1,6 +1,5 @@
 """From an ARPA file's bytes to its entries. A compiled loop takes the ordinary lines, Python the rest."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator
@@ -11,13 +10,12 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_input
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.ngram.arpa.kernels import Entries, parse_entries
 from rnnlm_jax.ngram.config import MAX_ORDER
 from rnnlm_jax.ngram.trie import LOG10_ZERO, require_room
 from rnnlm_jax.text.reading import MAX_LINE_CHARACTERS
 from rnnlm_jax.text.spellings import Spellings
-
-log = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 22
 _DATA_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*\\data\\[ \t\r]*\n", re.MULTILINE)
@@ -51,6 +49,8 @@ class ArpaParser:
         self._start = 0
         self._line = 0
         self._warned = False
+        self._heading: list[bytes] = []
+        self._counted: list[int] = []
         self._skip_to_data()
         self.sizes: list[int] = []
         while (fields := self._next_fields("its list of counts"))[0] == b"ngram":
@@ -65,22 +65,25 @@ class ArpaParser:
         needed = sum(size * (40 + 8 * order) for order, size in enumerate(self.sizes, 1))
         what = f"{path}, whose header lists {sum(self.sizes):,} n-grams,"
         require_room(sum(self.sizes), needed, what, "Prune the model.")
-        self._pass_heading(fields, 0)
+        self._heading = fields
 
     def error(self, problem: str, advice: str = _AGAIN, line: int | None = None) -> UserError:
         return UserError(f"{self.path}, line {line or self._line}: {problem} {advice}")
 
     def unigrams(self) -> Iterator[tuple[str, float, float]]:
         """Each word, its log10 probability and its back-off."""
-        for filled in range(self.sizes[0]):
-            (word,), log10_prob, backoff = self._entry(1, filled)
+        count = 0
+        is_listed = self._begin_section(1)
+        while is_listed and (entry := self._entry(1)):
+            (word,), log10_prob, backoff = entry
+            count += 1
             try:
                 yield word.decode(self._encoding), log10_prob, backoff
             except UnicodeDecodeError as error:
                 advice = "Add data.lm_encoding=latin-1 or the like, or convert it: iconv -f latin1 -t utf-8"
                 problem = f"the word {_shown([word])} is not valid {self._encoding.upper()}."
                 raise self.error(problem, advice) from error
-        self._end_section(1)
+        self._end_section(count)
 
     def entries(self, order: int, ids: dict[bytes, int], spellings: Spellings) -> Entries:
         size = self.sizes[order - 1]
@@ -88,35 +91,39 @@ class ArpaParser:
         entries = Entries(
             np.empty((size, order), "i4"), *(np.empty(size, kind) for kind in ("f4", "f4", "i8"))
         )
-        while True:
+        is_listed = self._begin_section(order)
+        while is_listed:
             self._start, self._line, filled = parse_entries(
                 np.frombuffer(self._text, np.uint8), self._start, self._line, spellings, entries, filled
             )
-            if filled == size:
+            if not (entry := self._entry(order)):
                 break
-            words, entries.log10_probs[filled], entries.backoffs[filled] = self._entry(order, filled)
+            if filled == len(entries.rows):
+                entries = Entries(
+                    *(np.resize(array, (2 * filled + 1, *array.shape[1:])) for array in entries)
+                )
+            words, entries.log10_probs[filled], entries.backoffs[filled] = entry
             if missing := [word for word in words if word not in ids]:
                 raise self.error(f"the word {_shown(missing[:1])} is not among the 1-grams.")
             entries.rows[filled] = [ids[word] for word in words]
             entries.lines[filled] = self._line
             filled += 1
-        self._end_section(order)
-        return entries
+        self._end_section(filled)
+        return Entries(*(array[:filled] for array in entries))
 
-    def _entry(self, order: int, filled: int) -> tuple[list[bytes], float, float]:
-        listed = self.sizes[order - 1]
-        fields = self._next_fields(f"the {order}-grams, after {filled:,} of {listed:,}")
+    def _entry(self, order: int) -> tuple[list[bytes], float, float] | None:
+        """The next entry, or None at the next heading."""
+        fields = self._next_fields(f"the {order}-grams, with no \\end\\")
         if fields[0].startswith(b"\\"):
-            raise self.error(f"the {order}-grams end after {filled:,}, and the header lists {listed:,}.")
+            self._heading = fields
+            return None
         if len(fields) not in (order + 1, order + 2):
             words = "1 word" if order == 1 else f"{order} words"
             raise self._unexpected(fields, f"a log10 probability, {words} and perhaps a back-off")
         log10_prob = self._number(fields[0])
         backoff = self._number(fields[-1]) if len(fields) == order + 2 else 0.0
         if log10_prob > 0 and not self._warned:
-            log.warning(
-                f"{self.path}, line {self._line}: a probability above 1 is read as 1, here and below."
-            )
+            warn(f"{self.path}, line {self._line}: a probability above 1 is read as 1, here and below.")
             self._warned = True
         return fields[1 : order + 1], min(log10_prob, 0), backoff
 
@@ -129,26 +136,22 @@ class ArpaParser:
             raise self._unexpected([field], "the log10 of a probability or of a back-off, such as -1.25,")
         return max(value, LOG10_ZERO)
 
-    def _end_section(self, order: int) -> None:
-        if not self.sizes[order - 1]:
-            return
-        fields = self._next_fields(f"the {order}-grams, with no \\end\\")
-        if not fields[0].startswith(b"\\"):
-            raise self.error(
-                f"there are more {order}-grams than the {self.sizes[order - 1]:,} in the header."
-            )
-        self._pass_heading(fields, order)
+    def _begin_section(self, order: int) -> bool:
+        """Whether the order has its heading. Some writers leave out that of an empty one."""
+        heading = f"\\{order}-grams:"
+        if self._heading != [heading.encode()] and self.sizes[order - 1]:
+            raise self._unexpected(self._heading, heading)
+        return self._heading == [heading.encode()]
 
-    def _pass_heading(self, fields: list[bytes], order: int) -> None:
-        """Check the heading after `order`. Some writers leave out that of an empty order."""
-        following = order + 1
-        while following <= len(self.sizes) and not self.sizes[following - 1]:
-            if fields == [b"\\%d-grams:" % following]:
-                fields = self._next_fields(f"the {following}-grams, with no \\end\\")
-            following += 1
-        heading = f"\\{following}-grams:" if following <= len(self.sizes) else "\\end\\"
-        if fields != [heading.encode()]:
-            raise self._unexpected(fields, heading)
+    def _end_section(self, count: int) -> None:
+        self._counted.append(count)
+        if len(self._counted) < len(self.sizes):
+            return
+        if self._heading != [b"\\end\\"]:
+            raise self._unexpected(self._heading, "\\end\\")
+        if self._counted != self.sizes:
+            found, listed = (" / ".join(f"{n:,}" for n in sizes) for sizes in (self._counted, self.sizes))
+            warn(f"{self.path} has {found} n-grams, and its header lists {listed}. It is read as it stands.")
 
     def _unexpected(self, fields: list[bytes], expected: str) -> UserError:
         return self.error(f"expected {expected} and found {_shown(fields)}.")

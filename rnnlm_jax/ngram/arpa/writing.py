@@ -1,20 +1,34 @@
 """Writing a model as an ARPA file that KenLM and SRILM load."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import open_output
 from rnnlm_jax.ngram.arpa.kernels import format_entries
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.text.reading import START, UNKNOWN
 from rnnlm_jax.text.spellings import spell
+from rnnlm_jax.text.vocabulary import Vocabulary
 
 _BLOCK_ENTRIES = 1 << 16
 
 
+def require_arpa_words(vocabulary: Vocabulary, name: str) -> None:
+    for word in vocabulary.words:
+        # KenLM ends a word at the first five, and SRILM at all but NUL.
+        if word in ("", START) or re.search(r"[ \t\r\n\x00\v\f]", word):
+            raise UserError(
+                f"{name} has the word {word!r}, which an ARPA file cannot hold. Train it on text without "
+                f"{START}, whose words hold no spaces."
+            )
+
+
 def write_arpa(model: NgramModel, path: Path) -> None:
     """Write a model in which every n-gram has a probability, as in all that `estimate` and `as_trie` make."""
+    require_arpa_words(model.vocabulary, "The model")
     trie = model.trie
     words = [*[*model.vocabulary.words, UNKNOWN][: trie.start_id], START]
     spellings = spell([word.encode() for word in words])

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -149,13 +150,18 @@ def write_htk_lattice(graph: Graph, weights: FeatureWeights | None, path: Path) 
     lengths = np.array([len(arc.words) for arc in graph.arcs])
     language = (graph.arc_scores(weights) - acoustic_scale * acoustic - penalty * lengths) / lm_scale
 
-    states = dict.fromkeys([graph.start, *(state for arc in graph.arcs for state in arc[:2]), *graph.finals])
+    # HTK takes only one start and one end, so no state may be a dead end.
+    useful = _states_on_paths(graph)
+    listed = [graph.start, *(state for arc in graph.arcs for state in arc[:2]), *graph.finals]
+    states = dict.fromkeys(filter(useful.__contains__, listed))
     numbers = {state: number for number, state in enumerate(states)}
     times = [graph.times.get(state) for state in states]
     links: list[tuple[Any, ...]] = []
     for (source, target, words), *scores in zip(
         graph.arcs, acoustic.tolist(), language.tolist(), strict=True
     ):
+        if source not in useful or target not in useful:
+            continue
         # A link has one word, so a phrase becomes a chain whose first link has the scores.
         inner = range(len(times), len(times) + max(len(words) - 1, 0))
         times += [graph.times.get(source)] * len(inner)
@@ -164,8 +170,11 @@ def write_htk_lattice(graph: Graph, weights: FeatureWeights | None, path: Path) 
         ):
             links.append((*ends, _escaped(word) or "!NULL", *scores))
             scores = [0.0, 0.0]
+    links = _with_one_word_a_node(links, times)
     end = len(times)
-    links += [(numbers[state], end, "!NULL", 0.0, 0.0) for state in dict.fromkeys(graph.finals)]
+    links += [
+        (numbers[state], end, "!NULL", 0.0, 0.0) for state in dict.fromkeys(graph.finals) if state in useful
+    ]
     if graph.times:
         # Only the added start and end have none.
         first, last = min(graph.times.values()), max(graph.times.values())
@@ -190,6 +199,43 @@ def write_htk_lattice(graph: Graph, weights: FeatureWeights | None, path: Path) 
     # No fsync: there are thousands of graphs, and they can be made again.
     with naming(path):
         path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def _states_on_paths(graph: Graph) -> set[int]:
+    """Those on a path from the start to a final state."""
+
+    def reached(states: list[int], steps: Iterable[tuple[int, int]]) -> set[int]:
+        following = defaultdict(list)
+        for source, target in steps:
+            following[source].append(target)
+        found = set(states)
+        while states:
+            states = list({new for state in states for new in following[state]} - found)
+            found.update(states)
+        return found
+
+    forward = reached([graph.start], ((arc.source, arc.target) for arc in graph.arcs))
+    return forward & reached(graph.finals, ((arc.target, arc.source) for arc in graph.arcs))
+
+
+def _with_one_word_a_node(links: list[tuple[Any, ...]], times: list[float | None]) -> list[tuple[Any, ...]]:
+    """HTK refuses links into one node that differ in their words, so each word gets a node before that one.
+
+    The new nodes' `times` are appended.
+    """
+    words_into = defaultdict(set)
+    for _, target, word, *_ in links:
+        words_into[target].add(word)
+    nodes: dict[tuple[int, str], int] = {}
+    moved = []
+    for source, target, word, *scores in links:
+        if len(words_into[target]) > 1 and word != "!NULL":
+            if (target, word) not in nodes:
+                nodes[target, word] = len(times)
+                times.append(times[target])
+            target = nodes[target, word]
+        moved.append((source, target, word, *scores))
+    return moved + [(node, target, "!NULL", 0.0, 0.0) for (target, _), node in nodes.items()]
 
 
 def _escaped(word: str) -> str:

@@ -1,6 +1,6 @@
 """Reading Kaldi's lattices as `lattice-copy ark:IN ark,t:OUT` writes them, compact or not."""
 
-import logging
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,20 +8,30 @@ import numpy as np
 from rnnlm_jax.hypotheses.formats.entries import finite
 from rnnlm_jax.hypotheses.formats.lines import Lines, whole_number
 from rnnlm_jax.hypotheses.graph import Arc, Graph, spoken_words
-
-log = logging.getLogger(__name__)
+from rnnlm_jax.text.records import is_number
 
 NAME = "Kaldi's lattices as text (lattice-copy ark:IN ark,t:OUT)"
 _END = -1
+_COSTS = re.compile(r"[-+.\de]+,[-+.\de]+(?:,[\d_]*)?")
 
 
 def recognises(opening: list[str]) -> bool:
-    """A file begins with an utterance's id on a line of its own, and then arcs that have two costs."""
-    first, *rest = (line.split() for line in opening[:20] or [""])
-    weighted = [fields[-1] for fields in rest if len(fields) > 1 and fields[0].isdecimal()]
+    """A file begins with an utterance's id on a line of its own, and some of its lines end with two costs.
+
+    Thot's begin with a final state, and have a score where Kaldi's have a word or an unsigned label.
+    """
+    first, *rest = (line.split() for line in opening or [""])
+    arcs = [fields for fields in rest if len(fields) > 2]
+    is_thot = bool(first) and first[0].isdecimal() and all(is_number(fields[2]) for fields in arcs)
+    if is_thot and not (all(fields[2].isdecimal() for fields in arcs) and len(arcs) < len(rest)):
+        return False
+    # By a line's fields, the commas in its costs. A compact lattice's have transition ids after them.
+    commas = {2: (1, 2), 4: (1, 2), 5: (1,)}
     return len(first) == 1 and any(
-        weight.count(",") in (1, 2) and not weight.strip("0123456789.,_e+-") and weight[0] != ","
-        for weight in weighted
+        fields[0].isdecimal()
+        and fields[-1].count(",") in commas.get(len(fields), ())
+        and _COSTS.fullmatch(fields[-1])
+        for fields in rest
     )
 
 
@@ -30,7 +40,6 @@ def read(lines: Lines) -> Iterator[tuple[None, Graph]]:
     utterance = ""
     rows: list[tuple[Arc, float, float]] = []
     previous_line = -1
-    warned = False
     for line in lines:
         fields = line.split()
         # A final state may be alone on its line too, but an id follows an empty line.
@@ -47,12 +56,6 @@ def read(lines: Lines) -> Iterator[tuple[None, Graph]]:
             raise ValueError("expected an arc: from, to, word and costs; or a final state and its costs")
         source, *target = (whole_number(field, "state") for field in fields[:2])
         word = fields[-1] if target and fields[-1] not in ("0", "<eps>") else ""
-        if word.isdecimal() and not warned:
-            log.warning(
-                f"{lines.path}, line {lines.number}: the word {word} looks like an index. If it is one, "
-                f"write the words first: utils/int2sym.pl -f {len(fields)} words.txt"
-            )
-            warned = True
         graph_cost, acoustic_cost = (finite(cost, "cost") for cost in costs)
         rows.append((Arc(source, (target or [_END])[0], spoken_words([word])), -graph_cost, -acoustic_cost))
     yield None, _graph(lines, utterance, rows)

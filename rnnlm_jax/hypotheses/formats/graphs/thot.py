@@ -1,6 +1,5 @@
 """Thot's word graphs, which we also write."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.core.files import naming
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.entries import SEPARATOR, UNLABELLED, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines, thot_components, thot_header, whole_number
 from rnnlm_jax.hypotheses.graph import Arc, Graph, spoken_words
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureWeights, column_weights
-
-log = logging.getLogger(__name__)
 
 NAME = "Thot's .wg"
 _THOT_LINE = re.compile(r"[\d\s]*$|\s*\d+\s+\d+\s+[-+]?(\.?\d|nan|inf)", re.IGNORECASE)
@@ -58,7 +56,7 @@ def _graph(lines: Lines) -> Graph:
     features = np.array([row or [0.0] * len(names) for row in rows]).reshape(len(rows), len(names))
     decoder_weights = [weight for _, weight in header] if header and names else None
     if not arcs:
-        log.warning(
+        warn(
             f"{lines.path} has no arcs: its translation is empty. Unless its source is too, decode it again."
         )
     return Graph(

@@ -60,7 +60,8 @@ def read(paths: list[Path], reading: ListReading) -> Iterator[Entry]:
             lists.setdefault(utterance, []).append(hypothesis)
     for ranked in lists.values():
         ranked.sort()
-    scale = _acoustic_scale(list(lists.values()), paths[0].parent)
+    if (scale := reading.config.acoustic_scale) is None:
+        scale = _acoustic_scale(list(lists.values()), paths[0].parent)
     for utterance, ranked in lists.items():
         if reading.wants(sentence := reading.utterances.setdefault(utterance, len(reading.utterances))):
             for _, words, graph, acoustic in ranked:
@@ -98,10 +99,10 @@ def _acoustic_scale(lists: list[list[_Hypothesis]], folder: Path) -> float:
 
     lm_weight = min(_LM_WEIGHTS, key=misranked)
     if count := misranked(lm_weight):
-        log.warning(
-            f"No acoustic scale gives the ranking in {folder}. The nearest, 1/{lm_weight}, puts {count:,} "
-            "hypotheses out of order, so the figures before rescoring may not be Kaldi's."
+        raise UserError(
+            f"No acoustic scale from 1 to 1/30 gives the ranking in {folder}: the nearest, 1/{lm_weight}, "
+            f"puts {count:,} hypotheses out of order. Give the one that the lists were made with, as "
+            "acoustic_scale=0.1"
         )
-    else:
-        log.info(f"The lists in {folder} are ranked with an acoustic scale of 1/{lm_weight}.")
+    log.info(f"The lists in {folder} are ranked with an acoustic scale of 1/{lm_weight}.")
     return 1 / lm_weight

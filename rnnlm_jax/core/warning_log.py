@@ -1,0 +1,31 @@
+"""Warnings, which go to the log and into result.json. One is given only where the result is right anyway."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+log = logging.getLogger(__name__)
+
+_given: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+def warn(message: str) -> None:
+    log.warning(message)
+    if (given := _given.get()) is not None and message not in given:
+        given.append(message)
+
+
+@contextmanager
+def recording_warnings() -> Iterator[None]:
+    """Collect a command's or a public function's warnings. Calls inside it add to the same list."""
+    given = _given.get()
+    token = _given.set([] if given is None else given)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def recorded_warnings() -> list[str]:
+    return list(_given.get() or ())

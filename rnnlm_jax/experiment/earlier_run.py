@@ -1,0 +1,115 @@
+"""Deciding whether an experiment may take the place of the one that its folder holds."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import EXPERIMENT_FILE, reading
+from rnnlm_jax.core.output import digest, would_be_lost
+from rnnlm_jax.experiment.command_line import leaves
+from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.experiment.language_models import text_needs
+from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stages
+from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.text.tasks import CORPORA
+
+# A longer list adds rows, and changes none.
+_ADDING_ROWS = ("orders", "min_counts", "more_bptt", "more_smoothings", "lm")
+# These name the corpus, which is compared by its contents, or only allow an input.
+_NOT_COMPARED = ("data.corpus", "data.encoding", "data.verbatim", "data.max_oov", "parallel.")
+
+
+def inputs_digest(texts: Texts, files: Iterable[Path], fingerprints: Iterable[str]) -> str:
+    """Of the texts' words, the other `files`' contents, and the `fingerprints` of given models."""
+
+    def contents(file: Path) -> str:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    parts = [*texts.sides.values(), *texts.references.values(), filter(None, texts.tags.values())]
+    return digest(
+        [[side.fingerprint for part in parts for side in part], [*map(contents, files), *fingerprints]]
+    )
+
+
+def require_replaceable(
+    earlier: Facts, config: ExperimentConfig, texts: Texts, stages: Stages, same_inputs: bool, resume: bool
+) -> None:
+    """Refuse to replace a finished experiment by another. With `resume`, rows may be added to it."""
+    with reading(stages.folder / EXPERIMENT_FILE):
+        before, pending = (
+            from_fields(ExperimentConfig(), earlier.get(key) or earlier["config"])
+            for key in ("config", "pending")
+        )
+    # A rerun that was stopped had been allowed.
+    if earlier.get("pending") and resume and not any(_differences(pending, config, texts, resume)):
+        return
+    if earlier["system"] is not None:
+        differing = [*_differences(before, config, texts, resume), *([] if same_inputs else ["its inputs"])]
+        if differing:
+            raise would_be_lost(stages.folder, f"differs in {', '.join(differing)}")
+    _require_same_corpus(before, config, texts, stages)
+
+
+def _differences(
+    before: ExperimentConfig, now: ExperimentConfig, texts: Texts, resume: bool
+) -> Iterator[str]:
+    def settings(config: ExperimentConfig) -> dict[str, Any]:
+        found = dict(leaves(asdict(config))) | {"orders": config.all_orders}
+        # What is left open counts as what it came to.
+        found |= {"metrics.lowercase": bool(config.metrics.lowercase)}
+        if config.metrics.tokenize == "auto" and not texts.is_raw:
+            found["metrics.tokenize"] = texts.metrics.tokenize
+        return {
+            key: _without_paths(value) for key, value in found.items() if not key.startswith(_NOT_COMPARED)
+        }
+
+    old, new = settings(before), settings(now)
+    for key in old | new:
+        adds = resume and key in _ADDING_ROWS and set(old[key] or ()) <= set(new[key] or ())
+        adds |= resume and key == "write_tables" and not old[key]
+        if old.get(key) != new.get(key) and not adds:
+            yield key
+
+
+def _without_paths(value: Any) -> Any:
+    """Files may move, and are compared by their contents."""
+    if isinstance(value, list | tuple):
+        return list(map(_without_paths, value))
+    return "a file" if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+class _ParallelCorpus(NamedTuple):
+    text: str | None  # the training files' path, or the corpus's name
+    source: str | None
+    target: str | None
+
+
+def _corpus_of(config: ExperimentConfig) -> _ParallelCorpus:
+    named = None if config.parallel.train else CORPORA.get(config.data.corpus or "")
+    if named is None:
+        return _ParallelCorpus(
+            config.parallel.train or config.data.corpus, config.source or None, config.target or None
+        )
+    return _ParallelCorpus(config.data.corpus, config.source or named.source, config.target or named.target)
+
+
+def _require_same_corpus(
+    earlier: ExperimentConfig, config: ExperimentConfig, texts: Texts, stages: Stages
+) -> None:
+    """Refuse to replace an experiment on another corpus. The same path or the same text counts as one."""
+    before, now = _corpus_of(earlier), _corpus_of(config)
+    same_text = before.text == now.text or stages.has("text-train", text_needs(config, texts, "train"))
+    languages = ((before.source, now.source), (before.target, now.target))
+    same_languages = all(old == new or None in (old, new) for old, new in languages)
+    if (stages.folder / STAGES_FOLDER).exists() and not (same_text and same_languages):
+        old, new = (
+            f"{text} ({source or 'given lists'} to {target})" for text, source, target in (before, now)
+        )
+        raise UserError(
+            f"{stages.folder} holds an experiment on {old}, which one on {new} would replace. To go on with "
+            "it, add resume=true; for this corpus, give another out=, or overwrite=true."
+        )

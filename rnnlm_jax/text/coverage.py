@@ -1,0 +1,102 @@
+"""Refusing a text that a vocabulary does not cover, since unknown words are left out of a perplexity."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
+
+from rnnlm_jax.core.errors import UserError, require_range
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.reading import END, UNKNOWN
+from rnnlm_jax.text.vocabulary import Vocabulary
+
+# A few unknown words say nothing about a text.
+_LEAST_UNKNOWN = 5
+# About the share of words that begin a sentence.
+_CASE_SHARE = 0.03
+
+
+@dataclass
+class TextOptions:
+    """What to do with a text that does not suit a model: the `data.*` keys of the commands that score.
+
+    Attributes:
+        verbatim: Score the lines even if they look like JSON, XML, a table or transcripts with ids.
+        max_oov: The largest share of the words that may be unknown. 1 also allows text in another case.
+        match_case: Change the text to the model's case, if the model knows only lower or upper case.
+
+    Example:
+        >>> options = rnnlm_jax.TextOptions(match_case=True)
+        >>> rnnlm_jax.evaluate(rnnlm_jax.load("my-ngram"), ["WE NEED A ROOM ."], options=options).oovs
+        0
+    """
+
+    verbatim: bool = False
+    max_oov: float = 0.5
+    match_case: bool = False
+
+    def check(self) -> None:
+        require_range("data.max_oov", self.max_oov, 0, 1)
+
+
+def too_many_unknown(source: PathLike, unknown: int, words: int, max_oov: float) -> str | None:
+    """The message, if more of the `words` are `unknown` than `max_oov` allows."""
+    if unknown < _LEAST_UNKNOWN or unknown <= max_oov * words:
+        return None
+    return (
+        f"{source}: the model does not know {unknown / words:.0%} of the words, so its figures would "
+        "mislead. Check that it was trained on their language, case and tokenisation. To go on "
+        "regardless, add data.max_oov=1"
+    )
+
+
+def require_known(source: PathLike, unknown: int, words: int, max_oov: float) -> None:
+    if problem := too_many_unknown(source, unknown, words, max_oov):
+        raise UserError(problem)
+
+
+def better_case(counts: Mapping[str, int], known: Container[str]) -> str | None:
+    """`in lower case` or the like, if clearly more of the words with these `counts` are `known` so."""
+    words = {word: count for word, count in counts.items() if word not in (END, UNKNOWN)}
+    as_given = sum(count for word, count in words.items() if word in known)
+    total = sum(words.values())
+    # Where case explains few of the unknown words, the text is just from another domain.
+    least = max(_CASE_SHARE * total, (total - as_given) / 3, 2)
+    changes: dict[str, Callable[[str], str]] = {"in lower case": str.lower, "in upper case": str.upper}
+    if all(word == word.lower() for word in words):
+        changes["with a capital"] = lambda word: word if word in known else word.capitalize()
+    for case, change in changes.items():
+        if sum(count for word, count in words.items() if change(word) in known) - as_given >= least:
+            return case
+    return None
+
+
+def wrong_case(source: PathLike, case: str, advice: str) -> UserError:
+    return UserError(
+        f"{source}: the model knows many of the words only {case}. {advice}; to take them for unknown words, "
+        "add data.max_oov=1"
+    )
+
+
+def in_case_of(vocabulary: Vocabulary, normalizer: Normalizer) -> Normalizer:
+    """The `normalizer`, changing text to lower or upper case if nearly all of the words are in that."""
+    cased = [word for word in vocabulary.words if word[0] != "<" and word.lower() != word.upper()]
+    if sum(map(str.islower, cased)) >= 0.95 * len(cased):
+        return replace(normalizer, lowercase=True, truecaser=None)
+    if sum(map(str.isupper, cased)) >= 0.95 * len(cased):
+        return replace(normalizer, uppercase=True, truecaser=None)
+    return normalizer
+
+
+def word_changed_by(normalizer: Normalizer, vocabulary: Vocabulary) -> str | None:
+    """The commonest word that the `normalizer` would change, unless the training text was prepared so."""
+    has_counts = vocabulary.counts.any()
+    counts = {
+        word: count if has_counts else 1
+        for word, count in zip(vocabulary.words, vocabulary.counts.tolist(), strict=True)
+        if not word.startswith("<")
+    }
+    read = normalizer.sentences(counts)
+    changed = [word for word, tokens in zip(counts, read, strict=True) if tokens != [word]]
+    # Another tokeniser leaves a few words that ours would split, and those are mostly rare.
+    allowed = (0.01 if has_counts else 0.1) * sum(counts.values())
+    return max(changed, key=counts.__getitem__) if sum(map(counts.__getitem__, changed)) > allowed else None
