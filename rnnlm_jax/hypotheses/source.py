@@ -130,8 +130,8 @@ class Source:
         entries, self.latest_choices, self._totals_compare = merge(lists)
         return iter(entries)
 
-    def require_usable_totals(self, weights: FeatureWeights, are_applied: bool) -> None:
-        """Call this after reading. The `weights` either `are_applied` as they stand, or start a search."""
+    def require_usable_totals(self, weights: FeatureWeights, are_new: bool = True) -> None:
+        """Call this after reading. The `weights` `are_new` unless they only keep the list's ranking."""
         if weights.total and not self._totals_compare:
             self.config.require_fit(
                 "These lists' totals were made under different weights, and do not compare. Give weights= "
@@ -140,7 +140,7 @@ class Source:
         reranked = [
             file for file in self.files() if self.config.nbest and earlier_result(file).get("reranked")
         ]
-        if weights.total and are_applied and reranked:
+        if weights.total and reranked and are_new:
             self.config.require_fit(
                 f"The totals in {reranked[0]} have had weights applied already. Give the decoder's own list."
             )

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from string import digits
 from typing import Any, NamedTuple
@@ -130,10 +131,10 @@ class FeatureWeights:
         return [name for name in dense for _ in self.features[name]]
 
 
-def sentence_digests(ids: Iterable[int | str], references: Iterable[str]) -> str:
-    """A checksum of each sentence's id and reference, with spaces between them."""
-    pairs = zip(ids, references, strict=True)
-    return " ".join(f"{zlib.crc32(f'{name} {line.split()}'.encode()):08x}" for name, line in pairs)
+def sentence_digests(references: list[str]) -> str:
+    """A checksum of each reference with the one before it, with spaces between them."""
+    pairs = pairwise(line.split() for line in ["", *references])
+    return " ".join(f"{zlib.crc32(repr(pair).encode()):08x}" for pair in pairs)
 
 
 def column_weights(weights: FeatureWeights, names: list[str]) -> list[float]:

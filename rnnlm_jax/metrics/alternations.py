@@ -1,6 +1,7 @@
 """sclite's alternations in a reference, such as `{ the / a }` and `{ uh / @ }`, where `@` is no word."""
 
 import re
+from collections.abc import Sequence
 from itertools import chain
 
 from rnnlm_jax.metrics.config import MetricOptions
@@ -11,13 +12,15 @@ _ALTERNATION = re.compile(r"(?<!\S)\{([^{}]*/[^{}]*)\}(?!\S)")
 _Reading = tuple[int, tuple[str, ...]]
 
 
-def has_alternations(line: str) -> bool:
-    return "{" in line and _ALTERNATION.search(line) is not None
+def has_alternations(lines: Sequence[str], is_keyed: bool) -> bool:
+    """In a text without utterance ids, a few lines may have such braces for another reason."""
+    count = sum("{" in line and _ALTERNATION.search(line) is not None for line in lines)
+    return count > (0 if is_keyed else len(lines) / 10)
 
 
 def nearest_reading(reference: str, hypothesis: str, options: MetricOptions) -> str:
     """The `reference` with those alternatives that leave the `hypothesis` the fewest word errors."""
-    if not has_alternations(reference):
+    if not has_alternations([reference], is_keyed=True):
         return reference
     words = options.words(hypothesis)
     # A row of the table of edit distances: the best reading for each number of the hypothesis's words.

@@ -66,7 +66,7 @@ class MetricOptions:
 
 def composed(line: str) -> str:
     """With composed accents (NFC), and without sentence marks."""
-    line = unicodedata.normalize("NFC", line)
+    line = unicodedata.normalize("NFC", line).replace("\0", " ")
     return _MARKS.sub("", line) if "<" in line else line
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from rapidfuzz.distance import Levenshtein
 
 from rnnlm_jax.metrics.config import MetricOptions
-from rnnlm_jax.text.scripts import unsegmented_script
+from rnnlm_jax.text.scripts import needs_no_spaces
 
 _EDITS = {"substitutions": "replace", "insertions": "insert", "deletions": "delete"}
 
@@ -42,7 +42,7 @@ def error_rates(
     With several references, the nearest counts, over their mean length. Unless the text `has_words`, there is
     no word error rate, and the oracle and the edits go by characters.
     """
-    characters = partial(options.characters, has_spaces=not unsegmented_script(references[0]))
+    characters = partial(options.characters, has_spaces=not needs_no_spaces(references[0]))
     units: Callable[[str], Sequence[str]] = options.words if has_words else characters
     lines = list(zip(*references, strict=True))
     truths, spelled = ([list(map(read, row)) for row in lines] for read in (units, characters))

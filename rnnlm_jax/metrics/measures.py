@@ -14,7 +14,7 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 
 from rnnlm_jax.metrics.config import MetricOptions, composed
 from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, nist
-from rnnlm_jax.text.scripts import unsegmented_script
+from rnnlm_jax.text.scripts import needs_no_spaces, unsegmented_script
 
 NAMES = ("bleu", "nist", "ter", "chrf", "wer", "cer", "per", "ser", "meteor")
 # These mean nothing for a text without spaces.
@@ -82,17 +82,13 @@ class Measures:
     def _ngrams(self) -> ReferenceNgrams:
         return ReferenceNgrams(self._references)
 
-    @cached_property
-    def has_spaces(self) -> bool:
-        return not unsegmented_script(self._files[0])
-
     def __getitem__(self, name: str) -> Measure:
         options = self._options
         if name == "bleu":
             return self._of_sacrebleu(BLEU, lowercase=options.lowercase, tokenize=options.tokenize)
         if name == "ter":
             # TER splits at spaces unless it is told of these scripts.
-            return self._of_sacrebleu(_Ter, **({} if self.has_spaces else _ASIAN_TER))
+            return self._of_sacrebleu(_Ter, **(_ASIAN_TER if unsegmented_script(self._files[0]) else {}))
         if name == "cer":
             return self._character_errors()
         if name == "chrf":
@@ -109,13 +105,14 @@ class Measures:
         return self._on_words(self._ngrams.bleu_statistics, bleu)
 
     def _character_errors(self) -> Measure:
-        characters = partial(self._options.characters, has_spaces=self.has_spaces)
+        has_spaces = not needs_no_spaces(self._files[0])
+        characters = partial(self._options.characters, has_spaces=has_spaces)
         references = [list(map(characters, lines)) for lines in zip(*self._files, strict=True)]
 
         def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
             return list(map(_edits, map(characters, hypotheses), map(references.__getitem__, sentences)))
 
-        spaces = "counted" if self.has_spaces else "ignored"
+        spaces = "counted" if has_spaces else "ignored"
         return Measure(of_block, _percent, re.sub(r"tok:[^|]*", f"spaces:{spaces}", self._settings))
 
     def _on_words(

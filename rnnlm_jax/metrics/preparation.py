@@ -9,15 +9,16 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.text.marked_pieces import marks_in
-from rnnlm_jax.text.scripts import unsegmented_script
+from rnnlm_jax.text.scripts import needs_no_spaces, unsegmented_script
 
 Lines = Sequence[str]
 
 # French puts a space before ? and !, so only these two show tokenised text.
 _SEPARATE_MARK = re.compile(r"\s[.,](?:\s|$)")
-_ATTACHED_MARK = re.compile(r"""[^\W\d][)"\u201d]?(?:,\s|[?!](?:\s|$))""")
+# In many scripts a word may end with a vowel sign, which is no letter to a regular expression.
+_ATTACHED_MARK = re.compile(r"[^\s\d.,?!](?:,\s|[?!](?:\s|$))")
 # Tokenised text has this too, after an abbreviation.
-_ATTACHED_STOP = re.compile(r"""\w[)"\u201d]?\.["\u201d]?\s*$""")
+_ATTACHED_STOP = re.compile(r"""[^\s.]\.["\u201c\u201d«»]?\s*$""")
 _TOKENIZERS = {"Japanese": "tokenize=ja-mecab or tokenize=char", None: "tokenize=flores200 or tokenize=char"}
 
 
@@ -84,9 +85,9 @@ def _tokenizer_for(references: Lines, systems: Sequence[Lines], prefix: str) -> 
     if form == "mixed":
         raise UserError(f"Some of the references are tokenised, and some are not. {choices}")
     for hypotheses in systems:
-        if unsegmented_script(hypotheses):
+        if unsegmented_script(hypotheses) or _are_segmented_unlike(hypotheses, references):
             raise UserError(
-                "The references have spaces between words, and the hypotheses have none. Add "
+                "The references and the hypotheses are not segmented alike. Add "
                 f"{prefix}tokenize=zh for Chinese, or {prefix}tokenize=char"
             )
         forms = (form, _form(hypotheses))
@@ -97,6 +98,16 @@ def _tokenizer_for(references: Lines, systems: Sequence[Lines], prefix: str) -> 
                 "The hypotheses are tokenised, and the references are not. Both are scored as sacreBLEU does."
             )
     return "13a" if form == "raw" else "none"
+
+
+def _are_segmented_unlike(hypotheses: Lines, references: Lines) -> bool:
+    """Whether a script without spaces is cut into characters on one side, and into words on the other."""
+
+    def is_by_character(lines: Lines) -> bool:
+        tokens = " ".join(lines).split()
+        return sum(len(token) == 1 for token in tokens) > 0.9 * len(tokens)
+
+    return needs_no_spaces(references) and is_by_character(hypotheses) != is_by_character(references)
 
 
 def _form(lines: Lines) -> str | None:

@@ -68,11 +68,7 @@ def read_references(
         if not filled_lines(lines):
             raise empty_text_error(path)
         transcripts.append(transcript := checked_transcripts(path, lines, options, options.num_refs))
-        if (
-            transcript.ids
-            and not (takes_alternations or options.verbatim)
-            and any(map(has_alternations, lines))
-        ):
+        if not (takes_alternations or options.verbatim) and has_alternations(lines, bool(transcript.ids)):
             raise UserError(
                 f"{path} has sclite's alternations, such as {{ a / b }}, which only rnnlm-metrics reads. "
                 "Keep one of each; to score the braces as words, add verbatim=true"

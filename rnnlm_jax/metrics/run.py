@@ -114,7 +114,7 @@ def score_translations(
     options = chosen_options(options, references, systems, needs_words=not set(names) <= set(ON_CHARACTERS))
 
     by_system = [Measures(references, options)] * len(systems)
-    if transcripts[0].ids and not options.verbatim and any(map(has_alternations, chain(*references))):
+    if not options.verbatim and has_alternations([*chain(*references)], bool(transcripts[0].ids)):
         by_system = [
             Measures(
                 [list(map(nearest_reading, file, lines, repeat(options))) for file in references], options

@@ -227,8 +227,11 @@ def _warn_of_vocabularies(paths: Sequence[str], mixture: Mixture) -> None:
 def _require_same_reading(names: Sequence[str], mixture: Mixture) -> None:
     """A mixture prepares text once, so each model's words must be as that leaves them."""
     reading = replace(mixture.normalizer, truecaser=None, subwords=None)
+    composes = any(component.model.normalizer.canonical for component in mixture.components)
     for name, (model, *_) in zip(names, mixture.components, strict=True):
+        reading = replace(reading, canonical=composes)
         is_same = replace(model.normalizer, truecaser=None, subwords=None) == reading
+        is_same &= model.normalizer.canonical == composes
         if not is_same and (word := word_changed_by(reading, model.vocabulary)):
             raise UserError(
                 f"The mixture would read text with {reading}, which changes words of {name} such as "

@@ -30,7 +30,7 @@ from rnnlm_jax.ngram.workspace import Workspace
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
-from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
 from rnnlm_jax.text.sources import Text, as_file
 from rnnlm_jax.text.tasks import locate_texts
@@ -121,9 +121,7 @@ def train_ngram(
     folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES, *NORMALIZER_FILES], inputs, VERSION)
     arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
     like = None if vocabulary is None or listed is not None else cast(LanguageModel, vocabulary)
-    train, valid, test, normalizer = load_texts(
-        data, None if like is None else _inherited(like.normalizer, data)
-    )
+    train, valid, test, normalizer = load_texts(data, None if like is None else _inherited(like, data))
     if like is None:
         words = vocabulary_for(train, data, normalizer, listed)
     else:
@@ -171,11 +169,16 @@ def train_ngram(
     return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
 
 
-def _inherited(normalizer: Normalizer, data: DataConfig) -> Normalizer | None:
+def _inherited(model: LanguageModel, data: DataConfig) -> Normalizer | None:
     """A model's words go with its subwords and truecaser, so take those too unless `data` asks otherwise."""
+    normalizer = model.normalizer
     plain = replace(normalizer, truecaser=None, subwords=None)
     asks_otherwise = data.subwords or data.truecaser or data.normalizer() not in (plain, Normalizer())
-    return None if normalizer == plain or asks_otherwise else normalizer
+    # Composing the text would leave a word with decomposed accents unused.
+    has_other_forms = not normalizer_for(model.vocabulary.words).canonical
+    if has_other_forms and asks_otherwise:
+        return replace(data.normalizer(), canonical=False)
+    return None if (normalizer == plain and not has_other_forms) or asks_otherwise else normalizer
 
 
 def _vocabulary_from(model: LanguageModel, train: Corpus, normalizer: Normalizer) -> Vocabulary:

@@ -254,7 +254,7 @@ class _Rescoring:
             )
         self._census.check(weights, require_fit)
         self._adder.require_known_words()
-        self._source.require_usable_totals(weights, are_applied=self._reranks)
+        self._source.require_usable_totals(weights, are_new=self._reranks)
         if len(self._source.config.nbest) <= 1:
             warn_of_other_ranking(weights, self._decoder_choices.totals(), self._reranked_choices.totals())
 
@@ -307,9 +307,8 @@ class _Rescoring:
         )
 
     def _were_tuned_on(self, references: list[str]) -> bool:
-        ids = self._source.utterances() or self._source.sentences(need_all=True)
-        shared = set(sentence_digests(ids, references).split()) & set(self._weights.tuned_on.split())
-        # A few sentences, such as thanks, may be in the same place in any two texts.
+        shared = set(sentence_digests(references).split()) & set(self._weights.tuned_on.split())
+        # A few sentences, such as thanks, may follow each other in any two texts.
         return 20 * len(shared) > len(references)
 
     def write_thot_lists(self, folder: OutputFolder) -> None:

@@ -194,7 +194,7 @@ def tune(
         start = replace(start, total=0.0)
     elif config.features == "listed":
         start = _random_weights(pool.lists.widths, tuned_names(), config.seed)
-    source.require_usable_totals(start, are_applied=False)
+    source.require_usable_totals(start)
     start = _within_bounds(start, config)
 
     if output.graphs:
@@ -210,7 +210,7 @@ def tune(
         result, **vars(error_rates(references, options, before, after, hypotheses, counts_words))
     )
     with folder:
-        tuned_on = sentence_digests(source.utterances() or source.sentences(need_all=True), references[0])
+        tuned_on = sentence_digests(references[0])
         _save_weights(replace(search.weights, tuned_on=tuned_on), adder, folder.staged())
         _plot_progress(search, pool.objective, folder.staged(PROGRESS_FILE))
         fields = {name: value for name, value in vars(result).items() if name != "folder"}

@@ -18,6 +18,7 @@ _XML_OPENING = re.compile(
     r"""\s*<(?:\?xml|!doctype|[a-z][\w:-]* [\w:-]+=[^<>]*>\s*$|mteval|tmx)""", re.IGNORECASE
 )
 _XML_ELEMENT = re.compile(r"\s*<(?!s>)([A-Za-z][\w:-]*)(?: [^<>]*)?>.*</\1>\s*$")
+_XML_TAG = re.compile(r"\s*</(?!s>)[A-Za-z][\w:-]*>\s*$")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 # By separator: its name, and how to take one column.
 _SEPARATORS = {
@@ -60,8 +61,9 @@ def records_in(lines: Iterable[str], with_ids: bool = True) -> Records | None:
         return None
     if _JSON_OPENING.match("\n".join(opening[:2])) or _most(map(_JSON_MEMBER.match, opening), 0.5):
         return Records("is JSON", "jq -r .text")
-    if _XML_OPENING.match(opening[0]) or _most(map(_XML_ELEMENT.match, opening), 0.5):
-        return Records("is SGML or XML", "sed -n 's/.*<seg[^>]*>\\(.*\\)<\\/seg>.*/\\1/p'")
+    closes_often = _most(map(_XML_TAG.match, opening), 0.1)
+    if _XML_OPENING.match(opening[0]) or closes_often or _most(map(_XML_ELEMENT.match, opening), 0.5):
+        return Records("is SGML or XML", "sed 's/<[^>]*>//g; /^ *$/d'")
     for separator, (name, command) in _SEPARATORS.items():
         if columns := _columns(opening, separator):
             scored = ", the last of them numbers" if all(map(is_number, columns[-1])) else ""
@@ -97,7 +99,7 @@ def _columns(lines: list[str], separator: str) -> list[tuple[str, ...]]:
     is_tight = not _most((cell.startswith(" ") for column in columns[1:] for cell in column), 0.5)
     has_header = all(re.fullmatch(r"\w+", cell) for cell in rows[0])
     is_numbered = any(
-        is_label(column) and all(re.search(r"\d", cell) for cell in column) for column in columns
+        is_label(column[1:]) and all(re.search(r"\d", cell) for cell in column[1:]) for column in columns
     )
     return columns if len(rows) > 2 and is_tight and (has_header or is_numbered) else []
 

@@ -9,15 +9,19 @@ _SOUTHEAST_ASIAN = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 _UNSPACED = re.compile(f"[{_HAN}{_KANA}{_SOUTHEAST_ASIAN}]")
 
 
+def needs_no_spaces(lines: Iterable[str]) -> bool:
+    """Whether the text is mostly in such a script, be it segmented or not."""
+    text = "\n".join(lines)
+    # One of these characters says about as much as three Latin letters.
+    return not text.isascii() and 3 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
+
+
 def unsegmented_script(lines: Iterable[str]) -> str | None:
     """`Chinese`, `Japanese` or `Thai or a like script` if the text is in one and not cut into words."""
     text = "\n".join(lines)
-    if text.isascii():
+    if not needs_no_spaces([text]):
         return None
     letters = "".join(_UNSPACED.findall(text))
-    # One of these characters says about as much as three Latin letters.
-    if 3 * len(letters) <= sum(map(str.isalpha, text)):
-        return None
     is_alphabetic = 2 * len(re.findall(f"[{_SOUTHEAST_ASIAN}]", letters)) > len(letters)
     tokens = sum(map(bool, map(_UNSPACED.search, text.split())))
     # Segmented words average under two characters in Chinese and Japanese, and about four in Thai.

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 # A digit, and something that no number has: utt1, spk1-001, 84-121123-0000.
 _ID = re.compile(r"(?=.*\d)(?=.*(?:[A-Za-z_]|\d-\d))[!-~]{4,}")
 _LEADING = re.compile(r"\s*(?P<id>\S+)\s*(?P<words>.*)")
-_TRAILING = re.compile(r"(?P<words>.*)\((?P<id>[^\s()]+)(?:\s+-?\d+)?\)\s*")
+_TRAILING = re.compile(r"(?P<words>.*)\((?P<id>[^\s()]+)(?:\s+-?\d+(?:\.\d+)?)?\)\s*")
 # So many lines do not each begin with another name like A380 by chance.
 _CERTAIN_LINES = 20
 
@@ -42,7 +42,11 @@ def looks_like_id(token: str) -> bool:
 
 
 def has_ids(lines: Sequence[str]) -> bool:
-    """Whether each line has what can only be an utterance id."""
+    """Whether nearly every line has what can only be an utterance id."""
+    labels = [fields[0] for line in lines if len(fields := line.split(maxsplit=1)) > 1]
+    numbered = {label for label in labels if any(map(str.isdigit, label))}
+    if len(numbered) >= max(0.9 * len(lines), _CERTAIN_LINES):
+        return True
     return bool(matches := _id_matches(lines, None)) and _are_certain(matches)
 
 

@@ -11,7 +11,7 @@ from rnnlm_jax.core.files import NGRAM_FILE, VOCABULARY_FILE, PathLike, reading,
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.normalizer import Normalizer, canonical_form
 from rnnlm_jax.text.reading import END, START, UNKNOWN, read_lines, split_words
 from rnnlm_jax.text.records import is_number
 from rnnlm_jax.text.vocabulary import Vocabulary
@@ -37,7 +37,8 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM_FILE)):
         if file.is_file():
             with reading(file):
-                return [word for word in json.loads(file.read_bytes())["words"] if word != END]
+                words = canonical_form(" ".join(json.loads(file.read_bytes())["words"]))
+            return [word for word in dict.fromkeys(split_words(words)) if word != END]
     lines = map(Normalizer(data.lowercase).respelled, read_lines(path, data.encoding))
     rows = list(filter(None, map(split_words, lines)))
     if ["\\data\\"] in rows or rows[:1] == [["version:", "10"]]:
@@ -45,8 +46,12 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
             f"{path} is a model's file, not a list of words. Give vocabulary= a file with one word a line, "
             "or the folder of a network or an n-gram model."
         )
-    if all(len(row) >= 2 and is_number(row[1]) and row[2:] in ([], ["#fairseq:overwrite"]) for row in rows):
-        rows = [row[:1] for row in rows if not _PLACEHOLDER.fullmatch(row[0])]
+    numbered = [row for row in rows if len(row) > 1 and all(map(_is_figure, row[1:]))]
+    # A table may have a line of headings, or a comment.
+    if numbered and numbered in (rows, rows[1:]) and len(numbered) >= min(len(rows), 2):
+        rows = [row[:1] for row in numbered if not _PLACEHOLDER.fullmatch(row[0])]
+    elif ["<eps>"] in rows:
+        rows = [row for row in rows if not _PLACEHOLDER.fullmatch(row[0])]
     elif _is_lexicon(rows):
         rows = [[_VARIANT.sub("", row[0])] for row in rows if not row[0].startswith(";;;")]
     elif len(rows) > 1 and all(len(row) == 2 and row[0].isdecimal() for row in rows):
@@ -59,10 +64,17 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     return words
 
 
+def _is_figure(field: str) -> bool:
+    return is_number(field) or field == "#fairseq:overwrite"
+
+
 def _is_lexicon(rows: list[list[str]]) -> bool:
     """Whether each line is a word and then its phones, perhaps with a probability between."""
     if not rows or min(map(len, rows)) < 2:
         return False
+    # HTK has the word as it is output in brackets, and a transcription in IPA has slashes or brackets.
+    if all(row[1][0] in "[/" for row in rows):
+        return True
     phones = [len(_WORD_POSITION.sub("", field)) for row in rows for field in row[1:] if not is_number(field)]
     # In a plain list, or in a text, the first word of a line is no longer than the others.
     first_words = np.mean([len(row[0]) for row in rows])

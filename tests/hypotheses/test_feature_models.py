@@ -96,3 +96,11 @@ def test_tuning_takes_names_and_says_what_it_left_alone(command, result_of):
     assert "models" not in json.loads(Path("tuned/weights.json").read_text())
     assert "Not tuned" not in command(f"{tune} features=[added,GPT0]")
     assert "names GPT1, and the features are GPT0" in command(f"{tune} features=GPT0,GPT1", 2)
+
+
+def test_a_reranked_list_is_not_tuned_on_and_renumbered_sentences_are_recognised(command, result_of):
+    command("tune nbest=list lm=good refs=ref objective=wer out=tuned")
+    write_files(renumbered=Path("list").read_text().replace("0 |||", "1 |||"))
+    command("rescore nbest=renumbered lm=good weights=tuned refs=ref out=reranked")
+    assert "p_values" not in result_of("reranked")
+    assert "applied already" in command("tune nbest=reranked refs=ref", 2)

@@ -15,6 +15,7 @@ RAW = ["Luckily, the tram was late.", "Is the bakery open today?", "She fixed th
 TOKENISED = ["Luckily , the tram was late .", "Is the bakery open today ?", "She fixed the lamp , and left ."]
 CHINESE = ["他每天早上骑车去图书馆。", "这家面包店今天不开门。"]
 JAPANESE = ["彼は毎朝自転車で図書館へ行きます。", "このパン屋は今日は休みです。"]
+HINDI = ["सुबह हुई, नदी किनारे पानी ठंडा था", "बारिश रुकी, बच्चे बाहर खेलने लगे"]
 THAI = ["ฉันชอบกินข้าวผัดกับไข่ดาวทุกเช้า", "วันนี้ร้านขนมปังปิดทำการทั้งวัน"]
 
 
@@ -22,7 +23,9 @@ def spoilt(lines):
     return [line[:5] + line[6:] for line in lines]
 
 
-@pytest.mark.parametrize(("references", "tokenize"), [(RAW, "13a"), (TOKENISED, "none"), (CHINESE, "zh")])
+@pytest.mark.parametrize(
+    ("references", "tokenize"), [(RAW, "13a"), (TOKENISED, "none"), (CHINESE, "zh"), (HINDI, "13a")]
+)
 def test_metrics_rescoring_and_tuning_choose_alike(references, tokenize):
     hypotheses = spoilt(references)
     expected = sacrebleu.corpus_bleu(hypotheses, [references], tokenize=tokenize, force=True).score
@@ -36,7 +39,13 @@ def test_metrics_rescoring_and_tuning_choose_alike(references, tokenize):
 
 @pytest.mark.parametrize(
     ("hypotheses", "references"),
-    [(JAPANESE, JAPANESE), (THAI, THAI), (RAW, TOKENISED), (RAW + TOKENISED, RAW + TOKENISED)],
+    [
+        (JAPANESE, JAPANESE),
+        (THAI, THAI),
+        (RAW, TOKENISED),
+        (RAW + TOKENISED, RAW + TOKENISED),
+        (["今 天 不 开 门 。"], ["今天 不 开门 。"]),
+    ],
 )
 def test_where_it_is_unclear_the_key_is_named(hypotheses, references):
     with pytest.raises(UserError, match="tokenize="):
@@ -59,13 +68,14 @@ def test_text_without_spaces_has_a_character_error_rate_to_tune_on():
 @pytest.mark.parametrize(
     ("hypotheses", "references"),
     [
-        (["go left (s1_b -812)", "a red door (s1_a -77)"], ["<s> a red car </s> (s1_a)", "go left (s1_b)"]),
+        (["go left (s1_b -81.2)", "a red door (s1_a -77)"], ["<s> a red car </s> (s1_a)", "go left (s1_b)"]),
         (
             ["go left (s1_b)", "a red door (s1_a)"],
             ["{ the / a } red car (s1_a)", "go { uh / @ } left (s1_b)"],
         ),
+        (["a red door", "go left"], ["{ the / a } red car", "go { uh / @ } left"]),
     ],
-    ids=["sphinx", "sclite"],
+    ids=["sphinx", "sclite", "without ids"],
 )
 def test_marks_scores_and_alternations_are_no_words(hypotheses, references):
     assert score_translations(hypotheses, [references], metrics=["wer"]).scores["wer"] == pytest.approx(20)

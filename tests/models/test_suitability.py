@@ -67,3 +67,12 @@ def test_ids_outside_the_vocabulary_reach_no_kernel(wrong):
             list(model.log10_probs([np.array([1, wrong, 0], np.int32)]))
         with pytest.raises(UserError, match="Word ids"):
             model.advance(model.start(1), np.array([wrong]))
+
+
+def test_a_model_with_decomposed_words_lends_them_but_is_not_mixed_with_a_new_one(command, result_of):
+    write_files(old=bigram_arpa("the\u0301", "time"), text="the\u0301 time\n" * 4)
+    command("ngram data.train=text data.test=text vocabulary=old out=like")
+    assert result_of("like")["test"]["oovs"] == 0
+    command("mix lms=[old,like] text=text")
+    command("ngram data.train=text out=new")
+    assert "data.verbatim=true" in command("mix lms=[old,new] text=text", 2)
