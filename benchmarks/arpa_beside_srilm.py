@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from beside_peers import ROUNDS, program, target, texts_of
+from beside_peers import CLASSES_FROM_COUNTS, ROUNDS, program, target, texts_of
 from ngrams_beside_kenlm import query
 from programs import Figures, run_measured, run_ours, unpacked
 
@@ -176,7 +176,8 @@ def networks(work: Work) -> Figures:
             work.scratch / f"{task}-{name}" for name in ("rnn", "kn5", "mix", "out")
         )
         texts = texts_of(task)
-        run_ours("rnnlm-train", work.scratch, f"task={task}", "model.state=reset", f"out={network}")
+        settings = f"task={task}", "model.state=reset", CLASSES_FROM_COUNTS
+        run_ours("rnnlm-train", work.scratch, *settings, f"out={network}")
         run_ours("rnnlm-ngram", work.scratch, f"task={task}", f"out={ngram}")
         rnnlm_jax.mix([network, ngram], texts.valid, mixed)
         figures[task] = {"kn5": json.loads((ngram / "result.json").read_bytes())["test"]["perplexity"]}

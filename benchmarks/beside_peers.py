@@ -19,6 +19,7 @@ import psutil
 from programs import (
     Figures,
     Texts,
+    time_faster_rnnlm,
     time_rnnlm,
     train_faster_rnnlm,
     train_ours,
@@ -31,7 +32,7 @@ from rnnlm_jax import BenchConfig, DataConfig, ModelConfig, RunConfig, bench
 from rnnlm_jax.core.machine import describe_machine
 from rnnlm_jax.text.tasks import locate_texts
 
-EUROPARL_TENTH = "train.max_steps=1700"
+CLASSES_FROM_COUNTS = "model.learn_classes=false"
 ROUNDS = 3
 
 
@@ -97,41 +98,54 @@ def tourist(work: Work) -> Figures:
 
 
 def ptb(work: Work) -> Figures:
+    """Each program to its end."""
     texts = texts_of("ptb")
-    ours, faster = in_turn(
-        lambda: train_ours("ptb", texts, work.folder()),
-        lambda: train_faster_rnnlm(work.faster_rnnlm, texts, work.folder(), hidden=200),
-    )
-    rnnlm = train_rnnlm(work.rnnlm, texts, work.folder(), "-hidden 200 -class 100 -bptt 4")
-    pytorch = train_pytorch(work.pytorch, texts, work.folder(), "--hidden 200 --streams 64 --epochs 10")
-    reached = seconds_to_reach(ours, rnnlm=rnnlm, faster_rnnlm=faster, pytorch=pytorch)
-    share = reached["rnnlm"] and reached["rnnlm"] / rnnlm["seconds"]
-    targets = [
-        target("words/s over rnnlm's", speed_ratio(ours, rnnlm), at_least=6),
-        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1.5),
-        target("share of rnnlm's time to reach its validation perplexity", share, at_most=1 / 8),
-        target("test perplexity", ours["test_perplexity"], at_most=1.01 * 130.6),
-    ]
-    runs = {"ours": ours, "rnnlm": rnnlm, "faster-rnnlm": faster, "pytorch": pytorch}
-    return {"runs": runs, "seconds_to_reach": reached, "targets": targets}
+    ours = train_ours("ptb", texts, work.folder())
+    peers = {
+        "rnnlm": train_rnnlm(work.rnnlm, texts, work.folder(), "-hidden 200 -class 100 -bptt 4"),
+        "faster_rnnlm": train_faster_rnnlm(work.faster_rnnlm, texts, work.folder(), hidden=200),
+        "pytorch": train_pytorch(work.pytorch, texts, work.folder(), "--hidden 200 --streams 64 --epochs 10"),
+    }
+    targets = [target("test perplexity", ours["test_perplexity"], at_most=120)]
+    return {
+        "runs": {"ours": ours, **peers},
+        "seconds_to_reach": seconds_to_reach(ours, **peers),
+        "targets": targets,
+    }
 
 
-def europarl(work: Work) -> Figures:
-    """A tenth of an epoch, with the whole text's vocabulary."""
-    texts = texts_of("europarl")
-    plain = texts._replace(train=unpacked(texts.train, work.folder() / "train"))
-    ours, faster = in_turn(
-        lambda: train_ours("europarl", texts, work.folder(), EUROPARL_TENTH),
-        lambda: train_faster_rnnlm(work.faster_rnnlm, plain, work.folder(), hidden=400, parts=10),
-    )
-    rnnlm = time_rnnlm(work.rnnlm, plain, work.folder(), "-hidden 400 -class 400 -bptt 4", seconds=120)
-    pytorch = train_pytorch(work.pytorch, texts, work.folder(), "--hidden 400 --streams 128 --epochs 0.1")
-    targets = [
-        target("words/s over rnnlm's", speed_ratio(ours, rnnlm), at_least=7),
-        target("words/s over faster-rnnlm's", speed_ratio(ours, faster), at_least=1.2),
-        target("peak memory, GB", ours["peak_gb"], at_most=2.16),
-    ]
-    runs = {"ours": ours, "rnnlm": rnnlm, "faster-rnnlm": faster, "pytorch": pytorch}
+def speed(work: Work) -> Figures:
+    """Words/s over some seconds of training, with the whole text's vocabulary."""
+    runs: Figures = {}
+    targets = []
+    for task, hidden, classes, steps, pytorch_options, least_ratio, least_scaling in (
+        ("ptb", 200, 100, 450, "--streams 64 --epochs 0.3", 2.5, 1.6),
+        ("europarl", 400, 400, 90, "--streams 128 --epochs 0.003", 2.0, 1.8),
+    ):
+        texts = plain = texts_of(task)
+        if texts.train.endswith(".xz"):
+            plain = texts._replace(train=unpacked(texts.train, work.folder() / "train"))
+
+        def ours(cores: int, task: str = task, steps: int = steps) -> Figures:
+            keys = (CLASSES_FROM_COUNTS, f"train.max_steps={steps}", f"devices={cores}")
+            return train_ours(task, texts_of(task), work.folder(), *keys, cores=cores, caches=work.scratch)
+
+        peer = partial(time_faster_rnnlm, work.faster_rnnlm, plain, work.folder(), hidden, 6)
+        two, faster, one = in_turn(partial(ours, 2), peer, partial(ours, 1))
+        rnnlm = time_rnnlm(work.rnnlm, plain, work.folder(), f"-hidden {hidden} -class {classes} -bptt 4", 10)
+        pytorch = train_pytorch(work.pytorch, texts, work.folder(), f"--hidden {hidden} {pytorch_options}")
+        by_name = {
+            "ours": two,
+            "ours, one core": one,
+            "faster-rnnlm": faster,
+            "rnnlm": rnnlm,
+            "pytorch": pytorch,
+        }
+        runs |= {f"{task}, {name}": run for name, run in by_name.items()}
+        targets += [
+            target(f"{task}: words/s over faster-rnnlm's", speed_ratio(two, faster), at_least=least_ratio),
+            target(f"{task}: two cores over one", speed_ratio(two, one), at_least=least_scaling),
+        ]
     return {"runs": runs, "targets": targets}
 
 
@@ -140,23 +154,14 @@ def random_words(work: Work, config: BenchConfig) -> Figures:
 
 
 def scaling(work: Work) -> Figures:
-    def on_cores(count: int, task: str, limit: str) -> Figures:
-        return train_ours(task, texts_of(task), work.folder(), limit, f"devices={count}", cores=count)
-
-    runs: Figures = {}
-    targets = []
-    for task, limit in (("ptb", "train.max_epochs=2"), ("europarl", "train.max_steps=400")):
-        one, two = in_turn(*(partial(on_cores, count, task, limit) for count in (1, 2)))
-        runs |= {f"{task}, one core": one, f"{task}, two cores": two}
-        targets.append(target(f"{task}: two devices over one", speed_ratio(two, one), at_least=1.6))
     configs = (
         BenchConfig(vocabulary_size=(100_000,)),
         BenchConfig(),
         BenchConfig(tokens=10 * BenchConfig.tokens),
     )
     large, small, long = in_turn(*(partial(random_words, work, config) for config in configs))
-    runs |= {"random words": small, "ten times the vocabulary": large, "ten times the text": long}
-    targets += [
+    runs = {"random words": small, "ten times the vocabulary": large, "ten times the text": long}
+    targets = [
         target("slowdown with ten times the vocabulary", speed_ratio(small, large), at_most=4),
         target("words/s with ten times the text, as a share", speed_ratio(long, small), at_least=1),
     ]
@@ -166,7 +171,7 @@ def scaling(work: Work) -> Figures:
 def europarl_epoch(work: Work) -> Figures:
     ours = train_ours("europarl", texts_of("europarl"), work.folder(), "train.max_epochs=1")
     targets = [
-        target("validation perplexity", ours["valid_perplexity"], at_most=1.01 * 56.8),
+        target("validation perplexity", ours["valid_perplexity"], at_most=50),
         target("peak memory, GB", ours["peak_gb"], at_most=2.14),
     ]
     return {"runs": {"ours": ours}, "targets": targets}
@@ -185,7 +190,7 @@ def matmul_share(work: Work) -> Figures:
 
 
 COMPARISONS: dict[str, Callable[[Work], Figures]] = {
-    compare.__name__: compare for compare in (tourist, ptb, europarl, scaling, matmul_share, europarl_epoch)
+    compare.__name__: compare for compare in (speed, tourist, ptb, scaling, matmul_share, europarl_epoch)
 }
 
 

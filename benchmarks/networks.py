@@ -13,7 +13,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from beside_peers import in_turn, target
+from beside_peers import CLASSES_FROM_COUNTS, in_turn, target
 from command_line import run_benchmarks
 from programs import Figures, run_ours
 from rescoring import from_cold, held_out_gain, moses_file, train_network
@@ -32,7 +32,7 @@ SPEEDS = (
     "model.tied=true",
     "model=backward",
     "model=bidirectional",
-    "model.learn_classes=true",
+    CLASSES_FROM_COUNTS,
     "model.maxent_size=20000000",
 )
 
@@ -84,7 +84,7 @@ def speeds(_: Path, scratch: Path) -> Figures:
 def gains(rnnlm: Path, scratch: Path) -> Figures:
     changes = {
         "default": [],
-        "learned": ["model.learn_classes=true"],
+        "from counts": [CLASSES_FROM_COUNTS],
         "maxent": ["model.maxent_size=20000000"],
     }
     runs = {name: trained(scratch / name, "task=ptb", *keys) for name, keys in changes.items()}

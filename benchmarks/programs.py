@@ -55,10 +55,23 @@ def run_ours(name: str, caches: Path, *overrides: str, cores: int | None = None)
     return run_measured(command, **{variable: str(caches / variable) for variable in variables})
 
 
-def train_ours(task: str, texts: Texts, folder: Path, *overrides: str, cores: int | None = None) -> Figures:
+def train_ours(
+    task: str,
+    texts: Texts,
+    folder: Path,
+    *overrides: str,
+    cores: int | None = None,
+    caches: Path | None = None,
+) -> Figures:
     files = [f"data.{part}={path}" for part, path in texts._asdict().items()]
     cost = run_ours(
-        "rnnlm-train", folder, f"task={task}", f"out={folder / 'run'}", *files, *overrides, cores=cores
+        "rnnlm-train",
+        caches or folder,
+        f"task={task}",
+        f"out={folder / 'run'}",
+        *files,
+        *overrides,
+        cores=cores,
     )
     result = json.loads((folder / "run/result.json").read_text())
     return {
@@ -98,31 +111,38 @@ def time_rnnlm_on_list(binary: str, texts: Texts, folder: Path, options: str) ->
     return score
 
 
-def time_rnnlm(binary: str, texts: Texts, folder: Path, options: str, seconds: float) -> Figures:
-    """The rate that it prints after `seconds` of training."""
+def _last_rate(binary: str, texts: Texts, folder: Path, options: str, pattern: str, seconds: float) -> float:
+    """The rate that a peer prints after `seconds` of training."""
     reports: list[float] = []
 
     def enough(line: str) -> bool:
-        if "Words/sec" in line:
+        if re.search(pattern, line):
             reports.append(time.monotonic())
         return bool(reports) and reports[-1] - reports[0] >= seconds
 
-    log = _train(binary, texts, folder, f"{_RNNLM_OPTIONS} {options}", enough)
-    return {"words_per_second": _numbers(r"Words/sec: ([\d.]+)", log)[-1]}
+    return _numbers(pattern, _train(binary, texts, folder, options, enough))[-1]
 
 
-def train_faster_rnnlm(binary: str, texts: Texts, folder: Path, hidden: int, parts: int = 1) -> Figures:
-    """To its end or, if the text is cut into several `parts`, through the first."""
+def time_rnnlm(binary: str, texts: Texts, folder: Path, options: str, seconds: float) -> Figures:
+    options = f"{_RNNLM_OPTIONS} {options}"
+    return {"words_per_second": _last_rate(binary, texts, folder, options, r"Words/sec: ([\d.]+)", seconds)}
+
+
+def time_faster_rnnlm(binary: str, texts: Texts, folder: Path, hidden: int, seconds: float) -> Figures:
+    thousands = _last_rate(
+        binary, texts, folder, f"-hidden {hidden} -threads 2", r"([\d.]+) Kwords/sec", seconds
+    )
+    return {"words_per_second": 1000 * thousands}
+
+
+def train_faster_rnnlm(binary: str, texts: Texts, folder: Path, hidden: int) -> Figures:
     began = time.monotonic()
-    options = f"-hidden {hidden} -threads 2 -epoch-per-file {parts}"
-    log = _train(binary, texts, folder, options, lambda line: parts > 1 and "elapsed" in line)
+    log = _train(binary, texts, folder, f"-hidden {hidden} -threads 2")
     rates = _numbers(r"([\d.]+) Kwords/sec +entropy \(bits\) valid", log)
     figures = {
         "words_per_second": 1000 * statistics.harmonic_mean(rates),
         "seconds": time.monotonic() - began,
     }
-    if parts > 1:
-        return figures | {"valid_perplexity": 2 ** _numbers(r"valid: +([\d.]+) +elapsed", log)[0]}
     return figures | {
         f"{part}_perplexity": 2 ** _numbers(r"Test entropy ([\d.]+)", _test(binary, folder, part))[0]
         for part in ("valid", "test")

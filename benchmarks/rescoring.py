@@ -11,7 +11,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from beside_peers import target
+from beside_peers import CLASSES_FROM_COUNTS, target
 from command_line import run_benchmarks
 from programs import Figures, run_ours
 
@@ -34,7 +34,8 @@ def from_cold(command: str, scratch: Path, *overrides: str) -> Figures:
 
 def train_network(folder: Path, *sizes: str) -> Figures:
     texts = f"data.train={moses_file('train.sw')}", f"data.valid={moses_file('heldout.sw')}"
-    return run_ours("rnnlm-train", folder.parent, *texts, *sizes, f"out={folder}")
+    classes = () if "recipe=rescoring" in sizes else (CLASSES_FROM_COUNTS,)
+    return run_ours("rnnlm-train", folder.parent, *texts, *classes, *sizes, f"out={folder}")
 
 
 def held_out_gain(

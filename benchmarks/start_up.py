@@ -94,7 +94,7 @@ def list_scoring(rnnlm: Path, scratch: Path) -> Figures:
         time_rnnlm_on_list(str(rnnlm), texts, scratch, "-hidden 100 -class 150 -independent"),
         rounds=2,
     )
-    return times | {"targets": [target("speed over rnnlm -nbest's", 1 / times["ratio"], at_least=6)]}
+    return times | {"targets": [target("speed over rnnlm -nbest's", 1 / times["ratio"], at_least=8)]}
 
 
 if __name__ == "__main__":

@@ -3,8 +3,13 @@
 # over so large a text need no dropout.
 model:
   learn_classes: true
+  class_cost: 0.0
 train:
   streams: 512
   dropout: 0.0
   schedule: cosine
   max_epochs: 3
+  warmup_steps: 67
+optimizer:
+  input_rate: 0.825
+  output_rate: 0.094

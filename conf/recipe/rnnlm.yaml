@@ -1,5 +1,7 @@
 # @package _global_
 # Mikolov's recipe: plain SGD, halving the rate once validation stalls and stopping when it stalls again.
+model:
+  learn_classes: false
 optimizer:
   name: sgd
   # On the mean loss of 128 tokens, so 12.8 is rnnlm's 0.1 a word. Weights that every word shares need less.

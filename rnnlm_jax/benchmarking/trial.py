@@ -7,6 +7,7 @@ import statistics
 import sys
 import timeit
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
 from rnnlm_jax.training.epochs import Epoch
-from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
+from rnnlm_jax.training.feeding import CALL_SECONDS, Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys, make_network
 from rnnlm_jax.training.step.stepper import Stepper
@@ -50,7 +51,7 @@ def measure_on(
 ) -> dict[str, Any]:
     config, network = _completed(config, vocabulary, corpus.tokens, jax.default_backend())
     stepper = make_stepper(network, config, devices)
-    calls = _calls(stepper, corpus, config.seed)
+    calls = _calls(stepper, corpus, config.seed, min(seconds / _SAMPLES, CALL_SECONDS))
     # The first sample is left out: it touches the tables' memory, and finds how many steps suit a call.
     _, *samples = (_sample(calls, seconds / _SAMPLES) for _ in range(_SAMPLES + 1))
     rates = [done / spent for done, spent in samples]
@@ -62,7 +63,7 @@ def measure_on(
         "peak_device_bytes": max(filter(None, device_peaks), default=None),
     }
     flops = rate * flops_per_token(network)
-    peak_flops = _matmul_rate(stepper, seconds)
+    peak_flops = _matmul_rate(stepper)
     return {
         **_settings(config, stepper),
         "words_per_second": rate,
@@ -85,6 +86,7 @@ def _completed(
     config: RunConfig, vocabulary: Vocabulary, tokens: int, platform: str
 ) -> tuple[RunConfig, Network]:
     check_layer_keys(config)
+    config = replace(config, model=replace(config.model, learn_classes=False))
     config = fit_to_corpus(config, tokens, len(vocabulary), platform)
     return config, make_network(config.model, vocabulary)
 
@@ -105,7 +107,9 @@ def _settings(config: RunConfig, stepper: Stepper) -> dict[str, Any]:
     }
 
 
-def _calls(stepper: Stepper, corpus: Corpus, seed: int) -> Iterator[Taken]:
+def _calls(
+    stepper: Stepper, corpus: Corpus, seed: int, call_seconds: float = CALL_SECONDS
+) -> Iterator[Taken]:
     """Train as the training loop does, without end, and yield what each call of the device took."""
     state = stepper.start(stepper.network.initial_weights(seed))
     steps = 1
@@ -121,26 +125,25 @@ def _calls(stepper: Stepper, corpus: Corpus, seed: int) -> Iterator[Taken]:
             # Clocks differ between processes, and the number of steps must not.
             taken = taken._replace(seconds=max(hosts.share(taken.seconds)))
             steps_left -= len(taken.losses)
-            steps = steps_for_next_call(stepper, len(taken.losses), taken.seconds)
+            steps = steps_for_next_call(stepper, len(taken.losses), taken.seconds, call_seconds)
             yield taken
 
 
 def _sample(calls: Iterator[Taken], seconds: float) -> tuple[int, float]:
     tokens, spent = 0, 0.0
-    while spent < seconds:
+    # A call takes a little less than a sample should, and a second one would double the sample.
+    while spent < 0.6 * seconds:
         taken = next(calls)
         tokens, spent = tokens + taken.tokens, spent + taken.seconds
     return tokens, spent
 
 
-def _matmul_rate(stepper: Stepper, seconds: float) -> float:
+def _matmul_rate(stepper: Stepper) -> float:
     """The best FLOP/s of a large matmul on each device at once, at the training's precision.
 
     On a CPU that is the faster of XLA's and our kernel's.
     """
-    # This should not take much longer than a quick benchmark's own `seconds`.
-    on_cpu = 2048 if seconds >= 0.5 else 1024
-    size = on_cpu if stepper.placement.platform == "cpu" else 8192
+    size = 1024 if stepper.placement.platform == "cpu" else 8192
     devices = len(stepper.devices)
     matrix = stepper.placement.replicate(np.random.default_rng(0).random((size, size), np.float32))
 

@@ -77,6 +77,7 @@ def _config(flags: Flags, path: Path) -> RunConfig:
         classes=vars(flags)["class"],
         class_mass="count" if flags.old_classes else "sqrt",
         state="reset" if flags.independent else "carry",
+        learn_classes=False,
         maxent_size=flags.direct * 1_000_000,
         maxent_order=max(flags.direct_order, 2),
     )

@@ -61,6 +61,7 @@ def _differences(
         found = dict(leaves(asdict(config))) | {"orders": config.all_orders}
         # What is left open counts as what it came to.
         found |= {"metrics.lowercase": bool(config.metrics.lowercase)}
+        found |= {"model.learn_classes": bool(config.model.learn_classes)}
         if config.metrics.tokenize == "auto" and not texts.is_raw:
             found["metrics.tokenize"] = texts.metrics.tokenize
         return {

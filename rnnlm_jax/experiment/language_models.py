@@ -138,8 +138,9 @@ class LanguageModels:
             return self._given
         config = self._config
         limits = {"min_count": min_count} if min_count else {}
-        model = config.model
-        settings = with_precision(config.train, default_platform())
+        # The papers that an experiment repeats have classes from counts.
+        model = replace(config.model, learn_classes=bool(config.model.learn_classes))
+        settings = with_precision(config.train, model, default_platform())
         if self.has_order:
             model = replace(model, order=order)
         elif "train.bptt" in make_cell(model).uses:

@@ -53,6 +53,7 @@ _LATER_SETTINGS = {
     "temporal_penalty": 0.0,
     "averaging": 0.0,
     "table_decay": None,
+    "class_cost": None,
     "verbatim": False,
     "max_oov": 0.5,
     "canonical": True,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.text.normalizer import Normalizer
@@ -64,6 +65,30 @@ class IncrementalModel(ABC):
     @abstractmethod
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         """For each i, the log10 probability of `words[i]` after the history in row `rows[i]`."""
+
+    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        """One sentence's log10 probability, with its unknown words, as `kenlm.Model.score` gives it.
+
+        Without `bos`, the first word has no history at all. Without `eos`, `</s>` is not scored.
+        """
+        ids = self._sentence_ids(sentence, bos, eos)
+        if bos:
+            (log10_probs,) = self.log10_probs([np.array([*ids, END_ID], np.int32)])
+            return float(log10_probs[: len(ids) + eos].sum(dtype=np.float64))
+        state, total, row = self.start(1), 0.0, np.zeros(1, np.int32)
+        for word in np.array(ids + [END_ID] * eos, np.int32)[:, None]:
+            total += float(self.log10_probs_after(state, row, word)[0])
+            state = self.extend(state, word)
+        return total
+
+    def _sentence_ids(self, sentence: str, bos: bool, eos: bool) -> list[int]:
+        if not isinstance(sentence, str):
+            raise UserError(
+                "A model's score takes one string. For several, use rnnlm_jax.score(model, strings)."
+            )
+        if self.direction != "forward" and not (bos and eos):
+            raise UserError("Only a model that reads forward can score without bos or eos.")
+        return self.vocabulary.ids_of(self.normalizer.tokens_of(sentence))
 
     def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The state of the histories in those `rows`, which may repeat and come in any order."""

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -140,13 +140,18 @@ class Measures:
         def prepared(line: str) -> str:
             return " ".join(self._options.words(line)) if self._options.ignore_punctuation else composed(line)
 
-        metric = kind(references=[list(map(prepared, lines)) for lines in self._files], **settings)
+        metric = kind(references=[lines[:1] for lines in self._files], **settings)
+
+        # A sentence's n-grams of characters take 50 kB, and its hypotheses mostly come together.
+        @lru_cache(maxsize=128)
+        def references(sentence: int) -> Any:
+            return metric._cache_references([[prepared(lines[sentence])] for lines in self._files])[0]
 
         def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
             @cache
             def statistics(sentence: int, hypothesis: str) -> Any:
                 segment = metric._preprocess_segment(prepared(hypothesis))
-                return metric._compute_segment_statistics(segment, metric._ref_cache[sentence])
+                return metric._compute_segment_statistics(segment, references(sentence))
 
             return list(map(statistics, sentences.tolist(), hypotheses))
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sources import checked_strings
-from rnnlm_jax.text.vocabulary import END_ID
 
 if TYPE_CHECKING:
     from rnnlm_jax.neural.model import NeuralModel
@@ -34,15 +34,22 @@ def next_words(model: LanguageModel, prefix: str = "") -> dict[str, float]:
         ('room', 1.0)
     """
     (words,) = model.normalizer.sentences([prefix], "The prefix")
+    ids = model.vocabulary.encode([END, *(words[::-1] if direction_of(model) == "backward" else words)])
     state = model.start(1)
-    for word in (
-        END_ID,
-        *model.vocabulary.encode(words[::-1] if direction_of(model) == "backward" else words),
-    ):
-        state, (log10_probs,) = model.advance(state, np.array([word]))
+    for word in ids[:-1, None]:
+        state = (
+            model.extend(state, word)
+            if isinstance(model, IncrementalModel)
+            else model.advance(state, word)[0]
+        )
+    _, (log10_probs,) = model.advance(state, ids[-1:])
     ranking = np.argsort(-log10_probs, kind="stable")
     return dict(
-        zip(map(model.vocabulary.words.__getitem__, ranking), log10_probs[ranking].tolist(), strict=True)
+        zip(
+            map(model.vocabulary.words.__getitem__, ranking.tolist()),
+            log10_probs[ranking].tolist(),
+            strict=True,
+        )
     )
 
 

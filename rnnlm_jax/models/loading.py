@@ -27,7 +27,7 @@ ModelSource = PathLike | LanguageModel
 
 
 @type_checked
-def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> LanguageModel:
+def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> IncrementalModel:
     """Open a model of any kind. No code is run from its files.
 
     Args:
@@ -46,7 +46,7 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
         (12, True)
     """
     if names_pretrained(path):
-        return cast(LanguageModel, PretrainedModel(path))
+        return cast(IncrementalModel, PretrainedModel(path))
     return open_model(user_path(path), devices, encoding=encoding)
 
 

@@ -83,8 +83,13 @@ class PretrainedModel:
             digest.update(weights.detach().flatten()[:_FINGERPRINT_VALUES].float().cpu().numpy().tobytes())
         return digest.hexdigest()
 
-    def score(self, sentences: Iterable[str]) -> np.ndarray:
-        """Each sentence's log10 probability. An empty one gets that of the end token, so it is not free."""
+    def score(self, sentences: str | Iterable[str]) -> Any:
+        """Each sentence's log10 probability. An empty one gets that of the end token, so it is not free.
+
+        A single string gives a single number, as with the other models.
+        """
+        if isinstance(sentences, str):
+            return float(self.score([sentences])[0])
         scores = self._log10_probs([ids or [self._end] for ids in self._encoded(list(sentences))])
         return np.array([values.sum(dtype=np.float64) for values in scores])
 

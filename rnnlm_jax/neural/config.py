@@ -1,6 +1,7 @@
 """Settings that define a network."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.neural.cells.registry import check_cell_name
@@ -27,10 +28,13 @@ class ModelConfig:
         order: The n-gram order of `feedforward`. None is 4.
         direction: `forward`, `backward` or `both`. The last two need `state="reset"`.
         class_file: A file of word classes, in place of those made from counts.
-        learn_classes: Learn the classes from the text, in place of making them from counts.
+        learn_classes: Learn the classes from the text, in place of making them from counts. None does so
+            for a text of 300,000 tokens or more.
         maxent_size: Hashed maximum-entropy weights: 0, or at least 1,000.
         maxent_order: The longest n-gram of the maximum-entropy features.
         tied: Use the output layer's vectors as the input embeddings too.
+        class_cost: In learning classes, the nats that each word of a token's class costs. None is 0.003 for a
+            text of 10 million tokens or more, and else 0.
 
     Example:
         >>> rnnlm_jax.ModelConfig("lstm", hidden=512, layers=2).check()
@@ -49,10 +53,11 @@ class ModelConfig:
     order: int | None = None
     direction: str = "forward"
     class_file: str | None = field(default=None, metadata=TAKES_LINES)
-    learn_classes: bool = False
+    learn_classes: bool | None = None
     maxent_size: int = 0
     maxent_order: int = 3
     tied: bool = False
+    class_cost: float | None = None
 
     def check(self) -> None:
         check_cell_name(self.name)
@@ -61,6 +66,7 @@ class ModelConfig:
         require_range("model.layers", self.layers, 1, MAX_LAYERS)
         require_range("model.order", self.order, 2, MAX_ORDER)
         require_range("model.classes", self.classes, 1)
+        require_range("model.class_cost", self.class_cost, 0, 1)
         require(self.class_mass in ("sqrt", "count"), "model.class_mass", self.class_mass, "sqrt or count")
         one_source = not self.learn_classes or self.class_file is None
         require(one_source, "model.class_file", self.class_file, "left out with model.learn_classes=true")
@@ -76,3 +82,9 @@ class ModelConfig:
             f"0, or between 1,000 and {MAX_MAXENT_SIZE:,}: it counts weights, not millions",
         )
         require_range("model.maxent_order", self.maxent_order, 2, MAX_ORDER)
+
+
+def stored_model(fields: dict[str, Any]) -> ModelConfig:
+    """A run's settings. Those that it is too old to have were off, and not left open."""
+    fields = {"learn_classes": False, "class_cost": 0.0} | fields
+    return ModelConfig(**fields)

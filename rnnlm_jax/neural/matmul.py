@@ -15,7 +15,7 @@ from rnnlm_jax.neural.kernels import calls
 class Matmul:
     """A matmul that casts its operands to the compute `dtype`, if any, and accumulates in the weights' dtype.
 
-    With `kernel`, our CPU kernel takes XLA's place. It needs float32, and `kernels.loading.available()`.
+    With `kernel`, our CPU kernel takes XLA's place. It needs float32 and `kernels.loading.available()`.
     A recurrence unrolls `unroll` time steps, which on an accelerator saves its loop's kernel launches.
     """
 
@@ -24,7 +24,8 @@ class Matmul:
     unroll: int = 1
 
     def cast(self, array: Array) -> Array:
-        return array if self.dtype is None else array.astype(self.dtype)
+        """An operand in the compute dtype, unless the kernel rounds it as it reads."""
+        return array if self.dtype is None or self.kernel else array.astype(self.dtype)
 
     def __call__(
         self, left: Array, right: Array, transpose_left: bool = False, transpose_right: bool = False
@@ -43,7 +44,7 @@ EXACT = Matmul()
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _matmul(matmul: Matmul, transpose_left: bool, transpose_right: bool, left: Array, right: Array) -> Array:
     if matmul.kernel:
-        return calls.matmul(left, right, transpose_left, transpose_right)
+        return calls.matmul(left, right, transpose_left, transpose_right, matmul.dtype is not None)
     return jnp.matmul(
         matmul.cast(left.mT if transpose_left else left),
         matmul.cast(right.mT if transpose_right else right),

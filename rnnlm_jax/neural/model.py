@@ -26,6 +26,8 @@ _BULK_TOKENS = {"gpu": 16_384, "tpu": 16_384}
 _LEAST_WINDOW = 32
 _PREFIX_BATCH = 512
 _LEAST_BATCH = 16
+# Up to here, a text takes less time in calls of one short window than in one that is mostly padding.
+_SHORT_TEXT = 256
 _FEATURE_NAMES = {"forward": "RNNLM", "backward": "BackLM", "both": "BiLM"}
 
 
@@ -60,6 +62,7 @@ class NeuralModel(IncrementalModel):
         self.first_state = np.zeros(network.state_size, np.float32)
         self.unknown_input = network.vocabulary.unknown_id
         self._scorer = Scorer(network, self.placement, _CALL_TOKENS, word_layer)
+        self._short_scorer = Scorer(network, self.placement, _LEAST_WINDOW, word_layer)
         self._bulk_scorer = self._scorer
         # A state that is carried through the text allows only one stream.
         if self.placement.platform in _BULK_TOKENS and not network.carries_state:
@@ -74,7 +77,7 @@ class NeuralModel(IncrementalModel):
 
     def __getstate__(self) -> dict[str, Any]:
         """Devices and compiled programs belong to a process, so a pickle holds the weights on the host."""
-        kept = vars(self).keys() - {"placement", "_scorer", "_bulk_scorer"}
+        kept = vars(self).keys() - {"placement", "_scorer", "_short_scorer", "_bulk_scorer"}
         made = {"weights": self.placement.fetch(self.weights), "cell": cell_class(self.network.config.name)}
         return {name: getattr(self, name) for name in kept} | made
 
@@ -96,7 +99,9 @@ class NeuralModel(IncrementalModel):
         """The same network with other weights and devices, scoring `tokens` tokens a call."""
         model = self.with_weights(weights)
         model.placement = placement
-        model._scorer = model._bulk_scorer = Scorer(self.network, placement, tokens, "auto")
+        model._scorer = model._short_scorer = model._bulk_scorer = Scorer(
+            self.network, placement, tokens, "auto"
+        )
         return model
 
     def fingerprint(self) -> str:
@@ -112,7 +117,7 @@ class NeuralModel(IncrementalModel):
 
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The states after one more word each. Batches are padded to one size, to compile only once."""
-        size = min(_PREFIX_BATCH, self._scorer.tokens)
+        size = 1 if len(words) == 1 else min(_PREFIX_BATCH, self._scorer.tokens)
         rows = np.arange(len(words))
         new_states = [
             self._extend_batch(state[_padded(rows[batch], size)], _padded(words[batch], size))
@@ -123,7 +128,7 @@ class NeuralModel(IncrementalModel):
     def advance(self, state: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Batches are padded to a power of two, so that few sizes are compiled."""
         count = len(words)
-        size = max(1 << (count - 1).bit_length(), _LEAST_BATCH)
+        size = 1 if count == 1 else max(1 << (count - 1).bit_length(), _LEAST_BATCH)
         state = self._extend_batch(state[_padded(np.arange(count), size)], _padded(np.asarray(words), size))
         log10_probs = self._scorer.all_log10_probs(self.weights, Context(*fields_of(state)[1:]))
         return state[:count], log10_probs[:count]
@@ -154,18 +159,20 @@ class NeuralModel(IncrementalModel):
         """The state for the next block, and the log10 probabilities of these whole sentences."""
         if not len(ids):
             return state, np.zeros(0, np.float32)
+        scorer = self._short_scorer if len(ids) <= _SHORT_TEXT else self._bulk_scorer
         if self.network.carries_state:
-            return self._score_streams(state, ids, np.array([0, len(ids)]))
+            return self._score_streams(scorer, state, ids, np.array([0, len(ids)]))
         order = reversal(ids) if self.direction == "backward" else slice(None)
-        cuts = _stream_cuts(ids, self._bulk_scorer.tokens)
-        _, log10_probs = self._score_streams(self.initial_context(len(cuts) - 1), ids[order], cuts)
+        cuts = _stream_cuts(ids, scorer.tokens)
+        _, log10_probs = self._score_streams(scorer, self.initial_context(len(cuts) - 1), ids[order], cuts)
         return state, log10_probs[order]
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         features = Context(*fields_of(state)[1:])
-        size = self._scorer.tokens
+        scorer = self._short_scorer if len(words) == 1 else self._scorer
+        size = scorer.tokens
         log10_probs = [
-            self._scorer.log10_probs(
+            scorer.log10_probs(
                 self.weights, _rows(features, _padded(rows[batch], size)), _padded(words[batch], size, OOV_ID)
             )
             for batch in _batches(len(words), size)
@@ -192,9 +199,11 @@ class NeuralModel(IncrementalModel):
         known = np.where(inputs == OOV_ID, self.unknown_input, inputs)
         return self._scorer.forward(self.weights, state, known, last, side)
 
-    def _score_streams(self, state: Context, ids: np.ndarray, cuts: np.ndarray) -> tuple[Context, np.ndarray]:
+    def _score_streams(
+        self, scorer: Scorer, state: Context, ids: np.ndarray, cuts: np.ndarray
+    ) -> tuple[Context, np.ndarray]:
         """Score the pieces between `cuts` side by side. For a single piece, also give its last state."""
-        window = self._bulk_scorer.tokens // (len(cuts) - 1)
+        window = scorer.tokens // (len(cuts) - 1)
         longest = int(np.diff(cuts).max())
         offsets = np.arange(-(-longest // window) * window).reshape(-1, window, 1)
         real = cuts[:-1] + offsets < cuts[1:]
@@ -214,7 +223,7 @@ class NeuralModel(IncrementalModel):
             if from_right:
                 features = features._replace(activations=np.hstack([features.activations, from_right.pop()]))
             targets = np.where(is_real, ids[call_positions], OOV_ID).ravel()
-            scores.append(self._bulk_scorer.log10_probs(self.weights, features, targets))
+            scores.append(scorer.log10_probs(self.weights, features, targets))
 
         log10_probs = np.empty(len(ids), np.float32)
         log10_probs[positions[real]] = np.concatenate(scores)[real.ravel()]
@@ -265,6 +274,8 @@ def _padded(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
 def _stream_cuts(ids: np.ndarray, tokens: int) -> np.ndarray:
     """Cut a block between sentences into even pieces for calls of `tokens`, or one if that is less work."""
     streams = max(tokens // _LEAST_WINDOW, 1)
+    if streams == 1:
+        return np.array([0, len(ids)])
     bounds = np.concatenate([[0], np.flatnonzero(ids == END_ID) + 1])
     cuts = bounds[np.searchsorted(bounds, np.arange(streams + 1) * len(ids) // streams)]
     padded = np.diff(cuts).max() * streams

@@ -169,7 +169,7 @@ class Scorer:
         maxent = self.network.maxent
         collectives = self.placement.collectives
         logits = collectives.all_gather(word_logits(weights, features))
-        if collectives.devices > 1:
+        if collectives.devices > 1 or len(logits) > len(self.network.vocabulary):
             logits = logits[self.placement.split.slots]
         class_extra = None
         if maxent:

@@ -35,7 +35,7 @@ def _compiled_loops() -> dict[Callable[..., Any], Callable[..., Any]]:
     from rnnlm_jax.core.jit import njit
 
     register_with_numba()
-    return {loop: njit(nogil=True)(loop) for loop in (find, score)}
+    return {loop: njit(nogil=True)(loop) for loop in (find, score, score_sentence)}
 
 
 def child_of(words: np.ndarray, children: np.ndarray, context: int, word: int) -> int:
@@ -128,3 +128,34 @@ def score(trie: Any, states: np.ndarray, previous: np.ndarray, ids: np.ndarray) 
             node = states[index, column]
         log10_probs[index] = backed_off + float(listed[node])
     return log10_probs
+
+
+def score_sentence(
+    words: np.ndarray,
+    listed: np.ndarray,
+    backoffs: np.ndarray,
+    children: np.ndarray,
+    ids: np.ndarray,
+    marks: np.ndarray,
+    bos: bool,
+) -> float:
+    """The sum of the `ids`' log10 probabilities. `marks` has the order, and the ids of `<s>` and of `<unk>`.
+
+    Numba takes separate arrays from Python several times faster than a tuple of them.
+    """
+    order, start, unknown = marks[0], marks[1], marks[2]
+    nodes = np.full(order, ABSENT, np.int64)
+    nodes[0] = start if bos else ABSENT
+    total = 0.0
+    for word in ids:
+        node = int(unknown if word < 0 else word)
+        known, log10_prob = node, float(listed[node])
+        for column in range(order - 1):
+            context = nodes[column]
+            nodes[column] = node
+            node, log10_prob = back_off((words, listed, backoffs, children), context, known, log10_prob)
+        total += log10_prob
+        if word == 0:
+            nodes[:] = ABSENT
+            nodes[0] = start
+    return total

@@ -9,7 +9,7 @@ import numpy as np
 from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.ngram.lookup import ABSENT
+from rnnlm_jax.ngram.lookup import ABSENT, runner, score_sentence
 from rnnlm_jax.ngram.trie import Trie, previous_tokens, unknown_id
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
@@ -39,6 +39,7 @@ class NgramModel(IncrementalModel):
         self.normalizer = normalizer
         self.path = path
         self._fingerprint = fingerprint
+        self._marks = np.array([len(trie.sizes), trie.start_id, unknown_id(vocabulary)])
 
     def start(self, batch: int) -> np.ndarray:
         return np.full((batch, len(self.trie.sizes) - 1), ABSENT, np.int32)
@@ -46,6 +47,11 @@ class NgramModel(IncrementalModel):
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
         _, extended = self.trie.score(self._known(words), np.arange(-len(state), 0), state)
         return np.where((words == END_ID)[:, None], self.trie.sentence_start(), extended)
+
+    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        ids = self._sentence_ids(sentence, bos, eos) + [END_ID] * eos
+        score = runner(score_sentence, len(ids) * len(self.trie.sizes))
+        return float(score(*self.trie[:-1], np.array(ids, np.int32), self._marks, bool(bos)))
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), rows - len(state), state)[0]
@@ -67,19 +73,19 @@ class NgramModel(IncrementalModel):
         def scored(ids: np.ndarray) -> np.ndarray:
             return self.log10_probs_in_tree(ids, previous_tokens(ids))
 
-        cores = usable_cores()
-        with ThreadPoolExecutor(cores) as pool:
-            for ids in blocks:
-                if len(ids) < 2 * _THREAD_TOKENS:
-                    yield scored(ids)
-                    continue
-                parts = min(len(ids) // _THREAD_TOKENS, cores)
-                ends = np.flatnonzero(ids == END_ID) + 1
-                first, *others = np.split(
-                    ids, ends[np.searchsorted(ends, np.arange(1, parts) * len(ids) // parts)]
-                )
+        for ids in blocks:
+            if len(ids) < 2 * _THREAD_TOKENS:
+                yield scored(ids)
+                continue
+            parts = min(len(ids) // _THREAD_TOKENS, usable_cores())
+            ends = np.flatnonzero(ids == END_ID) + 1
+            first, *others = np.split(
+                ids, ends[np.searchsorted(ends, np.arange(1, parts) * len(ids) // parts)]
+            )
+            with ThreadPoolExecutor(parts) as pool:
                 later = pool.map(scored, others)
-                yield np.concatenate([scored(first), *later])
+                log10_probs = np.concatenate([scored(first), *later])
+            yield log10_probs
 
     def log10_probs_in_tree(self, words: np.ndarray, parents: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), parents)[0]

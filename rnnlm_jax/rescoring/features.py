@@ -28,6 +28,9 @@ ScorerSource = ModelSource | SentenceScorer
 def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> SentenceScorer | ModelScorer:
     if names_pretrained(lm):
         return PretrainedModel(lm)
+    # A model's own `score` takes one string, even if a user's subclass has a `name` too.
+    if isinstance(lm, IncrementalModel) and type(lm).score is IncrementalModel.score:
+        return ModelScorer(lm)
     return lm if isinstance(lm, SentenceScorer) else ModelScorer(as_model(lm, encoding))
 
 

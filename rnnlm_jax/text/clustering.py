@@ -1,8 +1,11 @@
 """Learning word classes by the exchange algorithm of Kneser and Ney (1993), which mkcls also uses.
 
 Each word in turn moves to the class that makes the text likeliest under a class bigram model. With
-f(n) = n log n, that is the largest sum of f(pairs of classes) less twice the sum of f(classes).
+f(n) = n log n, that is the largest sum of f(pairs of classes) less twice the sum of f(classes). A `cost`
+in nats for each word of a token's class keeps common words out of large classes, which are slow to train.
 """
+
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +16,8 @@ from rnnlm_jax.text.vocabulary import END_ID, Vocabulary
 
 MAX_CLASSES = 5000
 _MAX_PASSES = 20
+# With a cost the aim is speed, and later passes move few words.
+_MAX_PASSES_WITH_COST = 4
 _TABLED_COUNTS = 1 << 16
 
 
@@ -20,13 +25,15 @@ def count_bigrams(corpus: Corpus, vocabulary: Vocabulary) -> sparse.csr_array:
     """The bigram counts [previous word, word]."""
     ids_of = vocabulary.encode_as_known(corpus.types)
     total = sparse.csr_array((len(vocabulary),) * 2, dtype=np.int64)
-    for block in corpus.blocks():
-        ids = ids_of[block]
+    blocks = corpus.blocks()
+    # Each sum copies the total, so many blocks go into one.
+    while some := list(islice(blocks, 16)):
+        ids = ids_of[np.concatenate(some)]
         total += sparse.csr_array((np.ones(len(ids), np.int64), (np.roll(ids, 1), ids)), total.shape)
     return total
 
 
-def learn_class_labels(bigrams: sparse.csr_array, classes: int) -> np.ndarray:
+def learn_class_labels(bigrams: sparse.csr_array, classes: int, cost: float = 0.0) -> np.ndarray:
     """A class below `classes` for each word. Word ids must be by falling count. `</s>` stays alone."""
     words = bigrams.shape[0]
     labels = np.arange(words)
@@ -39,8 +46,8 @@ def learn_class_labels(bigrams: sparse.csr_array, classes: int) -> np.ndarray:
     )
     if classes <= 2:
         return labels
-    for _ in range(_MAX_PASSES):
-        if not _exchange(labels, class_bigrams, successors, predecessors, table):
+    for _ in range(_MAX_PASSES_WITH_COST if cost else _MAX_PASSES):
+        if not _exchange(labels, class_bigrams, successors, predecessors, table, float(cost)):
             break
     return labels
 
@@ -71,11 +78,13 @@ def _exchange(
     successors: tuple[np.ndarray, ...],
     predecessors: tuple[np.ndarray, ...],
     table: np.ndarray,
+    cost: float,
 ) -> int:
     """One pass, which updates `labels` and the class bigram counts `pairs`. Returns how many words moved."""
     classes = len(pairs)
     moved = 0
     sizes = pairs.sum(axis=1)
+    members = np.bincount(labels, minlength=classes)
     transposed = pairs.T.copy()
     right, left = np.zeros(classes, np.int64), np.zeros(classes, np.int64)
     gains = np.zeros(classes)
@@ -90,6 +99,7 @@ def _exchange(
         pairs[label, label] += sign * self_loops
         transposed[label, label] += sign * self_loops
         sizes[label] += sign * (right.sum() + self_loops)
+        members[label] += sign
 
     for word in range(END_ID + 1, len(labels)):
         self_loops = _neighbours(word, successors, labels, right)
@@ -105,6 +115,7 @@ def _exchange(
                 _n_log_n(diagonal, table)
                 - _n_log_n(pairs[label, label], table)
                 - 2 * (_n_log_n(sizes[label] + count, table) - _n_log_n(sizes[label], table))
+                - cost * (sizes[label] + count * (members[label] + 1))
             )
         for other in range(classes):
             for added, row in ((right[other], transposed[other]), (left[other], pairs[other])):

@@ -4,6 +4,7 @@ import hashlib
 import html
 import re
 import uuid
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -113,7 +114,12 @@ class Truecaser:
 
 def train_truecaser(sentences: Iterable[list[str]]) -> Truecaser:
     path = temporary_folder() / uuid.uuid4().hex
-    _new_truecaser(None).train(sentences, str(path))
+    truecaser, casing = _new_truecaser(None), defaultdict[str, Counter[str]](Counter)
+    # Its own `train` keeps a tuple for every token of the text.
+    for sentence in sentences:
+        for lower_case, form, weight in truecaser.learn_truecase_weights(sentence):
+            casing[lower_case][form] += weight
+    truecaser._save_model_from_casing(casing, str(path))
     model = path.read_text("utf-8")
     path.unlink()
     return Truecaser(model)

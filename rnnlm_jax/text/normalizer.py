@@ -118,6 +118,12 @@ class Normalizer:
         """As `sentences`, where a line may hold several: a mark between its words becomes `</s>`."""
         return self.numbered_sentences(enumerate(lines, 1), source, is_running=True)
 
+    def tokens_of(self, line: str) -> list[str]:
+        """As `running_text` for one line, and quicker."""
+        if self.canonical and "<" not in line:
+            return self._tokens(split_words(self.respelled(line)))
+        return next(self.running_text([line]))
+
     def numbered_sentences(
         self, numbered_lines: Iterable[tuple[int, str]], source: str, is_running: bool
     ) -> Iterator[list[str]]:

@@ -51,6 +51,10 @@ class Vocabulary:
         """The words' ids, with -1 for a word outside the vocabulary."""
         return np.fromiter(map(self._ids.get, words, repeat(OOV_ID)), np.int32)
 
+    def ids_of(self, words: Iterable[str]) -> list[int]:
+        """As `encode`, and quicker for a single sentence."""
+        return list(map(self._ids.get, words, repeat(OOV_ID)))
+
     def checked(self, ids: Any) -> np.ndarray:
         """The `ids`, if each is a word's or -1. Compiled code trusts them, and would leave its arrays."""
         ids = np.asarray(ids)

@@ -37,8 +37,8 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM_FILE)):
         if file.is_file():
             with reading(file):
-                words = canonical_form(" ".join(json.loads(file.read_bytes())["words"]))
-            return [word for word in dict.fromkeys(split_words(words)) if word != END]
+                spaced = canonical_form(" ".join(json.loads(file.read_bytes())["words"]))
+            return [word for word in dict.fromkeys(split_words(spaced)) if word != END]
     lines = map(Normalizer(data.lowercase).respelled, read_lines(path, data.encoding))
     rows = list(filter(None, map(split_words, lines)))
     if ["\\data\\"] in rows or rows[:1] == [["version:", "10"]]:

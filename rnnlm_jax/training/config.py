@@ -8,7 +8,7 @@ from typing import Any
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import PathLike, absolute_path
 from rnnlm_jax.lm.protocols import LanguageModel
-from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.neural.config import ModelConfig, stored_model
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.sources import TAKES_LINES, as_file
 from rnnlm_jax.text.word_list import require_no_cutoffs
@@ -269,7 +269,7 @@ def config_from(stored: dict[str, Any]) -> RunConfig:
     """Rebuild a `RunConfig` from what `asdict` made of it."""
     return RunConfig(
         DataConfig(**stored["data"]),
-        ModelConfig(**stored["model"]),
+        stored_model(stored["model"]),
         # A run that does not record a warm-up had none.
         TrainConfig(**{"warmup_steps": 0} | stored["train"]),
         OptimizerConfig(**stored["optimizer"]),

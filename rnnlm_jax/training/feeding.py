@@ -10,12 +10,12 @@ from rnnlm_jax.training.epochs import Epoch
 from rnnlm_jax.training.step.stepper import Stepper
 from rnnlm_jax.training.step.updates import TrainState
 
-_CALL_SECONDS = 2.0
+CALL_SECONDS = 2.0
 
 
-def steps_for_next_call(stepper: Stepper, steps: int, seconds: float) -> int:
+def steps_for_next_call(stepper: Stepper, steps: int, seconds: float, longest: float = CALL_SECONDS) -> int:
     """A call cannot be interrupted, so slow steps go fewer to a call."""
-    return min(max(int(_CALL_SECONDS * steps / seconds), 1), stepper.steps_per_call)
+    return min(max(int(longest * steps / seconds), 1), stepper.steps_per_call)
 
 
 class Taken(NamedTuple):

@@ -140,7 +140,8 @@ def _with_labelled_words(config: RunConfig, dataset: Dataset) -> Network:
         require_range("model.classes", wanted, 1, clustering.MAX_CLASSES)
         _note_fewer_classes(model, vocabulary, wanted)
         log.info(f"Learning {wanted:,} classes")
-        labels = clustering.learn_class_labels(clustering.count_bigrams(dataset.train, vocabulary), wanted)
+        bigrams = clustering.count_bigrams(dataset.train, vocabulary)
+        labels = clustering.learn_class_labels(bigrams, wanted, model.class_cost or 0.0)
     return Network(model, *grouped(vocabulary, labels))
 
 

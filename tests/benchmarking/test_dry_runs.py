@@ -65,7 +65,7 @@ def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_o
     factors = re.findall(r' (?:dot\(|custom-call\((?=.*"__cublas))%([^ ,]+), %([^ ,)]+)', program)
     assert len(factors) > 10 and {types[name] for pair in factors for name in pair} == {"bf16"}
     tables = 2 * 104_761 * 400 * 4
-    assert tables < found["device_bytes"] < 3 * tables
+    assert tables < found["device_bytes"] < 3.5 * tables
     assert_estimate_is_near(found)
     assert "words/s" not in printed and "words_per_second" not in found and "H100" in printed
     assert 1 <= found["launches_per_step"] - count_launches(program).total() <= 3

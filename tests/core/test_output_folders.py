@@ -184,7 +184,7 @@ def test_a_newer_releases_folder_is_not_replaced(command):
 def test_a_failed_write_names_its_file(line, file, command):
     """A limit on a file's size fails a write as a full disk does."""
     resource = pytest.importorskip("resource")
-    write_files(long="a b\n" * 20_000, wide="".join(f"{n} {n} a\n" for n in range(5000)))
+    write_files(long="a b\n" * 20_000, wide="".join(f"a {n} {n}\n" for n in range(5000)))
     command(f"{line} out=warm")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))

@@ -41,4 +41,4 @@ def test_the_lexicon_is_estimated_from_a_sample(real_data, monkeypatch):
 def test_europarl_is_translated_into_the_language_of_its_networks():
     config, alone = rnnlm_jax.experiment_config("europarl"), rnnlm_jax.run_config("europarl")
     assert config.languages == ["fr", "en"] and config.data == alone.data
-    assert config.model == replace(alone.model, learn_classes=True)
+    assert config.model == replace(alone.model, learn_classes=True, class_cost=0.0)

@@ -87,8 +87,8 @@ def test_batches_of_many_sizes_share_their_programs(caplog):
             state, log10_probs = model.advance(model.start(size), words[:size])
             assert len(state) == size
             np.testing.assert_allclose(log10_probs, expected[:size], atol=1e-5)
-    # Two programs each for 16 and 32 rows.
-    assert sum(message.startswith("Compiling") for message in caplog.messages) == 4
+    # Two programs each for 1, 16 and 32 rows.
+    assert sum(message.startswith("Compiling") for message in caplog.messages) == 6
 
 
 def test_every_kind_of_model_survives_pickling(models, trained):

@@ -3,6 +3,7 @@
 import logging
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -19,8 +20,11 @@ from jax import lax
 from jax.sharding import PartitionSpec
 from scipy.special import log_softmax
 
+from rnnlm_jax import ModelConfig
+from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.kernels import calls, loading
 from rnnlm_jax.neural.kernels.calls import RowStep
+from rnnlm_jax.neural.matmul import Matmul
 
 ADAGRAD, SGD = RowStep(True, 0.3, 0.01, 0.1), RowStep(False, 0.05, 0.02, 0.1)
 
@@ -199,25 +203,59 @@ class TestValues:
         rows = rng.integers(-1, table_rows + 1, tokens, dtype=np.int32)
         one_hot = rows == np.arange(table_rows)[:, None]
         gradient = one_hot @ grads.astype(np.float64)
-        assert_close(calls.embedding_squared_norm(rows, grads, table_rows), (gradient**2).sum())
+        assert_close(calls.look_up(table, rows), one_hot.T @ table)
+        sums = calls.sum_embeddings(rows, grads, table_rows)
+        assert_close(sums.squared_norms.sum(), (gradient**2).sum())
         expected = reference_step(step, table, accumulators, 0.7 * gradient, one_hot.any(axis=1))[:2]
-        actual = calls.update_embeddings(table, accumulators, rows, grads, 0.7, step)
+        actual = calls.update_embeddings(table, accumulators, sums, 0.7, step)
         jax.tree.map(assert_close, actual, expected)
 
     @pytest.mark.parametrize("transpose_left", [False, True])
     @pytest.mark.parametrize("transpose_right", [False, True])
-    def test_matmul(self, transpose_left, transpose_right):
+    @pytest.mark.parametrize("rounded", [False, True])
+    def test_matmul(self, transpose_left, transpose_right, rounded):
         rng = np.random.default_rng(0)
-        shapes = [(1, 1, 1), (3, 0, 2), (1100, 450, 130), (64, 16, 64), *rng.integers(1, 140, (24, 3))]
+        shapes = [(1, 1, 1), (3, 0, 2), (500, 851, 130), (64, 16, 64), *rng.integers(1, 140, (24, 3))]
         factors = [(normal(rng, rows, depth), normal(rng, depth, columns)) for rows, depth, columns in shapes]
 
         def multiply(left, right):
             left, right = left.T if transpose_left else left, right.T if transpose_right else right
-            return calls.matmul(left, right, transpose_left, transpose_right)
+            return calls.matmul(left, right, transpose_left, transpose_right, rounded)
 
         results = jax.jit(lambda factors: [multiply(*pair) for pair in factors])(factors)
         for result, (left, right) in zip(results, factors, strict=True):
+            if rounded:
+                left, right = (factor.astype(jnp.bfloat16).astype(np.float32) for factor in (left, right))
             assert_close(result, left.astype(np.float64) @ right)
+
+    @pytest.mark.parametrize("name", ["elman", "lstm", "gru"])
+    @pytest.mark.parametrize(
+        ("time", "streams", "hidden", "dtype"),
+        [(1, 1, 1, None), (5, 140, 19, None), (4, 7, 137, None), (3, 9, 211, jnp.bfloat16)],
+    )
+    def test_a_fused_layer_equals_its_formula(self, name, time, streams, hidden, dtype):
+        rng = np.random.default_rng(hidden)
+        cell = make_cell(ModelConfig(name, hidden))
+        inputs, grad_outputs = 3 * normal(rng, 2, time, streams, hidden)
+        arguments = (normal(rng, streams, cell.state_size) / 2, rng.random((time, streams)) > 0.2)
+        shapes = jax.eval_shape(cell.init, jax.random.key(0), inputs, *arguments)
+        variables = jax.tree.map(lambda leaf: normal(rng, *leaf.shape) / hidden**0.5, shapes)
+
+        def values_and_gradients(matmul):
+            def apply(*primals):
+                return cell.clone(matmul=matmul).apply(*primals, *arguments)
+
+            outputs, backward, states = jax.vjp(apply, variables, inputs, has_aux=True)
+            return outputs, states, backward(grad_outputs)
+
+        run = jax.jit(values_and_gradients, static_argnums=0)
+        assert "rnnlm_recurrence" in run.lower(Matmul(dtype, True)).as_text()
+        for found, wanted in zip(
+            *(jax.tree.leaves(run(Matmul(dtype, k))) for k in (True, False)), strict=True
+        ):
+            error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted).clip(1e-3)
+            # A sum in another order can round to the neighbouring bfloat16, which is 0.4% away.
+            assert error < (4e-3 if dtype else 5e-5)
 
 
 def test_devices_run_every_kernel_at_once_and_update_in_a_loop(kernels):
@@ -229,8 +267,8 @@ def test_devices_run_every_kernel_at_once_and_update_in_a_loop(kernels):
 
         weights = lax.fori_loop(0, 20, step, (words.table, words.bias, jnp.zeros_like(words.bias)))
         rows, grads = words.targets.rows, calls.word_gradients(*words).grad_states
-        scale = calls.embedding_squared_norm(rows, grads, len(words.table))
-        embeddings = calls.update_embeddings(words.table, weights[2], rows, grads, scale, ADAGRAD)
+        sums = calls.sum_embeddings(rows, grads, len(words.table))
+        embeddings = calls.update_embeddings(words.table, weights[2], sums, 0.5, ADAGRAD)
         return weights, embeddings, calls.word_log_probs(*words), calls.matmul(grads, grads, True)
 
     def concatenate(trees):
@@ -340,3 +378,14 @@ def test_a_failure_is_one_warning_that_names_the_cause(cause, tmp_path, monkeypa
         assert not loader.finish() and not loader.finish()
     (message,) = caplog.messages
     assert cause in message and "slower batched word layer" in message
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86-64")
+def test_a_build_for_bfloat16_has_the_instruction(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CPU_NAME", "znver4")
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "+avx512f,+avx512bf16,+sse4a")
+    assert loading.has_fast_bfloat16()
+    loading._finish_build(loading._start_build(tmp_path / "kernels.bin"))
+    # EVEX, map 0F38, prefix F3, 512 bits, opcode 52: vdpbf16ps.
+    found = re.findall(rb"(?s)\x62..[\x40-\x5f]\x52", loading.read_object(tmp_path / "kernels.bin"))
+    assert sum(code[1] & 7 == 2 and code[2] & 3 == 2 for code in found) >= 24

@@ -11,8 +11,9 @@ import rnnlm_jax
 from rnnlm_jax import UserError
 from rnnlm_jax.cli import export
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm, from_rnnlm, require_exportable
+from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm, from_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import read_file, write_file
+from rnnlm_jax.text.classes import frequency_classes
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training.origin import make_network as with_counted_classes
 from tests.helpers import assert_trees_close, make_network, random_ids, random_weights
@@ -140,14 +141,21 @@ def test_a_binary_model_that_is_cut_short_is_refused(missing):
         rnnlm_jax.load("model")
 
 
+@pytest.mark.parametrize("sizes", [(8, 1), (1, 30, 2, 1, 9, 30), (1, 1, 5, 1)])
+def test_any_classes_are_written_with_counts_from_which_rnnlm_finds_them(sizes):
+    network = make_network(sizes)
+    stored = as_rnnlm(NeuralModel(network, Normalizer(), random_weights(network)), "it")
+    found = frequency_classes(stored.vocabulary.counts, len(sizes), not stored.header["old_classes"])
+    assert found.of_word.tolist() == network.classes.of_word.tolist() and stored.vocabulary.counts.min() > 0
+
+
 def test_what_cannot_be_exported_is_named():
     for network, message in (
         (make_network((9,), name="lstm"), "its lstm layer"),
         (make_network((9,), direction="backward"), "direction=backward"),
-        (make_network((8, 1)), "classes that do not follow"),
     ):
         with pytest.raises(UserError, match=message):
-            require_exportable(network, "it")
+            as_rnnlm(NeuralModel(network, Normalizer(), random_weights(network)), "it")
     with pytest.raises(UserError, match="not one network"):
         rnnlm_jax.export(STORED / "bigram.arpa")
     assert not Path("outputs").exists()

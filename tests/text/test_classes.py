@@ -82,18 +82,24 @@ def slow_likelihood(ids, labels):
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3, 7])
-def test_no_single_move_improves_learned_classes(classes, texts):
+@pytest.mark.parametrize("cost", [0, 0.1])
+def test_no_single_move_improves_learned_classes(classes, cost, texts, monkeypatch):
+    monkeypatch.setattr(clustering, "_MAX_PASSES_WITH_COST", 20)
     dataset = load_dataset(DataConfig(str(texts / "valid"), str(texts / "test"), min_count=2))
     labels = clustering.learn_class_labels(
-        clustering.count_bigrams(dataset.train, dataset.vocabulary), classes
+        clustering.count_bigrams(dataset.train, dataset.vocabulary), classes, cost
     )
     ids = dataset.vocabulary.encode_as_known(
         (texts / "valid").read_text().replace("\n", " </s> ").split()
     ).tolist()
     assert set(labels) == set(range(classes))
-    best = slow_likelihood(ids, labels)
+
+    def objective(labels):
+        return slow_likelihood(ids, labels) - cost * np.bincount(labels)[labels[ids]].sum()
+
+    best = objective(labels)
     for word, label in product(range(1, len(labels)), range(1, classes)):
-        assert slow_likelihood(ids, np.where(np.arange(len(labels)) == word, label, labels)) < best + 1e-5
+        assert objective(np.where(np.arange(len(labels)) == word, label, labels)) < best + 1e-5
 
 
 def test_learning_finds_parts_of_speech(texts):

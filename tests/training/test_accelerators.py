@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax import OptimizerConfig, RunConfig, TrainConfig
+from rnnlm_jax import ModelConfig, OptimizerConfig, RunConfig, TrainConfig
 from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.neural import model as neural_model
 from rnnlm_jax.neural.model import NeuralModel
@@ -120,7 +120,8 @@ def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch
 @pytest.mark.parametrize(
     ("platform", "tokens", "expected"),
     [
-        ("cpu", 35_000_000, (128, "float32", 0.25, 0.15)),
+        ("cpu", 35_000_000, (256, "float32", 1.5, 0.075)),
+        ("cpu", 930_000, (128, "float32", 0.25, 0.15)),
         ("gpu", 35_000_000, (1024, "bfloat16", 1.5, 0.075)),
         ("tpu", 5_000_000, (512, "bfloat16", 0.825, 0.094)),
         ("gpu", 930_000, (128, "bfloat16", 0.25, 0.15)),
@@ -128,17 +129,51 @@ def test_the_next_input_is_made_before_waiting_for_the_device(texts, monkeypatch
     ],
 )
 def test_the_defaults_follow_the_hardware_and_the_corpus(platform, tokens, expected):
-    config = fit_to_corpus(RunConfig(), tokens, 10_000, platform)
+    config = fit_to_corpus(RunConfig(model=ModelConfig(hidden=50)), tokens, 10_000, platform)
     train, optimizer = config.train, config.optimizer
     assert (train.streams, train.precision, optimizer.input_rate, optimizer.output_rate) == expected
 
 
+@pytest.mark.parametrize(
+    ("features", "hidden", "expected"),
+    [
+        ("+avx512bf16,+sse4a", 200, "bfloat16"),
+        ("+avx512bf16,+sse4a", 50, "float32"),
+        ("+avx512bf16,-sse4a", 200, "float32"),
+        ("-avx512bf16,+sse4a", 200, "float32"),
+    ],
+)
+def test_a_cpu_takes_bfloat16_where_that_is_faster(features, hidden, expected, monkeypatch):
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", features)
+    assert (
+        fit_to_corpus(RunConfig(model=ModelConfig(hidden=hidden)), 10**6, 10**4).train.precision == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "tokens", "expected"),
+    [
+        ([], 100_000, (False, 0)),
+        ([], 10**6, (True, 0)),
+        ([], 10**8, (True, 0.003)),
+        (["recipe=rnnlm"], 10**8, (False, 0)),
+        (["model.classes=1"], 10**6, (False, 0)),
+        (["model.class_mass=count"], 10**6, (False, 0)),
+    ],
+)
+def test_classes_are_learned_from_a_text_that_is_long_enough(keys, tokens, expected):
+    model = fit_to_corpus(read_keys(["task=ptb", *keys]), tokens, 10**4).model
+    assert (model.learn_classes, model.class_cost) == expected
+
+
 def test_the_recipe_gives_a_cpu_the_accelerators_batch_and_rates():
     def completed(platform, *keys):
-        config = fit_to_corpus(read_keys(["task=europarl", *keys]), 35_000_000, 104_761, platform)
+        config = fit_to_corpus(
+            read_keys(["task=europarl", "train.precision=float32", *keys]), 35_000_000, 104_761, platform
+        )
         return config.train, config.optimizer
 
-    assert completed("cpu", "recipe=accelerator") == completed("gpu", "train.precision=float32")
+    assert completed("cpu", "recipe=accelerator") == completed("gpu")
 
 
 def test_a_run_that_moves_to_an_accelerator_keeps_its_settings(texts):

@@ -56,6 +56,15 @@ def test_devices_may_hold_no_class_or_no_word(class_sizes):
     assert_trees_close(four, one, 2e-5)
 
 
+def test_devices_that_share_memory_give_the_same_bits_whoever_takes_a_class():
+    network = make_network((1, *[9] * 40), hidden=16)
+    stepper = make_stepper(network, OptimizerConfig("row_adagrad", 0.01, 0.25, 0.15), 4, streams=32)
+    assert not COLLECTIVE.search(lowered(stepper).compile().as_text())
+    first, *others = (take_steps(stepper, 4) for _ in range(10))
+    for other in others:
+        assert_trees_close(other, first, 0)
+
+
 def lowered(stepper):
     return stepper.program.lower(*program_arguments(stepper))
 
@@ -73,6 +82,9 @@ def test_no_collective_is_the_size_of_the_vocabulary(word_layer, class_sizes, op
         for results, name in COLLECTIVE.findall(program.as_text())
         for shape in re.findall(r"\[([\d,]*)\]", results)
     ]
+    if (word_layer, optimizer) == ("looped", SGD) and len(class_sizes) > 1:
+        assert not sent, "the kernels read the other devices' arrays in place"
+        return
     assert {name for name, _ in sent} == {"all-gather", "all-reduce", "reduce-scatter"}
     devices, tokens, hidden = 4, 8 * 4, 4
     assert max(size for _, size in sent) <= devices * tokens * hidden < len(network.vocabulary) / devices

@@ -4,15 +4,15 @@ The state is stored as sigmoid(x) - 0.5. Centred inputs make every matmul after 
 conditioned, and the offset folds into the biases, so the model is still Elman's.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.cells.base import Cell
+from rnnlm_jax.neural.cells.fused import can_fuse, fused_recurrence
+from rnnlm_jax.neural.cells.unrolling import backward_scan
+from rnnlm_jax.neural.kernels.signatures import CellKind
 from rnnlm_jax.neural.matmul import Matmul
 
 
@@ -28,45 +28,23 @@ class Layer(Cell):
     @nn.compact
     def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden = self.config.hidden
-        kept = keep[..., None].astype(inputs.dtype)
         kernel = self.kernel("kernel", hidden, hidden)
         if self.config.tied:
             inputs = self.matmul.flat(inputs, self.kernel("input_kernel", hidden, hidden))
-        states = _recur(self.bptt, self.matmul, kernel, inputs + self.bias(hidden)[None, None], state, kept)
+        bias = self.bias(hidden)
+        if can_fuse(self.matmul, self.bptt, len(inputs)):
+            return fused_recurrence(CellKind.ELMAN, self.matmul, kernel, bias, inputs, state, keep)
+        kept = keep[..., None].astype(inputs.dtype)
+        states = _recur(self.bptt, self.matmul, kernel, inputs + bias[None, None], state, kept)
         return states, states
-
-
-def _scan(
-    step: Callable[..., Any],
-    state: Array,
-    sequences: tuple[Array, ...],
-    matmul: Matmul,
-    reverse: bool = False,
-) -> Array:
-    """The outputs of `lax.scan`. On a CPU they are written over the first sequence, which is in cache."""
-    if not matmul.kernel:
-        outputs = lax.scan(step, state, sequences, reverse=reverse, unroll=matmul.unroll)[1]
-        # XLA would otherwise split a sum over them into a kernel for each time step.
-        return lax.optimization_barrier(outputs) if reverse else outputs
-
-    def overwrite(carry: tuple[Array, Array], slices: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-        state, buffer = carry
-        time, *others = slices
-        value = lax.dynamic_index_in_dim(buffer, time, keepdims=False, allow_negative_indices=False)
-        state, output = step(state, (value, *others))
-        buffer = lax.dynamic_update_index_in_dim(buffer, output, time, 0, allow_negative_indices=False)
-        return (state, buffer), None
-
-    buffer, *others = sequences
-    (_, outputs), _ = lax.scan(
-        overwrite, (state, buffer), (jnp.arange(len(buffer)), *others), reverse=reverse
-    )
-    return outputs
 
 
 def _forward(
     bptt: int | None, matmul: Matmul, kernel: Array, inputs: Array, state: Array, keep: Array
 ) -> Array:
+    if matmul.kernel:
+        no_bias = jnp.zeros(len(kernel))
+        return fused_recurrence(CellKind.ELMAN, matmul, kernel, no_bias, inputs, state, keep[..., 0])[0]
     kernel = matmul.cast(kernel)
 
     def step(previous: Array, slices: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -74,7 +52,7 @@ def _forward(
         current = 0.5 * jnp.tanh(0.5 * (step_input + kept * matmul(previous, kernel)))
         return current, current
 
-    return _scan(step, state, (inputs, keep), matmul)
+    return lax.scan(step, state, (inputs, keep), unroll=matmul.unroll)[1]
 
 
 def _forward_with_residuals(
@@ -96,7 +74,7 @@ def _backward(
 
     def whole_window(grad_carry: Array, slices: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         grad, current, kept = slices
-        grad_preacts = through_sigmoid(grad + grad_carry, current)
+        grad_preacts = matmul.cast(through_sigmoid(grad + grad_carry, current))
         return matmul(grad_preacts, kernel_transposed) * kept, grad_preacts
 
     def one_step_further(_: int, grad_preacts: Array) -> Array:
@@ -105,14 +83,15 @@ def _backward(
 
     if bptt is None or bptt >= len(states) - 1:
         sequences = (grad_states, states, keep)
-        grad_preacts = _scan(whole_window, jnp.zeros_like(state), sequences, matmul, reverse=True)
+        grad_preacts = backward_scan(whole_window, jnp.zeros_like(state), sequences, matmul.unroll)
     else:
         grad_preacts = lax.fori_loop(0, bptt, one_step_further, through_sigmoid(grad_states, states))
     # A CPU does not vectorise arithmetic that is fused with a concatenation.
-    previous = lax.optimization_barrier(jnp.concatenate([state[None] * keep[:1], states[:-1] * keep[1:]]))
+    previous = jnp.concatenate([state[None] * keep[:1], states[:-1] * keep[1:]])
+    previous = lax.optimization_barrier(matmul.cast(previous))
     hidden = len(kernel)
     grad_kernel = matmul(previous.reshape(-1, hidden), grad_preacts.reshape(-1, hidden), transpose_left=True)
-    return grad_kernel, grad_preacts, None, None
+    return grad_kernel, grad_preacts.astype(kernel.dtype), None, None
 
 
 _recur = jax.custom_vjp(_forward, nondiff_argnums=(0, 1))

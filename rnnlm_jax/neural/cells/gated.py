@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rnnlm_jax.neural.cells.base import Cell
+from rnnlm_jax.neural.cells.fused import can_fuse, fused_recurrence
+from rnnlm_jax.neural.cells.unrolling import backward_scan
 from rnnlm_jax.neural.matmul import Matmul
 
 Step = Callable[[Array, Array, Array], Array]
@@ -59,14 +61,14 @@ class GatedCell(Cell):
         hidden = self.config.hidden
         width = self.gates * hidden
         from_input = self.matmul.flat(inputs, self.kernel("input_kernel", inputs.shape[2], width))
-        states = _recur(
-            _Recurrence(type(self).step, self.bptt, self.matmul),
-            self.kernel("kernel", hidden, width),
-            from_input + self.bias(width)[None, None],
-            state,
-            keep[..., None].astype(inputs.dtype),
-        )
-        return states[..., :hidden], states
+        kernel, bias = self.kernel("kernel", hidden, width), self.bias(width)
+        # A subclass may have changed the formula, and so does not inherit the CPU's kernel.
+        kind = vars(type(self)).get("_kind")
+        if kind is not None and can_fuse(self.matmul, self.bptt, len(inputs)):
+            return fused_recurrence(kind, self.matmul, kernel, bias, from_input, state, keep)
+        recurrence = _Recurrence(type(self).step, self.bptt, self.matmul)
+        kept = keep[..., None].astype(inputs.dtype)
+        return _recur(recurrence, kernel, from_input + bias[None, None], state, kept)
 
 
 class _Recurrence(NamedTuple):
@@ -85,43 +87,56 @@ class _StepInputs(NamedTuple):
     previous: Array
 
 
-_Residuals = tuple[Array, _StepInputs, Array]
+_Residuals = tuple[Array, _StepInputs, Array, Array]
 
 
 def _forward_with_residuals(
     recurrence: _Recurrence, kernel: Array, from_input: Array, state: Array, keep: Array
-) -> tuple[Array, _Residuals]:
+) -> tuple[tuple[Array, Array], _Residuals]:
     step, _, matmul = recurrence
-    cast_kernel = matmul.cast(kernel)
+    hidden, cast_kernel = len(kernel), matmul.cast(kernel)
 
-    def advance(previous: Array, slices: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def advance(previous: Array, slices: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
         step_input, kept = slices
         previous *= kept
-        from_output = matmul(previous[:, : len(kernel)], cast_kernel)
+        previous_output = matmul.cast(previous[:, :hidden])
+        from_output = matmul(previous_output, cast_kernel)
         current = step(step_input, from_output, previous)
-        return current, (current, from_output)
+        # Each is stacked only if it is used whole: XLA takes an unrolled step's slice from the step itself.
+        return current, (current[:, :hidden], current, from_output, previous, previous_output)
 
-    states, from_output = lax.scan(advance, state, (from_input, keep), unroll=matmul.unroll)[1]
-    previous = jnp.concatenate([state[None], states[:-1]]) * keep
-    return states, (kernel, _StepInputs(from_input, from_output, previous), keep)
+    stacked = lax.scan(advance, state, (from_input, keep), unroll=matmul.unroll)[1]
+    outputs, states, from_output, previous, previous_outputs = stacked
+    return (outputs, states), (kernel, _StepInputs(from_input, from_output, previous), previous_outputs, keep)
 
 
-def _backward(recurrence: _Recurrence, residuals: _Residuals, grad_states: Array) -> tuple[Array | None, ...]:
+def _backward(
+    recurrence: _Recurrence, residuals: _Residuals, grads: tuple[Array, Array]
+) -> tuple[Array | None, ...]:
     """Truncated BPTT, which takes the kernel's gradient in one matmul for the window, not one a step."""
     step, bptt, matmul = recurrence
-    kernel, inputs, keep = residuals
+    kernel, inputs, previous_outputs, keep = residuals
     hidden = len(kernel)
+
+    def as_state(grad_output: Array) -> Array:
+        rest = inputs.previous.shape[-1] - hidden
+        return jnp.pad(grad_output, [(0, 0)] * (grad_output.ndim - 1) + [(0, rest)])
+
+    grad_states = as_state(grads[0]) + grads[1]
     kernel_transposed = matmul.cast(kernel.T)
 
-    def through_step(grad: Array, inputs: _StepInputs, keep: Array) -> tuple[Array, tuple[Array, Array]]:
+    def through_step(grad: Array, inputs: _StepInputs, keep: Array) -> tuple[Array, list[Array]]:
+        """The previous state's gradient, and those of the two pre-activations, which may be one array."""
         _, step_vjp = jax.vjp(step, *inputs)
         grad_from_input, grad_from_output, grad_previous = step_vjp(grad)
-        grad_previous = grad_previous.at[..., :hidden].add(matmul.flat(grad_from_output, kernel_transposed))
-        return grad_previous * keep, (grad_from_input, grad_from_output)
+        grad_preacts = [grad_from_input] + [grad_from_output] * (grad_from_output is not grad_from_input)
+        grad_preacts = list(map(matmul.cast, grad_preacts))
+        grad_previous += as_state(matmul.flat(grad_preacts[-1], kernel_transposed))
+        return grad_previous * keep, grad_preacts
 
     def whole_window(
         grad_carry: Array, slices: tuple[Array, _StepInputs, Array]
-    ) -> tuple[Array, tuple[Array, Array]]:
+    ) -> tuple[Array, list[Array]]:
         grad, step_inputs, kept = slices
         return through_step(grad + grad_carry, step_inputs, kept)
 
@@ -131,20 +146,17 @@ def _backward(recurrence: _Recurrence, residuals: _Residuals, grad_states: Array
 
     if bptt is None or bptt >= len(grad_states) - 1:
         zeros = jnp.zeros_like(grad_states[0])
-        sequences = (grad_states, inputs, keep)
-        _, grad_preacts = lax.scan(whole_window, zeros, sequences, reverse=True, unroll=matmul.unroll)
-        # XLA would otherwise split a sum over them into a kernel for each time step.
-        grad_preacts = lax.optimization_barrier(grad_preacts)
+        grad_preacts = backward_scan(whole_window, zeros, (grad_states, inputs, keep), matmul.unroll)
     else:
         _, grad_preacts = through_step(lax.fori_loop(0, bptt, one_step_further, grad_states), inputs, keep)
-    grad_from_input, grad_from_output = grad_preacts
-    outputs = inputs.previous[..., :hidden].reshape(-1, hidden)
+    grad_from_input, grad_from_output = grad_preacts[0], grad_preacts[-1]
+    outputs = previous_outputs.reshape(-1, hidden)
     grad_kernel = matmul(outputs, grad_from_output.reshape(len(outputs), -1), transpose_left=True)
-    return grad_kernel, grad_from_input, None, None
+    return grad_kernel, grad_from_input.astype(kernel.dtype), None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _recur(recurrence: _Recurrence, *arrays: Array) -> Array:
+def _recur(recurrence: _Recurrence, *arrays: Array) -> tuple[Array, Array]:
     return _forward_with_residuals(recurrence, *arrays)[0]
 
 

@@ -4,10 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnnlm_jax.neural.cells.gated import GatedCell, sigmoid
+from rnnlm_jax.neural.kernels.signatures import CellKind
 
 
 class Layer(GatedCell):
     gates = 3
+    _kind = CellKind.GRU
 
     @staticmethod
     def step(from_input: Array, from_output: Array, previous: Array) -> Array:

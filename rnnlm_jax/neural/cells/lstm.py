@@ -4,10 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnnlm_jax.neural.cells.gated import GatedCell, sigmoid
+from rnnlm_jax.neural.kernels.signatures import CellKind
 
 
 class Layer(GatedCell):
     gates = 4
+    _kind = CellKind.LSTM
 
     @property
     def state_size(self) -> int:

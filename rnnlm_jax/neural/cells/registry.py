@@ -10,7 +10,8 @@ from rnnlm_jax.neural import cells
 
 # The environment variable that lists import paths which may be used, with commas between them.
 CELLS_VARIABLE = "RNNLM_CELLS"
-BUILT_IN = sorted({module.name for module in iter_modules(cells.__path__)} - {"base", "gated", "registry"})
+_SHARED = {"base", "fused", "gated", "registry", "unrolling"}
+BUILT_IN = sorted({module.name for module in iter_modules(cells.__path__)} - _SHARED)
 _registered: dict[str, type] = {}
 
 

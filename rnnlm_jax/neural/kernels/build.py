@@ -10,15 +10,25 @@ from filelock import FileLock
 from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.neural.kernels import loading, signatures
+from rnnlm_jax.neural.kernels.all_reduce import all_reduce_kernel
 from rnnlm_jax.neural.kernels.call_frame import compile_handler
-from rnnlm_jax.neural.kernels.embeddings import embeddings_kernel
+from rnnlm_jax.neural.kernels.embeddings import (
+    look_up_kernel,
+    sum_embeddings_kernel,
+    update_embeddings_kernel,
+)
 from rnnlm_jax.neural.kernels.matmul import matmul_kernel
+from rnnlm_jax.neural.kernels.recurrence import recurrence_kernel
 from rnnlm_jax.neural.kernels.softmax import softmax_kernel
 from rnnlm_jax.neural.kernels.words import words_kernel
 
 _KERNELS = (
     (signatures.WORDS, words_kernel),
-    (signatures.EMBEDDINGS, embeddings_kernel),
+    (signatures.LOOK_UP, look_up_kernel),
+    (signatures.SUM_EMBEDDINGS, sum_embeddings_kernel),
+    (signatures.UPDATE_EMBEDDINGS, update_embeddings_kernel),
+    (signatures.ALL_REDUCE, all_reduce_kernel),
+    (signatures.RECURRENCE, recurrence_kernel),
     (signatures.MATMUL, matmul_kernel),
     (signatures.SOFTMAX, softmax_kernel),
 )
@@ -42,7 +52,7 @@ def object_code() -> bytes:
     passes.getModulePassManager().run(module, passes)
     # Loading code with an unknown symbol would abort the process.
     needed = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
-    if unknown := set(needed) - {"logf", "sqrtf", "sqrt"}:
+    if unknown := set(needed) - {"logf", "sqrtf", "sqrt", "sched_yield", "usleep"}:
         raise RuntimeError(f"the kernels call into Numba's runtime: {', '.join(sorted(unknown))}")
     return machine.emit_object(module)
 

@@ -1,41 +1,65 @@
-"""The embedding table's sparse gradient: its norm, and the update of the rows in use."""
+"""The embedding table: looking rows up, summing their gradients, and updating those in use."""
 
 from rnnlm_jax.neural.kernels.call_frame import Call
-from rnnlm_jax.neural.kernels.rows import add, copy, descend, squared_norm, step_size
-from rnnlm_jax.neural.kernels.signatures import Mode
+from rnnlm_jax.neural.kernels.peers import meet, part, peer
+from rnnlm_jax.neural.kernels.rows import add, clear, copy, descend, prefetch_row, squared_norm, step_size
+from rnnlm_jax.neural.kernels.vectors import Span, compiled
 
-_TOKENS_AHEAD = 2
+_ROWS_AHEAD = 2
 
 
-def embeddings_kernel(call: Call) -> None:
+@compiled
+def _row_of_slot(call: Call, slot: int) -> Span:
+    return peer(call, slot // call.table_rows).table + slot % call.table_rows * call.width
+
+
+def look_up_kernel(call: Call) -> None:
+    """Each slot's row, from whichever device holds it. A slot outside the tables gives zeros."""
+    slots, width, all_rows = call.slots, call.width, call.devices * call.table_rows
+    meet(call)
+    for token in range(len(slots)):
+        upcoming = slots[min(token + _ROWS_AHEAD, len(slots) - 1)]
+        if 0 <= upcoming < all_rows:
+            prefetch_row(_row_of_slot(call, upcoming), width)
+        if 0 <= slots[token] < all_rows:
+            copy(call.embeddings + token * width, _row_of_slot(call, slots[token]), width)
+        else:
+            clear(call.embeddings + token * width, width)
+    part(call)
+
+
+def sum_embeddings_kernel(call: Call) -> None:
     """Sum each row's gradients in the order of the tokens. Rows outside the table are skipped."""
-    rows, first_token, next_token, width = call.rows, call.first_token, call.next_token, call.width
-    tokens, table_rows = len(rows), len(first_token)
-    updating = call.mode == Mode.UPDATE.value
-    # Only the lists in use are emptied, so the cost does not grow with the table.
-    for token in range(tokens):
-        if 0 <= rows[token] < table_rows:
-            first_token[rows[token]] = -1
-    for token in range(tokens - 1, -1, -1):
-        if 0 <= rows[token] < table_rows:
-            next_token[token] = first_token[rows[token]]
-            first_token[rows[token]] = token
+    rows, places, width = call.rows, call.places, call.width
+    local_tokens = len(rows) // call.devices
+    # Only the places in use are emptied, so the cost does not grow with the table.
+    for token in range(len(rows)):
+        call.used_rows[token] = -1
+        if 0 <= rows[token] < len(places):
+            places[rows[token]] = -1
+    used = 0
+    meet(call)
+    for device in range(call.devices):
+        grads = peer(call, device).grads
+        for token in range(local_tokens):
+            row = rows[device * local_tokens + token]
+            if not 0 <= row < len(places):
+                continue
+            if places[row] < 0:
+                places[row], call.used_rows[used] = used, row
+                copy(call.sums + used * width, grads + token * width, width)
+                used += 1
+            else:
+                add(call.sums + places[row] * width, grads + token * width, width)
+    part(call)
+    for place in range(len(rows)):
+        call.squared_norms[place] = squared_norm(call.sums + place * width, width) if place < used else 0.0
 
-    total = 0.0
-    for token in range(tokens):
-        row = rows[token]
-        if not 0 <= row < table_rows or first_token[row] != token:
-            continue
-        gradient, other = call.grads + token * width, next_token[token]
-        if other >= 0:
-            copy(call.grad_row, gradient, width)
-            gradient = call.grad_row
-        while other >= 0:
-            add(gradient, call.grads + other * width, width)
-            other = next_token[other]
-        row_total = call.grad_scale * call.grad_scale * squared_norm(gradient, width)
-        total += row_total
-        if updating:
-            step = call.grad_scale * step_size(call, row, row_total)
-            descend(call, row, gradient, step, rows[min(token + _TOKENS_AHEAD, tokens - 1)])
-    call.squared_norm[0] = total
+
+def update_embeddings_kernel(call: Call) -> None:
+    rows, scale = call.used_rows, call.grad_scale
+    for place in range(len(rows)):
+        if 0 <= rows[place] < len(call.accumulators):
+            step = scale * step_size(call, rows[place], scale * scale * call.squared_norms[place])
+            upcoming = rows[min(place + _ROWS_AHEAD, len(rows) - 1)]
+            descend(call, rows[place], call.sums + place * call.width, step, upcoming)

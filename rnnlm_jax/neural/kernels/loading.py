@@ -36,6 +36,11 @@ def _settings() -> dict[str, str]:
     return {name: os.environ.get(name, default) for name, default in defaults.items()}
 
 
+def has_fast_bfloat16() -> bool:
+    """Whether bfloat16 matmuls beat float32's, as on AMD, which alone has SSE4a. On Intel they do not."""
+    return {"+avx512bf16", "+sse4a"} <= set(_settings()["NUMBA_CPU_FEATURES"].split(","))
+
+
 def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -1,4 +1,4 @@
-"""Single-threaded float32 matmuls, blocked for the registers and the caches."""
+"""Single-threaded matmuls with float32 sums, blocked for the registers and the caches."""
 
 from rnnlm_jax.neural.kernels.call_frame import Call
 from rnnlm_jax.neural.kernels.microkernels import (
@@ -7,10 +7,10 @@ from rnnlm_jax.neural.kernels.microkernels import (
     TILE_COLUMNS,
     dot_products,
     outer_products,
-    transpose,
 )
+from rnnlm_jax.neural.kernels.packing import pack_right, pack_transposed_left, round_rows, steps_for
 from rnnlm_jax.neural.kernels.signatures import TILE_ROWS
-from rnnlm_jax.neural.kernels.vectors import LANES, Span, compiled, load, prefetch, store
+from rnnlm_jax.neural.kernels.vectors import Span, compiled
 
 # At a depth of some hundreds, these many rows of the left factor stay in L1, and of the right in L2.
 _DOT_ROW_BLOCK, _DOT_COLUMN_BLOCK = 8, 192
@@ -26,11 +26,12 @@ def multiply(
     right_stride: int,
     shape: tuple[int, int, int],
     accumulate: bool,
+    rounded: bool,
 ) -> None:
     """Set, or add to, out[rows, columns] the matmul of left[rows, depth] and right[depth, columns].
 
     `shape` is (rows, columns, depth). `left_strides` lead to the next TILE_ROWS rows, to the next row among
-    them, and along the depth.
+    them, and along the depth. `rounded` factors are as `packing` makes them.
     """
     rows, columns, depth = shape
     tile_stride, row_stride, depth_stride = left_strides
@@ -48,6 +49,7 @@ def multiply(
                 min(TILE_COLUMNS, columns - column),
                 depth,
                 accumulate,
+                rounded,
             )
 
 
@@ -77,55 +79,31 @@ def multiply_transposed(
                     )
 
 
-@compiled
-def _pack_left(call: Call, first_row: int, rows: int, start: int, depth: int) -> None:
-    """Copy a block of the transposed left factor into tiles [rows / TILE_ROWS, depth, TILE_ROWS]."""
-    for step in range(depth):
-        source = call.left + ((start + step) * call.rows + first_row)
-        for row in range(0, rows, TILE_ROWS):
-            prefetch(source + (2 * call.rows + row))
-            values = load(source + row, min(TILE_ROWS, rows - row))
-            store(call.packed_left + (row * depth + step * TILE_ROWS), TILE_ROWS, values)
-
-
-@compiled
-def _pack_right(call: Call, first_column: int, columns: int, start: int, depth: int) -> None:
-    """Copy a block of the right factor into a panel [depth, TILE_COLUMNS]."""
-    if call.transpose_right:
-        for column in range(0, columns, LANES):
-            for step in range(0, depth, LANES):
-                transpose(
-                    call.packed_right + (step * TILE_COLUMNS + column),
-                    TILE_COLUMNS,
-                    call.right + ((first_column + column) * call.depth + start + step),
-                    call.depth,
-                    min(LANES, columns - column),
-                    min(LANES, depth - step),
-                )
-    else:
-        for step in range(depth):
-            source = call.right + ((start + step) * call.columns + first_column)
-            for column in range(0, columns, LANES):
-                prefetch(source + (8 * call.columns + column))
-                values = load(source + column, columns - column)
-                store(call.packed_right + (step * TILE_COLUMNS + column), LANES, values)
-
-
 def matmul_kernel(call: Call) -> None:
     """Keep a block of the left factor in L2, and pass it over each panel of the right."""
+    rounded, transposed, panel = call.rounded != 0, call.transpose_right != 0, call.packed_right
     for first_row in range(0, call.rows, max(1, call.row_block)):
         rows = min(call.row_block, call.rows - first_row)
         for start in range(0, call.depth, max(1, call.depth_block)):
             depth = min(call.depth_block, call.depth - start)
+            steps = steps_for(depth, rounded)
+            left, strides = call.packed_left, (TILE_ROWS * steps, steps, 1)
             if call.transpose_left:
-                _pack_left(call, first_row, rows, start, depth)
-                left, strides = call.packed_left, (TILE_ROWS * depth, 1, TILE_ROWS)
+                pack_transposed_left(
+                    left, call.left + (start * call.rows + first_row), call.rows, rows, depth, rounded
+                )
+                strides = (TILE_ROWS * steps, 1, TILE_ROWS)
+            elif rounded:
+                round_rows(left, call.left + (first_row * call.depth + start), call.depth, rows, depth)
             else:
                 left = call.left + (first_row * call.depth + start)
                 strides = (TILE_ROWS * call.depth, call.depth, 1)
             for column in range(0, call.columns, TILE_COLUMNS):
-                columns = min(TILE_COLUMNS, call.columns - column)
-                _pack_right(call, column, columns, start, depth)
-                out = call.out + (first_row * call.columns + column)
-                shape = (rows, columns, depth)
-                multiply(out, call.columns, left, strides, call.packed_right, TILE_COLUMNS, shape, start > 0)
+                columns, stride = (
+                    min(TILE_COLUMNS, call.columns - column),
+                    call.depth if transposed else call.columns,
+                )
+                right = call.right + (column * stride + start if transposed else start * stride + column)
+                pack_right(panel, right, stride, transposed, columns, depth, rounded, call.rounded_rows)
+                out, shape = call.out + (first_row * call.columns + column), (rows, columns, steps)
+                multiply(out, call.columns, left, strides, panel, TILE_COLUMNS, shape, start > 0, rounded)

@@ -3,7 +3,7 @@
 They are emitted as LLVM IR, so that Python's loops unroll them for each shape of tile. Strides are in floats.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numba import types
@@ -20,6 +20,7 @@ from rnnlm_jax.neural.kernels.vectors import (
     element,
     floats,
     fma,
+    fma_of_pairs,
     integer,
     load_lanes,
     minimum,
@@ -56,12 +57,16 @@ def _zeroed_sums(builder: Builder, height: int, width: int) -> list[list[Value]]
     return [[cgutils.alloca_once_value(builder, ZEROS) for _ in range(width)] for _ in range(height)]
 
 
-def _add_products(builder: Builder, sums: list[Value], factor: Value, others: list[Value]) -> None:
+def _add_products(
+    builder: Builder, sums: list[Value], factor: Value, others: list[Value], add: Callable[..., Value] = fma
+) -> None:
     for total, other in zip(sums, others, strict=True):
-        builder.store(fma(builder, factor, other, builder.load(total)), total)
+        builder.store(add(builder, factor, other, builder.load(total)), total)
 
 
-@primitive(types.void, floats, integer, floats, integer, integer, floats, *[integer] * 4, types.boolean)
+@primitive(
+    types.void, floats, integer, floats, integer, integer, floats, *[integer] * 4, *[types.boolean] * 2
+)
 def outer_products(
     builder: Builder,
     out: Value,
@@ -75,10 +80,12 @@ def outer_products(
     columns: Value,
     depth: Value,
     accumulate: Value,
+    rounded: Value,
 ) -> None:
     """Set, or add to, out[rows, columns] the matmul of left[rows, depth] and right[depth, columns].
 
-    There are 1 to TILE_ROWS rows and 1 to TILE_COLUMNS columns.
+    There are 1 to TILE_ROWS rows and 1 to TILE_COLUMNS columns. If `rounded`, the factors hold pairs of
+    bfloat16s, which `depth` counts.
     """
 
     def emit(height: int, counts: list[Value | None]) -> None:
@@ -93,12 +100,15 @@ def outer_products(
             for out_row in out_rows:
                 for span, _ in vectors_of(out_row):
                     prefetch(builder, span)
-        with cgutils.for_range(builder, depth) as loop:
-            right_row = advance(builder, right, builder.mul(loop.index, right_stride))
-            others = [load_lanes(builder, span, count) for span, count in vectors_of(right_row)]
-            offset = builder.mul(loop.index, left_depth_stride)
-            for row_sums, left_row in zip(sums, left_rows, strict=True):
-                _add_products(builder, row_sums, splat(builder, element(builder, left_row, offset)), others)
+        with builder.if_else(rounded) as branches:
+            for branch, add in zip(branches, (fma_of_pairs, fma), strict=True):
+                with branch, cgutils.for_range(builder, depth) as loop:
+                    right_row = advance(builder, right, builder.mul(loop.index, right_stride))
+                    others = [load_lanes(builder, span, count) for span, count in vectors_of(right_row)]
+                    offset = builder.mul(loop.index, left_depth_stride)
+                    for row_sums, left_row in zip(sums, left_rows, strict=True):
+                        factor = splat(builder, element(builder, left_row, offset))
+                        _add_products(builder, row_sums, factor, others, add)
         for row in range(height):
             places = list(zip(sums[row], vectors_of(out_rows[row]), strict=True))
             with builder.if_then(builder.icmp_signed("<", I64(row), rows)):

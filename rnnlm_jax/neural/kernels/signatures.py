@@ -9,6 +9,8 @@ MAX_TILE_COLUMNS = 64
 TILE_ROWS = 6
 # The most rows of the output table whose gradient is held at once.
 WORD_BLOCK = 16 * TILE_ROWS
+# 32-bit values in a cache line.
+LINE_INTS = 16
 
 
 class Buffer(NamedTuple):
@@ -31,11 +33,19 @@ class Signature(NamedTuple):
 class Mode(IntEnum):
     """How far a kernel goes. Buffers that a mode does not use are placeholders."""
 
-    MEASURE = 0  # log probabilities, or the gradient's norm
+    MEASURE = 0  # log probabilities
     DIFFERENTIATE = 1
     UPDATE = 2
 
 
+class CellKind(IntEnum):
+    ELMAN = 0
+    LSTM = 1
+    GRU = 2
+
+
+# Of the memory through which devices meet: the address's low 31 bits, and the others.
+_PEERS = {"address": INTS, "device": INT, "devices": INT}
 _ROW_STEP = {"adaptive": INT, "rate": FLOAT, "decay": FLOAT, "floor": FLOAT}
 
 WORDS = Signature(
@@ -44,8 +54,8 @@ WORDS = Signature(
         "table": MATRIX,
         "bias": FLOATS,
         "accumulators": FLOATS,
-        "states": MATRIX,
-        "rows": INTS,
+        "states": MATRIX,  # of this device's tokens
+        "rows": INTS,  # of all devices' tokens
         "classes": INTS,
         "bounds": INTS,
         "extra_values": FLOATS,
@@ -55,6 +65,7 @@ WORDS = Signature(
         "width": INT,
         "padded_width": INT,  # of the rows in scratch memory, so that each starts a cache line
         **_ROW_STEP,
+        **_PEERS,
     },
     results={
         "log_probs": FLOATS,
@@ -77,25 +88,70 @@ WORDS = Signature(
     },
 )
 
-EMBEDDINGS = Signature(
-    "rnnlm_embeddings",
+LOOK_UP = Signature(
+    "rnnlm_look_up",
+    operands={"table": MATRIX, "slots": INTS, "table_rows": INT, "width": INT, **_PEERS},
+    results={"embeddings": MATRIX},
+)
+
+SUM_EMBEDDINGS = Signature(
+    "rnnlm_sum_embeddings",
+    operands={"rows": INTS, "grads": MATRIX, "width": INT, **_PEERS},
+    results={
+        "used_rows": INTS,
+        "sums": MATRIX,
+        "squared_norms": FLOATS,
+        "places": INTS,  # [table rows]: in used_rows
+    },
+)
+
+UPDATE_EMBEDDINGS = Signature(
+    "rnnlm_update_embeddings",
     operands={
         "table": MATRIX,
         "accumulators": FLOATS,
-        "rows": INTS,
-        "grads": MATRIX,
+        "used_rows": INTS,
+        "sums": MATRIX,
+        "squared_norms": FLOATS,
         "grad_scale": FLOAT,
-        "mode": INT,
         "width": INT,
         **_ROW_STEP,
     },
+    results={"out_table": MATRIX, "out_accumulators": FLOATS},
+)
+
+ALL_REDUCE = Signature("rnnlm_all_reduce", {"values": FLOATS, **_PEERS}, {"out_values": FLOATS})
+
+RECURRENCE = Signature(
+    "rnnlm_recurrence",
+    operands={
+        "matrix": MATRIX,
+        "bias": FLOATS,
+        "state": MATRIX,
+        "keep": FLOATS,
+        "gates": MATRIX,
+        "outputs": MATRIX,  # this and the next two are for the backward pass
+        "cells": MATRIX,
+        "grad_outputs": MATRIX,
+        "cell": INT,
+        "backward": INT,
+        "rounded": INT,
+        "hidden": INT,
+        "streams": INT,
+        "stream_block": INT,
+        "depth_block": INT,
+    },
     results={
-        "squared_norm": FLOATS,  # [1]
-        "out_table": MATRIX,
-        "out_accumulators": FLOATS,
-        "first_token": INTS,  # [table rows]
-        "next_token": INTS,  # [tokens]: of the same row
-        "grad_row": FLOATS,  # [width]
+        "out_gates": MATRIX,
+        "out_outputs": MATRIX,
+        "out_cells": MATRIX,
+        "previous": MATRIX,
+        "grad_from_output": MATRIX,
+        "grad_bias": FLOATS,
+        "panels": FLOATS,  # the whole matrix, packed
+        "products": FLOATS,  # [stream_block, columns]
+        "carried": FLOATS,  # [stream_block, hidden]
+        "rounded_rows": FLOATS,  # [stream_block, depth_block], and at least MAX_LANES rows
     },
 )
 
@@ -111,11 +167,13 @@ MATMUL = Signature(
         "depth": INT,
         "row_block": INT,  # a multiple of TILE_ROWS
         "depth_block": INT,
+        "rounded": INT,  # whether the factors are rounded to bfloat16
     },
     results={
         "out": MATRIX,
         "packed_left": FLOATS,  # [row_block * depth_block]
         "packed_right": FLOATS,  # [depth_block * MAX_TILE_COLUMNS]
+        "rounded_rows": FLOATS,  # [MAX_LANES * depth_block]
     },
 )
 
@@ -125,4 +183,4 @@ SOFTMAX = Signature(
     results={"log_probs": FLOATS, "out_logits": MATRIX, "grad_bias": FLOATS},
 )
 
-SIGNATURES = (WORDS, EMBEDDINGS, MATMUL, SOFTMAX)
+SIGNATURES = (WORDS, LOOK_UP, SUM_EMBEDDINGS, UPDATE_EMBEDDINGS, ALL_REDUCE, RECURRENCE, MATMUL, SOFTMAX)

@@ -24,10 +24,13 @@ Builder: TypeAlias = ir.IRBuilder
 
 # `loading` sets both variables for the build.
 _CHECK_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK") == "1"
-LANES = 16 if "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", "").split(",") else 8
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", "").split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8
+_HAS_BFLOAT16 = LANES == 16 and "+avx512bf16" in _FEATURES
 I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 VECTOR = ir.VectorType(F32, LANES)
 ZEROS = VECTOR(None)
+_BITS = ir.VectorType(I32, LANES)
 
 
 class PlainType(types.Type):
@@ -105,6 +108,7 @@ def _length(builder: Builder, span: Value) -> Value:
     return builder.extract_value(span, 1)
 
 
+@primitive(floats, floats, integer, of=operator.iadd)
 @primitive(floats, floats, integer, of=operator.add)
 @primitive(ints, ints, integer, of=operator.add)
 def advance(builder: Builder, span: Value, offset: Value) -> Value:
@@ -220,6 +224,49 @@ def fma(builder: Builder, left: Value, right: Value, addend: Value) -> Value:
     return call_llvm(builder, f"fmuladd.v{LANES}f32", VECTOR, left, right, addend)
 
 
+class _BFloat16(ir.Type):
+    """llvmlite has no such type."""
+
+    intrinsic_name = "bf16"
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat16)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat16)
+
+
+def _bits(number: int) -> Value:
+    return _BITS([number] * LANES)
+
+
+@primitive(vector, vector, vector)
+def bfloat16_pairs(builder: Builder, low: Value, high: Value) -> Value:
+    """Each lane's halves are `low` and `high`, rounded to the nearest bfloat16 with ties to even."""
+
+    def rounded(value: Value) -> Value:
+        bits = builder.bitcast(value, _BITS)
+        is_odd = builder.and_(builder.lshr(bits, _bits(16)), _bits(1))
+        return builder.add(builder.add(bits, _bits(0x7FFF)), is_odd)
+
+    halves = builder.lshr(rounded(low), _bits(16)), builder.and_(rounded(high), _bits(-1 << 16))
+    return builder.bitcast(builder.or_(*halves), VECTOR)
+
+
+def fma_of_pairs(builder: Builder, left: Value, right: Value, addend: Value) -> Value:
+    """Add the products of both halves of `bfloat16_pairs`: `vdpbf16ps`, emulated where it is missing."""
+    if _HAS_BFLOAT16:
+        factors = (builder.bitcast(pairs, ir.VectorType(_BFloat16(), 2 * LANES)) for pairs in (left, right))
+        return call_llvm(builder, "x86.avx512bf16.dpbf16ps.512", VECTOR, addend, *factors)
+    for half, operand in ((builder.and_, _bits(-1 << 16)), (builder.shl, _bits(16))):
+        halves = (half(builder.bitcast(pairs, _BITS), operand) for pairs in (left, right))
+        addend = fma(builder, *(builder.bitcast(bits, VECTOR) for bits in halves), addend)
+    return addend
+
+
 @primitive(vector, vector, vector)
 def maximum(builder: Builder, left: Value, right: Value) -> Value:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
@@ -259,7 +306,39 @@ def exp(builder: Builder, value: Value) -> Value:
     series = constant(1 / math.factorial(7))
     for power in reversed(range(7)):
         series = fma(builder, series, remainder, constant(1 / math.factorial(power)))
-    bits = builder.shl(builder.bitcast(shifted, ir.VectorType(I32, LANES)), splat(builder, I32(23)))
+    bits = builder.shl(builder.bitcast(shifted, _BITS), _bits(23))
     result = builder.fmul(series, builder.bitcast(bits, VECTOR))
     # Smaller results could lead to subnormal numbers, which are slow.
     return builder.select(builder.fcmp_ordered("<", value, constant(-69.0)), ZEROS, result)
+
+
+# A rational function of degrees 13 and 6, as in Eigen: the odd powers above, and the even ones below.
+_TANH_NUMERATOR = (
+    *(4.89352455891786e-3, 6.37261928875436e-4, 1.48572235717979e-5, 5.12229709037114e-8),
+    *(-8.60467152213735e-11, 2.00018790482477e-13, -2.76076847742355e-16),
+)
+_TANH_DENOMINATOR = (4.89352518554385e-3, 2.26843463243900e-3, 1.18534705686654e-4, 1.19825839466702e-6)
+_TANH_SATURATES = 7.90531110763549805
+
+
+@primitive(vector, vector)
+def tanh(builder: Builder, value: Value) -> Value:
+    """To a few units in the last place. NaN stays NaN."""
+    for comparison, limit in ((">", _TANH_SATURATES), ("<", -_TANH_SATURATES)):
+        bound = splat(builder, F32(limit))
+        value = builder.select(builder.fcmp_ordered(comparison, value, bound), bound, value)
+    square = builder.fmul(value, value)
+
+    def polynomial(coefficients: tuple[float, ...]) -> Value:
+        total, *lower = (splat(builder, F32(coefficient)) for coefficient in reversed(coefficients))
+        for coefficient in lower:
+            total = fma(builder, total, square, coefficient)
+        return total
+
+    return builder.fdiv(builder.fmul(value, polynomial(_TANH_NUMERATOR)), polynomial(_TANH_DENOMINATOR))
+
+
+@primitive(vector, vector)
+def sigmoid(builder: Builder, value: Value) -> Value:
+    half = splat(builder, F32(0.5))
+    return fma(builder, half, tanh(builder, builder.fmul(half, value)), half)

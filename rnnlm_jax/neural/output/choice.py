@@ -30,7 +30,7 @@ def make_word_layer(
     kernels = wants_kernels(platform, setting) and loading.available()
     dtype = jnp.bfloat16 if precision == "bfloat16" else None
     unroll = 1 if platform == "cpu" else _ACCELERATOR_UNROLL
-    matmul = Matmul(dtype, kernel=kernels and dtype is None, unroll=unroll)
+    matmul = Matmul(dtype, kernel=kernels, unroll=unroll)
     if len(network.classes) == 1:
         most_logits = _CPU_LOGITS if platform == "cpu" else _ACCELERATOR_LOGITS
         return FullSoftmax(network.classes, split, matmul, most_logits)

@@ -3,7 +3,8 @@
 With a step's tokens sorted by class, a class is a run of tokens as well as a run of rows. The table is cut
 into blocks of rows, and a *tile* is one block against some of the tokens whose classes reach into it. Most
 blocks hold rare words and need a single tile, so every block's first tile is taken from the table where it
-lies. Only the further tiles, of the common words' blocks, copy their rows.
+lies. A block with more tokens than that holds is *crowded*, and has further tiles in its place, which copy
+its rows.
 """
 
 import math
@@ -43,6 +44,16 @@ class _Logits(NamedTuple):
     offsets: Array  # [tiles, height]: the block's first row, less the first row of the token's class
 
 
+class BlockGradient(NamedTuple):
+    """The table's gradient. Of the blocks that are not crowded, it stays as the two factors of a matmul."""
+
+    grad_logits: Array  # [blocks, height, width]
+    states: Array  # [blocks, height, hidden]
+    crowded: Array  # [some]: the other blocks, and then numbers past the last
+    of_crowded: Array  # [some, width, hidden]
+    bias: Array  # [blocks, width]
+
+
 class TiledWordLayer(WordLayer):
     def __init__(
         self, classes: WordClasses, split: RowSplit, matmul: Matmul, counts: np.ndarray, tokens: int
@@ -74,30 +85,72 @@ class TiledWordLayer(WordLayer):
     def gradients(
         self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
     ) -> tuple[WordLoss, OutputTable]:
+        loss, gradient = self.block_gradient(table, states, targets, extra)
+        ones = jnp.ones(len(table.rows), table.rows.dtype)
+        return loss, self.descend(jax.tree.map(jnp.zeros_like, table), gradient, -ones)
+
+    def squared_norms(self, gradient: BlockGradient) -> Array:
+        """Of each row's gradient. They follow from the products of a tile's few states with each other."""
+        # XLA would otherwise join this matmul with that of the logits, and copy the table to do so.
+        grad_logits, states = gradient.grad_logits, jax.lax.optimization_barrier(gradient.states)
+        products = self.matmul(states, states.mT)
+        norms = (self.matmul(products, grad_logits) * grad_logits).sum(axis=1).clip(0)
+        of_crowded = jnp.square(gradient.of_crowded).sum(axis=2)
+        return norms.at[gradient.crowded].set(of_crowded, mode="drop").ravel()[: self.split.rows]
+
+    def descend(self, table: OutputTable, gradient: BlockGradient, step_sizes: Array) -> OutputTable:
+        """Subtract the gradient times each row's step size. One matmul adds to the table where it lies."""
+        factors = self._in_blocks(-step_sizes)
+        rows = self._in_blocks(table.rows)
+        rows += self.matmul((gradient.grad_logits * factors[:, None]).mT, gradient.states)
+        changes = gradient.of_crowded * _take(factors, gradient.crowded)[..., None]
+        rows = rows.at[gradient.crowded].add(changes, mode="drop", unique_indices=True)
+        bias = table.bias - step_sizes * gradient.bias.ravel()[: len(step_sizes)]
+        return OutputTable(rows.reshape(-1, rows.shape[2])[: len(bias)], bias)
+
+    def block_gradient(
+        self, table: OutputTable, states: Array, targets: Targets, extra: ExtraLogits | None
+    ) -> tuple[WordLoss, BlockGradient]:
         tiles = self._list_tiles(targets)
         logits = self._logits(tiles, table, states, targets, extra)
         log_probs, log_normalizers = self._softmax(tiles, logits, len(states))
 
         grad_states = jnp.zeros_like(states)
         grad_extra = jnp.zeros_like(extra.values) if extra else None
-        grad_blocks = []
+        by_kind = []
         for (_, tokens), tile_logits in zip(tiles, logits, strict=True):
             probs = jnp.exp(tile_logits.values - _take(log_normalizers, tokens)[..., None])
             grad_logits = probs - tile_logits.is_target.astype(probs.dtype)
             grad_states = grad_states.at[tokens].add(self.matmul(grad_logits, tile_logits.rows), mode="drop")
-            grad_blocks.append(
-                OutputTable(self.matmul(grad_logits.mT, tile_logits.states), grad_logits.sum(axis=1))
-            )
+            by_kind.append(grad_logits)
             if extra and grad_extra is not None:
                 grad_extra = add_windows(
                     grad_extra, _take(extra.starts, tokens) + tile_logits.offsets, grad_logits
                 )
 
-        def summed(first: Array, further: Array) -> Array:
-            by_block = first.at[tiles[1].blocks].add(further, mode="drop")
-            return by_block.reshape(-1, *first.shape[2:])[: len(table.rows)]
+        first, further = by_kind
+        owners = tiles[1].blocks
+        # A block's tiles are neighbours, and the capacity is at least two tiles for each crowded block.
+        places = jnp.cumsum(jnp.diff(owners, prepend=-1) > 0, dtype=jnp.int32) - 1
+        places = jnp.where(owners < self._blocks, places, len(owners))
+        room = min(-(-len(owners) // 2), self._blocks)
+        of_tiles = self.matmul(further.mT, logits[1].states)
+        # As a matmul, this sum is several times faster than with atomic additions.
+        membership = (_range(room)[:, None] == places[None]).astype(of_tiles.dtype)
+        of_crowded = self.matmul(membership, of_tiles.reshape(len(owners), -1))
+        gradient = BlockGradient(
+            first,
+            logits[0].states,
+            (self._blocks + _range(room)).at[places].set(owners, mode="drop"),
+            of_crowded.reshape(room, *of_tiles.shape[1:]),
+            first.sum(axis=1).at[owners].add(further.sum(axis=1), mode="drop"),
+        )
+        return WordLoss(-log_probs.sum(), grad_states, grad_extra), gradient
 
-        return WordLoss(-log_probs.sum(), grad_states, grad_extra), jax.tree.map(summed, *grad_blocks)
+    def _in_blocks(self, array: Array) -> Array:
+        width = self._shape.rows
+        padding = [(0, self._blocks * width - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(self._blocks, width, *array.shape[1:])
 
     def working_floats(self, tokens: int, hidden: int) -> int:
         width, first, further = self._shape
@@ -115,8 +168,9 @@ class TiledWordLayer(WordLayer):
             before = np.pad(np.cumsum(np.where(np.diff(bounds) > 1, counts, 0), axis=1), ((0, 0), (1, 0)))
             first_class = np.searchsorted(bounds[1:], edges[:-1], side="right")
             end_class = np.searchsorted(bounds[:-1], edges[1:])
-            beyond_first = np.maximum(before[:, end_class] - before[:, first_class] - first, 0)
-            most = max(most, int(np.ceil(beyond_first / further).sum(axis=1).max()))
+            tokens = before[:, end_class] - before[:, first_class]
+            tiles = np.where(tokens > first, np.ceil(tokens / further), 0)
+            most = max(most, int(tiles.sum(axis=1).max()), 2 * int((tokens > first).sum(axis=1).max()))
         return most
 
     def _list_tiles(self, targets: Targets) -> tuple[_Tiles, _Tiles]:
@@ -127,8 +181,10 @@ class TiledWordLayer(WordLayer):
         has_work = (targets.classes >= 0) & (_take(jnp.diff(bounds), targets.classes) > 1)
         labels, order = jax.lax.sort_key_val(jnp.where(has_work, targets.classes, classes), _range(tokens))
         blocks = _range(self._blocks)
-        begins = _search(labels, _search(bounds[1:], blocks * width, "right"))
-        ends = _search(labels, _search(bounds[:-1], (blocks + 1) * width))
+        before_class = _search(labels, _range(classes + 1))
+        begins = _take(before_class, _search(bounds[1:], blocks * width, "right"))
+        ends = _take(before_class, _search(bounds[:-1], (blocks + 1) * width))
+        is_crowded = ends - begins > first
 
         def listed(blocks: Array, starts: Array, height: int) -> _Tiles:
             places = starts[:, None] + _range(height)[None]
@@ -136,14 +192,14 @@ class TiledWordLayer(WordLayer):
                 blocks, jnp.where(places < _take(ends, blocks)[:, None], _take(order, places), tokens)
             )
 
-        counts = -(-jnp.maximum(ends - begins - first, 0) // further)
+        counts = jnp.where(is_crowded, -(-(ends - begins) // further), 0)
         totals = jnp.cumsum(counts)
         numbers = _range(targets.capacity.tiles)
         owners = _search(totals, numbers, "right")
-        starts = _take(begins + first - (totals - counts) * further, owners) + numbers * further
+        starts = _take(begins - (totals - counts) * further, owners) + numbers * further
         # Past the list's end, a tile starts after its block's last token and so is empty.
         starts = jnp.where(owners < self._blocks, starts, tokens)
-        return listed(blocks, begins, first), listed(owners, starts, further)
+        return listed(blocks, jnp.where(is_crowded, tokens, begins), first), listed(owners, starts, further)
 
     def _logits(
         self,
@@ -154,12 +210,7 @@ class TiledWordLayer(WordLayer):
         extra: ExtraLogits | None,
     ) -> list[_Logits]:
         width = self._shape.rows
-
-        def in_blocks(array: Array) -> Array:
-            padding = [(0, self._blocks * width - len(array))] + [(0, 0)] * (array.ndim - 1)
-            return jnp.pad(array, padding).reshape(self._blocks, width, *array.shape[1:])
-
-        whole = OutputTable(in_blocks(self.matmul.cast(table.rows)), in_blocks(table.bias))
+        whole = OutputTable(self._in_blocks(self.matmul.cast(table.rows)), self._in_blocks(table.bias))
         copied = OutputTable(*(_take(array, tiles[1].blocks) for array in whole))
         class_starts, class_ends = (_take(targets.bounds, targets.classes + step) for step in (0, 1))
         logits = []

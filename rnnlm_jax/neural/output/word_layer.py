@@ -24,6 +24,7 @@ class WordIndex(NamedTuple):
     slots: Any  # [vocabulary]
     classes: Any  # [vocabulary]
     bounds: Any  # [devices, classes + 1]
+    address: Any = None  # [2]: where devices meet that read each other's tables
 
     def slots_of(self, words: Array) -> Array:
         return _looked_up(self.slots, words)

@@ -25,7 +25,9 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
 }
-COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": _CPU_OPTIONS}
+# Independent kernels may overlap, so the word layer fills the gaps between a recurrence's small ones.
+_GPU_OPTIONS = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}
 
 
 class Placement:
@@ -86,7 +88,7 @@ class Placement:
                 return self.replicate(leaf)
 
             def make_shard(index: Any) -> np.ndarray:
-                rows = split.words[index[0].start // split.rows]
+                rows = split.words[(index[0].start or 0) // split.rows]
                 padded = np.zeros((split.rows, *leaf.shape[1:]), leaf.dtype)
                 leaf.take(rows, axis=0, out=padded[: len(rows)], mode="clip")
                 return padded
@@ -117,7 +119,7 @@ class Placement:
             whole = np.empty((len(split.owner), *leaf.shape[1:]), leaf.dtype)
             if leaf.is_fully_addressable:
                 for shard in leaf.addressable_shards:
-                    words = split.words[shard.index[0].start // split.rows]
+                    words = split.words[(shard.index[0].start or 0) // split.rows]
                     whole[words] = np.asarray(shard.data)[: len(words)]
                 return whole
             rows = min(max(_PIECE_BYTES * split.rows // leaf.nbytes, 1), split.rows)
@@ -144,7 +146,7 @@ class Placement:
 
     def _split_of(self, path: Any) -> RowSplit | None:
         name = getattr(path[-1], "name", None)
-        if self.split.devices == 1:
+        if self.split.devices == 1 and self.split.rows == len(self.split.owner):
             return None
         if name in _BY_WORD:
             return self.split

@@ -26,6 +26,7 @@ class RowSplit:
 
     owner: np.ndarray  # [vocabulary]
     devices: int
+    multiple: int = 1  # to which `rows` is rounded up
 
     @cached_property
     def words(self) -> list[np.ndarray]:
@@ -33,7 +34,7 @@ class RowSplit:
 
     @cached_property
     def rows(self) -> int:
-        return max(map(len, self.words))
+        return -(-max(map(len, self.words)) // self.multiple) * self.multiple
 
     @cached_property
     def slots(self) -> np.ndarray:

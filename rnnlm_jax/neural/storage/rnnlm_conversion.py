@@ -22,7 +22,7 @@ from rnnlm_jax.neural.storage.rnnlm_file import RnnlmFile, read_file
 from rnnlm_jax.text.classes import WordClasses, frequency_classes
 from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.reading import START
-from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 # Every word turns the extra unit on, and it keeps itself on after an unknown word, which has no vector.
 _ON = 25.0
@@ -83,6 +83,7 @@ def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:
     classes = WordClasses(stored.of_word)
     config = ModelConfig(
         hidden=hidden,
+        learn_classes=False,
         classes=header["classes"],
         class_mass="count" if header["old_classes"] else "sqrt",
         state="reset" if header["independent"] else "carry",
@@ -109,7 +110,10 @@ def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
     network = model.network
     config = network.config
     vocabulary = model.vocabulary
-    require_exportable(network, name)
+    _require_exportable(network, name)
+    counts = _counts_for_classes(network)
+    if counts is not None:
+        vocabulary = Vocabulary(vocabulary.words, counts)
     if model.normalizer != Normalizer():
         warn(f"rnnlm reads text as it is. Give it text that is already as with {model.normalizer}.")
 
@@ -135,7 +139,7 @@ def as_rnnlm(model: NeuralModel, name: str, **header: int) -> RnnlmFile:
         biases[: len(unigrams)] -= unigrams
     header |= {
         "direct_order": config.maxent_order,
-        "old_classes": int(config.class_mass == "count"),
+        "old_classes": int(config.class_mass == "count" or counts is not None),
         "independent": int(not network.carries_state),
     }
     return RnnlmFile(
@@ -161,19 +165,31 @@ def _class_size(network: Network) -> int:
     return max(wanted, len(network.classes) + network.empty_classes)
 
 
-def require_exportable(network: Network, name: str) -> None:
-    """Refuse a network that rnnlm cannot load. It recomputes the classes from the counts."""
-    config, vocabulary = network.config, network.vocabulary
-    classes = _class_size(network)
-    recomputed = frequency_classes(vocabulary.counts, classes, square_root=config.class_mass == "sqrt")
+def _counts_for_classes(network: Network) -> np.ndarray | None:
+    """rnnlm computes the classes again from the counts. If the true ones give others, these give the right.
+
+    Under `-old-classes`, a class ends at the word that takes the running total past the next equal share.
+    """
+    vocabulary, classes = network.vocabulary, network.classes
+    recomputed = frequency_classes(
+        vocabulary.counts, _class_size(network), network.config.class_mass == "sqrt"
+    )
+    if np.array_equal(recomputed.of_word, classes.of_word):
+        return None
+    sizes = np.diff(classes.bounds)
+    counts = np.ones(len(vocabulary), np.int64)
+    share = sizes.max() + 2
+    counts[classes.bounds[1:] - 1] += share - sizes
+    counts[classes.bounds[1] - 1] += 1
+    counts[-1] += share * (_class_size(network) - len(classes)) - 1
+    return counts
+
+
+def _require_exportable(network: Network, name: str) -> None:
+    config = network.config
     for fails, obstacle, advice in (
         (config.name != "elman", f"its {config.name} layer", "Train with model=elman."),
         (config.direction != "forward", f"model.direction={config.direction}", "Train a forward model."),
-        (
-            not np.array_equal(recomputed.of_word, network.classes.of_word),
-            "classes that do not follow from the counts",
-            "Train without model.class_file and model.learn_classes.",
-        ),
     ):
         if fails:
             raise UserError(f"{name} cannot be exported: rnnlm's format cannot hold {obstacle}. {advice}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, reading, write_json, write_text
-from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.neural.config import stored_model
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.devices import scoring_devices
@@ -44,7 +44,7 @@ def describe_run(
 def read_network(folder: Path) -> tuple[Network, Normalizer]:
     description = read_description(folder)
     with reading(folder / RUN_FILE):
-        config = ModelConfig(**description["config"]["model"])
+        config = stored_model(description["config"]["model"])
         config.check()
         normalizer = load_normalizer(description.get("normalizer") or description["config"]["data"], folder)
     with reading(folder / VOCABULARY_FILE):

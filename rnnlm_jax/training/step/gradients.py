@@ -27,11 +27,12 @@ from rnnlm_jax.neural.output.word_layer import (
 )
 from rnnlm_jax.neural.sharding.collectives import take_rows
 from rnnlm_jax.training.step.batches import PADDING, Batch
+from rnnlm_jax.training.step.exchange import Exchange
 from rnnlm_jax.training.step.regularizers import Regularizers
 
 
 class WindowResult(NamedTuple):
-    """A window's loss, summed over all devices, its final hidden state and its gradient."""
+    """A window's loss, its final hidden state and its gradient."""
 
     loss: Array
     state: Array  # [local streams, state]: after the window
@@ -113,10 +114,12 @@ class WindowLoss:
         index: WordIndex,
         batch: Batch,
         word_layer: Callable[[Array, Targets, ExtraLogits | None], tuple[WordLoss, Any]],
+        exchange: Exchange,
     ) -> tuple[WindowResult, Any]:
         """The result with a `SparseGradient`, and the auxiliary output of `word_layer`.
 
-        `word_layer` maps all features, targets and extra logits to their loss and that output.
+        `word_layer` maps all features, targets and extra logits to their loss and that output. The loss
+        and the body's gradient are this device's share.
         """
         collectives = self.layer.collectives
         maxent = self.network.maxent
@@ -137,17 +140,17 @@ class WindowLoss:
         if maxent:
             class_extra = maxent.class_logits(weights.maxent, local_shard(batch.maxent.class_places))
             word_extra = maxent.planned_word_logits(weights.maxent, batch.maxent)
-        rows = collectives.local_rows(index.slots_of(batch.inputs.ravel()), len(weights.output_rows))
-        embeddings = collectives.reduce_scatter(take_rows(weights.embedding_rows, rows))
+        slots = index.slots_of(batch.inputs.reshape(collectives.devices, -1))
+        embeddings = exchange.look_up(weights.embedding_rows, slots)
         (_, features), backward, (local_class_loss, last_state) = jax.vjp(
             class_loss_and_features, weights.body, embeddings, class_extra, has_aux=True
         )
-        word_loss, auxiliary = word_layer(collectives.all_gather(features), targets, word_extra)
+        word_loss, auxiliary = word_layer(exchange.to_owners(features), targets, word_extra)
         grad_body, grad_embeddings, grad_class_extra = backward(
-            (jnp.ones_like(local_class_loss), collectives.reduce_scatter(word_loss.grad_states))
+            (jnp.ones_like(local_class_loss), exchange.from_owners(word_loss.grad_states))
         )
-        loss, grad_body = collectives.all_reduce((local_class_loss + word_loss.loss, grad_body))
-        embedding_gradient = EmbeddingGradient(rows, collectives.all_gather(grad_embeddings))
+        rows = collectives.local_rows(slots.ravel(), len(weights.output_rows))
+        embedding_gradient = EmbeddingGradient(rows, exchange.to_owners(grad_embeddings))
         grad_extra = None
         if maxent:
             grad_extra = (
@@ -155,22 +158,24 @@ class WindowLoss:
                 collectives.all_reduce(word_loss.grad_extra),
             )
         gradient = SparseGradient(embedding_gradient, grad_body, grad_extra)
-        return WindowResult(loss, last_state, gradient), auxiliary
+        return WindowResult(local_class_loss + word_loss.loss, last_state, gradient), auxiliary
 
     def fast(self, weights: Params, state: Array, index: WordIndex, batch: Batch) -> WindowResult:
         """The fast path, with its sparse gradient scattered into dense `Params`."""
         table = OutputTable(weights.output_rows, weights.output_bias)
+        exchange = Exchange(self.layer.collectives)
         window, grad_table = self.sparse(
-            weights, state, index, batch, lambda *inputs: self.layer.gradients(table, *inputs)
+            weights, state, index, batch, partial(self.layer.gradients, table), exchange
         )
         embeddings, grad_body, grad_extra = window.gradient
+        loss, grad_body = exchange.all_reduce((window.loss, grad_body))
         maxent = self.network.maxent
         grad_inputs = jax.ops.segment_sum(embeddings.values, embeddings.rows, len(weights.output_rows))
         grad_maxent = None
         if maxent:
             grad_maxent = maxent.add(jnp.zeros_like(weights.maxent), batch.maxent, *grad_extra)
         return window._replace(
-            gradient=Params(grad_inputs, grad_body, grad_table.rows, grad_table.bias, grad_maxent)
+            loss=loss, gradient=Params(grad_inputs, grad_body, grad_table.rows, grad_table.bias, grad_maxent)
         )
 
     def dense(self, weights: Params, state: Array, index: WordIndex, batch: Batch) -> WindowResult:

@@ -43,15 +43,23 @@ class RowRule:
 
         `gradient` is that of the summed loss. Only `used` rows [n] decay.
         """
+        accumulators, step_sizes = self.step_sizes(
+            accumulators, jnp.square(gradient).mean(axis=1), rate_scale
+        )
+        return self.decayed(rows, used, rate_scale) - step_sizes[:, None] * gradient, accumulators, step_sizes
+
+    def step_sizes(self, accumulators: Array, mean_squares: Array, rate_scale: Array) -> tuple[Array, Array]:
+        """The new accumulators and the step sizes, from the mean square of each row's gradient."""
         rate = self.rate * rate_scale
-        if self.adaptive:
-            accumulators = accumulators + (gradient * gradient).mean(axis=1)
-            step_sizes = rate * lax.rsqrt(accumulators + _ADAGRAD_FLOOR)
-        else:
-            step_sizes = jnp.full_like(accumulators, rate / self.tokens_per_step)
-        if self.weight_decay:
-            rows = rows * (1 - rate * self.weight_decay * used.astype(rows.dtype))[:, None]
-        return rows - step_sizes[:, None] * gradient, accumulators, step_sizes
+        if not self.adaptive:
+            return accumulators, jnp.full_like(accumulators, rate / self.tokens_per_step)
+        accumulators += mean_squares
+        return accumulators, rate * lax.rsqrt(accumulators + _ADAGRAD_FLOOR)
+
+    def decayed(self, rows: Array, used: Array, rate_scale: Array) -> Array:
+        if not self.weight_decay:
+            return rows
+        return rows * (1 - self.rate * rate_scale * self.weight_decay * used.astype(rows.dtype))[:, None]
 
     def for_kernels(self, rate_scale: Array) -> RowStep:
         """The same rule, as the CPU's kernels take it."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,11 +15,14 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from rnnlm_jax.neural.network import Network, Params
+from rnnlm_jax.neural.output import tiled
 from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer, wants_kernels
+from rnnlm_jax.neural.output.compiled import CompiledWordLayer
 from rnnlm_jax.neural.output.word_layer import Capacity, WordIndex
 from rnnlm_jax.neural.sharding.memory import array_bytes
 from rnnlm_jax.neural.sharding.placement import REPLICATED, Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
+from rnnlm_jax.neural.sharding.shared_memory import new_meeting_address
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
 from rnnlm_jax.training.step.batches import Batcher, Piece
 from rnnlm_jax.training.step.gradients import WindowLoss
@@ -63,6 +67,13 @@ class Stepper:
         self.tokens = train.window * train.streams
         self.compile_seconds = 0.0
         split = split_rows(network.classes, network.vocabulary.counts, self.tokens, len(devices))
+        if (
+            train.fast
+            and len(network.classes) > 1
+            and not wants_kernels(devices[0].platform, train.word_layer)
+        ):
+            # Whole blocks of rows are updated in place.
+            split = replace(split, multiple=tiled.TILE.rows)
         self.placement = Placement(devices, split, train.streams)
         platform = self.placement.platform
         # The oracle must not share the kernels that it checks.
@@ -96,7 +107,11 @@ class Stepper:
 
     @cached_property
     def index(self) -> WordIndex:
-        return self.placement.replicate(self.layer.index)
+        # Maximum-entropy features need XLA's collectives, and a step must not wait in two ways at once.
+        in_place = isinstance(self.layer, CompiledWordLayer) and not self.network.maxent
+        in_place &= not self.placement.mesh.is_multi_process
+        address = new_meeting_address(len(self.devices)) if in_place else None
+        return self.placement.replicate(self.layer.index._replace(address=address))
 
     def start(self, weights: Params) -> TrainState:
         """The state before the first step, from weights on the host."""
@@ -172,6 +187,8 @@ class Stepper:
         word_layer = self.layer.working_floats(self.tokens, hidden) + 2.2 * self.tokens * hidden
         embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.embedding_rows.shape[1]
         floats = max(word_layer, embeddings) + self.tokens * per_local_token / len(self.devices)
+        if not on_cpu and len(self.network.classes) > 1:
+            floats *= 1.5  # Kernels that overlap cannot share buffers.
         return array_bytes(state) + self.averages * array_bytes(weights) + gradient + int(4 * floats)
 
     def _one_step(

@@ -8,8 +8,10 @@ from jax import Array
 
 from rnnlm_jax.neural.kernels import calls
 from rnnlm_jax.neural.output.compiled import CompiledWordLayer
+from rnnlm_jax.neural.output.tiled import TiledWordLayer
 from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
 from rnnlm_jax.neural.sharding.collectives import take_rows
+from rnnlm_jax.training.step.exchange import Exchange
 from rnnlm_jax.training.step.gradients import EmbeddingGradient
 from rnnlm_jax.training.step.optimizers import RowRule
 
@@ -40,6 +42,7 @@ class TableUpdater:
 
     def update_words(
         self,
+        exchange: Exchange,
         table: OutputTable,
         accumulators: Array,
         rate_scale: Array,
@@ -48,11 +51,20 @@ class TableUpdater:
         extra: ExtraLogits | None,
     ) -> tuple[WordLoss, tuple[OutputTable, Array]]:
         """The word layer's loss, and the table and its accumulators after a step on that loss."""
-        loss, gradient = self._layer.gradients(table, states, targets, extra)
-        used = self._layer.rows_in_use(targets)
-        return loss, update_outputs(self._output_rule, table, accumulators, gradient, used, rate_scale)
+        layer, rule = self._layer, self._output_rule
+        used = layer.rows_in_use(targets)
+        if not isinstance(layer, TiledWordLayer):
+            loss, dense = layer.gradients(table, states, targets, extra)
+            return loss, update_outputs(rule, table, accumulators, dense, used, rate_scale)
+        loss, gradient = layer.block_gradient(table, states, targets, extra)
+        mean_squares = layer.squared_norms(gradient) / table.rows.shape[1]
+        accumulators, step_sizes = rule.step_sizes(accumulators, mean_squares, rate_scale)
+        table = table._replace(rows=rule.decayed(table.rows, used, rate_scale))
+        return loss, (layer.descend(table, gradient, step_sizes), accumulators)
 
-    def sum_embeddings(self, table: Array, gradient: EmbeddingGradient) -> tuple[Array, EmbeddingUpdate]:
+    def sum_embeddings(
+        self, exchange: Exchange, table: Array, gradient: EmbeddingGradient
+    ) -> tuple[Array, EmbeddingUpdate]:
         """The squared norm of the `table`'s gradient, and the update to make once clipping is decided."""
         # Each row's gradients are summed at its first input, which takes no sorting.
         inputs = jnp.arange(len(gradient.rows), dtype=gradient.rows.dtype)
@@ -79,6 +91,7 @@ class CompiledTableUpdater(TableUpdater):
 
     def update_words(
         self,
+        exchange: Exchange,
         table: OutputTable,
         accumulators: Array,
         rate_scale: Array,
@@ -87,16 +100,20 @@ class CompiledTableUpdater(TableUpdater):
         extra: ExtraLogits | None,
     ) -> tuple[WordLoss, tuple[OutputTable, Array]]:
         step = self._output_rule.for_kernels(rate_scale)
-        result = calls.update_words(*table, accumulators, states, targets, extra, step)
+        result = calls.update_words(*table, accumulators, states, targets, extra, step, exchange.peers)
         loss = WordLoss(result.loss, result.grad_states, result.grad_extra)
         return loss, (OutputTable(result.table, result.bias), result.accumulators)
 
-    def sum_embeddings(self, table: Array, gradient: EmbeddingGradient) -> tuple[Array, EmbeddingUpdate]:
+    def sum_embeddings(
+        self, exchange: Exchange, table: Array, gradient: EmbeddingGradient
+    ) -> tuple[Array, EmbeddingUpdate]:
+        sums = calls.sum_embeddings(*gradient, len(table), exchange.peers)
+
         def update(accumulators: Array, scale: Array, rate_scale: Array) -> tuple[Array, Array]:
             step = self._input_rule.for_kernels(rate_scale)
-            return calls.update_embeddings(table, accumulators, *gradient, scale, step)
+            return calls.update_embeddings(table, accumulators, sums, scale, step)
 
-        return calls.embedding_squared_norm(*gradient, len(table)), update
+        return sums.squared_norms.sum(), update
 
 
 def make_table_updater(layer: WordLayer, input_rule: RowRule, output_rule: RowRule) -> TableUpdater:

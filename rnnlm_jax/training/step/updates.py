@@ -11,6 +11,7 @@ from rnnlm_jax.neural.network import Body, Params
 from rnnlm_jax.neural.output.word_layer import OutputTable, WordIndex
 from rnnlm_jax.training.config import OptimizerConfig
 from rnnlm_jax.training.step.batches import Batch
+from rnnlm_jax.training.step.exchange import Exchange, InPlaceExchange
 from rnnlm_jax.training.step.gradients import WindowLoss
 from rnnlm_jax.training.step.optimizers import ArrayRule, row_rules
 from rnnlm_jax.training.step.tables import make_table_updater, update_outputs
@@ -71,15 +72,20 @@ class Updater:
         """The fast path: only the rows in use change."""
         weights, carry = state
         table = OutputTable(weights.output_rows, weights.output_bias)
-        word_layer = partial(self._tables.update_words, table, carry.output_squares, rate_scale)
+        collectives = self._window_loss.layer.collectives
+        exchange = (
+            Exchange(collectives) if index.address is None else InPlaceExchange(collectives, index.address)
+        )
+        word_layer = partial(self._tables.update_words, exchange, table, carry.output_squares, rate_scale)
         window, (table, output_accumulators) = self._window_loss.sparse(
-            weights, carry.streams, index, batch, word_layer
+            weights, carry.streams, index, batch, word_layer, exchange
         )
         grad_embeddings, grad_body, grad_extra = window.gradient
 
         squared_norm, update_embeddings = self._tables.sum_embeddings(
-            table.rows if self._tied else weights.input_rows, grad_embeddings
+            exchange, table.rows if self._tied else weights.input_rows, grad_embeddings
         )
+        loss, squared_norm, grad_body = exchange.all_reduce((window.loss, squared_norm, grad_body))
         scale = self._clipping_scale(squared_norm, grad_body)
         input_rows, input_accumulators = update_embeddings(carry.input_squares, scale, rate_scale)
         body, optax_state = self._update_arrays(
@@ -92,7 +98,7 @@ class Updater:
             maxent_table = maxent.add(weights.maxent, batch.maxent, *updates)
         weights = self._assembled(input_rows, body, table, maxent_table)
         carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
-        return TrainState(weights, carry), window.loss
+        return TrainState(weights, carry), loss
 
     def _dense_step(
         self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
@@ -102,7 +108,8 @@ class Updater:
         differentiate = self._window_loss.fast if self._fast else self._window_loss.dense
         window = differentiate(weights, carry.streams, index, batch)
         gradient = window.gradient
-        scale = self._clipping_scale(jnp.square(gradient.input_rows).sum(), gradient.body)
+        squared_norm = self._window_loss.layer.collectives.all_reduce(jnp.square(gradient.input_rows).sum())
+        scale = self._clipping_scale(squared_norm, gradient.body)
         gradient = Params(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
         if not self._row_wise:
             if self._tied:
@@ -142,14 +149,13 @@ class Updater:
             return Params(None, body, input_rows, table.bias, maxent)
         return Params(input_rows, body, table.rows, table.bias, maxent)
 
-    def _clipping_scale(self, local_squared_norm: Array, grad_body: Body) -> Array:
-        """The factor that clips the global norm, given the squared norm of the local embeddings' gradient.
+    def _clipping_scale(self, squared_norm: Array, grad_body: Body) -> Array:
+        """The factor that clips the global norm, given the squared norm of the embeddings' gradient.
 
         The word layer is left out: it is updated first, and its gradient is bounded anyway.
         """
         if self._clip is None:
-            return jnp.ones_like(local_squared_norm)
-        squared_norm = self._window_loss.layer.collectives.all_reduce(local_squared_norm)
+            return jnp.ones_like(squared_norm)
         squared_norm += optax.tree.norm(grad_body, squared=True)
         return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm))
 
