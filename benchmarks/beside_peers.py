@@ -130,7 +130,9 @@ def speed(work: Work) -> Figures:
             keys = (CLASSES_FROM_COUNTS, f"train.max_steps={steps}", f"devices={cores}")
             return train_ours(task, texts_of(task), work.folder(), *keys, cores=cores, caches=work.scratch)
 
-        peer = partial(time_faster_rnnlm, work.faster_rnnlm, plain, work.folder(), hidden, 6)
+        def peer(plain: Texts = plain, hidden: int = hidden) -> Figures:
+            return time_faster_rnnlm(work.faster_rnnlm, plain, work.folder(), hidden, 6)
+
         two, faster, one = in_turn(partial(ours, 2), peer, partial(ours, 1))
         rnnlm = time_rnnlm(work.rnnlm, plain, work.folder(), f"-hidden {hidden} -class {classes} -bptt 4", 10)
         pytorch = train_pytorch(work.pytorch, texts, work.folder(), f"--hidden {hidden} {pytorch_options}")

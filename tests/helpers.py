@@ -120,7 +120,7 @@ def program_arguments(stepper):
     state = stepper.start(random_weights(stepper.network))
     sent = stepper.send(random_piece(stepper.batcher, 0))
     call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
-    return state, call, stepper.index, sent.piece, stepper.capacity(sent.class_counts)
+    return state, call, stepper.index, sent.piece, stepper.capacity(sent.class_counts, sent.loads)
 
 
 def make_stepper(network, optimizer, devices=1, **train):

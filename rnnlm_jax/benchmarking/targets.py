@@ -22,14 +22,14 @@ TARGETS = {
           block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
         }"""
 }
-_GPUS_ON_A_HOST = 8
+GPUS_ON_A_HOST = 8
 
 
 def absent_devices(target: str, count: int) -> list[Any]:
     """Devices that programs can be compiled for, and not run on."""
     from jax.experimental.topologies import get_topology_desc
 
-    shape = f"1x{-(-count // _GPUS_ON_A_HOST)}x{min(count, _GPUS_ON_A_HOST)}"
+    shape = f"1x{-(-count // GPUS_ON_A_HOST)}x{min(count, GPUS_ON_A_HOST)}"
     try:
         topology = get_topology_desc(target, "cuda", target_config=TARGETS[target], topology=shape)
         return topology.devices[:count]

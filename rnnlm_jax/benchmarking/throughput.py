@@ -50,8 +50,15 @@ _COUNTS = (
     ("tokens_per_step", "tokens/step", ",d", 1),
     ("launches_per_step", "launches/step", ",d", 1),
     ("collectives_per_step", "collectives/step", "d", 1),
+    ("received_bytes_per_step", "received MB/step", ",.1f", 1e-6),
     ("host_bytes_per_step", "host bytes/step", ",d", 1),
     ("device_bytes", "device GB", ".2f", 1e-9),
+    ("projected_scaling", "projected scaling", ".1f", 1),
+)
+
+_DRY_RUN_NOTE = (
+    "Compiled and not run, so these are counts and not speeds. The scaling is a projection from them and\n"
+    "from published rates: the speed over that of one GPU with one GPU's share of the streams.\n"
 )
 
 
@@ -159,7 +166,7 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
         return BenchResult(rows, "", folder)
     table = as_text([column for column in _columns(rows) if any(column.cells)])
     machine = max((row["hardware"] for row in rows), key=lambda hardware: hardware["cores"])
-    note = "Compiled and not run, so these are counts and not speeds.\n" if config.target else ""
+    note = _DRY_RUN_NOTE if config.target else ""
     return BenchResult(rows, f"{table}\n{note}Hardware: {hardware_in_words(machine)}", folder)
 
 

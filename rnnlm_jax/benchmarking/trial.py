@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from rnnlm_jax.benchmarking.dry_run import compile_step
+from rnnlm_jax.benchmarking.projection import projected_scaling
 from rnnlm_jax.core.errors import PeerLost, UserError
 from rnnlm_jax.core.machine import peak_memory
 from rnnlm_jax.neural.cells.registry import is_import_path, register_cell
@@ -176,7 +177,11 @@ def _row(settings: dict[str, Any]) -> dict[str, Any]:
         jax.config.update("jax_platforms", "cpu")
         # A cached program cannot be read back without its GPU.
         jax.config.update("jax_enable_compilation_cache", False)
-        return dry_run(config, words, tokens, devices, settings["target"])
+        row = alone = dry_run(config, words, tokens, devices, settings["target"])
+        if row["devices"] > 1:
+            train = replace(config.train, streams=math.ceil(row["streams"] / row["devices"]))
+            alone = dry_run(replace(config, train=train), words, tokens, 1, settings["target"])
+        return row | {"projected_scaling": projected_scaling(row, alone)}
     platform = join(distributed, devices, settings["require_accelerator"])
     if devices and platform == "cpu" and not distributed.wanted:
         _pin_to_cores(devices)

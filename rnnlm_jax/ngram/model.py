@@ -49,9 +49,11 @@ class NgramModel(IncrementalModel):
         return np.where((words == END_ID)[:, None], self.trie.sentence_start(), extended)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
-        ids = self._sentence_ids(sentence, bos, eos) + [END_ID] * eos
+        ids = self._sentence_ids(sentence, bos, eos)
+        if eos:
+            ids.append(END_ID)
         score = runner(score_sentence, len(ids) * len(self.trie.sizes))
-        return float(score(*self.trie[:-1], np.array(ids, np.int32), self._marks, bool(bos)))
+        return float(score(*self.trie[:-1], np.fromiter(ids, np.int32, len(ids)), self._marks, bool(bos)))
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), rows - len(state), state)[0]

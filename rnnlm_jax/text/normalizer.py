@@ -120,8 +120,8 @@ class Normalizer:
 
     def tokens_of(self, line: str) -> list[str]:
         """As `running_text` for one line, and quicker."""
-        if self.canonical and "<" not in line:
-            return self._tokens(split_words(self.respelled(line)))
+        if self.canonical and "s>" not in (text := self.respelled(line)):
+            return self._tokens(text.split())
         return next(self.running_text([line]))
 
     def numbered_sentences(

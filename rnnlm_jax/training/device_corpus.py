@@ -31,6 +31,7 @@ class DeviceCorpus(NamedTuple):
 
     arrays: CorpusArrays
     placement: Placement
+    streams_spec: Any  # sharded, if each device cuts only its own streams
 
     def in_order_of(self, corpus: Corpus) -> "DeviceCorpus":
         order = (corpus.starts.astype(np.int32), corpus.lengths.cumsum().astype(np.int32))
@@ -38,7 +39,8 @@ class DeviceCorpus(NamedTuple):
         return self._replace(arrays=self.arrays._replace(starts=starts, ends=ends))
 
     def runs(self, firsts: np.ndarray, length: int, backward: bool) -> Array:
-        return take_runs(self.arrays, self.placement.replicate(firsts.astype(np.int32)), length, backward)
+        placed = self.placement.put_as(self.streams_spec, firsts.astype(np.int32))
+        return take_runs(self.arrays, placed, length, backward)
 
 
 def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
@@ -48,7 +50,7 @@ def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
     if stepper.uses_kernels or not all(hosts.share(fits)):
         return None
     arrays = CorpusArrays(corpus.stored, stepper.network.vocabulary.encode_as_known(corpus.types), None, None)
-    return DeviceCorpus(stepper.placement.replicate(arrays), stepper.placement)
+    return DeviceCorpus(stepper.placement.replicate(arrays), stepper.placement, stepper.piece_specs.lengths)
 
 
 @partial(jax.jit, static_argnums=(2, 3))

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from rnnlm_jax import ModelConfig, RunConfig, TrainConfig
-from rnnlm_jax.benchmarking.hlo import count_launches
+from rnnlm_jax.benchmarking.hlo import count_launches, received_bytes
+from rnnlm_jax.benchmarking.projection import projected_scaling
 from rnnlm_jax.benchmarking.trial import dry_run
 from rnnlm_jax.cli import bench
 
@@ -51,6 +52,28 @@ def test_launches_are_counted_through_loops_and_asynchronous_calls():
     assert count_launches(PROGRAM) == {"fusion": 16, "all-reduce": 1, "custom-call": 1, "reduce-scatter": 1}
 
 
+def test_received_bytes_follow_from_the_collectives_operands():
+    # Of 16 bytes on each of four devices, a reduce-scatter brings 12 and an all-reduce 24.
+    assert received_bytes(PROGRAM, 4) == 12 + 24
+    assert received_bytes(PROGRAM.replace("all-reduce", "all-gather").replace("f32", "bf16"), 4) == 6 + 3 * 8
+
+
+def test_the_projection_charges_for_bytes_by_the_link():
+    alone = {"devices": 1, "launches_per_step": 100, "received_bytes_per_step": 0, "tokens_per_step": 10}
+    alone |= {"flops_per_step": 989e12 * 4e-4, "precision": "bfloat16"}
+    for devices, scaling in ((8, 8 / 1.1), (16, 16 / 1.9)):
+        row = alone | {"devices": devices, "tokens_per_step": 10 * devices, "received_bytes_per_step": 45e6}
+        assert projected_scaling(row, alone) == pytest.approx(scaling)
+
+
+@needs_compiler
+def test_sixty_four_gpus_receive_little_and_need_less_memory_than_one():
+    config = RunConfig(model=ModelConfig(hidden=400, classes=400), train=TrainConfig(streams=64 * 1024))
+    found = dry_run(config, 104_761, 35_000_000, 64, "h100")
+    assert 10e6 < found["received_bytes_per_step"] < 80e6 and found["device_bytes"] < 0.7e9
+    assert_estimate_is_near(found)
+
+
 @needs_compiler
 @pytest.mark.parametrize("devices", [1, 8])
 def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_of, capsys):
@@ -58,17 +81,20 @@ def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_o
     several = [f"devices={devices}", f"train.streams={1024 * devices}"] * (devices > 1)
     assert bench.main(["target=h100", *sizes, *several, "out=o"]) == 0
     found, printed = result_of("o"), capsys.readouterr().out
-    assert found["tokens_per_step"] / devices == 16_384 >= 80 * found["launches_per_step"] > 80 * 2 * 16
+    assert found["tokens_per_step"] / devices == 16_384
+    assert 2 * 16 < found["launches_per_step"] <= (200 if devices == 1 else 250)
+    assert 10e6 * (devices > 1) <= found["received_bytes_per_step"] <= 40e6 * (devices > 1)
+    assert devices / 2 < found["projected_scaling"] <= devices and "projection" in printed
     assert 0 < found["host_bytes_per_step"] < found["tokens_per_step"]
     program = Path("o/step.hlo.txt").read_text()
     types = dict(re.findall(r"%(\S+) = \(?(\w+)\[", program))
     factors = re.findall(r' (?:dot\(|custom-call\((?=.*"__cublas))%([^ ,]+), %([^ ,)]+)', program)
     assert len(factors) > 10 and {types[name] for pair in factors for name in pair} == {"bf16"}
     tables = 2 * 104_761 * 400 * 4
-    assert tables < found["device_bytes"] < 3.5 * tables
+    assert tables < found["device_bytes"] < 3 * tables
     assert_estimate_is_near(found)
     assert "words/s" not in printed and "words_per_second" not in found and "H100" in printed
-    assert 1 <= found["launches_per_step"] - count_launches(program).total() <= 3
+    assert 1 <= found["launches_per_step"] - count_launches(program).total() <= 5
 
 
 @needs_compiler

@@ -85,7 +85,8 @@ def test_no_collective_is_the_size_of_the_vocabulary(word_layer, class_sizes, op
     if (word_layer, optimizer) == ("looped", SGD) and len(class_sizes) > 1:
         assert not sent, "the kernels read the other devices' arrays in place"
         return
-    assert {name for name, _ in sent} == {"all-gather", "all-reduce", "reduce-scatter"}
+    kinds = {"all-to-all"} if len(class_sizes) > 1 else {"all-gather", "reduce-scatter"}
+    assert {name for name, _ in sent} == {"all-reduce", *kinds}
     devices, tokens, hidden = 4, 8 * 4, 4
     assert max(size for _, size in sent) <= devices * tokens * hidden < len(network.vocabulary) / devices
 

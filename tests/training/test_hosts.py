@@ -99,6 +99,11 @@ def wait_for_a_checkpoint(pair):
         time.sleep(0.02)
 
 
+def test_two_processes_route_tokens_as_accelerators_do(start_pair, alone):
+    finish(start_pair("devices=4", "train.word_layer=batched"))
+    assert_trees_close(rnnlm_jax.load("run").weights, alone.model.weights, 2e-5)
+
+
 def test_two_processes_give_the_same_weights_and_one_writes(start_pair, alone, result_of, monkeypatch):
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "compiled")
     # Tables cross in several pieces, as large ones do.

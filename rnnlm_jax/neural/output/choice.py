@@ -1,5 +1,7 @@
 """Choosing the word layer's form, and how to multiply matrices, for a network and a kind of device."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -24,7 +26,13 @@ def wants_kernels(platform: str, setting: str) -> bool:
 
 
 def make_word_layer(
-    network: Network, split: RowSplit, tokens: int, platform: str, setting: str, precision: str = "float32"
+    network: Network,
+    split: RowSplit,
+    tokens: int,
+    platform: str,
+    setting: str,
+    precision: str = "float32",
+    replicated: Any = False,
 ) -> WordLayer:
     """The within-class softmax for steps of `tokens` tokens. `setting` is `train.word_layer`."""
     kernels = wants_kernels(platform, setting) and loading.available()
@@ -36,7 +44,7 @@ def make_word_layer(
         return FullSoftmax(network.classes, split, matmul, most_logits)
     if kernels:
         return CompiledWordLayer(network.classes, split, matmul)
-    return TiledWordLayer(network.classes, split, matmul, network.vocabulary.counts, tokens)
+    return TiledWordLayer(network.classes, split, matmul, network.vocabulary.counts, tokens, replicated)
 
 
 def capacity_for(network: Network, layer: WordLayer, tokens: int, class_counts: np.ndarray) -> Capacity:

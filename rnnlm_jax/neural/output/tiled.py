@@ -8,7 +8,7 @@ its rows.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,11 +56,21 @@ class BlockGradient(NamedTuple):
 
 class TiledWordLayer(WordLayer):
     def __init__(
-        self, classes: WordClasses, split: RowSplit, matmul: Matmul, counts: np.ndarray, tokens: int
+        self,
+        classes: WordClasses,
+        split: RowSplit,
+        matmul: Matmul,
+        counts: np.ndarray,
+        tokens: int,
+        replicated: Any = False,
     ) -> None:
-        """Size the list of tiles for steps of `tokens` tokens, drawn in proportion to the words' `counts`."""
+        """Size the list of tiles for steps of `tokens` tokens, drawn in proportion to the words' `counts`.
+
+        The tokens of the `replicated` classes [classes] never come here.
+        """
         super().__init__(classes, split, matmul)
         self._shape = TILE
+        self._replicated = replicated
         self._blocks = math.ceil(split.rows / self._shape.rows)
         self._blocks_in_a_class = int(np.diff(classes.bounds).max()) // self._shape.rows + 2
         expected = classes.totals(counts) * (tokens / counts.sum())
@@ -163,7 +173,7 @@ class TiledWordLayer(WordLayer):
         """The most further tiles that a device needs in any step, from `counts` [steps, classes]."""
         width, first, further = self._shape
         edges = np.arange(self._blocks + 1) * width
-        most = 0
+        counts, most = np.where(self._replicated, 0, counts), 0
         for bounds in self.index.bounds:
             before = np.pad(np.cumsum(np.where(np.diff(bounds) > 1, counts, 0), axis=1), ((0, 0), (1, 0)))
             first_class = np.searchsorted(bounds[1:], edges[:-1], side="right")

@@ -1,6 +1,6 @@
 """The interface of the word layer, the softmax over the words in each target's class.
 
-Each device gets every token's hidden state, and works on the tokens whose classes it holds.
+Of the tokens that it is given, a device works on those whose classes it holds.
 """
 
 from abc import ABC, abstractmethod
@@ -45,6 +45,8 @@ class Capacity:
 
     tiles: int = 0
     chunks: int = 0  # of maximum-entropy weights
+    targets: int = 0  # that one device routes to another
+    inputs: int = 0  # that one device fetches from another
 
 
 class Targets(NamedTuple):

@@ -67,13 +67,13 @@ class Placement:
 
         return jax.tree.map_with_path(shard_shape, shapes)
 
-    def abstract(self, tree: Any) -> Any:
-        """The shapes and shardings that `put` would give, to compile for with no arrays."""
+    def abstract(self, tree: Any, spec: PartitionSpec = REPLICATED) -> Any:
+        """The shapes and shardings that `put` would give, but with `spec` for what it would replicate."""
 
         def placed(path: Any, leaf: Any) -> Any:
             split = self._split_of(path)
             shape = (split.devices * split.rows, *leaf.shape[1:]) if split else leaf.shape
-            sharding = NamedSharding(self.mesh, SHARDED if split else REPLICATED)
+            sharding = NamedSharding(self.mesh, SHARDED if split else spec)
             return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype), sharding=sharding)
 
         return jax.tree.map_with_path(placed, tree)
@@ -99,7 +99,7 @@ class Placement:
         return jax.tree.map_with_path(put_leaf, tree)
 
     def replicate(self, tree: Any) -> Any:
-        return jax.tree.map(partial(self._put_as, REPLICATED), tree)
+        return jax.tree.map(partial(self.put_as, REPLICATED), tree)
 
     def as_arguments(self, tree: Any) -> Any:
         """Replicated arguments for one call. In a single process, jit sends NumPy arrays faster itself."""
@@ -107,7 +107,7 @@ class Placement:
 
     def shard(self, tree: Any) -> Any:
         """Give device d the entry [d] of each array. A process sends only its own devices' entries."""
-        return jax.tree.map(partial(self._put_as, SHARDED), tree)
+        return jax.tree.map(partial(self.put_as, SHARDED), tree)
 
     def fetch(self, tree: Any) -> Any:
         """The inverse of `put`. Every process must call it."""
@@ -137,15 +137,15 @@ class Placement:
             function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
 
-    def _put_as(self, spec: PartitionSpec, leaf: Any) -> Array:
+    def put_as(self, spec: PartitionSpec, leaf: Any) -> Array:
         sharding = NamedSharding(self.mesh, spec)
-        if isinstance(leaf, Array) and leaf.sharding == sharding:
+        if isinstance(leaf, Array) and leaf.sharding.is_equivalent_to(sharding, leaf.ndim):
             return leaf
         leaf = np.asarray(leaf)
         return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__)
 
     def _split_of(self, path: Any) -> RowSplit | None:
-        name = getattr(path[-1], "name", None)
+        name = getattr(path[-1], "name", None) if path else None
         if self.split.devices == 1 and self.split.rows == len(self.split.owner):
             return None
         if name in _BY_WORD:

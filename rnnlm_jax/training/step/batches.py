@@ -16,7 +16,7 @@ PADDING = OOV_ID
 
 
 class Piece(NamedTuple):
-    """The text of several consecutive steps, replicated on every device."""
+    """The text of several consecutive steps. A device has all its streams, or only its own."""
 
     words: Any  # [steps * window + both margins, streams]: word ids, and -1 for unknown words
     lengths: Any  # [streams]: how many targets each stream has; any others are padding
@@ -37,13 +37,18 @@ class Batch(NamedTuple):
     noise_seeds: Array  # [2]: for dropout on the inputs and on the states
     capacity: Capacity
 
+    @staticmethod
+    def of_device(by_device: Array, device: Array | int) -> Array:
+        """That device's part, which is the only one if the piece was sharded."""
+        return jnp.asarray(by_device)[device if len(by_device) > 1 else 0]
+
 
 @dataclass(frozen=True)
 class Batcher:
     network: Network
     window: int
     streams: int
-    devices: int
+    devices: int  # whose streams are in the piece that a device sees
 
     @property
     def margins(self) -> tuple[int, int]:

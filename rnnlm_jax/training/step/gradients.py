@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from rnnlm_jax.neural.layers import RecurrentLayers
 from rnnlm_jax.neural.network import Body, Network, Params, pick
@@ -25,10 +25,11 @@ from rnnlm_jax.neural.output.word_layer import (
     WordLayer,
     WordLoss,
 )
-from rnnlm_jax.neural.sharding.collectives import take_rows
+from rnnlm_jax.neural.sharding.collectives import put_rows, take_rows
 from rnnlm_jax.training.step.batches import PADDING, Batch
-from rnnlm_jax.training.step.exchange import Exchange
+from rnnlm_jax.training.step.exchange import EmbeddingGradient, Exchange, ReplicatedGradient, RoutedExchange
 from rnnlm_jax.training.step.regularizers import Regularizers
+from rnnlm_jax.training.step.routing import Routing
 
 
 class WindowResult(NamedTuple):
@@ -39,16 +40,10 @@ class WindowResult(NamedTuple):
     gradient: Any
 
 
-class EmbeddingGradient(NamedTuple):
-    """The embeddings' sparse gradient: an entry for each input on any device, so rows may repeat."""
-
-    rows: Array  # [inputs]: in this device's table, or -1
-    values: Array  # [inputs, embedding]
-
-
 class SparseGradient(NamedTuple):
     embeddings: EmbeddingGradient
     body: Body
+    replicated: ReplicatedGradient | None
     maxent: tuple[Array, Array] | None  # with respect to all tokens' extra class logits, and word logits
 
 
@@ -66,9 +61,13 @@ class WindowLoss:
     layer: WordLayer
     regularizers: Regularizers
     bptt: int | None = None
+    routing: Routing | None = None
 
-    def targets(self, index: WordIndex, batch: Batch) -> Targets:
-        return self.layer.targets(index, batch.targets.ravel(), batch.capacity)
+    def exchange(self, index: WordIndex, batch: Batch) -> Exchange:
+        """By XLA's collectives."""
+        if self.routing is None:
+            return Exchange(self.layer, index, batch)
+        return RoutedExchange(self.layer, index, batch, self.routing)
 
     def _forward(self, body: Body, rows: Array, state: Array, index: WordIndex, batch: Batch) -> _Forward:
         """The pass from the local inputs' `rows` of the embedding table up to the output layer."""
@@ -76,7 +75,7 @@ class WindowLoss:
         _, window, streams = batch.targets.shape
         layers = RecurrentLayers(network.config, self.bptt, matmul, deterministic=False)
         device = self.layer.collectives.index()
-        inputs, seeds = jnp.asarray(batch.inputs)[device], batch.noise_seeds
+        inputs, seeds = batch.of_device(batch.inputs, device), batch.noise_seeds
         keep = network.keeps_state(inputs)
         embeddings = network.with_class_vectors(
             body, rows.reshape(*inputs.shape, -1), index.classes_of(inputs)
@@ -99,7 +98,7 @@ class WindowLoss:
             from_right, _ = run_side(1, slice(window, None), jnp.zeros_like(state))
             outputs = jnp.concatenate([outputs, from_right[::-1][:window]], axis=2)
         dropped = regularizers.drop_outputs(outputs, seeds, device * streams)
-        counted = jnp.asarray(batch.targets)[device] != PADDING
+        counted = batch.of_device(batch.targets, device) != PADDING
         penalty = regularizers.penalty(outputs, dropped, counted, keep[:window])
         halves = enumerate(jnp.split(dropped, network.sides, axis=2))
         features = jnp.concatenate(
@@ -118,56 +117,56 @@ class WindowLoss:
     ) -> tuple[WindowResult, Any]:
         """The result with a `SparseGradient`, and the auxiliary output of `word_layer`.
 
-        `word_layer` maps all features, targets and extra logits to their loss and that output. The loss
+        `word_layer` maps features, targets and extra logits to their loss and that output. The loss
         and the body's gradient are this device's share.
         """
         collectives = self.layer.collectives
         maxent = self.network.maxent
-        targets = self.targets(index, batch)
-
-        def local_shard(per_token: Array) -> Array:
-            count = len(per_token) // collectives.devices
-            return lax.dynamic_slice_in_dim(per_token, collectives.index() * count, count)
+        classes = index.classes_of(exchange.own(batch.targets).ravel())
 
         def class_loss_and_features(
             body: Body, embeddings: Array, class_extra: Array | None
         ) -> tuple[Any, Any]:
             features, penalty, last_state = self._forward(body, embeddings, state, index, batch)
-            loss = class_loss(body, features, local_shard(targets.classes), class_extra, self.layer.matmul)
+            loss = class_loss(body, features, classes, class_extra, self.layer.matmul)
             return (loss + penalty, features), (loss, last_state)
 
         class_extra = word_extra = None
         if maxent:
-            class_extra = maxent.class_logits(weights.maxent, local_shard(batch.maxent.class_places))
+            places = exchange.own(batch.maxent.class_places.reshape(collectives.devices, len(classes), -1))
+            class_extra = maxent.class_logits(weights.maxent, places)
             word_extra = maxent.planned_word_logits(weights.maxent, batch.maxent)
-        slots = index.slots_of(batch.inputs.reshape(collectives.devices, -1))
-        embeddings = exchange.look_up(weights.embedding_rows, slots)
+        embeddings, to_owners = exchange.look_up(weights.embedding_rows)
         (_, features), backward, (local_class_loss, last_state) = jax.vjp(
             class_loss_and_features, weights.body, embeddings, class_extra, has_aux=True
         )
-        word_loss, auxiliary = word_layer(exchange.to_owners(features), targets, word_extra)
-        grad_body, grad_embeddings, grad_class_extra = backward(
-            (jnp.ones_like(local_class_loss), exchange.from_owners(word_loss.grad_states))
+        word_loss, auxiliary, grad_replicated = exchange.score_words(
+            lambda states, targets: word_layer(states, targets, word_extra),
+            OutputTable(weights.output_rows, weights.output_bias),
+            features,
         )
-        rows = collectives.local_rows(slots.ravel(), len(weights.output_rows))
-        embedding_gradient = EmbeddingGradient(rows, exchange.to_owners(grad_embeddings))
+        grad_body, grad_embeddings, grad_class_extra = backward(
+            (jnp.ones_like(local_class_loss), word_loss.grad_states)
+        )
         grad_extra = None
         if maxent:
             grad_extra = (
                 collectives.all_gather(grad_class_extra),
                 collectives.all_reduce(word_loss.grad_extra),
             )
-        gradient = SparseGradient(embedding_gradient, grad_body, grad_extra)
+        gradient = SparseGradient(to_owners(grad_embeddings), grad_body, grad_replicated, grad_extra)
         return WindowResult(local_class_loss + word_loss.loss, last_state, gradient), auxiliary
 
     def fast(self, weights: Params, state: Array, index: WordIndex, batch: Batch) -> WindowResult:
         """The fast path, with its sparse gradient scattered into dense `Params`."""
         table = OutputTable(weights.output_rows, weights.output_bias)
-        exchange = Exchange(self.layer.collectives)
+        exchange = self.exchange(index, batch)
         window, grad_table = self.sparse(
             weights, state, index, batch, partial(self.layer.gradients, table), exchange
         )
-        embeddings, grad_body, grad_extra = window.gradient
+        embeddings, grad_body, replicated, grad_extra = window.gradient
+        if replicated:
+            grad_table = jax.tree.map(partial(put_rows, replicated.rows), grad_table, replicated.values)
         loss, grad_body = exchange.all_reduce((window.loss, grad_body))
         maxent = self.network.maxent
         grad_inputs = jax.ops.segment_sum(embeddings.values, embeddings.rows, len(weights.output_rows))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.sharding import PartitionSpec
 from numpy.typing import ArrayLike
 
 from rnnlm_jax.neural.network import Network, Params
@@ -19,14 +20,16 @@ from rnnlm_jax.neural.output import tiled
 from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer, wants_kernels
 from rnnlm_jax.neural.output.compiled import CompiledWordLayer
 from rnnlm_jax.neural.output.word_layer import Capacity, WordIndex
+from rnnlm_jax.neural.sharding.collectives import AXIS
 from rnnlm_jax.neural.sharding.memory import array_bytes
-from rnnlm_jax.neural.sharding.placement import REPLICATED, Placement
+from rnnlm_jax.neural.sharding.placement import REPLICATED, SHARDED, Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.neural.sharding.shared_memory import new_meeting_address
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
 from rnnlm_jax.training.step.batches import Batcher, Piece
 from rnnlm_jax.training.step.gradients import WindowLoss
 from rnnlm_jax.training.step.regularizers import Regularizers
+from rnnlm_jax.training.step.routing import MOST_REPLICATED_ROWS, Routing, choose_replicated
 from rnnlm_jax.training.step.updates import TrainState, Updater
 
 _CALL_TOKENS = 1 << 21
@@ -44,6 +47,7 @@ class Call(NamedTuple):
 class SentPiece(NamedTuple):
     piece: Piece
     class_counts: Array  # [steps, classes]: how many targets are in each class
+    loads: Array | None  # as `Routing.loads` gives them, for the fullest step and pair of devices
 
 
 class Stepper:
@@ -78,22 +82,41 @@ class Stepper:
         platform = self.placement.platform
         # The oracle must not share the kernels that it checks.
         form = train.word_layer if train.fast else "batched"
-        self.layer = make_word_layer(network, split, self.tokens, platform, form, train.precision)
+        self.uses_kernels = wants_kernels(platform, train.word_layer)
+        counts, local_streams = network.vocabulary.counts, math.ceil(train.streams / len(devices))
+        local_tokens = train.window * local_streams
+        # Maximum-entropy features need XLA's collectives, and a step must not wait in two ways at once.
+        needs_all_tokens = len(network.classes) == 1 or network.maxent is not None
+        can_route = len(devices) > 1 and not needs_all_tokens
+        # The kernels visit each class at its true size, so a masked softmax would only slow them.
+        most_rows = MOST_REPLICATED_ROWS if can_route and not self.uses_kernels else 0
+        replicated = choose_replicated(network.classes, counts, local_tokens, most_rows)
+        self.layer = make_word_layer(network, split, self.tokens, platform, form, train.precision, replicated)
+        self._in_place = isinstance(self.layer, CompiledWordLayer) and self.row_wise and not needs_all_tokens
+        self._in_place &= not self.placement.mesh.is_multi_process
+        self.routing = None
+        if can_route and not self._in_place:
+            inputs = (2 * network.sides - 1) * local_tokens
+            self.routing = Routing.of(network.classes, counts, split, replicated, local_tokens, inputs)
+        self._shards_pieces = can_route and not self.uses_kernels and train.streams % len(devices) == 0
+        # Counting then has collectives too, and a CPU that runs two such programs at once can deadlock.
+        self._waits_for_programs = self._shards_pieces and platform == "cpu"
+        by_stream = (PartitionSpec(None, AXIS), SHARDED) if self._shards_pieces else (REPLICATED, REPLICATED)
+        self.piece_specs = Piece(*by_stream, REPLICATED, REPLICATED)
         # Each call keeps the devices idle for a moment.
         self.steps_per_call = min(max(_CALL_TOKENS // self.tokens, 1), 64)
-        self.uses_kernels = wants_kernels(platform, train.word_layer)
-        self.batcher = Batcher(network, *self.shape, len(devices))
-        self.window_loss = WindowLoss(network, self.layer, Regularizers.of(train), train.bptt)
+        self.batcher = Batcher(network, *self.shape, 1 if self._shards_pieces else len(devices))
+        self.window_loss = WindowLoss(network, self.layer, Regularizers.of(train), train.bptt, self.routing)
         self._updater = Updater(self.window_loss, optimizer, self.tokens, train.fast, transformation)
         weights = network.weight_shapes
         carry = jax.eval_shape(partial(self._updater.initial_carry, streams=train.streams), weights)
         self.state_shapes = TrainState(weights, carry)
         self._specs = specs = self.placement.specs(self.state_shapes)
-        self.count_program = self.placement.jit(self.batcher.class_counts, REPLICATED, REPLICATED)
+        self.count_program = self.placement.jit(self._count, (self.piece_specs, REPLICATED), REPLICATED)
         # A loop of unknown length would make an accelerator ask the host after each step whether to go on.
         self.program = self.placement.jit(
             self._all_steps if self.uses_kernels else self._one_step,
-            (specs, REPLICATED, REPLICATED, REPLICATED, REPLICATED),
+            (specs, REPLICATED, REPLICATED, self.piece_specs, REPLICATED),
             (specs, REPLICATED),
             donate_argnums=0,
         )
@@ -107,10 +130,7 @@ class Stepper:
 
     @cached_property
     def index(self) -> WordIndex:
-        # Maximum-entropy features need XLA's collectives, and a step must not wait in two ways at once.
-        in_place = isinstance(self.layer, CompiledWordLayer) and not self.network.maxent
-        in_place &= not self.placement.mesh.is_multi_process
-        address = new_meeting_address(len(self.devices)) if in_place else None
+        address = new_meeting_address(len(self.devices)) if self._in_place else None
         return self.placement.replicate(self.layer.index._replace(address=address))
 
     def start(self, weights: Params) -> TrainState:
@@ -128,13 +148,15 @@ class Stepper:
 
     def send(self, piece: Piece) -> SentPiece:
         """Copy `piece` to the devices and count its targets by class, without blocking."""
-        piece = self.placement.replicate(piece)
-        class_counts = self._call(self.count_program, piece, self.index, variant=len(piece.noise_seeds))
-        class_counts.copy_to_host_async()
-        return SentPiece(piece, class_counts)
+        piece = Piece(*map(self.placement.put_as, self.piece_specs, piece))
+        counts = self._call(self.count_program, piece, self.index, variant=len(piece.noise_seeds))
+        if self._waits_for_programs:
+            jax.block_until_ready(counts)
+        return SentPiece(piece, *jax.copy_to_host_async(counts))
 
-    def capacity(self, class_counts: ArrayLike) -> Capacity:
-        return capacity_for(self.network, self.layer, self.tokens, np.asarray(class_counts))
+    def capacity(self, class_counts: ArrayLike, loads: ArrayLike | None) -> Capacity:
+        capacity = capacity_for(self.network, self.layer, self.tokens, np.asarray(class_counts))
+        return self.routing.with_room(capacity, np.asarray(loads)) if self.routing else capacity
 
     def run(
         self, state: TrainState, sent: SentPiece, steps: int, rate_scale: ArrayLike
@@ -146,12 +168,14 @@ class Stepper:
         rate_scales, losses = np.zeros((2, len(sent.class_counts)), np.float32)
         rate_scales[:steps] = rate_scale
         call = self.placement.replicate(Call(np.int32(0), np.int32(steps), rate_scales, losses))
-        capacity = self.capacity(sent.class_counts)
+        capacity = self.capacity(sent.class_counts, sent.loads)
         variant = (len(losses), capacity)
         for _ in range(1 if self.uses_kernels else steps):
             state, call = self._call(
                 self.program, state, call, self.index, sent.piece, capacity, variant=variant
             )
+        if self._waits_for_programs:
+            jax.block_until_ready(state)
         return state, call.losses
 
     def averaged(self, average: Params | None, weights: Params, share: float) -> Params:
@@ -183,13 +207,38 @@ class Stepper:
         matrices = [leaf.shape for leaf in jax.tree.leaves(weights.body.cell) if leaf.ndim > 1]
         activations = sides * sum(map(sum, matrices)) + 2 * len(self.network.classes)
         per_local_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
-        # Each device has all tokens in these two phases, of which the second reuses the first's memory.
-        word_layer = self.layer.working_floats(self.tokens, hidden) + 2.2 * self.tokens * hidden
-        embeddings = 2.2 * self.tokens * (2 * sides - 1) * weights.embedding_rows.shape[1]
-        floats = max(word_layer, embeddings) + self.tokens * per_local_token / len(self.devices)
+        local_tokens = self.tokens / len(self.devices)
+        targets, inputs, replicated = self.tokens, self.tokens * (2 * sides - 1), 0.0
+        if self.routing:
+            targets, inputs = (room * len(self.devices) for room in self.routing.usual)
+            inputs += round(local_tokens * (2 * sides - 1))
+            replicated = local_tokens * (hidden + 1.5 * len(self.routing.replicated.ids))
+        # The second of these two phases reuses the first's memory.
+        word_layer = self.layer.working_floats(targets, hidden) + 2.2 * targets * hidden + replicated
+        embeddings = 2.2 * inputs * weights.embedding_rows.shape[1]
+        floats = max(word_layer, embeddings) + local_tokens * per_local_token
         if not on_cpu and len(self.network.classes) > 1:
             floats *= 1.5  # Kernels that overlap cannot share buffers.
         return array_bytes(state) + self.averages * array_bytes(weights) + gradient + int(4 * floats)
+
+    def counts_on_one_device(self, piece: Piece, index: WordIndex) -> tuple[Array, Array | None]:
+        """The class counts and the loads of the streams in `piece`."""
+        class_counts = self.batcher.class_counts(piece, index)
+        if (routing := self.routing) is None:
+            return class_counts, None
+
+        def loads(step: Array) -> Array:
+            batch = self.batcher.batch(piece, step, index, Capacity())
+            by_device = (words.reshape(len(words), -1) for words in (batch.targets, batch.inputs))
+            return jax.vmap(partial(routing.loads, index))(*by_device)
+
+        return class_counts, jax.vmap(loads)(jnp.arange(len(class_counts), dtype=jnp.int32)).max(axis=(0, 1))
+
+    def _count(self, piece: Piece, index: WordIndex) -> tuple[Array, Array | None]:
+        class_counts, loads = self.counts_on_one_device(piece, index)
+        if self._shards_pieces:
+            return lax.psum(class_counts, AXIS), lax.pmax(loads, AXIS)
+        return class_counts, loads
 
     def _one_step(
         self, state: TrainState, call: Call, index: WordIndex, piece: Piece, capacity: Capacity

@@ -1,6 +1,7 @@
 """Row-wise updates of the two vocabulary tables, on one device."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,8 @@ from rnnlm_jax.neural.kernels import calls
 from rnnlm_jax.neural.output.compiled import CompiledWordLayer
 from rnnlm_jax.neural.output.tiled import TiledWordLayer
 from rnnlm_jax.neural.output.word_layer import ExtraLogits, OutputTable, Targets, WordLayer, WordLoss
-from rnnlm_jax.neural.sharding.collectives import take_rows
-from rnnlm_jax.training.step.exchange import Exchange
-from rnnlm_jax.training.step.gradients import EmbeddingGradient
+from rnnlm_jax.neural.sharding.collectives import put_rows, take_rows
+from rnnlm_jax.training.step.exchange import EmbeddingGradient, Exchange, ReplicatedGradient
 from rnnlm_jax.training.step.optimizers import RowRule
 
 # From the accumulators, the clipping factor and the rate's scale, to the new table and accumulators.
@@ -61,6 +61,14 @@ class TableUpdater:
         accumulators, step_sizes = rule.step_sizes(accumulators, mean_squares, rate_scale)
         table = table._replace(rows=rule.decayed(table.rows, used, rate_scale))
         return loss, (layer.descend(table, gradient, step_sizes), accumulators)
+
+    def update_replicated(
+        self, table: OutputTable, accumulators: Array, rate_scale: Array, gradient: ReplicatedGradient
+    ) -> tuple[OutputTable, Array]:
+        """Update those of the replicated rows that this device owns."""
+        old = jax.tree.map(partial(take_rows, rows=gradient.rows), (table, accumulators))
+        new = update_outputs(self._output_rule, old[0], old[1], gradient.values, gradient.used, rate_scale)
+        return jax.tree.map(partial(put_rows, gradient.rows), (table, accumulators), new)
 
     def sum_embeddings(
         self, exchange: Exchange, table: Array, gradient: EmbeddingGradient

@@ -11,7 +11,7 @@ from rnnlm_jax.neural.network import Body, Params
 from rnnlm_jax.neural.output.word_layer import OutputTable, WordIndex
 from rnnlm_jax.training.config import OptimizerConfig
 from rnnlm_jax.training.step.batches import Batch
-from rnnlm_jax.training.step.exchange import Exchange, InPlaceExchange
+from rnnlm_jax.training.step.exchange import InPlaceExchange
 from rnnlm_jax.training.step.gradients import WindowLoss
 from rnnlm_jax.training.step.optimizers import ArrayRule, row_rules
 from rnnlm_jax.training.step.tables import make_table_updater, update_outputs
@@ -72,15 +72,19 @@ class Updater:
         """The fast path: only the rows in use change."""
         weights, carry = state
         table = OutputTable(weights.output_rows, weights.output_bias)
-        collectives = self._window_loss.layer.collectives
-        exchange = (
-            Exchange(collectives) if index.address is None else InPlaceExchange(collectives, index.address)
-        )
+        if index.address is None:
+            exchange = self._window_loss.exchange(index, batch)
+        else:
+            exchange = InPlaceExchange(self._window_loss.layer, index, batch)
         word_layer = partial(self._tables.update_words, exchange, table, carry.output_squares, rate_scale)
         window, (table, output_accumulators) = self._window_loss.sparse(
             weights, carry.streams, index, batch, word_layer, exchange
         )
-        grad_embeddings, grad_body, grad_extra = window.gradient
+        grad_embeddings, grad_body, grad_replicated, grad_extra = window.gradient
+        if grad_replicated:
+            table, output_accumulators = self._tables.update_replicated(
+                table, output_accumulators, rate_scale, grad_replicated
+            )
 
         squared_norm, update_embeddings = self._tables.sum_embeddings(
             exchange, table.rows if self._tied else weights.input_rows, grad_embeddings
