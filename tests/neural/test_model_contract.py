@@ -223,5 +223,5 @@ def test_a_run_rescores_samples_and_mixes_where_that_makes_sense(run, options, t
         with pytest.raises(UserError, match="cannot be mixed"):
             rnnlm_jax.mix([run.folder, trained.folder], texts / "valid", "mixed")
     assert json.loads((run.folder / "run.json").read_text())["config"]["model"] == vars(
-        ModelConfig(hidden=12, classes=5, **options)
+        ModelConfig(hidden=12, classes=5, **{"learn_classes": False, "class_cost": 0.0} | options)
     )

@@ -65,7 +65,9 @@ def test_mikolovs_model_gives_his_perplexity(real_data):
 )
 def test_an_exported_model_scores_alike_in_rnnlm_and_comes_back(options, binary):
     vocabulary = make_network((40,)).vocabulary
-    network = with_counted_classes(rnnlm_jax.ModelConfig(hidden=5, **options), vocabulary)
+    network = with_counted_classes(
+        rnnlm_jax.ModelConfig(hidden=5, learn_classes=False, **options), vocabulary
+    )
     weights = random_weights(network)
     if network.maxent:
         weights = weights._replace(maxent=weights.maxent.at[100_000:].set(0))

@@ -124,7 +124,7 @@ def test_a_resumed_run_keeps_the_automatic_settings_that_it_began_with():
         (ModelConfig(), OptimizerConfig(), 930_000, (0.0, None, 0.25, 0.15)),
         (ModelConfig(tied=True), OptimizerConfig(), 930_000, (0.036, 0.0024, 0.1, 0.1)),
         (ModelConfig("lstm"), OptimizerConfig(), 930_000, (0.036, 0.0024, 0.25, 0.15)),
-        (ModelConfig("lstm"), OptimizerConfig(), 35_000_000, (0.0, None, 0.25, 0.15)),
+        (ModelConfig("lstm"), OptimizerConfig(), 35_000_000, (0.0, None, 1.5, 0.075)),
         (ModelConfig("lstm"), OptimizerConfig(weight_decay=0.0), 930_000, (0.0, None, 0.25, 0.15)),
         (ModelConfig("lstm"), OptimizerConfig(weight_decay=0.5), 930_000, (0.5, None, 0.25, 0.15)),
         (ModelConfig("lstm"), OptimizerConfig(table_decay=0.0), 930_000, (0.036, 0.0, 0.25, 0.15)),
