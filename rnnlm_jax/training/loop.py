@@ -117,8 +117,7 @@ class Trainer:
                 self._reporter.close()
                 self._checkpoints.flush()
         self._reporter.plot(self.progress)
-        if self._has_diverged():
-            hosts.on_leader(lambda: mark_diverged(self._folder))
+        if self._mark_if_diverged():
             raise UserError(
                 f"Training diverged: the best validation perplexity is {self.progress.best_perplexity:.3g}, "
                 "far worse than the words' counts alone give. Train again with a lower optimizer.rate, and "
@@ -133,6 +132,11 @@ class Trainer:
         with hosts.together():
             weights = self._checkpoints.restore(best, "weights", self._state.weights)
         return self._model.with_weights(self._stepper.placement.put(weights))
+
+    def _mark_if_diverged(self) -> bool:
+        if has_diverged := self._has_diverged():
+            hosts.on_leader(lambda: mark_diverged(self._folder))
+        return has_diverged
 
     def _has_diverged(self) -> bool:
         return (self.progress.best_perplexity or math.inf) > self._worst_perplexity
@@ -257,8 +261,7 @@ class Trainer:
         failed = self.progress
         self._reporter.close_bar()
         if failed.rollbacks >= MAX_ROLLBACKS:
-            if self._has_diverged():
-                hosts.on_leader(lambda: mark_diverged(self._folder))
+            self._mark_if_diverged()
             raise UserError(
                 f"{what} is not finite at step {failed.steps:,}, after {MAX_ROLLBACKS} rollbacks. Train "
                 "again with a lower optimizer.rate, optimizer.input_rate and optimizer.output_rate, and "
