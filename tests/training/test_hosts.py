@@ -40,7 +40,7 @@ def free_port():
 def start_pair(texts):
     started = []
 
-    def start(*arguments, slurm=False, second=(), prelude="", name="train"):
+    def start(*arguments, slurm=False, second=(), prelude="", name="train", data=None):
         port = free_port()
         for number in range(2):
             joining = [
@@ -61,7 +61,7 @@ def start_pair(texts):
                     "SLURM_STEP_NUM_NODES": "1",
                 }
             program = f"import sys\n{prelude}\nfrom rnnlm_jax.cli.{name} import main\nsys.exit(main())"
-            training = [*small_arguments(texts), *SGD] if name == "train" else []
+            training = [*(data or small_arguments(texts)), *SGD] if name == "train" else []
             command = [sys.executable, "-c", program, *training, *arguments, *joining]
             started.append(
                 subprocess.Popen(
@@ -102,6 +102,17 @@ def wait_for_a_checkpoint(pair):
 def test_two_processes_route_tokens_as_accelerators_do(start_pair, alone):
     finish(start_pair("devices=4", "train.word_layer=batched"))
     assert_trees_close(rnnlm_jax.load("run").weights, alone.model.weights, 2e-5)
+
+
+@pytest.mark.parametrize("classes", ["model.classes=20", "model.class_file=one_class"])
+def test_two_processes_equal_one_device_on_real_text(classes, start_pair, real_data):
+    words = sorted(set((real_data / "eutrans/training.en").read_text("latin-1").split()))
+    Path("one_class").write_text("".join(f"{word} 0\n" for word in words))
+    data = ["task=tourist", "model.hidden=8", "train.max_steps=20", classes]
+    pair = start_pair("devices=4", data=data)
+    assert main([*data, *SGD, "devices=1", "out=alone"]) == 0
+    finish(pair)
+    assert_trees_close(rnnlm_jax.load("run").weights, rnnlm_jax.load("alone").weights, 2e-5)
 
 
 def test_two_processes_give_the_same_weights_and_one_writes(start_pair, alone, result_of, monkeypatch):
