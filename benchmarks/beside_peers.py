@@ -187,7 +187,7 @@ def matmul_share(work: Work) -> Figures:
     }
     rows = in_turn(*(partial(random_words, work, config) for config in configs.values()))
     runs = dict(zip(configs, rows, strict=True))
-    targets = [target(name, run["share_of_product_rate"], at_least=0.55) for name, run in runs.items()]
+    targets = [target(name, run["share_of_matmul_rate"], at_least=0.55) for name, run in runs.items()]
     return {"runs": runs, "targets": targets}
 
 

@@ -21,11 +21,11 @@ import rnnlm_jax
 from rnnlm_jax.experiment.first_pass import open_translator
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import read_weights
-from rnnlm_jax.models.scoring import DYNAMIC_RATE
+from rnnlm_jax.serving.config import TranslatorArguments
 from rnnlm_jax.serving.translator import LoadedSystem
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY, DecoderConfig
+from rnnlm_jax.translation.config import DecoderConfig
 from rnnlm_jax.translation.decoder import Decoder
 
 TEXTS = {
@@ -132,7 +132,7 @@ def search_seconds(system: Path, row: Figures, text: Sentences) -> list[float]:
         open_translator(folders, config),
         read_weights(stages / f"translator-{order}", "utf-8"),
     )
-    inside = LoadedSystem(system, system / row["model"], IN_SEARCH_BEAM, IN_SEARCH_HISTORY, DYNAMIC_RATE)
+    inside = LoadedSystem(TranslatorArguments(system, lm=system / row["model"]))
     inside.config.size, seconds = 1, []
     for own in (text.select(slice(5)), text):
         began = time.monotonic()

@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import signal
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,10 +14,14 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 if version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+# Numba's programs take long to compile, so all workers and their subprocesses share them.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache/numba"))
+
 import jax
 import pytest
 
 import rnnlm_jax
+from rnnlm_jax.cli.main import main
 from tests.helpers import small_config, zipf_text
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -32,7 +35,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """No test touches the user's cache, and all share compiled programs."""
-    cache = tmp_path_factory.mktemp("cache")
+    # Each of xdist's workers has a folder within that of the whole run.
+    base = tmp_path_factory.getbasetemp()
+    cache = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     os.environ["RNNLM_CACHE"] = str(cache)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache / "compiled")
     jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
@@ -92,8 +97,7 @@ def command(capsys):
 
     def run(line, status=0):
         name, *arguments = shlex.split(line)
-        main = import_module(f"rnnlm_jax.cli.{'evaluate' if name == 'eval' else name}").main
-        exit_status = main(arguments)
+        exit_status = main(name, arguments)
         printed = "".join(capsys.readouterr())
         assert exit_status == status, printed
         return printed

@@ -10,6 +10,11 @@ import jax
 import numpy as np
 
 from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig, score
+from rnnlm_jax.cli.command_line import read_command_line
+from rnnlm_jax.cli.commands import COMMANDS
+from rnnlm_jax.cli.given_keys import given_keys
+from rnnlm_jax.cli.presets import settings_of
+from rnnlm_jax.core.keys import from_keys
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.output.choice import capacity_for
@@ -46,6 +51,16 @@ def small_arguments(texts):
     """The command-line arguments that give `small_config`."""
     files = [f"data.{name}={texts / name}" for name in ("train", "valid", "test")]
     return [*files, "model.hidden=12", "model.classes=5", "train.max_epochs=3"]
+
+
+def keys_of_command(command, arguments):
+    """The settings that the command would run with."""
+    line = read_command_line(command, arguments)
+    return from_keys(COMMANDS[command].module.Keys, settings_of(line, given_keys(line)).values)
+
+
+def read_keys(arguments, command="train"):
+    return keys_of_command(command, arguments).config
 
 
 def last_wins(*arguments):

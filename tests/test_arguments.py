@@ -61,11 +61,7 @@ def test_a_list_that_holds_a_files_name_is_refused(trained, texts):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: rnnlm.evaluate("my-run", ["a"]), r"model='my-run' .* rnnlm_jax.load"),
-        (
-            lambda model: rnnlm.evaluate(model, 3),
-            "text=3 is of type int, and must be a string or a path or a list",
-        ),
+        (lambda model: rnnlm.evaluate(model, 3), "text=3 is of type int"),
         (lambda model: rnnlm.evaluate(model, b"a"), "of type bytes"),
         (lambda model: rnnlm.evaluate(model, [["a", "b"]]), r"text\[0\] is of type list, .* Join"),
         (lambda model: rnnlm.evaluate(model, "a b c " * 99), "as a list of strings"),
@@ -73,18 +69,18 @@ def test_a_list_that_holds_a_files_name_is_refused(trained, texts):
         (lambda model: rnnlm.score(model, "a b"), "put it in a list"),
         (lambda model: list(rnnlm.score(model, ["a", None])), r"sentences\[1\] is of type NoneType"),
         (lambda model: rnnlm.sample(model, "3"), "count='3' .* a whole number"),
-        (lambda model: rnnlm.sample(model, 2.0), "count=2.0 .* a whole number"),
-        (lambda model: rnnlm.sample(None), "a LanguageModel"),
+        (lambda model: rnnlm.sample(model, 2.5), "count=2.5 .* a whole number"),
+        (lambda model: rnnlm.sample(None), "lm=MODEL is missing"),
         (lambda model: rnnlm.load(model), "a string or a path"),
         (lambda model: rnnlm.mix("a", ["a"]), "put it in a list"),
-        (lambda model: rnnlm.mix([model, 3], ["a"]), r"lms\[1\]=3"),
+        (lambda model: rnnlm.mix([model, 3], ["a"]), "int is no path"),
         (lambda model: rnnlm.next_words(model, ["a"]), "must be a string"),
-        (lambda model: rnnlm.train({"data": {}}), "a RunConfig"),
-        (lambda model: rnnlm.train(RunConfig("train.txt")), "config.data='train.txt' .* a DataConfig"),
-        (lambda model: rnnlm.train(RunConfig(model=ModelConfig(hidden="8"))), "config.model.hidden='8'"),
-        (lambda model: rnnlm.train_ngram(DataConfig(["a"]), 3), "an NgramConfig"),
+        (lambda model: rnnlm.train({"data": {}}), "of type RunConfig"),
+        (lambda model: rnnlm.train(RunConfig("train.txt")), "data='train.txt' .* DataConfig"),
+        (lambda model: rnnlm.train(RunConfig(model=ModelConfig(hidden="8"))), "model.hidden='8'"),
+        (lambda model: rnnlm.train_ngram(DataConfig(["a"]), 3), "of type NgramConfig"),
         (lambda model: rnnlm.train_ngram(DataConfig(["a"]), NgramConfig(2.5)), "ngram.order=2.5"),
-        (lambda model: rnnlm.rescore("dev.nbest"), "a DecoderOutput"),
+        (lambda model: rnnlm.rescore("dev.nbest"), "of type DecoderOutput"),
         (lambda model: rnnlm.rescore(DecoderOutput("dev.nbest")), "put it in a list"),
         (lambda model: rnnlm.tune(DecoderOutput([LIST]), "dev.ref"), "put it in a list"),
         (lambda model: rnnlm.score_translations(["a b c"], ["a b c"]), "list of strings for each file"),
@@ -97,5 +93,12 @@ def test_a_wrong_type_is_named(call, message, trained):
 
 
 def test_what_can_serve_is_taken(trained):
-    assert len(list(rnnlm.sample(trained.model, np.int64(2), temperature=np.float32(1), seed=True))) == 2
+    assert (
+        len(
+            list(
+                rnnlm.sample(trained.model, np.int64(2), temperature=np.float32(1), seed=True, max_words=1e1)
+            )
+        )
+        == 2
+    )
     assert rnnlm.mix((trained.model,), weights=np.ones(1)).weights == [1]

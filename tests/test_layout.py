@@ -1,6 +1,7 @@
 import ast
 import inspect
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,17 @@ def test_packages_import_only_from_those_above_them_in_the_documented_layout():
             assert top != "rnnlm_jax" or rest[0] in layers[: layers.index(own) + 1], (file, rest)
             assert top != "unittest", file
             assert top not in ("hydra", "omegaconf") or own == "cli", file
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    files = {
+        file.relative_to(ROOT).with_suffix("").parts: file for file in (ROOT / "rnnlm_jax").rglob("*.py")
+    }
+    graph = {
+        module: {tuple(parts[:end]) for parts in imports_of(file) for end in (-1, None)} & set(files)
+        for module, file in files.items()
+    }
+    assert len(list(TopologicalSorter(graph).static_order())) == len(files)
 
 
 def test_the_reference_lists_the_public_api():

@@ -1,9 +1,12 @@
 """The manual's links lead somewhere, and the README leads to every page."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
+
+from rnnlm_jax.cli.commands import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,3 +37,11 @@ def test_every_link_has_its_target(page):
 
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
+
+
+def test_the_tables_of_keys_are_up_to_date():
+    page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    assert runpy.run_path(str(ROOT / "docs/key_tables.py"))["with_tables"](page) == page, (
+        "python docs/key_tables.py"
+    )
+    assert re.findall(r"<!-- keys of (\w+)", page) == [name for name in COMMANDS if name != "compat"]

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli.train import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.experiment.systems import in_place_of, model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
@@ -28,8 +28,8 @@ def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
     # Version 1 lacks this key, and it is still a change.
-    assert main(["out=run", "resume=true", "model.maxent_size=2000"]) == 2
-    assert main(["out=run", "resume=true", "train.max_epochs=2"]) == 0
+    assert main("train", ["out=run", "resume=true", "model.maxent_size=2000"]) == 2
+    assert main("train", ["out=run", "resume=true", "train.max_epochs=2"]) == 0
     first, second = result_of("run")["epochs"]
     assert first == recorded["epochs"][0]
     assert second["valid_perplexity"] < first["valid_perplexity"]

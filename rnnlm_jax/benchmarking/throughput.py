@@ -7,23 +7,19 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.benchmarking.targets import TARGETS
-from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import PathLike, write_text
+from rnnlm_jax.benchmarking.config import BenchArguments, BenchConfig
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import write_text
 from rnnlm_jax.core.machine import hardware_in_words
-from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_scaling
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings
-from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.reports.tables import Column, as_csv, as_latex, as_text
-from rnnlm_jax.training.config import MAX_STREAMS, DistributedConfig, RunConfig
+from rnnlm_jax.store.output import OutputFolder
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +27,6 @@ PLOT_FILE = "scaling.png"
 CSV_FILE = "throughput.csv"
 LATEX_FILE = "throughput.tex"
 PROGRAM_FILE = "step.hlo.txt"
-MAX_WORDS = 20_000_000
-MAX_TOKENS = 500_000_000
 _SIZES = ("devices", "hidden", "classes", "vocabulary_size")
 _NOT_FOR_PAPERS = ("slowest", "fastest", "compile s", "peak GB", "matmul GFLOP/s", "share")
 # Each figure's field, heading, format and scale.
@@ -43,8 +37,8 @@ _SPEEDS = (
     ("compile_seconds", "compile s", ".1f", 1),
     ("peak_memory_bytes", "peak GB", ".2f", 1e-9),
     ("peak_device_bytes", "device GB", ".2f", 1e-9),
-    ("product_flops_per_second", "matmul GFLOP/s", ",.0f", 1e-9),
-    ("share_of_product_rate", "share", ".0%", 1),
+    ("matmul_flops_per_second", "matmul GFLOP/s", ",.0f", 1e-9),
+    ("share_of_matmul_rate", "share", ".0%", 1),
 )
 _COUNTS = (
     ("tokens_per_step", "tokens/step", ",d", 1),
@@ -60,47 +54,6 @@ _DRY_RUN_NOTE = (
     "Compiled and not run, so these are counts and not speeds. The scaling is a projection from them and\n"
     "from published rates: the speed over that of one GPU with one GPU's share of the streams.\n"
 )
-
-
-@dataclass
-class BenchConfig:
-    """Settings of `bench`, which measures every combination of the lists' values.
-
-    Attributes:
-        hidden: Sizes of the hidden layer. None keeps the model's.
-        classes: Numbers of word classes. None is the square root of the vocabulary's size.
-        vocabulary_size: Numbers of words, up to 20,000,000.
-        devices: Numbers of devices, over all processes. None is all that help.
-        tokens: The random text's length, from 10,000 to 500,000,000. Automatic settings follow it.
-        seconds: How long to time each combination, at least 0.1.
-        run: The settings that the lists do not give.
-        models: The networks to compare. If empty, `run.model`.
-        streams: Batch sizes, over all devices. If empty, `run.train.streams`.
-        precision: Values of `TrainConfig.precision`. If empty, that of `run.train`.
-        distributed: How several processes find each other.
-        require_accelerator: Refuse to run without a GPU or TPU.
-        target: `h100` only compiles each step for that GPU, and gives counts in place of speeds.
-
-    Example:
-        >>> models = [rnnlm_jax.ModelConfig("elman"), rnnlm_jax.ModelConfig("lstm")]
-        >>> config = rnnlm_jax.BenchConfig(models=models, hidden=[100, 200, 400])
-        >>> len(config.models) * len(config.hidden), config.seconds  # measurements, and the time for each
-        (6, 10.0)
-    """
-
-    hidden: Sequence[int | None] = (200,)
-    classes: Sequence[int | None] = (None,)
-    vocabulary_size: Sequence[int] = (10_000,)
-    devices: Sequence[int | None] = (None,)
-    tokens: int = 10_000_000
-    seconds: float = 10.0
-    run: RunConfig = field(default_factory=RunConfig)
-    models: Sequence[ModelConfig] = ()
-    streams: Sequence[int | None] = ()
-    precision: Sequence[str] = ()
-    distributed: DistributedConfig = field(default_factory=DistributedConfig)
-    require_accelerator: bool = False
-    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -126,15 +79,9 @@ class BenchResult:
     folder: Path
 
 
-@type_checked
-@recording_warnings()
-def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
+@takes(BenchArguments)
+def bench(arguments: BenchArguments) -> BenchResult:
     """Measure training speed on random text, each combination in a new process. Keep the machine idle.
-
-    Args:
-        config: What to measure. With `config.distributed`, every process makes this same call, and
-            process 0 writes.
-        out: The folder to write into. By default, a temporary one.
 
     Returns:
         A `BenchResult`, with the training tokens per second of each combination.
@@ -147,6 +94,7 @@ def bench(config: BenchConfig, out: PathLike | None = None) -> BenchResult:
         >>> row["model"], row["hidden"], row["words_per_second"] > 0
         ('elman', 8, True)
     """
+    config, out = arguments.config, arguments.out
     trials = _trials(config)
     if config.distributed.wanted and out is None:
         raise UserError("With several processes, each would make a folder of its own. Add out=FOLDER.")
@@ -183,39 +131,28 @@ def _write(config: BenchConfig, rows: list[dict[str, Any]], output: OutputFolder
     )
     if not config.target:
         _plot(config, rows, folder / PLOT_FILE)
-    output.commit({**rows[-1], "rows": rows})
+    output.commit({"rows": rows})
 
 
 def _trials(config: BenchConfig) -> list[dict[str, Any]]:
-    require_range("tokens", config.tokens, 10_000, MAX_TOKENS)
-    require_range("seconds", config.seconds, 0.1, 86_400)
-    for key in _SIZES:
-        require(len(getattr(config, key)) > 0, key, "[]", "one value or more")
-    config.distributed.check()
-    require(config.target in (None, *TARGETS), "target", config.target, " or ".join(TARGETS))
-    if config.target and (config.distributed.wanted or config.require_accelerator):
-        raise UserError("target= needs no hardware. Leave out distributed.* and require_accelerator.")
-    models = config.models or [config.run.model]
     train = config.run.train
-    if any(model.class_file is not None or model.learn_classes for model in models):
-        raise UserError(
-            "Random words have classes from counts only. Leave out model.class_file and model.learn_classes."
-        )
     trials = []
     for model, precision, words, hidden, classes, streams, devices in product(
-        models,
+        config.models or [config.run.model],
         config.precision or [train.precision],
         config.vocabulary_size,
-        config.hidden,
-        config.classes,
+        config.hidden or [None],
+        config.classes or [None],
         config.streams or [train.streams],
-        config.devices,
+        config.devices or [None],
     ):
-        require_range("vocabulary_size", words, 2, MAX_WORDS)
-        require_range("devices", devices, 1, MAX_STREAMS)
         run = replace(
             config.run,
-            model=replace(model, hidden=model.hidden if hidden is None else hidden, classes=classes),
+            model=replace(
+                model,
+                hidden=model.hidden if hidden is None else hidden,
+                classes=classes if config.classes else model.classes,
+            ),
             train=replace(train, streams=streams, precision=precision),
         )
         run.check()

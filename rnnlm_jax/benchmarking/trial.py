@@ -18,8 +18,10 @@ import numpy as np
 from rnnlm_jax.benchmarking.dry_run import compile_step
 from rnnlm_jax.benchmarking.projection import projected_scaling
 from rnnlm_jax.core.errors import PeerLost, UserError
+from rnnlm_jax.core.keys import from_stored
 from rnnlm_jax.core.machine import peak_memory
-from rnnlm_jax.neural.cells.registry import is_import_path, register_cell
+from rnnlm_jax.neural.cells.base import register_cell
+from rnnlm_jax.neural.cells.registry import is_import_path
 from rnnlm_jax.neural.matmul import Matmul
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.sharding.placement import REPLICATED
@@ -28,7 +30,7 @@ from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.zipf import random_corpus, zipf_vocabulary
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.automatic import fit_to_corpus
-from rnnlm_jax.training.config import DistributedConfig, RunConfig, config_from
+from rnnlm_jax.training.config import DistributedConfig, RunConfig
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup, flops_per_token, make_stepper
 from rnnlm_jax.training.epochs import Epoch
@@ -72,8 +74,8 @@ def measure_on(
         "compile_seconds": stepper.compile_seconds,
         **memory,
         "flops_per_second": flops,
-        "product_flops_per_second": peak_flops,
-        "share_of_product_rate": flops / peak_flops,
+        "matmul_flops_per_second": peak_flops,
+        "share_of_matmul_rate": flops / peak_flops,
     }
 
 
@@ -168,7 +170,7 @@ def _pin_to_cores(devices: int) -> None:
 
 def _row(settings: dict[str, Any]) -> dict[str, Any]:
     distributed = DistributedConfig(**settings["distributed"])
-    config = config_from(settings["config"])
+    config = from_stored(RunConfig, settings["config"])
     words, tokens, devices = settings["words"], settings["tokens"], settings["devices"]
     if is_import_path(config.model.name):
         # The process that started this one has checked that the user asked for it.

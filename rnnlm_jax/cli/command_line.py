@@ -1,136 +1,93 @@
-"""Hydra's flags: those that name a user's files, and those that show the settings and run nothing."""
+"""A command's arguments: Hydra's flags, and the keys as they were typed."""
 
+import argparse
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
-import hydra
-from omegaconf import OmegaConf
-
-from rnnlm_jax.cli.app import Shown
-from rnnlm_jax.cli.overrides import CONF, is_plain, without_interpolations
+from rnnlm_jax.cli.commands import COMMANDS
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import user_path
+from rnnlm_jax.core.keys import Key
 
-_SHORT_FLAGS = {
-    "-cd": "--config-dir",
-    "-cn": "--config-name",
-    "-cp": "--config-path",
-    "-c": "--cfg",
-    "-p": "--package",
-    "-i": "--info",
-    "-m": "--multirun",
-}
-# Each flag that needs a value, and an example.
-_WITH_VALUE = {
-    "--config-dir": "FOLDER",
-    "--config-name": "FILE",
-    "--config-path": "FOLDER",
-    "--cfg": "job",
-    "--package": "model",
-}
+YAML_SUFFIXES = (".yaml", ".yml")
 _TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
-_SWEEPING = ("train", "ngram", "experiment", "bench")
 
 
-@dataclass
+@dataclass(frozen=True)
 class CommandLine:
-    arguments: list[str]  # as key=value, with the keys of the user's files as if typed
-    flags: dict[str, str] = field(default_factory=dict)  # by their long names
+    command: str
+    keys: dict[str, Key]  # those that the command has
+    typed: dict[str, str]  # without Hydra's prefixes
+    appended: frozenset[str] = frozenset()  # those that were typed with a +
+    folders: list[Path] = field(default_factory=list)  # the user's, of config files
+    config_name: str | None = None
     multirun: bool = False
-    folders: list[Path] = field(default_factory=list)  # the user's, that were searched
-    files: list[Path] = field(default_factory=list)  # in the order in which they apply
+    shown: str | None = None  # the topic of --info, which is `config` for --cfg
+    package: str = "_global_"
 
     @property
-    def shows(self) -> bool:
-        return bool({"--cfg", "--info"} & set(self.flags))
-
-    def show_if_asked(self, keys: Any, without: Sequence[str] = ()) -> None:
-        """Under --cfg or --info, print the `keys`, a dataclass or a mapping, and end the command."""
-        if not self.shows:
-            return
-        tree = asdict(keys) if is_dataclass(keys) and not isinstance(keys, type) else keys
-        tree = {name: value for name, value in tree.items() if name not in without}
-        topic = self.flags.get("--info", "config")
-        if topic in ("all", "plugins"):
-            _print_section(f"Hydra {hydra.__version__}, with the launchers and sweepers", _plugins())
-        if topic in ("all", "searchpath"):
-            _print_section("Search path", [*self.folders, CONF])
-        if topic in ("all", "defaults", "defaults-tree"):
-            _print_section("Files, of which later ones win", self.files)
-        if topic in ("all", "config"):
-            print(_as_yaml(tree, self.flags.get("--package", "_global_")), end="")
-        raise Shown
+    def names_files(self) -> bool:
+        options = (value for key, value in self.typed.items() if key not in self.keys)
+        return bool(self.folders or self.config_name or any(re.search(r"\.ya?ml", one) for one in options))
 
 
-def read_command_line(command: str, base: Any, arguments: Sequence[str]) -> CommandLine:
-    """Take out the flags, and put the keys of the user's files before the typed ones."""
-    flags, typed = _split(command, arguments)
-    line = CommandLine(typed, flags, "--multirun" in flags)
-    if set(flags) - {"--multirun"} or not is_plain(command, typed):
-        from rnnlm_jax.cli.file_keys import read_files  # A plain command line does without it.
-
-        line.arguments, line.folders, line.files, line.multirun = read_files(command, base, typed, flags)
-        if line.multirun and command not in _SWEEPING:
-            raise UserError(f"rnnlm-{command} does not sweep. Take hydra.mode out of {line.files[-1]}.")
-    return line
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"Cannot read the arguments: {message}. See --help.")
 
 
-def _split(command: str, arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    flags = {}
-    typed = []
-    rest = list(arguments)
-    while rest:
-        argument = rest.pop(0)
-        name, equals, value = argument.partition("=")
-        flag = _SHORT_FLAGS.get(name, name)
-        if not argument.startswith("-"):
-            typed.append(argument)
-        elif flag in _WITH_VALUE:
-            flags[flag] = value if equals or not rest else rest.pop(0)
-            if not flags[flag]:
-                raise UserError(f"{name} has no value. Write {name} {_WITH_VALUE[flag]}.")
-        elif flag == "--info":
-            flags[flag] = value or (rest.pop(0) if rest and rest[0] in _TOPICS else "all")
-        elif not equals and (flag == "--resolve" or (flag == "--multirun" and command in _SWEEPING)):
-            flags[flag] = ""
-        else:
+def read_command_line(command: str, arguments: Sequence[str]) -> CommandLine:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    for names in ("--config-dir -cd", "--config-name -cn", "--config-path -cp", "--package -p"):
+        parser.add_argument(*names.split())
+    parser.add_argument("--cfg", "-c", choices=["job"])
+    parser.add_argument("--info", "-i", nargs="?", const="all")
+    parser.add_argument("--resolve", action="store_true")
+    if COMMANDS[command].sweeps:
+        parser.add_argument("--multirun", "-m", action="store_true")
+    flags, rest = parser.parse_known_args(arguments)
+    if flags.info not in (None, *_TOPICS):
+        rest, flags.info = [flags.info, *rest], "all"
+    shown = flags.info or (flags.cfg and "config")
+    if (flags.package or flags.resolve) and not shown:
+        raise UserError("--package and --resolve say how to show the keys. Add --cfg job, or leave them out.")
+    folders = [
+        user_path(path).resolve() for path in (flags.config_path, flags.config_dir) if path is not None
+    ]
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"{folder} is no folder. Check the path; a file goes after --config-name.")
+    keys = COMMANDS[command].keys()
+    return CommandLine(
+        command,
+        keys,
+        _typed_values(rest, keys),
+        frozenset(argument[1:].partition("=")[0] for argument in rest if argument.startswith("+")),
+        folders,
+        flags.config_name or (flags.config_path and command),
+        getattr(flags, "multirun", False),
+        shown,
+        flags.package or "_global_",
+    )
+
+
+def _typed_values(arguments: Sequence[str], keys: dict[str, Key]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for argument in arguments:
+        key, equals, value = argument.lstrip("+").partition("=")
+        if not equals or key.startswith(("-", "~")):
             raise UserError(
                 f"Cannot read the argument {argument!r}. Write key=value, with quotes around a value that "
-                "has spaces. --help lists the keys; the flags are --config-dir, --config-name, "
-                f"--config-path, --cfg job, --info{', -m' if command in _SWEEPING else ''} and -q."
+                "has spaces. --help lists the keys and the flags."
             )
-    if flags.get("--cfg", "job") != "job":
-        raise UserError(f"--cfg {flags['--cfg']} is not offered. Write --cfg job, for the command's keys.")
-    if flags.get("--info", "all") not in _TOPICS:
-        raise UserError(f"There is no --info={flags['--info']}. Choose from: {', '.join(_TOPICS)}.")
-    for flag in {"--package", "--resolve"} & set(flags):
-        if not {"--cfg", "--info"} & set(flags):
-            raise UserError(f"{flag} says how to show the keys. Add --cfg job, or leave it out.")
-    return flags, typed
-
-
-def _as_yaml(tree: dict[str, Any], package: str) -> str:
-    config = OmegaConf.create(without_interpolations(tree))
-    if package == "_global_":
-        return OmegaConf.to_yaml(config)
-    if package not in tree or not isinstance(tree[package], dict):
-        sections = [name for name, value in tree.items() if isinstance(value, dict)]
-        raise UserError(
-            f"There is no --package {package}. Choose from: {', '.join(['_global_', *sections])}."
-        )
-    return f"# @package {package}\n{OmegaConf.to_yaml(config[package])}"
-
-
-def _plugins() -> list[str]:
-    from hydra.core.plugins import Plugins
-    from hydra.plugins.launcher import Launcher
-    from hydra.plugins.sweeper import Sweeper
-
-    found = (plugin for kind in (Launcher, Sweeper) for plugin in Plugins.instance().discover(kind))
-    return sorted({plugin.__name__ for plugin in found})
-
-
-def _print_section(title: str, lines: Sequence[Any]) -> None:
-    """As comments, so that the output is still YAML."""
-    print(f"# {title}:", *(f"#   {line}" for line in lines or ["none"]), sep="\n")
+        # A shell expands KEY=part{0,1} into one for each.
+        if key in keys and keys[key].rules.is_input and value and values.get(key, value) != value:
+            raise UserError(
+                f"{key}= is given more than once, as {values[key]} and as {value}, and only the last would "
+                f"be read. Give it once: as {key}=[A,B] if it takes a list, and else join the files with cat."
+            )
+        values[key] = value
+    return values

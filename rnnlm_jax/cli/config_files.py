@@ -1,28 +1,34 @@
-"""A user's YAML files, in the order that their defaults lists give.
+"""Where Hydra finds a command's YAML files: the user's, and then the built-in ones.
 
-The lists follow Hydra's rules. Its own loader is not used because it cannot tell which file set a key, takes
-no path as a group's option, and misses the `@package` line behind a byte order mark.
+Beyond Hydra's own rules, a user's file needs no defaults list and no `@package` line, may say `task: ptb`
+among its keys, may be named by its path, and has its values read as they would be typed.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rnnlm_jax.cli.overrides import CONF, YAML_SUFFIXES, flattened, groups_of
+from rnnlm_jax.cli.command_line import YAML_SUFFIXES, CommandLine
+from rnnlm_jax.cli.schema import is_in_dict, literal, nested, structured_config
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
-from rnnlm_jax.neural.cells.registry import is_import_path
+from rnnlm_jax.core.keys import Key, flattened
+from rnnlm_jax.core.typed_values import list_items
+from rnnlm_jax.store.checksums import digest
 
-_SELF = "_self_"
-_GLOBAL = "_global_"
-_PACKAGE_LINE = re.compile(r"(?:\s*#.*\n)*?\s*#\s*@package +(\S+)")
-_ENTRY = re.compile(r"((?:(?:optional|override) +)*)(.+?)(?:@([\w.]*))?")
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel has conf/ inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+ROOT = "_root_"
+_SELF, _GLOBAL = "_self_", "_global_"
+# A typed choice takes the place of these keys in a file, such as one that --cfg job wrote.
+_CHOSEN_BY = {"task": ("data.corpus",), "model": ("model.name", "model.direction")}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -35,211 +41,192 @@ _TextLoader.yaml_implicit_resolvers = {
 }
 
 
-class Layer(NamedTuple):
-    """What one file sets."""
-
+class ConfigFile(NamedTuple):
     path: Path
     group: str
-    values: dict[str, Any]  # by dotted key
+    package: str
+    defaults: list[Any]  # without the `choices`
+    choices: dict[str, Any]  # of the command's own groups: task, model and recipe
+    precedes: list[str]  # the groups that it lists after `_self_`
+    values: dict[str, Any]  # by dotted key within the package
 
     @property
-    def built_in(self) -> bool:
-        return bool(self.group) and self.path == CONF / self.group / f"{self.path.stem}.yaml"
+    def is_built_in(self) -> bool:
+        return self.path.is_relative_to(CONF)
 
 
-class Choice(NamedTuple):
-    """A config group's option."""
+class ConfigFiles(ConfigSource):
+    """Serves `ROOT`, which is the command's own defaults list with the user's main file in it."""
 
-    option: Any  # a name or a path, a list of them, or None
-    origin: Path | None = None  # the file that chose it; None is the command line
+    def __init__(self, line: CommandLine) -> None:
+        super().__init__("rnnlm-jax", f"{self.scheme()}://")
+        self._line = line
+        self.folders = list(line.folders)
+        self._by_path: dict[str, Path] = {}
+        own = CONF / f"{line.command}.yaml"
+        self._root = _read(own)[0]["defaults"] if own.exists() else [f"{line.command}_keys", _SELF]
+        self.groups = [
+            group for entry in self._root if isinstance(entry, dict) for group in entry if " " not in group
+        ]
+        self.main = None if line.config_name is None else self._add_main(line.config_name)
 
+    def __deepcopy__(self, _: object) -> "ConfigFiles":
+        return self
 
-class _Entry(NamedTuple):
-    """An item of a defaults list."""
+    @staticmethod
+    def scheme() -> str:
+        return "rnnlm"
 
-    group: str  # from the top of the search path
-    option: Any
-    is_choice: bool = False  # `group: option`, which can be overridden, rather than a file's name
-    override: bool = False
-    optional: bool = False
-    package: str | None = None
+    def available(self) -> bool:
+        return True
 
+    def is_group(self, config_path: str) -> bool:
+        # A folder may happen to have the name of a key, such as `out`.
+        is_folder = any((folder / config_path).is_dir() for folder in self.folders)
+        return config_path in (*self.groups, "experiment_task") or (
+            is_folder and config_path not in self._line.keys
+        )
 
-@dataclass
-class ConfigFiles:
-    """Follows defaults lists for one command line."""
+    def is_config(self, config_path: str) -> bool:
+        return config_path in (ROOT, f"{self._line.command}_keys") or self.find(config_path) is not None
 
-    command: str
-    sections: set[str]  # the command's keys that hold others
-    folders: list[Path]  # the user's, which are searched before the built-in one
-    choices: dict[str, Choice]  # by group. The first to be made holds, so lists are read from their end
-    _placed: set[str] = field(default_factory=set)
+    def load_config(self, config_path: str) -> ConfigResult:
+        config: Any = {"defaults": self._root, "hydra": {"job": {"name": self._line.command}}}
+        package = None
+        if config_path == f"{self._line.command}_keys":
+            config = structured_config(self._line.keys)
+        elif config_path != ROOT:
+            file = self.read(config_path)
+            # The main file's choices are passed on as if typed, since it may come before their groups.
+            choices = {} if self.main and file.path == self.main.path else file.choices
+            defaults = [
+                *file.defaults,
+                *({f"override /{group}@_global_.{group}": option} for group, option in choices.items()),
+            ]
+            package, prefix = file.package, prefix_of(file.package)
+            served = {
+                key: value
+                for key, value in file.values.items()
+                if not is_for_sweep(prefix + key, value, self._line.keys)
+            }
+            config = {"defaults": defaults} | nested(served)
+        return ConfigResult(self.provider, self.path, OmegaConf.create(config), {"package": package})
 
-    def primary(self, name: str) -> Path | None:
-        """The file of `--config-name`, or None if that names the command's own."""
-        for folder in self.folders or [Path.cwd()]:
-            if path := _file_in(folder, name):
-                if not self.folders or not path.is_relative_to(folder):
-                    self.folders.append(path.parent)
-                return path
-        if name.removesuffix(".yaml") == self.command:
-            return None
-        where = " or ".join(map(str, self.folders or [Path.cwd()]))
-        raise UserError(f"There is no YAML file {name} in {where}. Check --config-name and --config-dir.")
+    def find(self, config_path: str) -> Path | None:
+        found = (_file_in(folder, config_path) for folder in (*self.folders, CONF))
+        return self._by_path.get(config_path) or next(filter(None, found), None)
 
-    def main_layers(self, primary: Path | None) -> list[Layer | str]:
-        """The files, but for tasks, models and recipes, whose group's name stands in their place."""
-        typed = [group for group in self.choices if group not in groups_of(self.command)]
-        last: list[Layer | str] = []
-        # As `+experiment=x` does, a group that the primary file does not list comes after it.
-        listed = self._groups_listed(primary)
-        for group in reversed([group for group in typed if group not in listed]):
-            last[:0] = self._chosen(_Entry(group, None, is_choice=True), None, ())
-        return [*(self._layers(primary, "", None, ()) if primary else []), *last]
+    def option(self, group: str, typed: str) -> str:
+        """The name by which Hydra can ask for a group's option, which may be typed as a path."""
+        if not typed.endswith(YAML_SUFFIXES):
+            return typed
+        places = [
+            *([self.main.path.parent] if self.main else []),
+            Path.cwd(),
+            *(one / group for one in self.folders),
+        ]
+        if (path := next(filter(None, (_file_in(place, typed) for place in places)), None)) is None:
+            raise UserError(f"There is no {group}={typed}. Check the path, and --config-dir.")
+        # It has its neighbours, as if in a config folder.
+        if path.parent.name == group:
+            self.folders.append(path.parents[1])
+        return self._named(group, path)
 
-    def with_groups(self, main: Sequence[Layer | str]) -> list[Layer]:
-        """Put the task, model and recipe into `main`. They keep that order among themselves."""
-        groups = groups_of(self.command)
-        # A recipe may choose the other two.
-        chosen = {group: self.group_layers(group) for group in reversed(groups)}
-        layers: list[Layer] = []
-        waiting = list(groups)
-        for index, item in enumerate([None, *main]):
-            if isinstance(item, Layer):
-                layers.append(item)
-            while waiting and waiting[0] not in main[index:]:
-                layers += chosen[waiting.pop(0)]
-        for group, choice in self.choices.items():
-            if group not in (*self._placed, *groups) and not group.startswith("hydra/"):
-                raise UserError(
-                    f"{choice.origin} overrides {group}, which no defaults list before it has. "
-                    "Check the name, or leave out `override`."
-                )
-        return layers
-
-    def group_layers(self, group: str) -> list[Layer]:
-        choice = self.choices.get(group, Choice(None))
-        found = self._option(_Entry(group, choice.option), choice.origin, ())
-        return [layer for layer in found if isinstance(layer, Layer)]
-
-    def find(self, group: str, option: str, origin: Path | None, within: Sequence[Path] = ()) -> Path | None:
-        """The file of a group's option. One that is being read is passed over, so it can extend ours."""
-        places = [folder / group for folder in (*self.folders, CONF)]
-        if origin is not None and not origin.is_relative_to(CONF):
-            # A file that was given by its path has its neighbours, as if in a config folder.
-            if origin.parent.name in groups_of(self.command):
-                places.insert(-1, origin.parent.parent / group)
-            places.append(origin.parent)
-        if option.endswith(YAML_SUFFIXES):
-            places = [*([origin.parent] if origin else []), Path.cwd(), *places]
-        paths = [path for place in places if (path := _file_in(place, option))]
-        unread = [path for path in paths if path not in within]
-        if paths and not unread:
-            raise UserError(f"{paths[0]} includes itself. Take it out of the defaults list in {origin}.")
-        return unread[0] if unread else None
-
-    def missing(self, group: str, option: str, origin: Path | None) -> UserError:
-        files = (file for folder in (*self.folders, CONF) for file in (folder / group).glob("*.y*ml"))
-        names = sorted({file.stem for file in files}) if group and not option.endswith(YAML_SUFFIXES) else []
-        where = f"{origin}: " if origin else ""
-        what = f"{group}={option}" if group else f"file {option}"
-        advice = f"Choose from: {', '.join(names)}." if names else "Check the path, and --config-dir."
-        return UserError(f"{where}There is no {what}. {advice}")
-
-    def _groups_listed(self, primary: Path | None) -> set[str]:
-        """The groups that the primary file's defaults lists have."""
-        if primary is None:
-            return set()
-        trial = ConfigFiles(self.command, self.sections, self.folders, dict(self.choices))
-        trial._layers(primary, "", None, ())
-        return trial._placed
-
-    def _layers(self, path: Path, group: str, package: str | None, within: tuple[Path, ...]) -> list[Any]:
-        tree, header = _read(path)
-        entries = list(self._entries(tree, path, group))
-        for entry in reversed(entries):
-            is_ours = entry.group in groups_of(self.command)
-            # These two are the command's defaults, so a recipe may still choose otherwise.
-            if entry.is_choice and (entry.override or (is_ours and entry.option not in (None, "demo"))):
-                self.choices.setdefault(entry.group, Choice(entry.option, path))
-        if package is None:
-            package = header
-        if package is None:
-            wrapped = any(str(key).partition(".")[0] == group for key in tree)
-            is_section = group.partition("/")[0] in (*self.sections, "hydra")
-            package = group.replace("/", ".") if is_section and not wrapped else _GLOBAL
-        prefix = "".join(f"{name}." for name in package.split(".") if name not in ("", _GLOBAL))
-        layers: list[Layer | str] = []
-        for entry in reversed(entries):
-            if entry.option == _SELF:
-                layers.insert(0, Layer(path, group, dict(flattened(tree, prefix))))
-            elif entry.is_choice:
-                layers[:0] = self._chosen(entry, path, (*within, path))
-            else:
-                layers[:0] = self._option(entry, path, (*within, path))
-        return layers
-
-    def _chosen(self, entry: _Entry, origin: Path | None, within: tuple[Path, ...]) -> list[Layer | str]:
-        if entry.group in groups_of(self.command):
-            return [] if entry.override else [entry.group]
-        if entry.override and not entry.group.startswith("hydra/"):
-            return []
-        self._placed.add(entry.group)
-        choice = self.choices.get(entry.group, Choice(entry.option, origin))
-        return self._option(entry._replace(option=choice.option), choice.origin, within)
-
-    def _option(self, entry: _Entry, origin: Path | None, within: tuple[Path, ...]) -> list[Layer | str]:
-        layers: list[Layer | str] = []
-        for option in reversed(entry.option if isinstance(entry.option, list) else [entry.option]):
-            if option is None:
+    def read(self, config_path: str) -> ConfigFile:
+        path, group, line = self.find(config_path), config_path.rpartition("/")[0], self._line
+        assert path is not None
+        tree, package = _read(path)
+        choices = {name: tree.pop(name) for name in self.groups if not isinstance(tree.get(name, {}), dict)}
+        defaults: list[Any] = []
+        precedes = []
+        for entry in tree.pop("defaults", None) or []:
+            name, option = (
+                next(iter(entry.items())) if isinstance(entry, dict) else entry.rpartition("/")[::2]
+            )
+            chosen = re.sub(r"^(override +|optional +)*/?", "", name)
+            if chosen in self.groups and (isinstance(entry, dict) or chosen != group):
+                # These two are the command's defaults, so a recipe may still choose otherwise.
+                choices |= {chosen: option} if "override" in name or option not in (None, "demo") else {}
+                precedes += [chosen] if _SELF in defaults and "override" not in name else []
+            elif entry in (line.command, f"{line.command}_keys") and self.find(entry) in (
+                None,
+                path,
+                CONF / f"{entry}.yaml",
+            ):
                 continue
-            option = re.sub(r"^\$\{([\w/]+)\}$", self._option_of, str(option))
-            if path := self.find(entry.group, option, origin, within):
-                layers[:0] = self._layers(path, entry.group, entry.package, within)
-            elif entry.group.startswith("hydra/"):
-                # Hydra's own, or a plugin's.
-                layers.insert(0, Layer(origin or Path(), entry.group, {entry.group: option}))
-            elif entry.group == "model" and is_import_path(option) and not option.endswith(YAML_SUFFIXES):
-                layers.insert(0, Layer(origin or Path(), entry.group, {"model.name": option}))
-            elif not entry.optional:
-                raise self.missing(entry.group, option, origin)
-        return layers
+            elif isinstance(entry, str) and self.find(f"{group}/{entry}".lstrip("/")) == path:
+                if not (built_in := _file_in(CONF / group, entry)):
+                    raise UserError(f"{path} includes itself. Take it out of its defaults list.")
+                defaults.append(self._named(group, built_in))
+            elif chosen != "experiment_task":
+                defaults.append(entry)
+        if package is None:
+            sections = {key.partition(".")[0] for key in (*line.keys, "hydra.") if "." in key}
+            is_section = group.partition("/")[0] in sections - {str(key).partition(".")[0] for key in tree}
+            package = group.replace("/", ".") if is_section else _GLOBAL
+        replaced = [
+            key for name, keys in _CHOSEN_BY.items() if name in line.typed and not group for key in keys
+        ]
+        values = {}
+        for name, value in flattened(tree):
+            key = prefix_of(package) + name
+            # A task sets the network's sizes too.
+            if key not in replaced and (group != "task" or "model" in self.groups or key.startswith("data.")):
+                values[name] = _as_if_typed(key, value, line.keys)
+        return ConfigFile(path, group, package, defaults, choices, precedes, values)
 
-    def _option_of(self, reference: re.Match[str]) -> str:
-        return str(self.choices.get(reference[1], Choice(reference[0])).option)
+    def _add_main(self, name: str) -> ConfigFile | None:
+        folders = self.folders or [Path.cwd()]
+        if (path := next(filter(None, (_file_in(folder, name) for folder in folders)), None)) is None:
+            if name.removesuffix(".yaml") == self._line.command:
+                return None
+            where = " or ".join(map(str, folders))
+            raise UserError(f"There is no YAML file {name} in {where}. Check --config-name and --config-dir.")
+        if not any(map(path.is_relative_to, self.folders)):
+            self.folders.append(path.parent)
+        main = self.read(name := self._named("", path))
+        later = (
+            at
+            for at, entry in enumerate(self._root)
+            if isinstance(entry, dict) and set(entry) & set(main.precedes)
+        )
+        self._root.insert(next(later, -1), name)
+        return main
 
-    def _entries(self, tree: dict[str, Any], path: Path, group: str) -> Iterator[_Entry]:
-        """Take the defaults list out of `tree`. `task: ptb` among the keys counts as in that list."""
-        ours = groups_of(self.command)
-        items: Any = tree.pop("defaults", None) or []
-        if not isinstance(items, list):
-            raise UserError(f"{path}: `defaults` must be a list, with lines such as `- task: ptb`.")
-        for name in ours:
-            if name in tree and not isinstance(tree[name], dict):
-                yield _Entry(name, tree.pop(name), is_choice=True)
-        for item in items if _SELF in items else [*items, _SELF]:
-            pairs: list[tuple[Any, Any]] = list(item.items()) if isinstance(item, dict) else []
-            is_choice = len(pairs) == 1
-            text, option = pairs[0] if is_choice else (item, None)
-            parts = _ENTRY.fullmatch(text) if isinstance(text, str) else None
-            if parts is None or isinstance(option, dict):
-                raise UserError(f"{path}: Cannot read {item} in `defaults`. Write `- task: ptb` or `- NAME`.")
-            keywords, name, package = parts.groups()
-            if not is_choice:
-                folder, slash, option = name.rpartition("/")
-                name = folder + slash
-            # Every task, model or recipe that a file names is one of the command's.
-            is_absolute = name.startswith("/") or name.strip("/") in ours
-            named = (name if is_absolute else f"{group}/{name}").strip("/")
-            # The command's own defaults apply in any case.
-            is_default = option in (self.command, f"{self.command}_keys") and not named
-            if is_default and all(_file_in(folder, str(option)) in (None, path) for folder in self.folders):
-                continue
-            if named != "experiment_task":
-                is_choice = is_choice or (named in ours and named != group)
-                yield _Entry(
-                    named, option, is_choice, "override" in keywords, "optional" in keywords, package
-                )
+    def _named(self, group: str, path: Path) -> str:
+        name = f"file_{digest(str(path))}"
+        self._by_path[f"{group}/{name}".lstrip("/")] = path
+        return name
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> Any:
+        files = (file for folder in (*self.folders, CONF) for file in (folder / config_path).glob("*.y*ml"))
+        return sorted({file.stem for file in files})
+
+
+def is_for_sweep(key: str, value: Any, keys: dict[str, Key]) -> bool:
+    """Hydra's own keys and lists of values are not composed, since they describe several jobs."""
+    if (declared := keys.get(key)) is None:
+        return key.startswith("hydra")
+    if declared.is_list:
+        return bool(re.search(r"\],\s*\[", str(value))) and isinstance(value, str)
+    return isinstance(value, list) or (declared.type is not str and bool(re.match(r"[^$]*[,(]", str(value))))
+
+
+def prefix_of(package: str) -> str:
+    return "".join(f"{name}." for name in package.split(".") if name not in ("", _GLOBAL))
+
+
+def _as_if_typed(key: str, value: Any, keys: dict[str, Key]) -> Any:
+    if isinstance(value, list):
+        return [_as_if_typed("", item, keys) for item in value]
+    if not isinstance(value, str):
+        return value
+    # Hydra knows it only in a running job.
+    value = value.replace("${hydra:runtime.cwd}", literal(str(Path.cwd())))
+    if key in keys and keys[key].is_list and not re.search(r"\],\s*\[|^\?\?\?$", value):
+        return [value] if "${" in value else list_items(value)
+    # No schema gives these a type.
+    return OmegaConf.from_dotlist([f"v={value}"]).v if is_in_dict(key, keys) and "${" not in value else value
 
 
 def _file_in(folder: Path, name: str) -> Path | None:
@@ -254,8 +241,9 @@ def _read(path: Path) -> tuple[dict[str, Any], str | None]:
         tree = yaml.load(text, _TextLoader) or {}
         if not isinstance(tree, dict):
             raise UserError(f"{path} holds no keys. Write lines such as `seed: 1`, with a colon and a space.")
-        # This refuses a key that comes twice, and a broken interpolation.
-        OmegaConf.create(text)
+        if not path.is_relative_to(CONF):
+            # This refuses a key that comes twice, and a broken interpolation.
+            OmegaConf.create(text)
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8. Save it in that encoding.") from error
     except yaml.YAMLError as error:
@@ -266,5 +254,8 @@ def _read(path: Path) -> tuple[dict[str, Any], str | None]:
     except OmegaConfBaseException as error:
         problem = str(error).splitlines()[0]
         raise UserError(f"{path}: {error.full_key}: {problem}. For a plain ${{, write \\${{.") from error
-    header = _PACKAGE_LINE.match(text)
+    entries = tree.get("defaults") or []
+    if not isinstance(entries, list) or not all(entry and isinstance(entry, str | dict) for entry in entries):
+        raise UserError(f"{path}: `defaults` must be a list, with lines such as `- task: ptb`.")
+    header = re.match(r"(?:\s*#.*\n)*?\s*#\s*@package +(\S+)", text)
     return tree, header[1] if header else None

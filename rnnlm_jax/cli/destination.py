@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from rnnlm_jax.core.files import RESULT_FILE, STANDARD_STREAM
-from rnnlm_jax.core.output import LASTING, lasting_folder
+from rnnlm_jax.core.files import STANDARD_STREAM, PathLike
+from rnnlm_jax.store.kinds import RESULT
+from rnnlm_jax.store.output import LASTING, lasting_folder
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Destination:
 
 
 @contextmanager
-def destination(out: str | None, command: str, printed: str | None = RESULT_FILE) -> Iterator[Destination]:
+def destination(
+    out: PathLike | None, command: str, printed: str | None = RESULT.file
+) -> Iterator[Destination]:
     """With out=-, the file `printed` goes to standard output at the end."""
     if out != STANDARD_STREAM:
         yield Destination(lasting_folder(out, command), True, sys.stdout)
@@ -40,7 +43,7 @@ def destination(out: str | None, command: str, printed: str | None = RESULT_FILE
         # Of a run's several processes, only the first has results.
         if printed is None or not (folder / printed).exists():
             return
-        if printed == RESULT_FILE:
+        if printed == RESULT.file:
             where = {"folder": str(folder)} if is_kept else {}
             print_json(json.loads((folder / printed).read_bytes()) | where, stdout)
         else:
@@ -51,5 +54,5 @@ def destination(out: str | None, command: str, printed: str | None = RESULT_FILE
 
 def print_json(result: dict[str, object], stdout: TextIO) -> None:
     """Print the fields of a result.json, without those that only describe its folder."""
-    shown = {name: value for name, value in result.items() if name not in ("files", "made_from")}
+    shown = {name: value for name, value in result.items() if name not in ("files", "checksums", "made_from")}
     print(json.dumps(shown, indent=2), file=stdout)

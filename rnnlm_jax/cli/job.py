@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import time
-from importlib import import_module
 
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.sweeps.jobs import SWEEP_PID, is_running
 
 
@@ -19,5 +19,4 @@ def _stop_after(pid: int) -> None:
 if __name__ == "__main__":
     if SWEEP_PID in os.environ:
         threading.Thread(target=_stop_after, args=[int(os.environ[SWEEP_PID])], daemon=True).start()
-    command = sys.argv.pop(1)
-    sys.exit(import_module(f"rnnlm_jax.cli.{command}").main())
+    sys.exit(main(sys.argv.pop(1)))

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from numbers import Real
 from typing import Any
 
-from rnnlm_jax.cli import experiment, ngram, train
-from rnnlm_jax.cli.app import part_of
 from rnnlm_jax.cli.command_line import read_command_line
-from rnnlm_jax.cli.file_keys import as_typed
-from rnnlm_jax.cli.overrides import flattened, groups_of, typed_values
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.cli.commands import COMMANDS
+from rnnlm_jax.cli.given_keys import given_keys
+from rnnlm_jax.cli.presets import settings_of
+from rnnlm_jax.core.errors import UserError, require_type
 from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.keys import flattened, from_keys, keys_of
+from rnnlm_jax.core.settings import Kind
+from rnnlm_jax.core.typed_values import as_typed
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.training.config import RunConfig
@@ -42,10 +43,7 @@ def run_config(
         >>> config.data.corpus, config.model.name, config.model.hidden, config.train.max_epochs
         ('ptb', 'lstm', 384, 2)
     """
-    names = {"task": task, "model": model, "recipe": recipe}
-    arguments = _arguments("train", train.TrainKeys(), asdict(RunConfig()), names, file, overrides)
-    keys = train.without_unused_presets(train.read_keys(arguments), typed_values(arguments))
-    return part_of(keys, RunConfig)
+    return _named("train", RunConfig, file, overrides, task=task, model=model, recipe=recipe)
 
 
 def data_config(
@@ -63,8 +61,7 @@ def data_config(
         >>> data.corpus, data.min_count
         ('demo', 2)
     """
-    arguments = _arguments("ngram", ngram.NgramKeys(), {"data": None}, {"task": task}, file, overrides)
-    return ngram.read_keys(arguments).data
+    return _named("ngram", DataConfig, file, overrides, task=task)
 
 
 def experiment_config(
@@ -82,38 +79,28 @@ def experiment_config(
         >>> config.data.corpus, config.model.hidden, config.orders
         ('tourist', 50, [3, 5])
     """
-    names = {"task": task, "model": model, "recipe": recipe}
-    base = experiment.ExperimentKeys()
-    arguments = _arguments("experiment", base, asdict(ExperimentConfig()), names, file, overrides)
-    keys = train.without_unused_presets(experiment.read_keys(arguments), typed_values(arguments))
-    return part_of(keys, ExperimentConfig)
+    return _named("experiment", ExperimentConfig, file, overrides, task=task, model=model, recipe=recipe)
 
 
-def _arguments(
-    command: str,
-    base: Any,
-    returned: Mapping[str, Any],
-    names: dict[str, Any],
-    file: Any,
-    overrides: Any,
-) -> list[str]:
-    """The command line for a call. `returned` has the keys that the result can hold."""
-    for key, name in (names | {"file": file}).items():
-        if not isinstance(name, str | os.PathLike | None):
-            raise UserError(f"{key} is a {type(name).__name__}. Give a name, or the path of a YAML file.")
-    if not isinstance(overrides, Mapping | None):
-        raise UserError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"seed": 2}}.')
-    values = {key: name for key, name in names.items() if name is not None} | dict(flattened(overrides or {}))
+def _named(command: str, kind: type[Kind], file: Any, overrides: Any, **choices: Any) -> Kind:
+    for key, name in (choices | {"file": file}).items():
+        require_type(key, name or "", str)
+    require_type("overrides", overrides or {}, Mapping)
+    values = {key: name for key, name in choices.items() if name is not None} | dict(
+        flattened(overrides or {})
+    )
+    keys = COMMANDS[command].keys()
     for key, value in values.items():
-        section = key.partition(".")[0]
-        if key.startswith("-") or (section in vars(base) and section not in (*returned, *groups_of(command))):
+        if key.startswith("-") or (key in keys and key not in keys_of(kind)):
             raise UserError(f"{key} is no part of this configuration. Give it to the function that runs it.")
         if not isinstance(value, str | os.PathLike | Real | Sequence | None):
             raise UserError(f"{key} is a {type(value).__name__}. Give a number, a string, a path or a list.")
-    arguments = [f"{key}={as_typed(key, value)}" for key, value in values.items()]
     flags = [] if file is None else [f"--config-name={os.fspath(file)}"]
-    line = read_command_line(command, base, [*flags, *arguments])
-    if line.multirun:
-        raise UserError(f"{file} describes a sweep, and this gives one configuration. Take out hydra.mode.")
     # With resume, the keys would come from the folder in out.
-    return [argument for argument in line.arguments if not argument.startswith("resume=")]
+    flags += ["resume=false"] if "resume" in keys else []
+    line = read_command_line(
+        command, [*flags, *(f"{key}={as_typed(value)}" for key, value in values.items())]
+    )
+    if (given := given_keys(line)).get("hydra.mode", "").upper() == "MULTIRUN":
+        raise UserError(f"{file} describes a sweep, and this gives one configuration. Take out hydra.mode.")
+    return from_keys(kind, settings_of(line, given).values)

@@ -7,12 +7,14 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -20,37 +22,33 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from rnnlm_jax.cli.command_line import CommandLine
+from rnnlm_jax.cli.commands import COMMANDS
+from rnnlm_jax.cli.composition import compose, hydras_errors, show
+from rnnlm_jax.cli.config_files import ConfigFiles
 from rnnlm_jax.cli.destination import destination
-from rnnlm_jax.cli.file_keys import as_typed
-from rnnlm_jax.cli.overrides import (
-    compose,
-    composing,
-    groups_of,
-    list_items,
-    names_text,
-    own_hydra,
-    quoted,
-    typed_values,
-    without_interpolations,
-)
-from rnnlm_jax.cli.sweep_keys import VERSION, absolute, earlier_keys, sweep_override
+from rnnlm_jax.cli.schema import literal, nested, quoted
+from rnnlm_jax.cli.sweep_keys import absolute, earlier_keys, sweep_override
+from rnnlm_jax.core.arguments import Arguments, out_setting
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import STANDARD_STREAM, SWEEP_FILE, write_json
-from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.files import STANDARD_STREAM
+from rnnlm_jax.core.keys import from_keys, keys_of
+from rnnlm_jax.core.settings import setting
+from rnnlm_jax.core.typed_values import as_typed, list_items
 from rnnlm_jax.reports.runs_page import CSV_FILE, PAGE_FILE, report
+from rnnlm_jax.store.kinds import SWEEP
+from rnnlm_jax.store.manifests import write_manifest
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.sweeps.job_devices import Accelerators, find_accelerators
 from rnnlm_jax.sweeps.jobs import Jobs
 
 _JOB_COMMAND = (sys.executable, "-P", "-m", "rnnlm_jax.cli.job")
 
 
-@dataclass
-class SweepKeys:
+class SweepKeys(Arguments):
     """The keys that are the sweep's own, and not its jobs'."""
 
-    out: str | None = None
-    resume: bool = False
-    overwrite: bool = False
+    out: str | None = out_setting("the sweep")
+    resume: bool = setting(False, "Go on with the sweep in `out`.")
 
 
 @dataclass(frozen=True)
@@ -60,21 +58,32 @@ class _Plan:
     overrides: list[str]  # for Hydra: the lists to sweep over, and its own keys
 
 
-def sweep(command: str, base: Any, line: CommandLine) -> None:
-    """Run the jobs that the `line` expands to, and report. `base` is the dataclass of the command's keys."""
-    given = typed_values(line.arguments)
-    typed = {key: value for key, value in given.items() if key not in asdict(SweepKeys())}
-    own = compose("sweep", SweepKeys(), [f"{key}={given[key]}" for key in given if key not in typed])
-    piped = own.out == STANDARD_STREAM
-    typed = {key: absolute(key, value) for key, value in typed.items()}
-    if not line.shows:
-        typed = earlier_keys(command, None if piped else own.out, own.resume, own.overwrite, typed) | typed
-    plan = _plan(command, base, typed)
-    line.show_if_asked({"hydra.mode": "MULTIRUN"} | given)
+def sweep(line: CommandLine, given: dict[str, str]) -> None:
+    """Run the jobs that the `given` keys expand to, and report."""
+    command, own_keys = line.command, keys_of(SweepKeys)
+    if not COMMANDS[command].sweeps:
+        raise UserError(f"rnnlm-{command} does not sweep. Take hydra.mode out of {line.config_name}.")
+    composed = compose(
+        CommandLine("sweep", own_keys, {}), {key: given[key] for key in own_keys if key in given}
+    )
+    own = from_keys(SweepKeys, composed.values)
+    # The jobs read no file but those that the keys name.
+    plain = CommandLine(command, line.keys, {})
+    typed = {
+        key: absolute(key, value, line.keys)
+        for key, value in given.items()
+        if key not in (*own_keys, "hydra.mode")
+    }
+    if not line.shown:
+        out_folder = None if own.out == STANDARD_STREAM else own.out
+        typed = earlier_keys(plain, out_folder, own.resume, own.overwrite, typed) | typed
+    plan = _plan(plain, typed)
+    if line.shown:
+        return show(line, composed, {"hydra.mode": "MULTIRUN"} | given)
 
     with destination(own.out, "sweep") as out:
         again = f"run rnnlm-{command} -m resume=true with out= set to {out.folder}"
-        _run_jobs(command, base, plan, out.folder, own, again)
+        _run_jobs(plain, plan, out.folder, own, again)
         summary = report(out.folder, out.folder)
         print(summary.table)
         out.show("Report:", summary.page)
@@ -87,15 +96,16 @@ def sweep(command: str, base: Any, line: CommandLine) -> None:
         raise UserError(f"{message} To try those again, {again}")
 
 
-def _plan(command: str, base: Any, typed: dict[str, str]) -> _Plan:
-    if command == "train" and not names_text(typed):
+def _plan(line: CommandLine, typed: dict[str, str]) -> _Plan:
+    command = line.command
+    if command == "train" and not {"task", "recipe", "data.train"} & set(typed):
         typed = typed | {"task": "demo"}
     hydras = _hydra_overrides(typed)
     keys = {key: value for key, value in typed.items() if not key.startswith(("hydra.", "hydra/"))}
-    swept = {key: line for key, value in keys.items() if (line := sweep_override(command, base, key, value))}
+    swept = {key: listed for key, value in keys.items() if (listed := sweep_override(line, key, value))}
     fixed = {key: value for key, value in keys.items() if key not in swept}
     # What all jobs share is checked once, here.
-    shared = compose(command, base, [f"{key}={value}" for key, value in fixed.items()])
+    shared = compose(line, fixed).values
     if "/" in keys.get("arpa", ""):
         raise UserError(f"In a sweep, arpa={keys['arpa']} goes in each job's folder. Give a name without /.")
     if (
@@ -105,18 +115,18 @@ def _plan(command: str, base: Any, typed: dict[str, str]) -> _Plan:
         and not _is_set(keys, "data.valid")
     ):
         raise UserError("The search minimises validation perplexity. Add data.valid=FILE.")
-    needs_gpus = getattr(shared, "require_accelerator", False)
+    needs_gpus = shared.get("require_accelerator")
     if _on_cluster(typed) and needs_gpus and not any(re.search("gpus|gres", key) for key in typed):
-        hydras.append(f"hydra.launcher.gpus_per_node={getattr(shared, 'devices', None) or 1}")
+        hydras.append(f"hydra.launcher.gpus_per_node={shared.get('devices') or 1}")
     if "model" in swept and any(key.startswith("model.") for key in swept):
         # Hydra would put model.hidden into the string that model= had left.
         swept["model"] = swept.pop("model")
     return _Plan(typed, fixed, [*swept.values(), *hydras])
 
 
-def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, own: SweepKeys, again: str) -> None:
-    side_by_side = _side_by_side(plan.typed)
-    with OutputFolder(folder, "sweep", [SWEEP_FILE, CSV_FILE, PAGE_FILE], newest_version=VERSION):
+def _run_jobs(line: CommandLine, plan: _Plan, folder: Path, own: SweepKeys, again: str) -> None:
+    command, side_by_side = line.command, _side_by_side(plan.typed)
+    with OutputFolder(folder, "sweep", [SWEEP.file, CSV_FILE, PAGE_FILE]):
         accelerators = find_accelerators() if side_by_side and command != "ngram" else Accelerators()
         pid = None if _on_cluster(plan.typed) else os.getpid()
         starts_again = own.overwrite and not own.resume
@@ -124,7 +134,7 @@ def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, own: SweepKeys
         if own.overwrite and not further:
             further["overwrite"] = "true"
         if command == "experiment":
-            further["reuse"] = as_typed("reuse", [*list_items(plan.fixed.get("reuse", "[]")), folder])
+            further["reuse"] = as_typed([*list_items(plan.fixed.get("reuse", "[]")), folder])
         jobs = Jobs(
             _JOB_COMMAND, command, folder, plan.fixed, side_by_side, accelerators, pid, further, starts_again
         )
@@ -133,7 +143,7 @@ def _run_jobs(command: str, base: Any, plan: _Plan, folder: Path, own: SweepKeys
             jobs.stopped_by_signals(f"Stopped the sweep. To go on, {again}"),
             _cancelling_slurm_jobs(plan.typed) as name_overrides,
         ):
-            _launch(base, jobs, [*plan.overrides, *name_overrides], plan.typed)
+            _launch(line, jobs, [*plan.overrides, *name_overrides], plan.typed)
 
 
 @contextmanager
@@ -152,43 +162,31 @@ def _cancelling_slurm_jobs(typed: dict[str, str]) -> Iterator[list[str]]:
         raise
 
 
-def _launch(base: Any, jobs: Jobs, overrides: list[str], typed: dict[str, str]) -> None:
+def _launch(line: CommandLine, jobs: Jobs, overrides: list[str], typed: dict[str, str]) -> None:
     def run_job(_: DictConfig) -> float:
         # Written by the first job, so that a sweep that Hydra refuses leaves none behind.
-        write_json(jobs.folder / SWEEP_FILE, {"version": VERSION, "command": jobs.command, "keys": typed})
+        write_manifest(jobs.folder, SWEEP, {"command": jobs.command, "keys": typed})
         parsed = OverridesParser.create().parse_overrides(list(HydraConfig.get().overrides.task))
         return jobs.run({override.key_or_group: _plain(override) for override in parsed})
 
     arguments = [
-        "--multirun",
         *overrides,
         f"hydra.sweep.dir={quoted(str(jobs.folder))}",
         "hydra.sweep.subdir=.",
+        "hydra.job.chdir=false",
         "hydra.output_subdir=null",
         "hydra/hydra_logging=none",
         "hydra/job_logging=none",
     ]
     # Each job composes its own settings, so here a task, model or recipe is a key like any other.
-    keys = dict.fromkeys(groups_of(jobs.command)) | without_interpolations(asdict(base))
+    keys = dict.fromkeys(ConfigFiles(line).groups) | nested(
+        {name: literal(key.default) for name, key in line.keys.items()}
+    )
     ConfigStore.instance().store("sweep_jobs", keys)
-    with composing(jobs.command, base), own_hydra(), _as_command_line(jobs.command, arguments):
-        hydra.main(None, "sweep_jobs", version_base="1.3")(run_job)()
-
-
-@contextmanager
-def _as_command_line(command: str, arguments: list[str]) -> Iterator[None]:
-    """Hydra's only public way into a sweep reads the process's arguments, and exits on errors unless told."""
-    argv = sys.argv
-    full_error = os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv = [f"rnnlm-{command}", *arguments]
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
-        yield
-    finally:
-        sys.argv = argv
-        del os.environ["HYDRA_FULL_ERROR"]
-        if full_error is not None:
-            os.environ["HYDRA_FULL_ERROR"] = full_error
+    hydra.version.setbase("1.3")
+    with hydras_errors():
+        sweeper = Hydra(jobs.command, ConfigLoaderImpl(create_config_search_path(None)))
+        sweeper.multirun("sweep_jobs", run_job, arguments)
 
 
 def _plain(override: Override) -> str:
@@ -214,6 +212,11 @@ def _hydra_overrides(typed: dict[str, str]) -> list[str]:
     ):
         # With a seed, a resumed search proposes the same jobs again, and finds them finished.
         keys.setdefault("hydra.sweeper.sampler.seed", "1")
+    # A file's text, such as a command for Slurm's script, has no quotes for Hydra's grammar.
+    keys = {
+        key: value if re.fullmatch(r"[\w.:+-]+|[\[{'\"].*", value) else quoted(value)
+        for key, value in keys.items()
+    }
     return [f"{'++' if '.additional_parameters.' in key else ''}{key}={value}" for key, value in keys.items()]
 
 

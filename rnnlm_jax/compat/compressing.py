@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from rnnlm_jax.compat.flags import Flags
-from rnnlm_jax.core.output import output_file
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_file, write_file
+from rnnlm_jax.store.named_files import output_file
 
 
 def write_compressed(flags: Flags, path: Path) -> None:

@@ -6,11 +6,13 @@ from rnnlm_jax.compat.compressing import write_compressed
 from rnnlm_jax.compat.flags import Flags
 from rnnlm_jax.compat.scoring import generate, score_lists, score_text
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RUN_FILE, user_path
+from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_header
+from rnnlm_jax.store.kinds import RUN
+from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.text.reading import existing_file
 
 
@@ -44,7 +46,7 @@ def _settle_flags(flags: Flags, path: Path) -> None:
     if not path.exists():
         raise UserError(f"The model {path} does not exist. Check the path.")
     if not is_rnnlm_file(path):
-        advice = "Convert it with rnnlm-export" if (path / RUN_FILE).exists() else "Give another -rnnlm"
+        advice = "Convert it with rnnlm-export" if holds(path, RUN) else "Give another -rnnlm"
         raise UserError(f"{path} is no rnnlm model. {advice}.")
     header = read_header(path)
     # Our own models have one more unit than was asked for, and no more classes than words.

@@ -9,14 +9,14 @@ from typing import Any
 from rnnlm_jax.compat.flags import ALPHA, Flags
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import scratch_path
-from rnnlm_jax.core.output import output_file
 from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, write_file
+from rnnlm_jax.store.named_files import output_file
 from rnnlm_jax.text.config import DataConfig
-from rnnlm_jax.training.config import RunConfig, TrainConfig
+from rnnlm_jax.training.config import RunConfig, TrainArguments, TrainConfig
 from rnnlm_jax.training.run import train_watched
 from rnnlm_jax.training.signals import Interrupted
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def train_model(flags: Flags, path: Path) -> None:
     """Go on from the model at `path` if there is one. Each pass that is the best so far replaces it."""
-    config = _config(flags, path)
+    (config := _config(flags, path)).check()
     output_file(path, "-rnnlm", "rnnlm model", is_rnnlm_file)
     output_file(
         f"{path}.output.txt",
@@ -61,7 +61,7 @@ def train_model(flags: Flags, path: Path) -> None:
 
     scratch = scratch_path(path)
     try:
-        train_watched(config, scratch, watch, rate_scale=flags.alpha / ALPHA)
+        train_watched(TrainArguments(config, scratch), watch, rate_scale=flags.alpha / ALPHA)
     except Interrupted as stop:
         message = f"Stopped. The same command goes on from the last pass that was saved in {path}."
         raise Interrupted(message, stop.signal_number) from None

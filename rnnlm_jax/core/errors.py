@@ -1,7 +1,20 @@
 """Exceptions whose messages are meant for the user."""
 
 import math
+import os
+import reprlib
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
+
+_TYPES: dict[Any, tuple[Any, str]] = {
+    bool: (Real, "True or False"),
+    int: (int, "a whole number"),
+    float: (Real, "a number"),
+    str: (str | os.PathLike, "a string or a path"),
+    Mapping: (Mapping, "a dict"),
+    list: (Iterable, "a list"),
+}
 
 
 class UserError(Exception):
@@ -30,6 +43,17 @@ def require(holds: bool, key: str, value: Any, expected: str) -> None:
     """Refuse the setting `key` unless its rule `holds`."""
     if not holds:
         raise UserError(f"{key}={value} is not valid: it must be {expected}.")
+
+
+def require_type(key: str, value: Any, kind: Any) -> None:
+    """Any number passes for a float, a path for a string, and any collection but a string for a list."""
+    accepted, name = _TYPES.get(kind, (kind, f"of type {kind.__name__}"))
+    is_one_of_several = kind is list and isinstance(value, str | bytes | os.PathLike)
+    if is_one_of_several or not isinstance(value, accepted):
+        hint = " For just one, put it in a list." if is_one_of_several else ""
+        raise WrongType(
+            f"{key}={reprlib.repr(value)} is of type {type(value).__name__}, and must be {name}.{hint}"
+        )
 
 
 def require_range(key: str, value: float | None, low: float, high: float = math.inf) -> None:

@@ -1,6 +1,5 @@
 """Paths, reading files, and writing them so that a crash leaves the old one whole."""
 
-import json
 import lzma
 import os
 import re
@@ -17,23 +16,10 @@ from typing import IO, Any, cast
 
 from xopen import xopen
 
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.errors import UserError, require_type
 
 PathLike = str | os.PathLike[str]
 
-RUN_FILE = "run.json"
-VOCABULARY_FILE = "vocabulary.json"
-NGRAM_FILE = "ngram.json"
-MIXTURE_FILE = "mixture.json"
-EXPERIMENT_FILE = "experiment.json"
-SWEEP_FILE = "sweep.json"
-JOB_FILE = "job.json"
-# An rnnlm model in a folder of its own.
-RNNLM_FILE = "model.rnnlm"
-# The file by which each kind of model's folder is known.
-MODEL_FILES = {RUN_FILE: "a training run", NGRAM_FILE: "an n-gram model", MIXTURE_FILE: "a mixture"}
-RESULT_FILE = "result.json"
-RESULT_VERSION = 1
 # In place of a path: standard input, or as `out`, standard output.
 STANDARD_STREAM = "-"
 _STANDARD_INPUT = Path("/dev/stdin")
@@ -47,6 +33,7 @@ def user_path(path: PathLike) -> Path:
 
 def _with_home(path: PathLike) -> Path:
     """As in a shell, `~name` stays as it is if there is no such user."""
+    require_type("path", path, str)
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
@@ -134,6 +121,13 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def scratch_path(path: Path) -> Path:
     """A new name beside `path`. What a killed process leaves under such a name, the next run removes."""
     return path.with_name(f"{SCRATCH}{uuid.uuid4().hex[:8]}.{path.name}")
@@ -160,10 +154,6 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
-
-
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn an error in reading or parsing a stored file into a `UserError` that names it."""
@@ -173,15 +163,3 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(
             f"{path} is damaged or missing ({type(error).__name__}: {error}). Restore it from a copy."
         ) from error
-
-
-def read_versioned(path: Path, newest: int, required: Iterable[str]) -> dict[str, Any]:
-    """A JSON object with the `required` fields, and a `version` that this release knows."""
-    with reading(path):
-        fields = dict(json.loads(path.read_bytes()))
-        if fields["version"] > newest:
-            raise UserError(
-                f"{path} has format version {fields['version']}, and this release reads up to {newest}. "
-                "Upgrade rnnlm-jax."
-            )
-        return fields | {name: fields[name] for name in required}

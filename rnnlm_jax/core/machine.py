@@ -4,6 +4,8 @@ import math
 import os
 import platform
 import re
+import sys
+import time
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -11,37 +13,23 @@ from typing import Any
 
 import psutil
 
-# In versions 2 and 1 of cgroups: the file with the limit, and the one that counts kills at it.
-_MEMORY_LIMITS = {"memory.max": "memory.events", "memory.limit_in_bytes": "memory.oom_control"}
+# In versions 2 and 1 of cgroups.
+_MEMORY_LIMITS = ("memory.max", "memory.limit_in_bytes")
 
 
 def usable_cores() -> int:
     """The number of cores that this process may use, within any affinity mask or container quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *(math.ceil(quota / period) for _, (quota, period) in _cgroup_limits("cpu.max"))])
+    return min([cores, *(math.ceil(quota / period) for quota, period in _cgroup_limits("cpu.max"))])
 
 
 def free_memory() -> int:
     """The bytes of memory available, within any container or Slurm limit, and `ulimit -v`."""
-    limits = [limit for name in _MEMORY_LIMITS for _, (limit,) in _cgroup_limits(name)]
-    if (address_space := address_space_limit()) is not None:
-        limits.append(max(address_space - psutil.Process().memory_info().vms, 0))
+    limits = [limit for name in _MEMORY_LIMITS for (limit,) in _cgroup_limits(name)]
+    process = psutil.Process()
+    if hasattr(psutil, "RLIMIT_AS") and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        limits.append(max(address_space - process.memory_info().vms, 0))
     return min([psutil.virtual_memory().available, *limits])
-
-
-def address_space_limit() -> int | None:
-    """The limit set by `ulimit -v`, in bytes, if there is one."""
-    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if hasattr(psutil, "RLIMIT_AS") else -1
-    return limit if limit >= 0 else None
-
-
-def oom_kill_counter() -> Path | None:
-    """The file that counts the kills at the nearest cgroup's memory limit, if there is such a limit."""
-    for name, counter in _MEMORY_LIMITS.items():
-        for file, (limit,) in _cgroup_limits(name):
-            if limit < psutil.virtual_memory().total:
-                return file.with_name(counter)
-    return None
 
 
 def describe_machine() -> dict[str, Any]:
@@ -61,6 +49,15 @@ def hardware_in_words(hardware: dict[str, Any]) -> str:
     return f"{accelerator}{hardware['cpu']}, {cores}, Python {hardware['python']}, JAX {hardware['jax']}"
 
 
+def process_start() -> float:
+    """When this process began, on the clock of `time.monotonic()`."""
+    began = psutil.Process().create_time()
+    if sys.platform == "linux":
+        # Linux gives the boot time in whole seconds only, so compare times since the boot.
+        return time.monotonic() - (time.clock_gettime(time.CLOCK_BOOTTIME) - (began - psutil.boot_time()))
+    return time.monotonic() - (time.time() - began)
+
+
 def peak_memory() -> int | None:
     """This process's peak resident bytes, on Linux. getrusage would include its parent's peak."""
     status = Path("/proc/self/status")
@@ -70,8 +67,8 @@ def peak_memory() -> int | None:
     return 1024 * int(kilobytes[0]) if kilobytes else None
 
 
-def _cgroup_limits(name: str) -> Iterator[tuple[Path, list[int]]]:
-    """Each file of that name that sets a limit, from this process's cgroup up, and its numbers."""
+def _cgroup_limits(name: str) -> Iterator[list[int]]:
+    """The numbers in each file of that name that sets a limit, from this process's cgroup up."""
     membership = Path("/proc/self/cgroup")
     if not membership.exists():
         return
@@ -83,4 +80,4 @@ def _cgroup_limits(name: str) -> Iterator[tuple[Path, list[int]]]:
         for level in (group, *group.parents):
             limit = Path("/sys/fs/cgroup", controller, level, name)
             if os.access(limit, os.R_OK) and "max" not in (values := limit.read_text().split()):
-                yield limit, [int(value) for value in values]
+                yield [int(value) for value in values]

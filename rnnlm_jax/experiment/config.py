@@ -1,100 +1,69 @@
-"""Settings of an experiment; docs/configuration.md describes each key."""
+"""Settings of an experiment."""
 
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import KW_ONLY, is_dataclass, replace
 from operator import attrgetter
-from typing import Any
 
-from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import absolute_path, user_path
+from rnnlm_jax.core.arguments import Arguments, out_setting
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.settings import Settings, section, setting
 from rnnlm_jax.hypotheses.config import MAX_PATHS
-from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.config import MetricOptions, metric_options_section
 from rnnlm_jax.models.pretrained import PREFIX, local_folder, names_pretrained
 from rnnlm_jax.ngram.config import SMOOTHINGS
-from rnnlm_jax.text.sources import TAKES_LINES, Text, as_file
+from rnnlm_jax.text.sources import Text, with_absolute_paths
 from rnnlm_jax.text.tasks import CORPORA
-from rnnlm_jax.training.config import MAX_WINDOW, RunConfig
+from rnnlm_jax.training.config import MAX_WINDOW, RunConfig, accelerator_setting
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
-from rnnlm_jax.tuning.config import TuneConfig
+from rnnlm_jax.tuning.config import OBJECTIVES, TuneConfig
 
 MAX_ORDER = 20
 # The settings that a given network leaves unused.
 TRAINING_SECTIONS = ("model", "train", "optimizer")
 
 
-@dataclass
-class ParallelConfig:
-    """The paths of the parallel texts without a language's suffix, or of files that have both sides."""
-
-    train: str | None = field(default=None, metadata=TAKES_LINES)
-    dev: str | None = field(default=None, metadata=TAKES_LINES)
-    test: str | None = field(default=None, metadata=TAKES_LINES)
-
-
-@dataclass
-class GivenOutput:
-    """The paths of the user's own N-best lists or word graphs."""
-
-    dev: str | None = field(default=None, metadata=TAKES_LINES)
-    test: str | None = field(default=None, metadata=TAKES_LINES)
+class ParallelConfig(Settings, prefix="parallel."):
+    train: str | None = setting(
+        None,
+        "A file of pairs; or a path without a language's suffix, to which the files may add `.gz`, `.xz`, "
+        "`.bz2` or "
+        "`.zst`. By default, the task's.",
+        is_input=True,
+    )
+    dev: str | None = setting(None, "Likewise. By default, it is held out of training.", is_input=True)
+    test: str | None = setting(None, "Likewise.", is_input=True)
 
 
-@dataclass
-class MoreReferences:
-    dev: list[str] = field(default_factory=list, metadata={"type": Sequence[Text]})
-    test: list[str] = field(default_factory=list, metadata={"type": Sequence[Text]})
+class GivenOutput(Settings):
+    dev: str | None = setting(
+        None, "Your decoder's output for dev, in place of the first pass.", is_input=True
+    )
+    test: str | None = setting(None, "The same for test.", is_input=True)
 
 
-@dataclass
-class TuningConfig:
+class MoreReferences(Settings, prefix="more_refs."):
+    dev: list[str] = setting([], "Further references for dev.", is_input=True)
+    test: list[str] = setting([], "The same for test.", is_input=True)
+
+
+class SystemTuning(Settings, prefix="tune."):
     """The fields of a `TuneConfig` that an experiment lets the user set."""
 
-    objective: str | None = None
-    restarts: int = 8
-    max_rounds: int = 12
+    objective: str | None = setting(
+        None, "By default `bleu`, or `bleu_nist` with tuples.", choices=OBJECTIVES
+    )
+    restarts: int = setting(8, "Searches after the first.", low=0)
+    max_rounds: int = setting(12, "The most times that the translator decodes dev and is tuned again.", low=1)
 
 
-@dataclass
 class ExperimentConfig(RunConfig):
     """Settings of `run_experiment`, on top of those of a `RunConfig`.
 
     The inherited fields configure the networks, which read forward, reset at each sentence, and take neither
     `train.bptt` nor `init`. `data` names no files: it may name a corpus, and says how both sides are read.
-    docs/configuration.md lists the keys of each section.
-
-    Attributes:
-        parallel: The paths `train`, `dev` and `test`, without a language's suffix; or files, or lists, with a
-            pair on each line. `dev` and `test` are held out of `train` if they are None.
-        source: The suffix of the source language's files.
-        target: The suffix of the target language's files.
-        more_refs: Files of further references, as the lists `dev` and `test`.
-        metrics: How text is split into words, for tuning and scoring.
-        max_words: A training pair is dropped if a side has more words.
-        max_ratio: A training pair is dropped if one side is over this many times as long as the other.
-        max_sentences: Use only the first so many of dev and of test. None is all.
-        orders: The n-grams' orders, and the networks' BPTT steps or orders. None is 2-5, or 3-4 with tuples.
-        min_counts: With tuples, the networks' values of `data.min_count`. None is 3 and 5.
-        smoothing: The n-grams'. None is `modified_kneser_ney`, or `kneser_ney_backoff` with tuples.
-        more_bptt: BPTT steps of further networks to compare.
-        more_smoothings: Smoothings of further n-grams to compare.
-        size: Distinct translations in each N-best list.
-        translator: The first pass: `phrase` or `tuple`.
-        align: Rounds of EM for word alignment, or a file of alignments.
-        phrases: How phrase pairs are extracted and smoothed, or your own tables.
-        tuples: The tuple translator's n-gram order and reordering patterns.
-        decoder: The first pass's beam, distortion limit and translation options.
-        tune: The `objective`, `restarts` and `max_rounds` of tuning, as in `TuneConfig`.
-        write_tables: Also write the phrase and reordering tables in Moses's format.
-        nbest: Your decoder's N-best lists for `dev` and `test`, in place of the first pass.
-        graphs: Your decoder's word graphs for `dev` and `test`, likewise.
-        lm_feature: The feature of that output which our models replace. None detects it; `"none"` keeps all.
-        network: The path of a network that is trained already: a run folder, a sweep or an rnnlm model.
-            It serves every order, and `model`, `train` and `optimizer` are then unused.
-        lm: Pretrained models, as `hf:NAME` or `hf:FOLDER`. Each gets a further row, beside the best n-gram.
-        columns: The source's and the target's in a file of pairs, from 1. None takes the only two that hold
-            text.
 
     Example:
         >>> config = rnnlm_jax.ExperimentConfig(source="es", target="en", translator="tuple")
@@ -104,33 +73,70 @@ class ExperimentConfig(RunConfig):
         ([3, 4], 'kneser_ney_backoff')
     """
 
-    parallel: ParallelConfig = field(default_factory=ParallelConfig)
-    source: str | None = None
-    target: str | None = None
-    more_refs: MoreReferences = field(default_factory=MoreReferences)
-    metrics: MetricOptions = field(default_factory=MetricOptions)
-    max_words: int = 100
-    max_ratio: float = 9.0
-    max_sentences: int | None = None
-    orders: list[int] | None = None
-    min_counts: list[int] | None = None
-    smoothing: str | None = None
-    more_bptt: list[int] = field(default_factory=list)
-    more_smoothings: list[str] = field(default_factory=list)
-    size: int = 200
-    translator: str = "phrase"
-    align: AlignConfig = field(default_factory=AlignConfig)
-    phrases: PhraseConfig = field(default_factory=PhraseConfig)
-    tuples: TupleConfig = field(default_factory=TupleConfig)
-    decoder: DecoderConfig = field(default_factory=DecoderConfig)
-    tune: TuningConfig = field(default_factory=TuningConfig)
-    write_tables: bool = False
-    nbest: GivenOutput = field(default_factory=GivenOutput)
-    graphs: GivenOutput = field(default_factory=GivenOutput)
-    lm_feature: str | None = None
-    network: str | None = None
-    lm: list[str] = field(default_factory=list)
-    columns: list[int] | None = None
+    parallel: ParallelConfig = section(ParallelConfig, "The texts `train`, `dev` and `test`.")
+    source: str | None = setting(
+        None, "The source language, which is its files' suffix. By default, the task's."
+    )
+    target: str | None = setting(None, "The same for the target.")
+    more_refs: MoreReferences = section(MoreReferences, "Further references, as the lists `dev` and `test`.")
+    metrics: MetricOptions = metric_options_section("metrics.")
+    max_words: int = setting(100, "A training pair is dropped if a side has more words.", low=1, high=1000)
+    max_ratio: float = setting(9.0, "Or if one side is over this many times as long as the other.", low=1)
+    max_sentences: int | None = setting(None, "Use only the first so many of dev and of test.", low=1)
+    orders: list[int] | None = setting(
+        None,
+        "The networks' steps of BPTT or orders and, with phrases, the n-grams' orders. By default "
+        "`[2,3,4,5]`, or "
+        "`[3,4]` with tuples.",
+        low=2,
+        high=MAX_ORDER,
+    )
+    min_counts: list[int] | None = setting(
+        None, "With tuples, the networks' values of `data.min_count`, by default `[3,5]`.", low=1
+    )
+    smoothing: str | None = setting(
+        None,
+        "The n-grams'. By default `modified_kneser_ney`, or `kneser_ney_backoff` with tuples.",
+        choices=SMOOTHINGS,
+    )
+    more_bptt: list[int] = setting([], "Steps of BPTT of further networks.", low=2, high=MAX_WINDOW - 1)
+    more_smoothings: list[str] = setting([], "Of further n-grams.", choices=SMOOTHINGS)
+    size: int = setting(200, "Distinct translations in each N-best list.", low=1, high=MAX_PATHS)
+    translator: str = setting(
+        "phrase", "The first pass. Keys of the other one are refused.", choices=("phrase", "tuple")
+    )
+    align: AlignConfig = section(AlignConfig, "Rounds of EM for word alignment, or a file of alignments.")
+    phrases: PhraseConfig = section(
+        PhraseConfig, "How phrase pairs are extracted and smoothed, or your own tables."
+    )
+    tuples: TupleConfig = section(TupleConfig, "The tuple translator's n-gram order and reordering patterns.")
+    decoder: DecoderConfig = section(
+        DecoderConfig, "The first pass's beam, distortion limit and translation options."
+    )
+    tune: SystemTuning = section(
+        SystemTuning, "The `objective`, `restarts` and `max_rounds`, as in `TuneConfig`."
+    )
+    write_tables: bool = setting(False, "Also write the phrase and reordering tables in Moses's format.")
+    nbest: GivenOutput = section(GivenOutput, "Your decoder's N-best lists for `dev` and `test`.", "nbest.")
+    graphs: GivenOutput = section(GivenOutput, "Or its word graphs.", "graphs.")
+    lm_feature: str | None = setting(
+        None,
+        "The feature of that output which our models replace. By default it is recognised, and `none` keeps "
+        "all.",
+    )
+    network: str | None = setting(
+        None,
+        "A network that is trained already, for every order: a run folder, a sweep or an rnnlm model.",
+        is_input=True,
+    )
+    lm: list[str] = setting(
+        [], "Pretrained models, as `hf:NAME` or `hf:FOLDER`, for a further row each.", is_input=True
+    )
+    columns: list[int] | None = setting(
+        None,
+        "The source's and the target's in a file of pairs, as `[2,3]`. By default, the only two with text.",
+        low=1,
+    )
 
     @property
     def languages(self) -> list[str | None]:
@@ -176,28 +182,11 @@ class ExperimentConfig(RunConfig):
 
     def check(self) -> None:
         super().check()
-        for section in (self.align, self.phrases, self.tuples, self.decoder, self.metrics, self.tuning()):
-            section.check()
         self._check_texts()
-        require(self.translator in ("phrase", "tuple"), "translator", self.translator, "phrase or tuple")
-        usable = self.min_counts is None or min(self.min_counts, default=0) >= 1
-        require(usable, "min_counts", self.min_counts, "one or more of at least 1, such as [3,5]")
-        usable = self.orders is None or (
-            bool(self.orders) and 2 <= min(self.orders) <= max(self.orders) <= MAX_ORDER
-        )
-        require(usable, "orders", self.orders, f"one or more from 2 to {MAX_ORDER}, such as [3,5]")
-        for steps in self.more_bptt:
-            require_range("more_bptt", steps, 2, MAX_WINDOW - 1)
-        for key, names in (("smoothing", [self.usual_smoothing]), ("more_smoothings", self.more_smoothings)):
-            require(set(names) <= set(SMOOTHINGS), key, getattr(self, key), "among " + ", ".join(SMOOTHINGS))
-        usable = self.columns is None or (
-            len(set(self.columns)) == len(self.columns) == 2 and min(self.columns) > 0
-        )
+        for key in ("orders", "min_counts"):
+            require(getattr(self, key) != [], key, [], "one or more, such as [3,5]")
+        usable = self.columns is None or len(set(self.columns)) == len(self.columns) == 2
         require(usable, "columns", self.columns, "two numbers from 1 up, such as [2,3]")
-        require_range("size", self.size, 1, MAX_PATHS)
-        require_range("max_words", self.max_words, 1, 1000)
-        require_range("max_ratio", self.max_ratio, 1)
-        require_range("max_sentences", self.max_sentences, 1)
         require(self.train.bptt is None, "train.bptt", self.train.bptt, "left out: it follows orders=")
         require(self.init is None, "init", self.init, "left out: network= takes one that is trained already")
         require(
@@ -222,33 +211,8 @@ class ExperimentConfig(RunConfig):
 
     def absolute(self) -> "ExperimentConfig":
         """A copy with absolute paths, and with files in the place of lists of lines."""
-
-        def resolved(name: str, *keys: str) -> Any:
-            section = getattr(self, name)
-            return replace(section, **{key: path(getattr(section, key), f"{name}.{key}") for key in keys})
-
-        def path(text: Any, key: str) -> str | None:
-            return absolute_path(as_file(text, key, self.data.encoding))
-
-        return replace(
-            self,
-            network=absolute_path(self.network),
-            data=self.data.absolute(),
-            lm=[f"{PREFIX}{folder}" if (folder := local_folder(name)) else name for name in self.lm],
-            vocabulary=path(self.vocabulary, "vocabulary"),
-            model=resolved("model", "class_file"),
-            parallel=resolved("parallel", "train", "dev", "test"),
-            align=resolved("align", "file"),
-            phrases=resolved("phrases", "table", "reordering_table"),
-            nbest=resolved("nbest", "dev", "test"),
-            graphs=resolved("graphs", "dev", "test"),
-            more_refs=MoreReferences(
-                *(
-                    [str(path(text, f"more_refs.{part}")) for text in texts]
-                    for part, texts in vars(self.more_refs).items()
-                )
-            ),
-        )
+        lm = [f"{PREFIX}{folder}" if (folder := local_folder(name)) else name for name in self.lm]
+        return replace(with_absolute_paths(self, self.data.encoding), lm=lm)
 
     def _check_texts(self) -> None:
         for split in ("train", "valid", "test"):
@@ -328,10 +292,18 @@ class ExperimentConfig(RunConfig):
                 raise UserError(f"Leave out {typed}. {reason}.")
 
 
-def from_fields(default: Any, stored: dict[str, Any]) -> Any:
-    """Rebuild a dataclass from what `asdict` made of it. What `stored` lacks keeps its value in `default`."""
-    changes = {}
-    for name in (declared.name for declared in fields(default) if declared.name in stored):
-        section = getattr(default, name)
-        changes[name] = from_fields(section, stored[name]) if is_dataclass(section) else stored[name]
-    return replace(default, **changes)
+class ExperimentArguments(Arguments):
+    config: ExperimentConfig = section(
+        ExperimentConfig, "The texts, the first pass and the models to compare."
+    )
+    out: PathLike | None = out_setting(
+        "the experiment. Stages that are there are reused if their inputs are the same"
+    )
+    require_accelerator: bool = accelerator_setting()
+    _: KW_ONLY
+    reuse: Sequence[PathLike] = setting(
+        (),
+        "Other experiments, which are only read. A stage of theirs with the same inputs is copied.",
+        is_input=True,
+    )
+    resume: bool = setting(False, "Go on with the experiment in `out`, or add rows to it.")

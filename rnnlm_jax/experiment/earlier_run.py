@@ -1,19 +1,20 @@
 """Deciding whether an experiment may take the place of the one that its folder holds."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import EXPERIMENT_FILE, reading
-from rnnlm_jax.core.output import digest, would_be_lost
-from rnnlm_jax.experiment.command_line import leaves
-from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
-from rnnlm_jax.experiment.language_models import text_needs
-from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stages
+from rnnlm_jax.core.keys import flattened
+from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.description import stored_experiment
+from rnnlm_jax.experiment.inputs import TargetText
+from rnnlm_jax.experiment.stages import STAGES_FOLDER, Stages
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.store.checksums import contents_hash, digest
+from rnnlm_jax.store.migrations import Manifest
+from rnnlm_jax.store.output import would_be_lost
 from rnnlm_jax.text.tasks import CORPORA
 
 # A longer list adds rows, and changes none.
@@ -24,26 +25,17 @@ _NOT_COMPARED = ("data.corpus", "data.encoding", "data.verbatim", "data.max_oov"
 
 def inputs_digest(texts: Texts, files: Iterable[Path], fingerprints: Iterable[str]) -> str:
     """Of the texts' words, the other `files`' contents, and the `fingerprints` of given models."""
-
-    def contents(file: Path) -> str:
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-
     parts = [*texts.sides.values(), *texts.references.values(), filter(None, texts.tags.values())]
     return digest(
-        [[side.fingerprint for part in parts for side in part], [*map(contents, files), *fingerprints]]
+        [[side.fingerprint for part in parts for side in part], [*map(contents_hash, files), *fingerprints]]
     )
 
 
 def require_replaceable(
-    earlier: Facts, config: ExperimentConfig, texts: Texts, stages: Stages, same_inputs: bool, resume: bool
+    earlier: Manifest, config: ExperimentConfig, texts: Texts, stages: Stages, same_inputs: bool, resume: bool
 ) -> None:
     """Refuse to replace a finished experiment by another. With `resume`, rows may be added to it."""
-    with reading(stages.folder / EXPERIMENT_FILE):
-        before, pending = (
-            from_fields(ExperimentConfig(), earlier.get(key) or earlier["config"])
-            for key in ("config", "pending")
-        )
+    before, pending = stored_experiment(stages.folder, finished=True), stored_experiment(stages.folder)
     # A rerun that was stopped had been allowed.
     if earlier.get("pending") and resume and not any(_differences(pending, config, texts, resume)):
         return
@@ -58,7 +50,7 @@ def _differences(
     before: ExperimentConfig, now: ExperimentConfig, texts: Texts, resume: bool
 ) -> Iterator[str]:
     def settings(config: ExperimentConfig) -> dict[str, Any]:
-        found = dict(leaves(asdict(config))) | {"orders": config.all_orders}
+        found = dict(flattened(asdict(config))) | {"orders": config.all_orders}
         # What is left open counts as what it came to.
         found |= {"metrics.lowercase": bool(config.metrics.lowercase)}
         found |= {"model.learn_classes": bool(config.model.learn_classes)}
@@ -103,7 +95,7 @@ def _require_same_corpus(
 ) -> None:
     """Refuse to replace an experiment on another corpus. The same path or the same text counts as one."""
     before, now = _corpus_of(earlier), _corpus_of(config)
-    same_text = before.text == now.text or stages.has("text-train", text_needs(config, texts, "train"))
+    same_text = before.text == now.text or stages.has("text-train", [TargetText(texts, "train")])
     languages = ((before.source, now.source), (before.target, now.target))
     same_languages = all(old == new or None in (old, new) for old, new in languages)
     if (stages.folder / STAGES_FOLDER).exists() and not (same_text and same_languages):

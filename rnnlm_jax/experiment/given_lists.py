@@ -1,12 +1,13 @@
 """The stages that take an experiment's N-best lists from the user's decoder."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.experiment.config import ExperimentConfig, GivenOutput
-from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
-from rnnlm_jax.experiment.stages import Facts, Stages, contents_of
+from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.first_pass import LISTS_FILE, DecoderWeights, FirstPass, TranslationModels
+from rnnlm_jax.experiment.inputs import InputFile
+from rnnlm_jax.experiment.stages import Stage, Stages, stage
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.arrays import save_lists
@@ -27,15 +28,20 @@ UNLISTED = "Unlisted0"
 _LM_FEATURES = ("LM0", "lm", "lmw", "lm_0", "LanguageModel", "language")
 
 
-def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> FirstPass:
-    """Read the user's lists, and fit the weights that reproduce their decoder's totals."""
+@dataclass(frozen=True)
+class _GivenPart:
+    """The user's lists or graphs of dev or of test, with all that decides how they are read."""
 
-    def needs(part: str) -> list[object]:
-        files = (contents_of(getattr(kind, part)) for kind in (config.nbest, config.graphs))
-        reading = replace(config.data, corpus=None, min_count=1, max_vocabulary=None, subwords=None)
+    config: ExperimentConfig
+    texts: Texts
+    part: str
+
+    @property
+    def identity(self) -> list[object]:
+        config, texts, part = self.config, self.texts, self.part
         return [
-            *files,
-            reading,
+            *(InputFile(getattr(kind, part)) for kind in (config.nbest, config.graphs)),
+            replace(config.data, corpus=None, min_count=1, max_vocabulary=None, subwords=None),
             config.size,
             len(texts.target(part)),
             texts.lines[part],
@@ -43,31 +49,37 @@ def given_lists(config: ExperimentConfig, texts: Texts, stages: Stages) -> First
             *([repr(texts.normalizers[-1])] if texts.is_raw else ()),
         ]
 
-    def build_dev(out: Path) -> Facts:
-        lists = _read_lists(config, texts, "dev")
-        weights = _decoders_weights(lists)
-        name = _lm_feature(config.lm_feature, list(lists.features))
-        weights.save(out)
-        save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
-        return {"lm_feature": name}
 
-    def build_test(out: Path) -> None:
-        lists = _read_lists(config, texts, "test")
-        weights = read_weights(dev.folder, "utf-8")
-        if dev.facts["lm_feature"] not in [*lists.features, "none"]:
-            raise UserError(
-                f"The test lists lack {dev.facts['lm_feature']}. Give the same system's for dev and test."
-            )
-        save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
-
-    # Revision 1 took some graphs' marks, scores and source factors for words.
-    revision = 1 if config.graphs == GivenOutput() else 2
-    dev = stages.run("lists-dev", [*needs("dev"), config.lm_feature], build_dev, revision=revision)
-    test = stages.run("lists-test", [dev, *needs("test")], build_test, revision=revision)
-    return FirstPass(tuned=dev, dev=dev, test=test, parts={})
+def given_lists(stages: Stages, config: ExperimentConfig, texts: Texts) -> FirstPass:
+    """Read the user's lists, and fit the weights that reproduce their decoder's totals."""
+    dev = _read_dev(stages, _GivenPart(config, texts, "dev"), config.lm_feature)
+    return FirstPass(
+        dev, dev, _read_test(stages, dev, _GivenPart(config, texts, "test")), TranslationModels({})
+    )
 
 
-def _read_lists(config: ExperimentConfig, texts: Texts, part: str) -> NBest:
+@stage("lists-dev", revision=2)
+def _read_dev(out: Path, given: _GivenPart, lm_feature: str | None) -> DecoderWeights:
+    lists = _read_lists(given)
+    weights = _decoders_weights(lists)
+    name = _lm_feature(lm_feature, list(lists.features))
+    weights.save(out)
+    save_lists(_with_unlisted(lists, weights), out / LISTS_FILE)
+    return DecoderWeights(name)
+
+
+@stage("lists-test", revision=2)
+def _read_test(out: Path, dev: Stage[DecoderWeights], given: _GivenPart) -> None:
+    lists = _read_lists(given)
+    if dev.output.lm_feature not in [*lists.features, "none"]:
+        raise UserError(
+            f"The test lists lack {dev.output.lm_feature}. Give the same system's for dev and test."
+        )
+    save_lists(_with_unlisted(lists, read_weights(dev.folder, "utf-8")), out / LISTS_FILE)
+
+
+def _read_lists(given: _GivenPart) -> NBest:
+    config, texts, part = given.config, given.texts, given.part
     nbest, graphs = getattr(config.nbest, part), getattr(config.graphs, part)
     source = Source(
         DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding),

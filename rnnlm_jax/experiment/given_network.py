@@ -5,16 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RESULT_FILE, RNNLM_FILE, RUN_FILE, VOCABULARY_FILE, PathLike, user_path
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.perplexities import totals_on, unknown_tokens
-from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages
+from rnnlm_jax.experiment.perplexities import Figures, totals_on, unknown_tokens
+from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stage, Stages, stage
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.lm.sentence_scores import in_units_of
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage import checkpoints
+from rnnlm_jax.store.kinds import RESULT, RNNLM_FILE, RUN, VOCABULARY_FILE
+from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.text.coverage import word_changed_by
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
@@ -53,7 +55,7 @@ def open_network(config: ExperimentConfig, texts: Texts, out: PathLike | None) -
             "of the target language, trained on text that was prepared in the same way; or raise "
             "data.max_oov."
         )
-    if (model.path / RUN_FILE).exists() and not (model.path / RESULT_FILE).exists():
+    if holds(model.path, RUN) and not holds(model.path, RESULT):
         warn(f"{given} has not finished training. Taking its best checkpoint so far.")
     return model
 
@@ -75,26 +77,27 @@ def _require_same_tokenising(given: str, model: NeuralModel, normalizer: Normali
         )
 
 
-def network_stage(model: NeuralModel, stages: Stages, dev: Stage, dev_text: Sentences) -> Stage:
-    """A copy of the network, so that the experiment stands alone. Its facts have the dev `perplexity`."""
-    source, fingerprint = model.path, model.fingerprint()
-    assert source is not None
+def given_network(
+    stages: Stages, model: NeuralModel, dev: Stage[object], dev_text: Sentences
+) -> Stage[Figures]:
+    """A copy of the network, so that the experiment stands alone."""
+    copy = _copy_network(stages, model.fingerprint(), source=Path(str(model.path)))
+    return Stage(copy.folder, copy.stamp, _score_network(stages, copy, dev, text=dev_text).output)
 
-    def copy(out: Path) -> None:
-        if source.is_file():
-            shutil.copyfile(source, out / RNNLM_FILE)
-        else:
-            for name in (RUN_FILE, VOCABULARY_FILE, *NORMALIZER_FILES):
-                if (source / name).exists():
-                    shutil.copyfile(source / name, out / name)
-            shutil.copytree(source / checkpoints.FOLDER, out / checkpoints.FOLDER)
-        if open_model(out).fingerprint() != fingerprint:
-            raise UserError(f"network={source} changed while it was copied. Wait until its training ends.")
 
-    network = stages.run("network-given", [fingerprint], copy)
-    scored = stages.run(
-        "network-given-dev",
-        [network, dev],
-        lambda _: {"perplexity": totals_on(network.folder, dev_text).perplexity},
-    )
-    return network._replace(facts=scored.facts)
+@stage("network-given")
+def _copy_network(out: Path, fingerprint: str, *, source: Path) -> None:
+    if source.is_file():
+        shutil.copyfile(source, out / RNNLM_FILE)
+    else:
+        for name in (RUN.file, VOCABULARY_FILE, *NORMALIZER_FILES):
+            if (source / name).exists():
+                shutil.copyfile(source / name, out / name)
+        shutil.copytree(source / checkpoints.FOLDER, out / checkpoints.FOLDER)
+    if open_model(out).fingerprint() != fingerprint:
+        raise UserError(f"network={source} changed while it was copied. Wait until its training ends.")
+
+
+@stage("network-given-dev")
+def _score_network(out: Path, network: Stage[None], dev: Stage[object], *, text: Sentences) -> Figures:
+    return Figures(totals_on(network.folder, text).perplexity)

@@ -1,11 +1,20 @@
 """Models' perplexities on an experiment's texts, and whether they compare."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.lm.sentence_scores import in_units_of
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.text.sentences import Sentences
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of the model in a stage's folder."""
+
+    perplexity: float | None = None  # on dev
+    weight: float | None = None  # in a mixture, the network's
 
 
 def totals_on(model_folder: Path, target: Sentences) -> Perplexity:

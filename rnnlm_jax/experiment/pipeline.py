@@ -2,38 +2,36 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, user_path, write_json
+from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.machine import describe_machine
-from rnnlm_jax.core.output import OutputFolder, digest
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.experiment import results_page
+from rnnlm_jax.experiment.algorithm import add_pretrained, compare_on_phrases, compare_on_tuples
 from rnnlm_jax.experiment.comparison import Comparison
-from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.config import ExperimentArguments, ExperimentConfig
+from rnnlm_jax.experiment.description import describe, read_experiment
 from rnnlm_jax.experiment.earlier_run import inputs_digest, require_replaceable
 from rnnlm_jax.experiment.given_network import open_network
-from rnnlm_jax.experiment.resources import check_resources
-from rnnlm_jax.experiment.stages import (
-    PENDING_FOLDER,
-    STAGES_FOLDER,
-    VERSION,
-    Facts,
-    Stages,
-    describe,
-    read_description,
-)
+from rnnlm_jax.experiment.language_models import LanguageModels
+from rnnlm_jax.experiment.result_plots import Fields
+from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stages
 from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.lines import files_of
 from rnnlm_jax.hypotheses.formats.list_reader import recogniser_files
 from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.store.checksums import digest
+from rnnlm_jax.store.kinds import EXPERIMENT
+from rnnlm_jax.store.manifests import holds, write_manifest
+from rnnlm_jax.store.migrations import Manifest
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.training.config import DistributedConfig
 from rnnlm_jax.training.joining import join
@@ -76,28 +74,9 @@ class ExperimentResult:
     page: Path
 
 
-@type_checked
-@recording_warnings()
-def run_experiment(
-    config: ExperimentConfig,
-    out: PathLike | None = None,
-    require_accelerator: bool = False,
-    *,
-    reuse: Sequence[PathLike] = (),
-    resume: bool = False,
-    overwrite: bool = False,
-) -> ExperimentResult:
+@takes(ExperimentArguments)
+def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
     """Build a translation system from parallel text, and compare n-grams, networks and mixtures in it.
-
-    Args:
-        config: The texts, the first pass and the models to compare.
-        out: The experiment's folder. By default, a new one under outputs/. Stages that are there already are
-            reused if their inputs and settings have not changed.
-        require_accelerator: Refuse to run without a GPU or TPU.
-        reuse: Other experiments' folders. A finished stage of theirs with the same inputs and settings is
-            copied rather than made again. They are only read, and may be missing or still running.
-        resume: Allow `config` to add rows to a finished experiment in `out`.
-        overwrite: Replace a finished experiment in `out` that had other settings or inputs.
 
     Returns:
         An `ExperimentResult`, with each system's BLEU and perplexity.
@@ -111,8 +90,8 @@ def run_experiment(
         ['ngram-3', 'rnn-3', 'mixture-3']
     """
     began = time.monotonic()
-    config.check()
-    join(DistributedConfig(), None, require_accelerator)
+    config, out = arguments.config, arguments.out
+    join(DistributedConfig(), None, arguments.require_accelerator)
     check_layer_keys(config)
     config = config.absolute()
     if config.network is not None:
@@ -130,35 +109,34 @@ def run_experiment(
         *(text for text in vars(config.parallel).values() if text and config.is_one_file(text)),
         *config.data.given_models(),
     ]
-    writes = [EXPERIMENT_FILE, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
-    with OutputFolder(out, "experiment", writes, inputs, VERSION) as output:
+    writes = [EXPERIMENT.file, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]
+    with OutputFolder(out, "experiment", writes, inputs) as output:
         folder = output.path
-        earlier = read_description(folder) if (folder / EXPERIMENT_FILE).exists() else None
+        earlier = read_experiment(folder) if holds(folder, EXPERIMENT) else None
         has_system = earlier is not None and earlier["system"] is not None
-        stages = Stages(folder, keeps_old=has_system, others=list(map(user_path, reuse)))
+        stages = Stages(folder, keeps_old=has_system, others=list(map(user_path, arguments.reuse)))
         listed = map(Path, filter(None, [config.vocabulary, *config.data.given_models()]))
         models = [given.fingerprint()] if given else []
         made_from = {"inputs": inputs_digest(texts, [*further, *filter(Path.is_file, listed)], models)}
-        if earlier is not None and not overwrite:
+        if earlier is not None and not arguments.overwrite:
             same_inputs = output.earlier_made_from() in (None, {"inputs": digest(made_from["inputs"])})
-            require_replaceable(earlier, config, texts, stages, same_inputs, resume)
+            require_replaceable(earlier, config, texts, stages, same_inputs, arguments.resume)
         output.keep_finished(made_from, overwrite=True)
         log.info(f"Experiment folder: {folder}")
-        estimates = check_resources(config, texts, stages)
         with _recorded_as_running(folder, earlier, config):
-            experiment = Comparison(config, texts, stages, given, pretrained)
-            experiment.run()
-        fields: Facts = experiment.results() | {
-            "seconds": time.monotonic() - began,
-            "estimates": estimates,
-            "hardware": describe_machine(),
-        }
-        changed = experiment.translations_of(fields)
-        curves = experiment.mixing_curves()
+            lms = LanguageModels(stages, config, texts, given)
+            systems = Comparison(stages, config, texts, lms)
+            (compare_on_tuples if config.by_tuples else compare_on_phrases)(systems, lms)
+            add_pretrained(systems, pretrained)
+            fields: Fields = systems.results() | {
+                "seconds": time.monotonic() - began,
+                "hardware": describe_machine(),
+            }
+        changed, curves = systems.changed_translations(), systems.mixing_curves()
         table = results_page.write_report(output.staged(), config, fields, texts, changed, curves)
-        describe(output.staged(), asdict(config), experiment.translators())
+        describe(output.staged(), config, systems.translators())
         # While stages move, neither system is whole. After a kill here, resuming finds all of them made.
-        describe(folder, asdict(config))
+        describe(folder, config)
         stages.adopt()
         output.commit(fields)
     return ExperimentResult(
@@ -188,12 +166,12 @@ def _further_inputs(config: ExperimentConfig) -> list[Path]:
 
 
 @contextmanager
-def _recorded_as_running(folder: Path, earlier: Facts | None, config: ExperimentConfig) -> Iterator[None]:
+def _recorded_as_running(folder: Path, earlier: Manifest | None, config: ExperimentConfig) -> Iterator[None]:
     """Record the settings, for resuming. If they turn out to be invalid, restore the `earlier` record."""
     if earlier is not None and earlier["system"] is not None:
-        describe(folder, earlier["config"], earlier["system"], pending=asdict(config))
+        write_manifest(folder, EXPERIMENT, earlier | {"pending": asdict(config)})
     else:
-        describe(folder, asdict(config))
+        describe(folder, config)
     try:
         yield
     except KeyboardInterrupt as stop:
@@ -201,7 +179,7 @@ def _recorded_as_running(folder: Path, earlier: Facts | None, config: Experiment
         raise Interrupted(message, getattr(stop, "signal_number", 2)) from None
     except UserError:
         if earlier is not None:
-            write_json(folder / EXPERIMENT_FILE, earlier)
+            write_manifest(folder, EXPERIMENT, earlier)
         elif not (folder / STAGES_FOLDER).exists():
-            (folder / EXPERIMENT_FILE).unlink()
+            (folder / EXPERIMENT.file).unlink()
         raise

@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from rnnlm_jax.core.plots import log_perplexity_axis
-from rnnlm_jax.experiment.stages import Facts
 
 SIGNIFICANT = 0.05
+# Of result.json, or of one of its rows.
+Fields = dict[str, Any]
 
 
-def label_of(row: Facts) -> str:
+def label_of(row: Fields) -> str:
     names = {"ngram": "n-gram", "rnn": "RNN", "feedforward": "feed-forward"}
     label = " beside ".join(names.get(part, part) for part in row["lm"].split("+")[::-1])
     return f"{label} of {row['units']}, k = {row['min_count']}" if row["min_count"] else label
 
 
-def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[str]) -> Figure:
+def bleu_against(rows: Sequence[Fields], key: str, title: str, labels: Sequence[str]) -> Figure:
     """Dev and test BLEU against the rows' `key`, with a line for each distinct one of their `labels`."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     dev, test = figure.subplots(1, 2)
@@ -47,7 +49,7 @@ def bleu_against(rows: Sequence[Facts], key: str, title: str, labels: Sequence[s
     return figure
 
 
-def perplexities(rows: Sequence[Facts], curves: Facts) -> Figure:
+def perplexities(rows: Sequence[Fields], curves: Fields) -> Figure:
     """Dev perplexity by order, and each mixture's by λ."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     by_order, by_weight = figure.subplots(1, 2)

@@ -13,9 +13,8 @@ from rnnlm_jax.core.files import write_text
 from rnnlm_jax.core.machine import hardware_in_words
 from rnnlm_jax.experiment import result_plots, what_was_run
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.result_plots import SIGNIFICANT, label_of
+from rnnlm_jax.experiment.result_plots import SIGNIFICANT, Fields, label_of
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
-from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.metrics.ngrams import bleu
 from rnnlm_jax.reports import page
@@ -45,10 +44,10 @@ _STAGES = {
 def write_report(
     folder: Path,
     config: ExperimentConfig,
-    result: Facts,
+    result: Fields,
     texts: Texts,
     changed: Sequence[list[str]],
-    curves: Facts,
+    curves: Fields,
 ) -> str:
     """Write the page and the tables, and return a plain table for the terminal.
 
@@ -78,15 +77,15 @@ def write_report(
     return "\n".join([table, *result["cautions"]])
 
 
-def _all_rows(result: Facts) -> list[Facts]:
+def _all_rows(result: Fields) -> list[Fields]:
     return result["rows"] + result["further_rows"]
 
 
-def _column(rows: Sequence[Facts], key: str, heading: str, style: str = "s") -> Column:
+def _column(rows: Sequence[Fields], key: str, heading: str, style: str = "s") -> Column:
     return Column(key, heading, [row[key] for row in rows], style)
 
 
-def _tables(result: Facts) -> dict[str, list[Column]]:
+def _tables(result: Fields) -> dict[str, list[Column]]:
     rows = [
         row
         | {
@@ -97,7 +96,7 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
         for row in _all_rows(result)
     ]
 
-    def table(rows: list[Facts], *figures: tuple[str, str, str]) -> list[Column]:
+    def table(rows: list[Fields], *figures: tuple[str, str, str]) -> list[Column]:
         names = [Column("lm", "model", list(map(label_of, rows)), "s"), _column(rows, "order", "order", "d")]
         if any(row["bptt"] not in (None, row["order"]) for row in rows):
             names.append(_column(rows, "bptt", "BPTT", "d"))
@@ -158,12 +157,12 @@ def _tables(result: Facts) -> dict[str, list[Column]]:
 
 
 def _sections(
-    curves: Facts, config: ExperimentConfig, result: Facts, texts: Texts, tables: dict[str, list[Column]]
+    curves: Fields, config: ExperimentConfig, result: Fields, texts: Texts, tables: dict[str, list[Column]]
 ) -> Iterator[str]:
     def table(name: str, marked: int | None = None) -> str:
         return page.scrolling(as_html(tables[name], marked))
 
-    def bleu_picture(rows: list[Facts], key: str, title: str, labels: list[str]) -> str:
+    def bleu_picture(rows: list[Fields], key: str, title: str, labels: list[str]) -> str:
         return page.picture(partial(result_plots.bleu_against, rows, key, title, labels), f"BLEU by {title}")
 
     rows = _all_rows(result)
@@ -243,7 +242,7 @@ def _sections(
     yield table("timings")
 
 
-def _corpus_summary(config: ExperimentConfig, result: Facts, texts: Texts) -> str:
+def _corpus_summary(config: ExperimentConfig, result: Fields, texts: Texts) -> str:
     dropped = result["dropped"]
     sentences = [
         f"Of {texts.lines['train']:,} training pairs, {dropped['empty']:,} empty, {dropped['overlong']:,} "
@@ -261,7 +260,7 @@ def _corpus_summary(config: ExperimentConfig, result: Facts, texts: Texts) -> st
     return " ".join(sentences)
 
 
-def _timings_summary(result: Facts) -> str:
+def _timings_summary(result: Fields) -> str:
     text = f"On {hardware_in_words(result['hardware'] | {'platform': 'cpu'})}. Compiling is included."
     stages = result["stages"]
     if any(stage["stage"] == "network-given" for stage in stages):
@@ -271,7 +270,7 @@ def _timings_summary(result: Facts) -> str:
     return text
 
 
-def _examples(result: Facts, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
+def _examples(result: Fields, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
     sides = [list(side.texts()) for side in texts.sides["test"]]
     if texts.is_raw:
         sides = [texts.as_given("test", index) for index in range(len(sides))]

@@ -1,17 +1,18 @@
 """A rescored system: other models in the place of the language-model feature, tuned on dev."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.files import write_lines
-from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass, dev_objective
+from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
 from rnnlm_jax.experiment.given_lists import UNLISTED
-from rnnlm_jax.experiment.stages import STAGES_FOLDER, Facts, Stage, Stages
+from rnnlm_jax.experiment.inputs import References
+from rnnlm_jax.experiment.perplexities import Figures
+from rnnlm_jax.experiment.stages import Stage, Stages, stage
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.nbest import NBest
@@ -20,8 +21,11 @@ from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.sentence_scores import ModelScorer
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.text.reading import read_lines
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 from rnnlm_jax.translation.tuple_model import TUPLE_LM
+from rnnlm_jax.tuning.config import TuneConfig
+from rnnlm_jax.tuning.objective import Objective
 from rnnlm_jax.tuning.pool import Pool
 
 BEST_FILE = "best.txt"
@@ -29,11 +33,61 @@ NGRAM, NETWORK, MIXTURE, TUPLE_NETWORK = "NgramLM0", "RNNLM0", "MixLM0", "TupleN
 PRETRAINED = "PretrainedLM0"
 
 
+@dataclass(frozen=True)
+class Row:
+    """The columns of a row of result.json that say which models rescored the lists."""
+
+    lm: str
+    order: int
+    bptt: int | None = None
+    smoothing: str | None = None
+    min_count: int | None = None
+    units: str = "words"
+
+    def name(self, usual_smoothing: str) -> str:
+        """It shows any settings that are not the usual."""
+        name = f"{self.lm}-{self.order}"
+        name += f"-k{self.min_count}-{self.units}" if self.min_count else ""
+        name += "" if self.bptt in (None, self.order) else f"-bptt{self.bptt}"
+        is_usual = self.smoothing in (None, usual_smoothing)
+        return name if is_usual else f"{name}-{self.smoothing}"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The weights and the dev translations are in the stage's folder."""
+
+    bleu: float
+
+
 class System(NamedTuple):
-    models: dict[str, Stage]  # by their features' names
+    name: str
+    row: Row
+    models: dict[str, Stage[Figures]]  # by their features' names
     first_pass: FirstPass
-    tuned: Stage  # its folder has the weights and the dev translations, and its facts their `bleu`
-    tested: Stage
+    tuned: Stage[Tuned]
+    tested: Stage[None]
+
+    @property
+    def reported(self) -> Stage[Figures] | None:
+        """The model whose perplexity the row gives: the only one, or with tuples the network."""
+        return list(self.models.values())[-1] if len(self.models) == 1 or self.row.min_count else None
+
+    @property
+    def figures(self) -> Figures:
+        return self.reported.output if self.reported else Figures()
+
+    def translations(self) -> list[str]:
+        return list(read_lines(self.tested.folder / BEST_FILE))
+
+    def stage_paths(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "models": {feature: model.relative_path for feature, model in self.models.items()},
+            **{role: made.relative_path for role, made in self.first_pass.models.stages.items()},
+            "first_weights": self.first_pass.tuned.relative_path,
+            "weights": self.tuned.relative_path,
+        }
 
 
 def model_scores(lists: NBest, model: IncrementalModel, of_tuples: bool) -> np.ndarray:
@@ -51,74 +105,106 @@ def in_place_of(lists: NBest, replaced: str, added: dict[str, np.ndarray]) -> NB
     return lists.in_float32()
 
 
-class Rescorer:
-    def __init__(self, config: ExperimentConfig, texts: Texts, stages: Stages) -> None:
-        self._config, self._texts, self._stages = config, texts, stages
-        self._objective = dev_objective(config, texts)
-        # Systems share lists and models, and those of one first pass are built in a row.
-        self._lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
+class ListScorer:
+    """Scores stages' lists with stages' models. Systems share both, so the latest results are kept."""
+
+    def __init__(self, stages: Stages, texts: Texts, dev_objective: Objective) -> None:
+        self.stages, self.texts, self.objective = stages, texts, dev_objective
+        self.pretrained: dict[Path, PretrainedModel] = {}  # by their stages' folders
+        self.lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
+        self.statistics = lru_cache(1)(self._statistics)
         self._log10_probs = lru_cache(8)(self._scores)
         self._fingerprint = cache(lambda folder: open_model(folder).fingerprint())
-        self._statistics = lru_cache(1)(self._dev_statistics)
-        self._pretrained: dict[Path, PretrainedModel] = {}  # by their stages' folders
 
-    def stage_for(self, model: PretrainedModel, number: int) -> Stage:
-        """A stage that stands for a pretrained model, which is too large to copy."""
-        stage = self._stages.run(f"pretrained-{number}", [model.fingerprint(), model.source], lambda _: None)
-        self._pretrained[stage.folder] = model
-        return stage
+    def stage_for(self, model: PretrainedModel, number: int) -> Stage[Figures]:
+        made = _stand_in(self.stages, model.fingerprint(), model.source, number=number)
+        self.pretrained[made.folder] = model
+        return made
+
+    def rescored(self, lists: Stage[object], replaced: str, models: dict[str, Stage[Figures]]) -> NBest:
+        added = {
+            name: self._log10_probs(lists.folder, one.folder, name == TUPLE_NETWORK)
+            for name, one in models.items()
+        }
+        return in_place_of(self.lists(lists.folder), replaced, added)
+
+    def described(self, model: Stage[Figures]) -> FeatureModel:
+        if pretrained := self.pretrained.get(model.folder):
+            return FeatureModel(pretrained.source, pretrained.fingerprint(), "none")
+        return FeatureModel(model.relative_path, self._fingerprint(model.folder), "none")
 
     def _scores(self, lists: Path, model: Path, of_tuples: bool) -> np.ndarray:
-        if model in self._pretrained:
-            return self._pretrained[model].score(self._texts.readable(self._lists(lists).hypotheses))
-        return model_scores(self._lists(lists), open_model(model), of_tuples)
+        if model in self.pretrained:
+            return self.pretrained[model].score(self.texts.readable(self.lists(lists).hypotheses))
+        return model_scores(self.lists(lists), open_model(model), of_tuples)
 
-    def _described(self, stage: Stage) -> FeatureModel:
-        if model := self._pretrained.get(stage.folder):
-            return FeatureModel(model.source, model.fingerprint(), "none")
-        # The path is relative, since the experiment may move.
-        return FeatureModel(f"{STAGES_FOLDER}/{stage.folder.name}", self._fingerprint(stage.folder), "none")
+    def _statistics(self, folder: Path) -> np.ndarray:
+        lists = self.lists(folder)
+        return self.objective.statistics(lists.sentences, list(lists.hypotheses))
 
-    def system(self, name: str, first_pass: FirstPass, models: dict[str, Stage]) -> System:
-        """Add the `models`' scores to the first pass's lists, tune on dev, and translate test."""
-        replaced = first_pass.tuned.facts["lm_feature"]
-        config = self._config.tuning()
 
-        def rescored(lists: Stage) -> NBest:
-            added = {
-                feature: self._log10_probs(lists.folder, model.folder, feature == TUPLE_NETWORK)
-                for feature, model in models.items()
-            }
-            return in_place_of(self._lists(lists.folder), replaced, added)
+@dataclass(frozen=True)
+class _Rescoring:
+    """A first pass's lists, with `models` in the place of its language model."""
 
-        def tune(out: Path) -> Facts:
-            lists = rescored(first_pass.dev)
-            statistics = self._statistics(first_pass.dev.folder)
-            before = read_weights(first_pass.tuned.folder, "utf-8")
-            start = _starting_weights(
-                self._lists(first_pass.dev.folder), before, replaced, lists, list(models)
-            )
-            pool = Pool(self._objective, lists, statistics)
-            names = [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)]
-            weights = pool.search(start, names, config)
-            tuned_with = {feature: self._described(model) for feature, model in models.items()}
-            replace(weights, models=tuned_with).save(out)
-            write_lines(out / BEST_FILE, lists.best(weights))
-            return {"bleu": self._objective.bleu(pool.sums(weights))}
+    first_pass: FirstPass
+    models: dict[str, Stage[Figures]]
+    scorer: ListScorer
 
-        def test(out: Path) -> None:
-            best = rescored(first_pass.test).best(read_weights(tuned.folder, "utf-8"))
-            write_lines(out / BEST_FILE, self._texts.readable(best))
+    @property
+    def identity(self) -> list[object]:
+        return [self.first_pass.dev, *self.models.values()]
 
-        needs = [first_pass.dev, *models.values(), *self._texts.scoring("dev"), config]
-        tuned = self._stages.run(f"system-{name}", needs, tune)
-        return System(
-            models, first_pass, tuned, self._stages.run(f"system-{name}-test", [tuned, first_pass.test], test)
-        )
+    def of(self, lists: Stage[object]) -> NBest:
+        return self.scorer.rescored(lists, self.first_pass.tuned.output.lm_feature, self.models)
 
-    def _dev_statistics(self, folder: Path) -> np.ndarray:
-        lists = self._lists(folder)
-        return self._objective.statistics(lists.sentences, list(lists.hypotheses))
+
+def rescored_system(
+    scorer: ListScorer,
+    name: str,
+    row: Row,
+    lists: FirstPass,
+    models: dict[str, Stage[Figures]],
+    tuning: TuneConfig,
+) -> System:
+    rescoring = _Rescoring(lists, models, scorer)
+    tuned = _tune(scorer.stages, rescoring, References(scorer.texts, "dev"), tuning, name=name)
+    return System(
+        name, row, models, lists, tuned, _rerank(scorer.stages, tuned, lists.test, rescoring=rescoring)
+    )
+
+
+@stage("pretrained-{number}")
+def _stand_in(out: Path, fingerprint: str, source: str, *, number: int) -> Figures:
+    """A pretrained model is too large to copy."""
+    return Figures()
+
+
+@stage("system-{name}")
+def _tune(
+    out: Path, rescoring: _Rescoring, references: References, config: TuneConfig, *, name: str
+) -> Tuned:
+    first_pass, scorer = rescoring.first_pass, rescoring.scorer
+    lists = rescoring.of(first_pass.dev)
+    before, replaced = read_weights(first_pass.tuned.folder, "utf-8"), first_pass.tuned.output.lm_feature
+    start = _starting_weights(
+        scorer.lists(first_pass.dev.folder), before, replaced, lists, list(rescoring.models)
+    )
+    pool = Pool(scorer.objective, lists, scorer.statistics(first_pass.dev.folder))
+    weights = pool.search(
+        start, [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)], config
+    )
+    replace(weights, models={name: scorer.described(model) for name, model in rescoring.models.items()}).save(
+        out
+    )
+    write_lines(out / BEST_FILE, lists.best(weights))
+    return Tuned(scorer.objective.bleu(pool.sums(weights)))
+
+
+@stage("{tuned.folder.name}-test")
+def _rerank(out: Path, tuned: Stage[Tuned], lists: Stage[object], *, rescoring: _Rescoring) -> None:
+    best = rescoring.of(lists).best(read_weights(tuned.folder, "utf-8"))
+    write_lines(out / BEST_FILE, rescoring.scorer.texts.readable(best))
 
 
 def _starting_weights(

@@ -14,7 +14,6 @@ from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import write_lines
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
@@ -93,17 +92,6 @@ class Texts:
             return Measures(self.given_references(part), self.raw_options)
         return Measures([list(text.texts()) for text in self.references[part]], self.metrics)
 
-    def scoring(self, part: str) -> list[object]:
-        """What a stage depends on if it scores translations."""
-        if self.is_raw and part == "test":
-            chosen = self.raw_options.tokenize
-            return [self.metrics, self.given_references(part), *([] if chosen == "13a" else [chosen])]
-        return [self.metrics, *(text.fingerprint for text in self.references[part])]
-
-    def translating(self, part: str) -> list[object]:
-        """What a stage depends on if it reads the source."""
-        return [text.fingerprint for text in (self.sides[part][0], self.tags[part]) if text is not None]
-
     def target(self, part: str) -> Sentences:
         return self.sides[part][-1]
 
@@ -119,7 +107,7 @@ class Texts:
     def bitext(self, part: str) -> Bitext:
         return Bitext(*self.sides[part])
 
-    def statistics(self) -> list[Facts]:
+    def statistics(self) -> list[dict[str, str | int]]:
         def word_counts(side: Sentences) -> dict[str, int]:
             return {
                 word: count for word, count in zip(side.types, side.counts().tolist(), strict=True) if count

@@ -5,16 +5,16 @@ from html import escape
 from importlib.metadata import version
 from pathlib import Path
 
-from rnnlm_jax.core.files import RUN_FILE
 from rnnlm_jax.experiment.config import ExperimentConfig
-from rnnlm_jax.experiment.stages import Facts
+from rnnlm_jax.experiment.result_plots import Fields
 from rnnlm_jax.models.loading import open_model
 from rnnlm_jax.neural.model import NeuralModel
-from rnnlm_jax.neural.storage.description import read_description
 from rnnlm_jax.neural.storage.run_folder import read_network
 from rnnlm_jax.reports import page
 from rnnlm_jax.reports.runs import shown
 from rnnlm_jax.reports.tables import Column, as_html
+from rnnlm_jax.store.kinds import RUN
+from rnnlm_jax.store.manifests import holds, read_manifest
 
 _NETWORK_COLUMNS = (
     ("name", "network", "s"),
@@ -32,12 +32,12 @@ _NETWORK_COLUMNS = (
 )
 
 
-def describe_network(folder: Path) -> Facts:
+def describe_network(folder: Path) -> Fields:
     """A network's sizes as it was built, which may have fewer classes than were asked for."""
     bptt = seed = None
-    if (folder / RUN_FILE).exists():
+    if holds(folder, RUN):
         network, _ = read_network(folder)
-        trained = read_description(folder)["config"]
+        trained = read_manifest(folder, RUN)["config"]
         bptt, seed = trained["train"]["bptt"], trained["seed"]
     else:
         model = open_model(folder)
@@ -57,7 +57,7 @@ def describe_network(folder: Path) -> Facts:
     }
 
 
-def networks_table(result: Facts) -> list[Column]:
+def networks_table(result: Fields) -> list[Column]:
     columns = (
         Column(key, heading, [network[key] for network in result["networks"]], style)
         for key, heading, style in _NETWORK_COLUMNS
@@ -65,7 +65,7 @@ def networks_table(result: Facts) -> list[Column]:
     return [column for column in columns if any(column.cells)]
 
 
-def section(config: ExperimentConfig, result: Facts) -> Iterator[str]:
+def section(config: ExperimentConfig, result: Fields) -> Iterator[str]:
     orders = [config.tuples.order] if config.by_tuples else config.all_orders
     smoothings = dict.fromkeys([config.usual_smoothing, *config.more_smoothings])
     first_pass = "your decoder's output"

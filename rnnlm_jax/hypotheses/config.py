@@ -1,37 +1,29 @@
-"""Which of a decoder's output to read; docs/configuration.md describes each key."""
+"""Which of a decoder's output to read."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from rnnlm_jax.core.errors import UserError, WrongType, require, require_range
+from rnnlm_jax.core.errors import UserError, require, require_type
 from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.settings import Settings, setting
 from rnnlm_jax.core.warning_log import warn
-from rnnlm_jax.text.sources import TAKES_LINES, Text, as_file, as_files
+from rnnlm_jax.text.config import encoding_setting
+from rnnlm_jax.text.sources import as_file, as_files
 
 # The default and the largest number of distinct strings to draw from a word graph.
 USUAL_PATHS = 200
 MAX_PATHS = 100_000
 
 
-@dataclass
-class DecoderOutput:
-    """The hypotheses that `rescore` and `tune` read: either N-best lists or word graphs.
+def _sentence_range(typed: str) -> range:
+    """Parse `FIRST:END`, the value of the key `sentences`."""
+    require(bool(re.fullmatch(r"\d{0,9}:\d{1,9}", typed)), "sentences", typed, "FIRST:END, such as 0:500")
+    return range(*(int(end or 0) for end in typed.split(":")))
 
-    Attributes:
-        nbest: N-best lists, each a path or a list of lines. Their format is recognised. Several are merged.
-        graphs: A file or folder of word graphs, or a file's lines.
-        sentences: The sentence ids to take. None is all.
-        size: Distinct strings to draw from each graph, or hypotheses per sentence in OpenNMT's output.
-            None draws 200, or 1 after rescoring whole graphs without a bidirectional model.
-        subwords: The marks to undo before scoring: `bpe`, `sentencepiece` or `none`. `auto` follows the tuned
-            weights, and otherwise undoes any marks that the models or the references lack.
-        encoding: The encoding of the hypotheses, weights and references.
-        refs_start: The sentence id of the references' first line. None tells it from their number of lines.
-        acoustic_scale: That of Kaldi's lists or lattices. None recovers a list's from its ranks, and takes a
-            lattice's costs as they are.
-        strict_weights: Refuse weights that were made for other models or features, or that weigh totals which
-            do not compare.
+
+class DecoderOutput(Settings):
+    """The hypotheses that `rescore` and `tune` read: either N-best lists or word graphs.
 
     Example:
         >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"], sentences=range(2))
@@ -40,27 +32,54 @@ class DecoderOutput:
         (2, 4)
     """
 
-    nbest: Sequence[PathLike] = field(default=(), metadata={"type": Sequence[Text] | None})
-    graphs: PathLike | None = field(default=None, metadata=TAKES_LINES)
-    sentences: range | None = None
-    size: int | None = None
-    subwords: str = "auto"
-    encoding: str = "utf-8"
-    refs_start: int | None = None
-    acoustic_scale: float | None = None
-    strict_weights: bool = True
+    nbest: Sequence[PathLike] = setting(
+        (),
+        "N-best lists, or a recogniser's folders. Their format is recognised, and several are merged.",
+        is_input=True,
+    )
+    graphs: PathLike | None = setting(None, "In their place, a file or folder of word graphs.", is_input=True)
+    sentences: range | None = setting(
+        None,
+        "The sentence ids to take, as `FIRST:END`, without `END`. By default, all.",
+        parse=_sentence_range,
+    )
+    size: int | None = setting(
+        None,
+        f"Distinct strings to draw from each graph: by default {USUAL_PATHS}, or 1 after rescoring whole "
+        f"graphs "
+        "without a bidirectional model. Or the hypotheses for each sentence in OpenNMT's output.",
+        low=1,
+        high=MAX_PATHS,
+    )
+    subwords: str = setting(
+        "auto",
+        "The marks to undo before scoring. `auto` follows the tuned weights, and otherwise undoes any marks "
+        "that "
+        "the models or the references lack.",
+        choices=("auto", "none", "bpe", "sentencepiece"),
+    )
+    encoding: str = encoding_setting()
+    refs_start: int | None = setting(
+        None,
+        "The sentence id of the references' first line. By default, their number of lines tells it.",
+        low=0,
+    )
+    acoustic_scale: float | None = setting(
+        None,
+        "For Kaldi's files. By default, a list's is recovered from its ranks, and a lattice's is 1.",
+        low=0,
+    )
+    strict_weights: bool = setting(
+        True, "Refuse weights that do not fit the models, the features or the totals."
+    )
 
     def check(self) -> None:
-        if isinstance(self.nbest, str):
-            raise WrongType("nbest takes a list of paths: pass [path] for just one.")
+        self.nbest = () if self.nbest is None else self.nbest
+        super().check()
         if bool(self.nbest) == (self.graphs is not None):
             raise UserError("Give either nbest=FILE or graphs=PATH; see --help.")
-        require_range("size", self.size, 1, MAX_PATHS)
-        require_range("refs_start", self.refs_start, 0)
-        require_range("acoustic_scale", self.acoustic_scale, 0)
-        kinds = ("auto", "none", "bpe", "sentencepiece")
-        require(self.subwords in kinds, "subwords", self.subwords, "auto, none, bpe or sentencepiece")
         if (ids := self.sentences) is not None:
+            require_type("sentences", ids, range)
             usable = 0 <= ids.start < ids.stop and ids.step == 1
             require(usable, "sentences", f"{ids.start}:{ids.stop}", "FIRST:END, with END above FIRST")
 
@@ -77,11 +96,3 @@ class DecoderOutput:
 
     def wants(self, sentence: int) -> bool:
         return self.sentences is None or sentence in self.sentences
-
-
-def sentence_range(typed: str | None) -> range | None:
-    """Parse `FIRST:END`, the value of the key `sentences`."""
-    if typed is None:
-        return None
-    require(bool(re.fullmatch(r"\d{0,9}:\d{1,9}", typed)), "sentences", typed, "FIRST:END, such as 0:500")
-    return range(*(int(end or 0) for end in typed.split(":")))

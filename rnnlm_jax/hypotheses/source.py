@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import RESULT_FILE, reading
+from rnnlm_jax.core.files import reading
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.config import USUAL_PATHS, DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import (
@@ -27,6 +27,7 @@ from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, feature_models, listed
 from rnnlm_jax.metrics.preparation import has_subwords
 from rnnlm_jax.metrics.references import References, filled_lines
+from rnnlm_jax.store.kinds import RESULT
 from rnnlm_jax.text.transcripts import split_ids
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Source:
             return {}
         recorded: dict[str, FeatureModel] = {}
         for file in self.files():
-            with reading(file.with_name(RESULT_FILE)):
+            with reading(file.with_name(RESULT.file)):
                 models = feature_models(earlier_result(file))
             for name, model in models.items():
                 first = recorded.setdefault(name, model)

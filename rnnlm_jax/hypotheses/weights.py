@@ -10,15 +10,14 @@ from string import digits
 from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike, read_versioned, reading, user_path, write_json
+from rnnlm_jax.core.files import PathLike, reading, user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.decoder_weights import read_decoder_weights
 from rnnlm_jax.hypotheses.formats.entries import Features, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines
+from rnnlm_jax.store.kinds import WEIGHTS
+from rnnlm_jax.store.manifests import read_manifest, write_manifest
 
-WEIGHTS_FILE = "weights.json"
-FORMAT = "rnnlm-jax weights"
-VERSION = 1
 TOTAL = "total"
 LENGTH = "Length0"
 
@@ -70,13 +69,13 @@ class FeatureWeights:
         }
 
     def save(self, folder: Path) -> None:
-        stored = {"format": FORMAT, "version": VERSION, TOTAL: self.total, "features": self.features}
+        stored = {TOTAL: self.total, "features": self.features}
         models = {name: model._asdict() for name, model in self.models.items()}
         if models:
             stored["models"] = models
         if self.tuned_on:
             stored["tuned_on"] = self.tuned_on
-        write_json(folder / WEIGHTS_FILE, stored)
+        write_manifest(folder, WEIGHTS, stored)
 
     def matched_to(
         self, present: dict[str, FeatureModel], on_misfit: Callable[[str], None]
@@ -151,17 +150,17 @@ def listed(names: Iterable[object]) -> str:
 
 
 def weights_file(path: PathLike) -> Path:
-    return user_path(path) / WEIGHTS_FILE if user_path(path).is_dir() else user_path(path)
+    return user_path(path) / WEIGHTS.file if user_path(path).is_dir() else user_path(path)
 
 
 def read_weights(path: PathLike, encoding: str) -> FeatureWeights:
     """Read a tuning folder, a moses.ini, a joshua.config, a Thot header, or lines of `name value`."""
     path = user_path(path)
-    if path.is_dir() or path.name == WEIGHTS_FILE:
+    if path.is_dir() or path.name == WEIGHTS.file:
         file = weights_file(path)
         if not file.is_file():
             raise UserError(f"There is no {file}. Give a folder that rnnlm-tune wrote, or a moses.ini.")
-        stored = read_versioned(file, VERSION, ("format", TOTAL, "features"))
+        stored = read_manifest(file.parent, WEIGHTS)
         with reading(file):
             features = {
                 name: [finite(str(weight)) for weight in values]

@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
 
@@ -90,6 +91,10 @@ class SentenceScorer(Protocol):
     def score(self, sentences: Sequence[str]) -> Iterable[float]:
         """The log10 probability of each sentence. The scorer does its own tokenising."""
         ...
+
+
+ModelSource = PathLike | LanguageModel
+ScorerSource = ModelSource | SentenceScorer
 
 
 def direction_of(model: object) -> str:

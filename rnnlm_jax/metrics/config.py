@@ -2,12 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, replace
 from functools import cache
+from typing import Any
 
-from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.arguments import Arguments, out_setting
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.settings import Settings, required, section, setting
+from rnnlm_jax.text.config import encoding_setting
 from rnnlm_jax.text.reading import check_encoding
+from rnnlm_jax.text.sources import Text
 
 # By tokeniser, what it needs beside sacreBLEU.
 _PACKAGES = {"ja-mecab": "'sacrebleu[ja]'", "ko-mecab": "'sacrebleu[ko]'"}
@@ -15,20 +21,8 @@ _PACKAGES = {"ja-mecab": "'sacrebleu[ja]'", "ko-mecab": "'sacrebleu[ko]'"}
 _MARKS = re.compile(r"(?<!\S)(?:</?s>|<sil>)(?!\S)")
 
 
-@dataclass
-class MetricOptions:
+class MetricOptions(Settings):
     """How translations and references are read and split into words for the metrics.
-
-    Attributes:
-        tokenize: Any of sacreBLEU's tokenisers, such as `none`, `13a`, `zh`, `ja-mecab` or `flores200`.
-            `auto` chooses from the references: `none` if they are tokenised, `13a` if raw, and `zh` for
-            Chinese.
-        lowercase: Ignore case. None counts it, and refuses texts of which only one side has capitals.
-        ignore_punctuation: Drop tokens that are only punctuation, after any tokenising.
-        keyed: Whether each line has an utterance id. None decides from the lines.
-        num_refs: How many references each line of a file holds, between tabs.
-        refs_encoding: The references' encoding. None is that of the translations.
-        verbatim: Score the lines even if they look like a table, JSON or XML, or only one side has subwords.
 
     Example:
         >>> options = rnnlm_jax.MetricOptions(tokenize="13a", lowercase=True, ignore_punctuation=True)
@@ -36,18 +30,33 @@ class MetricOptions:
         ['a', 'quiet', 'room', 'please']
     """
 
-    tokenize: str = "auto"
-    lowercase: bool | None = None
-    ignore_punctuation: bool = False
-    keyed: bool | None = None
-    num_refs: int = 1
-    refs_encoding: str | None = None
-    verbatim: bool = False
+    tokenize: str = setting(
+        "auto",
+        "One of sacreBLEU's tokenisers, such as `none`, `13a` or `zh`. `auto` chooses from the references: "
+        "`none` "
+        "if they are tokenised, `13a` if raw, and `zh` for Chinese.",
+    )
+    lowercase: bool | None = setting(
+        None, "Ignore case. By default it counts, and texts of which only one side has capitals are refused."
+    )
+    ignore_punctuation: bool = setting(False, "Drop tokens that are only punctuation, after any tokenising.")
+    keyed: bool | None = setting(
+        None, "Whether each line has an utterance id. By default, if the lines look so."
+    )
+    num_refs: int = setting(
+        1, "How many references each line of a file holds, between tabs.", low=1, high=1000
+    )
+    refs_encoding: str | None = setting(
+        None, "The references' encoding. By default, that of the other files."
+    )
+    verbatim: bool = setting(
+        False, "Score the lines even if they look like records, or only one side has subwords."
+    )
 
     def check(self) -> None:
+        super().check()
         if self.tokenize not in ("auto", "none"):
             _tokenizer(self.tokenize)
-        require_range("num_refs", self.num_refs, 1, 1000)
         check_encoding(self.refs_encoding or "utf-8", "refs_encoding")
 
     def words(self, line: str) -> list[str]:
@@ -62,6 +71,26 @@ class MetricOptions:
         """A line as the character error rate reads it: without the spaces that a tokeniser would add."""
         words = self.words(line) if self.ignore_punctuation else replace(self, tokenize="none").words(line)
         return (" " if has_spaces else "").join(words)
+
+
+def metric_options_section(prefix: str = "") -> Any:
+    return section(MetricOptions, "How lines are split into words for the metrics.", prefix)
+
+
+class MetricsArguments(Arguments):
+    hyp: Text = required("FILE", "The translations, one a line.")
+    refs: Sequence[Text] = required("[FILE]", "The references. Each text has one for each translation.")
+    out: PathLike | None = out_setting("result.json")
+    _: KW_ONLY
+    baseline: Text | None = setting(None, "Another system's translations, for a paired test.", is_input=True)
+    options: MetricOptions = metric_options_section()
+    seed: int = setting(1, "For the bootstrap resamples.", low=0)
+    encoding: str = encoding_setting()
+    metrics: Sequence[str] | None = setting(
+        None,
+        "Those to compute, such as `[bleu,chrf]`. By default all, but no WER or PER for a script without "
+        "spaces.",
+    )
 
 
 def composed(line: str) -> str:

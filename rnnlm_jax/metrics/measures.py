@@ -16,7 +16,6 @@ from rnnlm_jax.metrics.config import MetricOptions, composed
 from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, nist
 from rnnlm_jax.text.scripts import needs_no_spaces, unsegmented_script
 
-NAMES = ("bleu", "nist", "ter", "chrf", "wer", "cer", "per", "ser", "meteor")
 # These mean nothing for a text without spaces.
 ON_WORDS = ("wer", "per")
 ON_CHARACTERS = ("chrf", "cer")
@@ -83,22 +82,18 @@ class Measures:
         return ReferenceNgrams(self._references)
 
     def __getitem__(self, name: str) -> Measure:
-        options = self._options
-        if name == "bleu":
-            return self._of_sacrebleu(BLEU, lowercase=options.lowercase, tokenize=options.tokenize)
-        if name == "ter":
-            # TER splits at spaces unless it is told of these scripts.
-            return self._of_sacrebleu(_Ter, **(_ASIAN_TER if unsegmented_script(self._files[0]) else {}))
-        if name == "cer":
-            return self._character_errors()
-        if name == "chrf":
-            return self._of_sacrebleu(CHRF, lowercase=options.lowercase)
-        if name == "nist":
-            return self._on_words(self._ngrams.nist_statistics, nist, "|as:mteval-v13a")
-        if name == "meteor":
-            variant = f"|variant:NLTK {version('nltk')}, exact and Porter-stem matches, no synonyms, no case"
-            return self._by_sentence(_meteor(), variant)
-        return self._by_sentence({"wer": _edits, "per": _bag_errors, "ser": _sentence_error}[name])
+        return _METRICS[name](self)
+
+    def _bleu(self) -> Measure:
+        return self._of_sacrebleu(BLEU, lowercase=self._options.lowercase, tokenize=self._options.tokenize)
+
+    def _ter(self) -> Measure:
+        # TER splits at spaces unless it is told of these scripts.
+        return self._of_sacrebleu(_Ter, **(_ASIAN_TER if unsegmented_script(self._files[0]) else {}))
+
+    def _meteor(self) -> Measure:
+        variant = f"|variant:NLTK {version('nltk')}, exact and Porter-stem matches, no synonyms, no case"
+        return self._by_sentence(_meteor(), variant)
 
     def fast_bleu(self) -> Measure:
         """BLEU equal to sacreBLEU's, vectorised for N-best lists. Its `score` takes many sums at once."""
@@ -159,6 +154,20 @@ class Measures:
         return Measure(
             of_block, lambda sums: metric._compute_score_from_stats(sums.tolist()).score, signature
         )
+
+
+_METRICS: dict[str, Callable[[Measures], Measure]] = {
+    "bleu": Measures._bleu,
+    "nist": lambda self: self._on_words(self._ngrams.nist_statistics, nist, "|as:mteval-v13a"),
+    "ter": Measures._ter,
+    "chrf": lambda self: self._of_sacrebleu(CHRF, lowercase=self._options.lowercase),
+    "wer": lambda self: self._by_sentence(_edits),
+    "cer": Measures._character_errors,
+    "per": lambda self: self._by_sentence(_bag_errors),
+    "ser": lambda self: self._by_sentence(_sentence_error),
+    "meteor": Measures._meteor,
+}
+NAMES = tuple(_METRICS)
 
 
 def _percent(sums: np.ndarray) -> Any:

@@ -1,19 +1,16 @@
 """`score_translations`: every metric of a file of translations."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.files import PathLike
-from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.metrics.alternations import has_alternations, nearest_reading
-from rnnlm_jax.metrics.config import MetricOptions
+from rnnlm_jax.metrics.config import MetricsArguments
 from rnnlm_jax.metrics.measures import NAMES, ON_CHARACTERS, ON_WORDS, Measures
 from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
 from rnnlm_jax.metrics.references import (
@@ -24,7 +21,8 @@ from rnnlm_jax.metrics.references import (
     same_length,
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
-from rnnlm_jax.text.sources import Text, as_file, as_files
+from rnnlm_jax.store.output import OutputFolder
+from rnnlm_jax.text.sources import as_file, as_files
 from rnnlm_jax.text.transcripts import ids_or_words, side_by_side
 
 
@@ -54,31 +52,11 @@ class TranslationScores:
     p_values: dict[str, float]
 
 
-@type_checked
-@recording_warnings()
-def score_translations(
-    hyp: Text,
-    refs: Sequence[Text],
-    out: PathLike | None = None,
-    *,
-    baseline: Text | None = None,
-    options: MetricOptions | None = None,
-    seed: int = 1,
-    encoding: str = "utf-8",
-    metrics: Sequence[str] | None = None,
-) -> TranslationScores:
+@takes(MetricsArguments)
+def score_translations(arguments: MetricsArguments) -> TranslationScores:
     """Score translations by BLEU, NIST, TER, chrF, WER, CER, PER, SER and METEOR.
 
-    Args:
-        hyp: The translations: a file with one on each line, or a list of strings.
-        refs: A list of such files or lists, each with a reference for each translation.
-        out: A folder for result.json. By default, nothing is written.
-        baseline: Another system's translations, for a paired significance test.
-        options: How lines are split into words.
-        seed: The seed of the bootstrap resamples.
-        encoding: The files' encoding.
-        metrics: Those to compute, such as `["bleu", "chrf"]`. By default all, but no WER or PER for a
-            script without spaces.
+    Without `out`, nothing is written.
 
     Returns:
         `TranslationScores`, with a confidence interval for each metric.
@@ -88,17 +66,17 @@ def score_translations(
         >>> round(result.scores["ser"], 1), result.baseline["ser"]  # two of the three sentences are wrong
         (66.7, 0.0)
     """
-    options = options or MetricOptions()
-    options.check()
-    require_range("seed", seed, 0)
+    options, encoding, metrics = arguments.options, arguments.encoding, arguments.metrics
     names = list(NAMES if metrics is None else dict.fromkeys(name.lower() for name in metrics))
     known = bool(names) and set(names) <= set(NAMES)
     require(known, "metrics", f"[{','.join(names)}]", f"some of {', '.join(NAMES)}")
-    paths = [as_file(hyp, "hyp", encoding)]
-    if baseline is not None:
-        paths.append(as_file(baseline, "baseline", encoding))
-    ref_files = as_files(refs, "refs", options.refs_encoding or encoding)
-    folder = None if out is None else OutputFolder(out, "metrics", inputs=[*paths, *ref_files])
+    paths = [as_file(arguments.hyp, "hyp", encoding)]
+    if arguments.baseline is not None:
+        paths.append(as_file(arguments.baseline, "baseline", encoding))
+    ref_files = as_files(arguments.refs, "refs", options.refs_encoding or encoding)
+    folder = (
+        None if arguments.out is None else OutputFolder(arguments.out, "metrics", inputs=[*paths, *ref_files])
+    )
     transcripts = [checked_transcripts(path, read_sentences(path, encoding), options) for path in paths]
     transcripts += read_references(ref_files, encoding, options, takes_alternations=True).transcripts()
     files = same_length([file.path for file in transcripts], side_by_side(transcripts))
@@ -131,11 +109,11 @@ def score_translations(
             for measures, lines in zip(by_system, systems, strict=True)
         ]
         scores = [float(measure.score(rows.sum(axis=0))) for rows in statistics]
-        resampled = resampled_scores(measure, statistics, seed)
+        resampled = resampled_scores(measure, statistics, arguments.seed)
         result.scores[name] = scores[0]
         result.intervals[name] = interval(resampled[0])
         result.signatures[name] = measure.signature
-        if baseline is not None:
+        if arguments.baseline is not None:
             result.baseline[name] = scores[1]
             result.p_values[name] = p_value(scores[0] - scores[1], resampled[0] - resampled[1])
     if folder:

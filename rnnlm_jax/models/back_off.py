@@ -3,22 +3,22 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import temporary_folder
 from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.models.config import ExportArguments
 from rnnlm_jax.models.drawing import draw_text
 from rnnlm_jax.models.loading import name_of
 from rnnlm_jax.models.mixture import Mixture
 from rnnlm_jax.ngram.arpa.listing import entries_to_write
 from rnnlm_jax.ngram.arpa.writing import require_arpa_words
-from rnnlm_jax.ngram.config import MAX_ORDER, NgramConfig, memory_budget
+from rnnlm_jax.ngram.config import NgramConfig, memory_budget
 from rnnlm_jax.ngram.counting import marked
 from rnnlm_jax.ngram.disk_counts import count_ngrams
 from rnnlm_jax.ngram.estimation import estimate
@@ -39,26 +39,6 @@ _MOST_SAMPLES = 10_000_000
 _BYTES_PER_SAMPLE = 40
 
 
-@dataclass(frozen=True)
-class BackOffConfig:
-    """The arguments of `export` that shape an ARPA model. None is each one's default."""
-
-    prune: float | None = None
-    max_ngrams: int | None = None
-    order: int | None = None
-    sample_words: int | None = None
-    seed: int | None = None
-
-    def check(self) -> None:
-        require_range("prune", self.prune, 0)
-        require_range("max_ngrams", self.max_ngrams, 1)
-        require_range("order", self.order, 1, MAX_ORDER)
-        require_range("sample_words", self.sample_words, 1)
-        require_range("seed", self.seed, 0)
-        both = self.prune is not None and self.max_ngrams is not None
-        require(not both, "prune", self.prune, "left out: max_ngrams= finds the threshold")
-
-
 class BackOff(NamedTuple):
     """A model that is ready for `write_arpa`."""
 
@@ -67,7 +47,7 @@ class BackOff(NamedTuple):
     sampled_words: int  # from all networks together
 
 
-def as_back_off(model: IncrementalModel, config: BackOffConfig) -> BackOff:
+def as_back_off(model: IncrementalModel, config: ExportArguments) -> BackOff:
     """Exact for one n-gram model that is not pruned, and otherwise an approximation."""
     leaves = list(_leaves(model))
     _require_exportable(model, [leaf for leaf, _, _ in leaves], config)
@@ -114,7 +94,7 @@ def _leaves(model: IncrementalModel) -> Iterator[tuple[IncrementalModel, np.ndar
 
 
 def _require_exportable(
-    model: IncrementalModel, leaves: list[IncrementalModel], config: BackOffConfig
+    model: IncrementalModel, leaves: list[IncrementalModel], config: ExportArguments
 ) -> None:
     if model.direction == "both":
         raise UserError(
@@ -132,7 +112,7 @@ def _require_exportable(
 
 
 def _approximated(
-    model: IncrementalModel, config: BackOffConfig, generator: np.random.Generator
+    model: IncrementalModel, config: ExportArguments, generator: np.random.Generator
 ) -> NgramModel:
     """A modified Kneser-Ney model of text that `model` generates, with all its words."""
     vocabulary = model.vocabulary

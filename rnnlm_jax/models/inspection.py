@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.core.errors import UserError, require, require_type
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
+from rnnlm_jax.models.loading import as_model
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sources import checked_strings
 
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from rnnlm_jax.neural.model import NeuralModel
 
 
-@type_checked
 def next_words(model: LanguageModel, prefix: str = "") -> dict[str, float]:
     """The distribution of the word that follows the start of a sentence.
 
@@ -33,15 +31,13 @@ def next_words(model: LanguageModel, prefix: str = "") -> dict[str, float]:
         >>> next(iter(distribution)), round(10 ** distribution["room"], 2)
         ('room', 1.0)
     """
+    require_type("prefix", prefix, str)
+    model = as_model(model)
     (words,) = model.normalizer.sentences([prefix], "The prefix")
     ids = model.vocabulary.encode([END, *(words[::-1] if direction_of(model) == "backward" else words)])
     state = model.start(1)
     for word in ids[:-1, None]:
-        state = (
-            model.extend(state, word)
-            if isinstance(model, IncrementalModel)
-            else model.advance(state, word)[0]
-        )
+        state = model.extend(state, word)
     _, (log10_probs,) = model.advance(state, ids[-1:])
     ranking = np.argsort(-log10_probs, kind="stable")
     return dict(
@@ -53,7 +49,6 @@ def next_words(model: LanguageModel, prefix: str = "") -> dict[str, float]:
     )
 
 
-@type_checked
 def embeddings(model: LanguageModel, layer: str = "input") -> np.ndarray:
     """A network's word vectors.
 
@@ -76,7 +71,6 @@ def embeddings(model: LanguageModel, layer: str = "input") -> np.ndarray:
     return network.network.input_embeddings(weights) if layer == "input" else np.array(weights.output_rows)
 
 
-@type_checked
 def hidden_states(model: LanguageModel, sentences: Iterable[str]) -> Iterator[np.ndarray]:
     """The top layer's hidden state at each token. Every sentence is read from the initial state.
 

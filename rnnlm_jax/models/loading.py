@@ -2,31 +2,23 @@
 
 import os
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import (
-    MIXTURE_FILE,
-    MODEL_FILES,
-    NGRAM_FILE,
-    RNNLM_FILE,
-    RUN_FILE,
-    PathLike,
-    user_path,
-)
-from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.lm.protocols import ModelSource
 from rnnlm_jax.lm.user_models import UserModel
 from rnnlm_jax.models.mixture_folder import load_mixture
 from rnnlm_jax.models.pretrained import PretrainedModel, local_folder, names_pretrained
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
+from rnnlm_jax.store.kinds import MIXTURE, MODELS, NGRAM, RNNLM_FILE, RUN
+from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.training.selection import model_in
 
-ModelSource = PathLike | LanguageModel
+_MANIFESTS = [kind.file for kind in MODELS]
 
 
-@type_checked
 def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8") -> IncrementalModel:
     """Open a model of any kind. No code is run from its files.
 
@@ -48,6 +40,11 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
     if names_pretrained(path):
         return cast(IncrementalModel, PretrainedModel(path))
     return open_model(user_path(path), devices, encoding=encoding)
+
+
+def opened(model: Any) -> Any:
+    """For scoring or sampling, each of which needs only part of a `LanguageModel`."""
+    return model if hasattr(model, "normalizer") or isinstance(model, PretrainedModel) else load(model)
 
 
 def holds_model(path: Path) -> bool:
@@ -105,18 +102,18 @@ def open_model(
     path = model_in(path, announce=True)
     if path.resolve() in within:
         raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
-    if path.name in MODEL_FILES and path.is_file():
+    if path.name in _MANIFESTS and path.is_file():
         return open_model(path.parent, devices, within)
     # JAX and Numba take seconds to import.
-    if (path / RUN_FILE).is_file():
+    if holds(path, RUN):
         from rnnlm_jax.neural.storage.run_folder import load_run
 
         return load_run(path, devices)
-    if (path / NGRAM_FILE).is_file():
+    if holds(path, NGRAM):
         from rnnlm_jax.ngram.storage import load_ngram
 
         return load_ngram(path)
-    if (path / MIXTURE_FILE).is_file():
+    if holds(path, MIXTURE):
         enclosing = (*within, path.resolve())
         return load_mixture(
             path, lambda component, encoding: open_model(component, devices, enclosing, encoding)
@@ -136,9 +133,9 @@ def open_model(
 
         return read_arpa(path, encoding)
     nearby = [*sorted(path.glob("*/"), reverse=True), *path.absolute().parents]
-    model_folders = (folder for folder in nearby if any((folder / name).is_file() for name in MODEL_FILES))
+    model_folders = (folder for folder in nearby if any((folder / name).is_file() for name in _MANIFESTS))
     example = next((f", such as {folder}" for folder in model_folders), "")
     raise UserError(
-        f"{path} is no model: it holds none of {', '.join(MODEL_FILES)}. Give an ARPA file, an rnnlm "
+        f"{path} is no model: it holds none of {', '.join(_MANIFESTS)}. Give an ARPA file, an rnnlm "
         f"model, or a folder that rnnlm-train, rnnlm-ngram or rnnlm-mix wrote{example}."
     )

@@ -9,22 +9,25 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import MIXTURE_FILE, PathLike, user_path
-from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.core.plots import plot_mixing
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.lm.suitability import normalizer_for_text
-from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
+from rnnlm_jax.models.config import MixArguments
+from rnnlm_jax.models.loading import as_model, name_of, path_of
 from rnnlm_jax.models.mixture import Component, Mixture, interpolate
-from rnnlm_jax.models.mixture_folder import VERSION, save_mixture
+from rnnlm_jax.models.mixture_folder import save_mixture
+from rnnlm_jax.store.kinds import MIXTURE
+from rnnlm_jax.store.manifests import holds
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.corpus import Corpus, load_corpus
-from rnnlm_jax.text.coverage import TextOptions, require_known, word_changed_by
+from rnnlm_jax.text.coverage import require_known, word_changed_by
 from rnnlm_jax.text.reading import existing_file, read_lines
-from rnnlm_jax.text.sources import Text, as_file, rereadable
+from rnnlm_jax.text.sources import as_file, rereadable
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 CURVE_FILE = "lambda.png"
@@ -57,31 +60,9 @@ class MixResult:
     components: list[dict[str, Any]]
 
 
-@type_checked
-@recording_warnings()
-def mix(
-    lms: Sequence[ModelSource],
-    text: Text | None = None,
-    out: PathLike | None = None,
-    *,
-    weights: Sequence[float] | None = None,
-    encoding: str = "utf-8",
-    lm_encoding: str = "utf-8",
-    options: TextOptions | None = None,
-    overwrite: bool = False,
-) -> MixResult:
+@takes(MixArguments)
+def mix(arguments: MixArguments) -> MixResult:
     """Interpolate models linearly, word by word, and save the mixture.
-
-    Args:
-        lms: The models, or their paths. All must read forward, or all backward.
-        text: A file or a list of sentences, to fit the weights to and measure on. Optional with `weights`.
-        out: The mixture's folder. By default, a temporary one.
-        weights: One for each model, summing to 1. By default, those that give `text` the lowest perplexity.
-        encoding: The text's encoding.
-        lm_encoding: The encoding of any ARPA files.
-        options: What to do with a text that does not suit the models. Its `verbatim` also mixes models that
-            prepare text in different ways.
-        overwrite: Replace a mixture in `out` that was made from other models, text or weights.
 
     Returns:
         A `MixResult`, with the mixture and its weights.
@@ -93,32 +74,33 @@ def mix(
         >>> result.mixed.perplexity < result.components[0]["perplexity"]
         True
     """
+    lms, text, weights, options = arguments.lms, arguments.text, arguments.weights, arguments.options
     if not lms or (text is None and weights is None):
         raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
-    options = options or TextOptions()
-    options.check()
     weights = None if weights is None else _normalized(weights, len(lms))
     if text is not None:
-        text = rereadable(existing_file(as_file(text, "text", encoding)))
+        text = rereadable(existing_file(as_file(text, "text", arguments.encoding)))
     paths, names = list(map(path_of, lms)), list(map(name_of, lms))
-    within = () if out is None else (user_path(out).resolve(),)
-    models = [as_model(lm, lm_encoding, within) for lm in lms]
+    within = () if arguments.out is None else (user_path(arguments.out).resolve(),)
+    models = [as_model(lm, arguments.lm_encoding, within) for lm in lms]
     uniform = Mixture(models, [1 / len(models)] * len(models))
     if not options.verbatim:
         _require_same_reading(names, uniform)
     _warn_of_vocabularies(names, uniform)
 
     def read(mixture: Mixture, text: PathLike) -> Corpus:
-        normalizer = normalizer_for_text(mixture, text, read_lines(text, encoding, cut_long=True), options)
-        corpus = load_corpus(text, normalizer, encoding)
+        normalizer = normalizer_for_text(
+            mixture, text, read_lines(text, arguments.encoding, cut_long=True), options
+        )
+        corpus = load_corpus(text, normalizer, arguments.encoding)
         unknown = corpus.counts()[mixture.vocabulary.encode(corpus.types) == OOV_ID].sum()
         require_known(text, int(unknown), corpus.tokens - corpus.sentences, options.max_oov)
         return corpus
 
     corpus = None if text is None else read(uniform, text)
-    folder = OutputFolder(out, "mix", [MIXTURE_FILE, CURVE_FILE], [text, *paths], VERSION)
+    folder = OutputFolder(arguments.out, "mix", [MIXTURE.file, CURVE_FILE], [text, *paths])
     made_from = {"text": corpus and corpus.fingerprint(), "weights": weights}
-    folder.keep_finished({"lms": [model.fingerprint() for model in models], **made_from}, overwrite)
+    folder.keep_finished({"lms": [model.fingerprint() for model in models], **made_from}, arguments.overwrite)
 
     mixed = None
     curve = []
@@ -152,9 +134,9 @@ def mix(
     }
     with folder:
         if len(saved := [path for path in paths if path]) == len(paths):
-            save_mixture(folder.path, folder.staged(MIXTURE_FILE), saved, models, weights, lm_encoding)
+            save_mixture(folder.path, folder.staged(), saved, models, weights, arguments.lm_encoding)
             mixture.path = folder.path
-        elif (folder.path / MIXTURE_FILE).exists():
+        elif holds(folder.path, MIXTURE):
             raise UserError(
                 f"{folder.path} holds a mixture, and this one cannot be saved. Give another out=."
             )

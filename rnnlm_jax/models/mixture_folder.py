@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import MIXTURE_FILE, read_versioned, reading, write_json
+from rnnlm_jax.core.files import reading
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.models.mixture import Mixture
-
-FORMAT = "rnnlm-jax mixture"
-VERSION = 1
+from rnnlm_jax.store.kinds import MIXTURE
+from rnnlm_jax.store.manifests import read_manifest, write_manifest
 
 
 class _StoredComponent(NamedTuple):
@@ -23,47 +22,36 @@ class _StoredComponent(NamedTuple):
 
 def save_mixture(
     folder: Path,
-    file: Path,
+    staging: Path,
     paths: Sequence[Path],
     models: Sequence[IncrementalModel],
     weights: Sequence[float],
     encoding: str,
 ) -> None:
-    """Write a mixture's description to `file`, with paths relative to its final `folder`.
+    """Write a mixture's manifest into `staging`, with paths relative to its final `folder`.
 
     `encoding` is that of any ARPA files among the `models`.
     """
     components = [
         {
-            **_location(path, folder),
+            "path": str(path.resolve()),
+            "relative_path": os.path.relpath(path.resolve(), folder.resolve()),
             "weight": weight,
             "fingerprint": model.fingerprint(),
             **({} if encoding == "utf-8" else {"encoding": encoding}),
         }
         for path, model, weight in zip(paths, models, weights, strict=True)
     ]
-    write_json(file, {"format": FORMAT, "version": VERSION, "components": components})
-
-
-def relocate_mixture(folder: Path, paths: Sequence[Path]) -> None:
-    """Point a saved mixture at copies of its models."""
-    stored = read_versioned(folder / MIXTURE_FILE, VERSION, ("components",))
-    for component, path in zip(stored["components"], paths, strict=True):
-        component.update(_location(path, folder))
-    write_json(folder / MIXTURE_FILE, stored)
-
-
-def _location(path: Path, folder: Path) -> dict[str, str]:
-    return {"path": str(path.resolve()), "relative_path": os.path.relpath(path.resolve(), folder.resolve())}
+    write_manifest(staging, MIXTURE, {"components": components})
 
 
 def load_mixture(folder: Path, open_model: Callable[[Path, str], IncrementalModel]) -> Mixture:
-    stored = read_versioned(folder / MIXTURE_FILE, VERSION, ("format", "components"))
-    with reading(folder / MIXTURE_FILE):
+    stored = read_manifest(folder, MIXTURE)
+    with reading(folder / MIXTURE.file):
         components = [component for component in stored["components"] if component["weight"]]
         weights = [float(component["weight"]) for component in components]
-        if stored["format"] != FORMAT or min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=1e-6):
-            raise ValueError("its format is wrong, or its weights do not sum to 1")
+        if min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=1e-6):
+            raise ValueError("its weights do not sum to 1")
         entries = [
             _StoredComponent(
                 [(folder / component["relative_path"]).resolve(), Path(component["path"])],

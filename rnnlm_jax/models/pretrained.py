@@ -48,7 +48,7 @@ def as_written(sentence: str) -> str:
 
 
 class PretrainedModel:
-    """A `SentenceScorer` that `evaluate` and `score` take too. docs/pretrained.md says how it reads text."""
+    """A `SentenceScorer` that `evaluate` and `score` take too. docs/scoring.md says how it reads text."""
 
     name = "PretrainedLM"
 

@@ -1,38 +1,23 @@
 """Drawing sentences from any model."""
 
 from collections.abc import Iterator
-from operator import index
 
 import numpy as np
 
-from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.warning_log import warn
-from rnnlm_jax.lm.protocols import LanguageModel, direction_of
+from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.models.config import SampleArguments
+from rnnlm_jax.models.loading import opened
 from rnnlm_jax.text.vocabulary import END_ID
 
 _BATCH = 16
 
 
-@type_checked
-def sample(
-    model: LanguageModel,
-    count: int = 10,
-    *,
-    seed: int = 1,
-    temperature: float = 1.0,
-    prefix: str = "",
-    max_words: int = 200,
-) -> Iterator[str]:
+@takes(SampleArguments)
+def sample(arguments: SampleArguments) -> Iterator[str]:
     """Draw independent sentences from a model.
-
-    Args:
-        model: Any model but a bidirectional one.
-        count: How many sentences to draw.
-        seed: Under one seed, a larger `count` begins with the same sentences.
-        temperature: Words are drawn in proportion to P(word) ** (1 / temperature). 0 takes the likeliest.
-        prefix: The words that each sentence starts with. A backward model takes none.
-        max_words: A sentence is cut after this many drawn words.
 
     Returns:
         An iterator over the sentences, with the prefix and without `</s>`. Subwords are joined into words.
@@ -41,10 +26,7 @@ def sample(
         >>> list(rnnlm_jax.sample(rnnlm_jax.load("my-ngram"), 1, temperature=0, prefix="we need a quiet"))
         ['we need a quiet room .']
     """
-    require_range("count", count, 1)
-    require_range("seed", seed, 0)
-    require_range("temperature", temperature, 0)
-    require_range("max_words", max_words, 1)
+    model, count, prefix = opened(arguments.model), arguments.count, arguments.prefix
     backward = direction_of(model) == "backward"
     require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
     normalizer = model.normalizer
@@ -57,12 +39,12 @@ def sample(
         state, first_log10_probs = model.advance(state, np.full(_BATCH, word))
 
     def draw_batch(first: int) -> Iterator[str]:
-        generator = np.random.default_rng((seed, first))
+        generator = np.random.default_rng((arguments.seed, first))
         sentences = [list(prefix_words) for _ in range(min(_BATCH, count - first))]
         running = np.arange(_BATCH) < len(sentences)
         current, log10_probs = state, first_log10_probs
-        for _ in range(max_words):
-            words = _draw(log10_probs, temperature, generator)
+        for _ in range(arguments.max_words):
+            words = _draw(log10_probs, arguments.temperature, generator)
             running &= words != END_ID
             if not running.any():
                 break
@@ -73,8 +55,6 @@ def sample(
             normalizer.readable(normalizer.joined(words[::-1] if backward else words)) for words in sentences
         )
 
-    # A wrong type would otherwise show only in the first draw.
-    seed, max_words = index(seed), index(max_words)
     return (sentence for first in range(0, count, _BATCH) for sentence in draw_batch(first))
 
 

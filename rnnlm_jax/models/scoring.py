@@ -2,37 +2,38 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import chain, islice, repeat, tee
 from operator import attrgetter
-from typing import IO, TextIO, cast
+from typing import IO, cast
 
 import numpy as np
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output
-from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, as_counted, measure_for, score_blocks
 from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.lm.suitability import normalizer_for_text
+from rnnlm_jax.models.config import DYNAMIC_RATE, EvaluateArguments
 from rnnlm_jax.models.line_scores import LineScores, checked_columns, formatted_lines
+from rnnlm_jax.models.loading import opened
 from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.coverage import TextOptions, too_many_unknown
 from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks
 from rnnlm_jax.text.records import require_sentences
-from rnnlm_jax.text.sources import Text, as_file, checked_strings
+from rnnlm_jax.text.sources import as_file, checked_strings
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 SENTENCES_FILE = "sentences.txt"
 WORDS_FILE = "words.jsonl"
-DYNAMIC_RATE = 0.07
 _BLOCK_TOKENS = 1 << 16
 _BLOCK_SENTENCES = 4096
 _Scorable = LanguageModel | PretrainedModel
@@ -73,7 +74,6 @@ class SentenceScore:
         return -self.log10_prob / math.log10(2) / len(self.words) if self.words else math.inf
 
 
-@type_checked
 def score(
     model: LanguageModel | PretrainedModel, sentences: Iterable[str], *, end: bool = True
 ) -> Iterator[SentenceScore]:
@@ -94,7 +94,7 @@ def score(
         >>> round(fluent.log10_prob, 1), round(garbled.log10_prob, 1)
         (-1.3, -16.1)
     """
-    if isinstance(model, PretrainedModel):
+    if isinstance(model := opened(model), PretrainedModel):
         return _pretrained_scores(model, iter(checked_strings(sentences, "sentences")))
     require(
         end or direction_of(model) == "forward", "end", end, "True for a model that does not read forward"
@@ -119,41 +119,12 @@ def _pretrained_scores(model: PretrainedModel, sentences: Iterator[str]) -> Iter
         yield from _by_sentence(lines.tokens, lines.ids, log10_probs)
 
 
-@type_checked
-@recording_warnings()
-def evaluate(
-    model: LanguageModel | PretrainedModel,
-    text: Text,
-    out: PathLike | None = None,
-    *,
-    encoding: str = "utf-8",
-    per_word: bool = False,
-    dynamic: bool = False,
-    dynamic_rate: float | None = None,
-    columns: Sequence[str] | None = None,
-    general_lm: LanguageModel | PretrainedModel | None = None,
-    stream: TextIO | None = None,
-    options: TextOptions | None = None,
-) -> Perplexity:
+@takes(EvaluateArguments)
+def evaluate(arguments: EvaluateArguments) -> Perplexity:
     """Measure a model's perplexity on a text.
 
-    Args:
-        model: Any model.
-        text: A file with one sentence a line, or a list of sentences. Empty ones are skipped.
-        out: A folder for result.json and sentences.txt, which has the `columns` of each line. By default,
-            nothing is written.
-        encoding: The file's encoding.
-        per_word: Also write each token's log10 probability, to words.jsonl in `out`.
-        dynamic: Let a copy of the model learn from each sentence after scoring it. It needs a network.
-        dynamic_rate: The learning rate for that, by default 0.07.
-        columns: Some of `log10_prob` (the default), `tokens`, `oovs`, `perplexity`, `perplexity_with_oov`,
-            `cross_entropy`, `difference` and `text`.
-        general_lm: A model of general text. The default column is then `difference`: the line's cross-entropy
-            under `model` less that under this one, as in Moore and Lewis's data selection.
-        stream: An open file that gets the lines of sentences.txt, or with `per_word` those of words.jsonl, as
-            soon as they are scored.
-        options: What to do with a text that does not suit the model. With `columns`, `general_lm` or
-            `stream`, too many unknown words give only a warning, since each line's figures are right.
+    Without `out`, nothing is written. With `columns`, `general_lm` or `stream`, too many unknown words give
+    only a warning, since each line's figures are right.
 
     Returns:
         A `Perplexity`, whose `perplexity` is per token, with `</s>` and without unknown words.
@@ -163,28 +134,33 @@ def evaluate(
         >>> round(result.perplexity, 1), result.tokens, result.oovs
         (1.7, 14, 1)
     """
-    text = as_file(text, "text", encoding)
-    existing_file(text)
-    options = options or TextOptions()
-    options.check()
-    is_by_line = bool(columns or general_lm or stream)
-    columns = checked_columns(columns, general_lm is not None)
-    require(dynamic or dynamic_rate is None, "dynamic_rate", dynamic_rate, "left out without dynamic=true")
-    rate = DYNAMIC_RATE if dynamic_rate is None else dynamic_rate
-    if dynamic:
+    existing_file(text := as_file(arguments.text, "text", arguments.encoding))
+    model = opened(arguments.model)
+    general_lm = None if arguments.general_lm is None else opened(arguments.general_lm)
+    stream, options = arguments.stream, arguments.options
+    is_by_line = bool(arguments.columns or general_lm or stream)
+    columns = checked_columns(arguments.columns, general_lm is not None)
+    rate = DYNAMIC_RATE if arguments.dynamic_rate is None else arguments.dynamic_rate
+    if arguments.dynamic:
         from rnnlm_jax.models.dynamic import learning_copy  # JAX takes seconds to import.
 
         model = learning_copy(cast(LanguageModel, model), rate)
-    writes = [SENTENCES_FILE, WORDS_FILE] if per_word else [SENTENCES_FILE]
+    writes = [SENTENCES_FILE, WORDS_FILE] if arguments.per_word else [SENTENCES_FILE]
     totals = Perplexity(measure=measure_for(direction_of(model)))
     words = unknown_words = 0
     with ExitStack() as claim:
-        folder = None if out is None else claim.enter_context(OutputFolder(out, "eval", writes, [text]))
-        with ExitStack() as opened:
+        folder = (
+            None
+            if arguments.out is None
+            else claim.enter_context(OutputFolder(arguments.out, "eval", writes, [text]))
+        )
+        with ExitStack() as files:
             sinks: list[tuple[str, IO[str]]] = [] if stream is None else [(writes[-1], stream)]
             if folder:
-                sinks += [(name, opened.enter_context(open_output(folder.staged(name)))) for name in writes]
-            for scores, general in _scored_text(model, general_lm, text, encoding, per_word, options):
+                sinks += [(name, files.enter_context(open_output(folder.staged(name)))) for name in writes]
+            for scores, general in _scored_text(
+                model, general_lm, text, arguments.encoding, arguments.per_word, options
+            ):
                 ids = scores.lines.ids
                 if not isinstance(model, PretrainedModel):
                     ids = np.delete(ids, np.cumsum(scores.tokens[scores.tokens > 0]) - 1)
@@ -209,7 +185,7 @@ def evaluate(
             )
         if folder:
             by_words = {"words": totals.words, f"word_{totals.measure}": totals.word_perplexity}
-            folder.commit(totals.as_dict() | by_words | ({"dynamic_rate": rate} if dynamic else {}))
+            folder.commit(totals.as_dict() | by_words | ({"dynamic_rate": rate} if arguments.dynamic else {}))
     return totals
 
 

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from rnnlm_jax.neural.cells.registry import cell_class
+from rnnlm_jax.neural.cells.base import cell_class
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.matmul import EXACT, Matmul
 

@@ -11,7 +11,8 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel, as_records, fields_of
 from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
-from rnnlm_jax.neural.cells.registry import cell_class, is_import_path, register_as
+from rnnlm_jax.neural.cells.base import cell_class
+from rnnlm_jax.neural.cells.registry import REGISTERED, is_import_path
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.scorer import Context, Scorer
 from rnnlm_jax.neural.sharding.placement import Placement
@@ -83,7 +84,7 @@ class NeuralModel(IncrementalModel):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if is_import_path(name := state["network"].config.name):
-            register_as(name, state["cell"])
+            REGISTERED[name] = state["cell"]
         del state["cell"]
         NeuralModel.__init__(self, state["network"], state["normalizer"], state["weights"])
         vars(self).update(state, weights=self.placement.put(self.weights))

@@ -1,10 +1,16 @@
 """Settings of an n-gram model."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY
 
-from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.arguments import Arguments, out_setting
+from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.machine import free_memory
+from rnnlm_jax.core.settings import Settings, section, setting
+from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.text.sources import Text
 
 MAX_ORDER = 64
 _LEAST_MEMORY = 32 << 20
@@ -22,17 +28,8 @@ SMOOTHINGS = (
 _WITH_ONE_DISCOUNT = ("kneser_ney", "kneser_ney_backoff", "absolute_discounting")
 
 
-@dataclass
-class NgramConfig:
+class NgramConfig(Settings, prefix="ngram."):
     """Settings of an n-gram model: the `ngram.*` keys.
-
-    Attributes:
-        order: The longest n-gram, from 1 to 64.
-        smoothing: `modified_kneser_ney`, `kneser_ney`, `kneser_ney_backoff`, `witten_bell`, `jelinek_mercer`,
-            `good_turing`, `absolute_discounting`, `additive` or `additive_plain`.
-        min_counts: The least count that is kept in each order. It begins with 1; the last holds for the rest.
-        discount: Between 0 and 1, for the smoothings with one discount. None estimates it for each order.
-        delta: What the additive smoothings add to each count. None is 1.
 
     Example:
         >>> config = rnnlm_jax.NgramConfig(order=4, smoothing="witten_bell", min_counts=[1, 1, 2])
@@ -40,16 +37,23 @@ class NgramConfig:
         [1, 1, 2, 2]
     """
 
-    order: int = 5
-    smoothing: str = "modified_kneser_ney"
-    min_counts: list[int] = field(default_factory=lambda: [1])
-    discount: float | None = None
-    delta: float | None = None
+    order: int = setting(5, "The longest n-gram.", low=1, high=MAX_ORDER)
+    smoothing: str = setting("modified_kneser_ney", "How counts become probabilities.", choices=SMOOTHINGS)
+    min_counts: list[int] = setting(
+        [1], "The least count that is kept in each order. It begins with 1, and the last holds for the rest."
+    )
+    discount: float | None = setting(
+        None,
+        "For the smoothings with one discount. By default, it is estimated for each order.",
+        above=0,
+        below=1,
+    )
+    delta: float | None = setting(
+        None, "What additive smoothing adds to a count, by default 1.", low=1e-9, high=10**9
+    )
 
     def check(self) -> None:
-        require_range("ngram.order", self.order, 1, MAX_ORDER)
-        known = self.smoothing in SMOOTHINGS
-        require(known, "ngram.smoothing", self.smoothing, "one of " + ", ".join(SMOOTHINGS))
+        super().check()
         require(
             list(self.min_counts[:1]) == [1] and min(self.min_counts) >= 1,
             "ngram.min_counts",
@@ -60,15 +64,32 @@ class NgramConfig:
         if self.discount is not None:
             users = f"left out: only {', '.join(_WITH_ONE_DISCOUNT)} use it"
             require(self.smoothing in _WITH_ONE_DISCOUNT, "ngram.discount", self.discount, users)
-            require(0 < self.discount < 1, "ngram.discount", self.discount, "above 0 and below 1")
         if self.delta is not None:
             users = "left out: only additive and additive_plain use it"
             require(self.smoothing.startswith("additive"), "ngram.delta", self.delta, users)
-            require_range("ngram.delta", self.delta, 1e-9, 10**9)
 
     def min_count(self, order: int) -> int:
         """The least count that an n-gram of this order needs to be kept."""
         return self.min_counts[min(order, len(self.min_counts)) - 1]
+
+
+class NgramArguments(Arguments):
+    data: DataConfig = section(DataConfig, "The texts, and how to read them.")
+    ngram: NgramConfig = section(NgramConfig, "The order and smoothing.")
+    out: PathLike | None = out_setting("the model")
+    _: KW_ONLY
+    arpa: PathLike | None = setting(None, "An ARPA file to write as well.")
+    vocabulary: LanguageModel | Text | None = setting(
+        None,
+        "A list of the words to know, or a model whose words to use. By default, the text's.",
+        is_input=True,
+    )
+    memory: str | int | None = setting(
+        None,
+        "The most to use for building, such as `500M` or `2G`, in powers of 1,024; at least `32M`. The rest "
+        "is "
+        "sorted on disk. By default, half of what is free.",
+    )
 
 
 def memory_budget(memory: str | int | None) -> int:

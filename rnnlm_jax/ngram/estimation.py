@@ -61,8 +61,8 @@ def estimate(
             last = None
             if n <= len(lmplz_last):
                 last = int(level.counts.mapped()[lmplz_last[n - 1]]), int(counts.mapped()[lmplz_last[n - 1]])
-            having = counts_of_counts(counts.blocks(space.piece))
-            order = Order(n, config, having, predicted, last, weights[n - 1] if weights else 1.0, warns)
+            histogram = counts_of_counts(counts.blocks(space.piece))
+            order = Order(n, config, histogram, predicted, last, weights[n - 1] if weights else 1.0, warns)
             types = (np.float32, bool, np.float32, np.int32)
             levels.append(Estimated(level, *(DiskArray.empty(space.folder, dtype) for dtype in types)))
             if n == 1:

@@ -8,31 +8,33 @@ from typing import cast
 
 import numpy as np
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import NGRAM_FILE, PathLike
-from rnnlm_jax.core.output import OutputFolder, keeping_model_file
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.ngram.arpa.parsing import is_arpa_file
 from rnnlm_jax.ngram.arpa.writing import write_arpa
-from rnnlm_jax.ngram.config import NgramConfig, memory_budget
+from rnnlm_jax.ngram.config import NgramArguments, memory_budget
 from rnnlm_jax.ngram.counting import marked_blocks
 from rnnlm_jax.ngram.disk_counts import count_ngrams
 from rnnlm_jax.ngram.estimation import estimate
 from rnnlm_jax.ngram.jelinek_mercer import fit_weights
 from rnnlm_jax.ngram.model import NgramModel
-from rnnlm_jax.ngram.storage import ARRAY_FILES, VERSION, load_ngram, save_ngram
+from rnnlm_jax.ngram.storage import ARRAY_FILES, mapped_ngram, save_ngram
 from rnnlm_jax.ngram.trie import require_room, start_id
 from rnnlm_jax.ngram.trie_files import write_trie
 from rnnlm_jax.ngram.workspace import Workspace
+from rnnlm_jax.store.kinds import NGRAM
+from rnnlm_jax.store.named_files import keeping_model_file
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
 from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
-from rnnlm_jax.text.sources import Text, as_file
+from rnnlm_jax.text.sources import as_file, with_absolute_paths
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
 from rnnlm_jax.text.word_list import (
@@ -71,29 +73,9 @@ class NgramResult:
     weights: list[float]
 
 
-@type_checked
-@recording_warnings()
-def train_ngram(
-    data: DataConfig,
-    ngram: NgramConfig | None = None,
-    out: PathLike | None = None,
-    *,
-    arpa: PathLike | None = None,
-    vocabulary: LanguageModel | Text | None = None,
-    memory: str | int | None = None,
-    overwrite: bool = False,
-) -> NgramResult:
+@takes(NgramArguments)
+def train_ngram(arguments: NgramArguments) -> NgramResult:
     """Estimate a back-off n-gram model from text, and save it.
-
-    Args:
-        data: The texts, and how to read them.
-        ngram: The order and smoothing. By default, 5-grams with modified Kneser-Ney.
-        out: The model's folder. By default, a new one under outputs/.
-        arpa: An ARPA file to write as well.
-        vocabulary: The words to use: a model's, a file of them, or a list. By default, the training text's.
-        memory: The most to use for counting and smoothing, such as `"2G"`, or in bytes. By default, half of
-            what is free. The rest of the work is kept in `out`, and the model does not depend on it.
-        overwrite: Replace a model in `out` that was made from other settings or texts, or another in `arpa`.
 
     Returns:
         An `NgramResult`, with the model and its perplexities.
@@ -104,11 +86,9 @@ def train_ngram(
         >>> round(result.valid.perplexity, 2)
         1.51
     """
-    ngram = ngram or NgramConfig()
-    data.check()
-    ngram.check()
-    budget = memory_budget(memory)
-    data = data.absolute()
+    data = with_absolute_paths(arguments.data, arguments.data.encoding)
+    ngram, vocabulary = arguments.ngram, arguments.vocabulary
+    budget = memory_budget(arguments.memory)
     if vocabulary is not None:
         require_no_cutoffs(data)
     inputs: list[PathLike | None] = [*locate_texts(data), *data.given_models()]
@@ -117,9 +97,13 @@ def train_ngram(
         inputs.append(list_file := as_file(vocabulary, "vocabulary", data.encoding))
         listed = read_word_list(list_file, data)
     elif vocabulary_path := getattr(vocabulary, "path", None):
-        inputs += [vocabulary_path, vocabulary_path / NGRAM_FILE]
-    folder = OutputFolder(out, "ngram", [NGRAM_FILE, ARRAY_FILES, *NORMALIZER_FILES], inputs, VERSION)
-    arpa_file = None if arpa is None else folder.named_file(arpa, "arpa", "ARPA file", is_arpa_file)
+        inputs += [vocabulary_path, vocabulary_path / NGRAM.file]
+    folder = OutputFolder(arguments.out, "ngram", [NGRAM.file, ARRAY_FILES, *NORMALIZER_FILES], inputs)
+    arpa_file = (
+        None
+        if arguments.arpa is None
+        else folder.named_file(arguments.arpa, "arpa", "ARPA file", is_arpa_file)
+    )
     like = None if vocabulary is None or listed is not None else cast(LanguageModel, vocabulary)
     train, valid, test, normalizer = load_texts(data, None if like is None else _inherited(like, data))
     if like is None:
@@ -131,7 +115,7 @@ def train_ngram(
     settings = {f"ngram.{key}": value for key, value in asdict(ngram).items()}
     folder.keep_finished(
         made_from | settings | {"the vocabulary": words.words, "how text is read": repr(normalizer)},
-        overwrite,
+        arguments.overwrite,
     )
     fits_weights = ngram.smoothing == "jelinek_mercer"
     held_out = fits_weights and valid is None
@@ -153,7 +137,7 @@ def train_ngram(
         trie = write_trie(estimate(counted, ngram, len(words), space, weights), arrays, space)
         shutil.rmtree(space.folder)
         model = NgramModel(trie, words, normalizer)
-        save_ngram(model, arrays, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
+        manifest = save_ngram(model, arrays, folder.staged(), {"data": asdict(data), "ngram": asdict(ngram)})
         on_valid, on_test = (corpus_perplexity(model, corpus) if corpus else None for corpus in (valid, test))
         fields = {
             **({"valid": on_valid.as_dict() | {"held_out": held_out}} if on_valid else {}),
@@ -162,9 +146,9 @@ def train_ngram(
         }
         folder.commit(fields | {"vocabulary_size": len(words), "ngrams": model.trie.sizes})
         del trie
-        model = load_ngram(folder.path)
+        model = mapped_ngram(folder.path, manifest)
     if arpa_file is not None:
-        with keeping_model_file(arpa_file, "arpa", overwrite) as target:
+        with keeping_model_file(arpa_file, "arpa", arguments.overwrite) as target:
             write_arpa(model, target)
     return NgramResult(model, folder.path, on_valid, on_test, list(model.trie.sizes), weights)
 

@@ -43,19 +43,19 @@ class Order:
 
     n: int
     config: NgramConfig
-    having: np.ndarray  # its `counts_of_counts`
+    counts_of_counts: np.ndarray  # how many of its n-grams have each count
     vocabulary_size: int
     last_in_lmplz: tuple[int, int] | None = None  # that n-gram's plain count, and Kneser-Ney's
     weight: float = 1.0  # Jelinek-Mercer's
     warns: bool = True
 
     def fall_back(self, *discounts: float) -> Shares:
-        if self.warns and self.having.any():
-            ones, twos, threes = self.having[1:4]
+        if self.warns and self.counts_of_counts.any():
+            ones, twos, threes = self.counts_of_counts[1:4]
             substitute = ", ".join(f"{d:g}" for d in discounts) or "one unseen word in each context"
             warn(
                 f"The discounts of order {self.n} cannot be estimated: {ones:,}, {twos:,} and {threes:,} of "
-                f"its {self.having[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back to "
+                f"its {self.counts_of_counts[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back to "
                 f"{substitute}. A tiny text, characters or a "
                 "capped vocabulary can cause this; ngram.smoothing=witten_bell needs no discounts."
             )
@@ -78,14 +78,14 @@ def _less(*discounts: float) -> Shares:
 
 def _three_discounts(order: Order) -> Shares:
     """Chen and Goodman's modified Kneser-Ney."""
-    having = order.having[:5].copy()
+    n = order.counts_of_counts[:5].copy()
     if order.last_in_lmplz is not None:
         # lmplz tallies one n-gram by its plain count. On a small text that moves the perplexity.
-        having += np.arange(5) == order.last_in_lmplz[0]
-        having -= np.arange(5) == order.last_in_lmplz[1]
-    if having[1:4].all():
+        n += np.arange(5) == order.last_in_lmplz[0]
+        n -= np.arange(5) == order.last_in_lmplz[1]
+    if n[1:4].all():
         count = np.arange(1, 4)
-        discounts = count - (count + 1) * having[1] / (having[1] + 2 * having[2]) * having[2:] / having[1:4]
+        discounts = count - (count + 1) * n[1] / (n[1] + 2 * n[2]) * n[2:] / n[1:4]
         if (discounts > NEGLIGIBLE).all():
             return _less(*discounts)
     return order.fall_back(*_FALLBACK_DISCOUNTS)
@@ -95,7 +95,7 @@ def _one_discount(order: Order) -> Shares:
     """Absolute discounting and, on Kneser-Ney's counts, eq. 2.11."""
     if order.config.discount is not None:
         return _less(order.config.discount)
-    ones, twos = order.having[1:3]
+    ones, twos = order.counts_of_counts[1:3]
     return _less(ones / (ones + 2 * twos)) if ones and twos else order.fall_back(_FALLBACK_DISCOUNTS[0])
 
 
@@ -112,12 +112,12 @@ def _good_turing(order: Order) -> Shares:
     """Katz's discounts. As in SRILM, unigrams, large counts and those whose discount is absurd keep all."""
     if order.n == 1:
         return _less()
-    having = order.having[:-1]
-    largest = int(max(np.flatnonzero(having), default=1)) - 1
+    n = order.counts_of_counts[:-1]
+    largest = int(max(np.flatnonzero(n), default=1)) - 1
     count = np.arange(1, largest + 1)
     with np.errstate(all="ignore"):
-        turing = (count + 1) * having[count + 1] / (count * having[count])
-        undiscounted = (largest + 1) * having[largest + 1] / having[1]
+        turing = (count + 1) * n[count + 1] / (count * n[count])
+        undiscounted = (largest + 1) * n[largest + 1] / n[1]
         kept = (turing - undiscounted) / (1 - undiscounted)
     usable = (kept > NEGLIGIBLE) & (kept < 1) & (turing <= 1)
     if not usable.any():

@@ -3,16 +3,17 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import JOB_FILE, RESULT_FILE, RESULT_VERSION, read_versioned, reading
+from rnnlm_jax.core.files import reading
+from rnnlm_jax.core.keys import flattened, from_stored, key_values
 from rnnlm_jax.lm.perplexity import measure_for, spoken
-from rnnlm_jax.neural.storage.description import read_description
-from rnnlm_jax.sweeps.jobs import read_job
-from rnnlm_jax.training.config import config_from, flat_settings
+from rnnlm_jax.store.kinds import JOB, RESULT, RUN
+from rnnlm_jax.store.manifests import holds, read_manifest
+from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.monitoring.metrics_log import read_metrics
 from rnnlm_jax.training.selection import (
     BLEU,
@@ -145,8 +146,8 @@ def cautions(runs: Sequence[Run]) -> list[str]:
 
 def _read(run: Run) -> Run:
     try:
-        if (run.path / JOB_FILE).exists():
-            run.job = read_job(run.path)
+        if holds(run.path, JOB):
+            run.job = read_manifest(run.path, JOB)
         run.kind = kind_of(run.path)
         run.config = _config_of(run)
         if run.job and run.job["state"] == "failed":
@@ -169,16 +170,15 @@ def _read(run: Run) -> Run:
 def _config_of(run: Run) -> dict[str, Any]:
     if run.kind is None:
         return {}
-    path = run.path / DESCRIPTIONS[run.kind]
-    with reading(path):
-        if run.kind == "network":
-            return flat_settings(asdict(config_from(read_description(run.path)["config"])))
-        return flat_settings(json.loads(path.read_bytes())["config"])
+    kind = DESCRIPTIONS[run.kind]
+    config = read_manifest(run.path, kind)["config"]
+    with reading(run.path / kind.file):
+        return key_values(from_stored(RunConfig, config)) if kind == RUN else dict(flattened(config))
 
 
 def _read_result(run: Run) -> None:
-    path = run.path / RESULT_FILE
-    result = read_versioned(path, RESULT_VERSION, ())
+    path = run.path / RESULT.file
+    result = read_manifest(run.path, RESULT)
     with reading(path):
         run.status = "finished"
         if run.kind == "experiment":
@@ -193,7 +193,7 @@ def _read_result(run: Run) -> None:
             run.epochs = _curve(run, result["epochs"])
             run.words_per_second = float(result["words_per_second"])
             run.seconds = float(result["epochs"][-1]["seconds"])
-            run.devices = int(result.get("devices", 1))
+            run.devices = int(result["devices"])
             run.hardware = result.get("hardware")
 
 

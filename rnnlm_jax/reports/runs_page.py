@@ -6,13 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.core.files import PathLike, user_path, write_text
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.files import user_path, write_text
 from rnnlm_jax.core.machine import hardware_in_words
-from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings
 from rnnlm_jax.lm.perplexity import spoken
 from rnnlm_jax.reports import page, run_plots
+from rnnlm_jax.reports.config import ReportArguments
 from rnnlm_jax.reports.grid import Cell, cells_of, grid_columns, note_on_seeds
 from rnnlm_jax.reports.runs import (
     Run,
@@ -26,6 +25,7 @@ from rnnlm_jax.reports.runs import (
     shown,
 )
 from rnnlm_jax.reports.tables import Column, as_csv, as_html, as_latex, as_text
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.training.selection import BLEU, best_of, why_incomparable
 
 PAGE_FILE = "report.html"
@@ -62,15 +62,9 @@ class Report:
     best: dict[str, Any] | None = None
 
 
-@type_checked
-@recording_warnings()
-def report(runs: PathLike, out: PathLike | None = None) -> Report:
+@takes(ReportArguments)
+def report(arguments: ReportArguments) -> Report:
     """Compare training runs by perplexity and speed, in a table and a page of plots, and name the best.
-
-    Args:
-        runs: A folder with runs anywhere below it, such as a sweep's. A sweep's jobs may also be n-gram
-            models or experiments.
-        out: The folder to write into. By default, a temporary one.
 
     Returns:
         A `Report`.
@@ -80,9 +74,9 @@ def report(runs: PathLike, out: PathLike | None = None) -> Report:
         >>> len(result.runs), result.best["name"], result.page.name
         (1, 'my-run', 'report.html')
     """
-    source = user_path(runs)
+    source = user_path(arguments.runs)
     found_runs = find_runs(source)
-    folder = OutputFolder(out, "report", [CSV_FILE, PAGE_FILE, *GRID_FILES.values()])
+    folder = OutputFolder(arguments.out, "report", [CSV_FILE, PAGE_FILE, *GRID_FILES.values()])
     columns = _columns(found_runs)
     notes = cautions(found_runs)
     entries = [_entry(run) for run in found_runs]

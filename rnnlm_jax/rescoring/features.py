@@ -14,15 +14,13 @@ from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureModel, FeatureWeights
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.lm.protocols import SentenceScorer
+from rnnlm_jax.lm.protocols import ScorerSource, SentenceScorer
 from rnnlm_jax.lm.sentence_scores import ModelScorer
 from rnnlm_jax.lm.suitability import require_same_case
-from rnnlm_jax.models.loading import ModelSource, as_model, name_of, path_of
+from rnnlm_jax.models.loading import as_model, name_of, path_of
 from rnnlm_jax.models.pretrained import PretrainedModel, names_pretrained
 from rnnlm_jax.text.coverage import TextOptions, in_case_of, require_known
 from rnnlm_jax.text.marked_pieces import marks_in, marks_of, recut
-
-ScorerSource = ModelSource | SentenceScorer
 
 
 def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> SentenceScorer | ModelScorer:
@@ -83,7 +81,7 @@ class FeatureAdder:
         elif self._word_models():
             source.join_unless_tuned()
         self._subwords = source.joining
-        self._has_begun = False
+        self._hwith_stored_choices = False
         self.names: list[str] = []  # of the added features: the models' in order, and then any length
         self.feature_models = source.earlier_models()
         # The last argument and result of `matched`, so that its warnings are given only once.
@@ -134,8 +132,8 @@ class FeatureAdder:
         """The `lists` with the features added. Each distinct string is scored once."""
         entries = lists.entries or ()
         is_detokenized = any(entry.tokens for entry in entries)
-        if not self._has_begun:
-            self._has_begun = True
+        if not self._hwith_stored_choices:
+            self._hwith_stored_choices = True
             choices = lists.texts(lists.best_rows(FeatureWeights()))
             for lm, model in self._word_models():
                 require_same_case(model, f"The hypotheses under {name_of(lm)}", choices, self._options)

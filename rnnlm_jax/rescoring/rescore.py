@@ -2,20 +2,18 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import PathLike, open_output, write_text
-from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import open_output, write_text
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.census import FeatureCensus
-from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import BARE_STYLE, Entry
 from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
@@ -28,11 +26,11 @@ from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.preparation import chosen_options, has_words
 from rnnlm_jax.metrics.references import read_references
 from rnnlm_jax.models.loading import path_of
-from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, SearchConfig
-from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
+from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, RescoreArguments, SearchConfig
+from rnnlm_jax.rescoring.features import FeatureAdder
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
-from rnnlm_jax.text.coverage import TextOptions
-from rnnlm_jax.text.sources import Text, as_file, as_files
+from rnnlm_jax.store.output import OutputFolder
+from rnnlm_jax.text.sources import as_file, as_files
 
 if TYPE_CHECKING:
     from rnnlm_jax.rescoring.drawing import GraphWriter
@@ -84,40 +82,12 @@ class RescoreResult(ErrorRates):
     p_values: dict[str, float] | None = None
 
 
-@type_checked
-@recording_warnings()
-def rescore(
-    output: DecoderOutput,
-    out: PathLike | None = None,
-    *,
-    lms: Sequence[ScorerSource] = (),
-    weights: Text | None = None,
-    refs: Sequence[Text] | None = None,
-    options: MetricOptions | None = None,
-    write_graphs: bool = False,
-    search: SearchConfig | None = None,
-    lm_encoding: str = "utf-8",
-    graph_format: str = "thot",
-    text_options: TextOptions | None = None,
-) -> RescoreResult:
+@takes(RescoreArguments)
+def rescore(arguments: RescoreArguments) -> RescoreResult:
     """Add language models' scores and the length to a decoder's hypotheses, and rank them again.
 
     A model's feature is the hypothesis's log10 probability, with `</s>`. An unknown word scores -10, and no
     word scores less.
-
-    Args:
-        output: The N-best lists or word graphs.
-        out: The folder for nbest.txt, best.txt, first.txt and result.json. By default, a temporary one.
-        lms: Models, their paths or `SentenceScorer`s. Each adds a feature.
-        weights: A folder that `tune` wrote, or a file of weights. By default, the decoder's ranking stands.
-        refs: References to measure BLEU and error rates against, each a file or a list of sentences.
-        options: How lines are split into words for BLEU.
-        write_graphs: Also write the graphs.
-        search: If given, the models score whole graphs within these bounds, and the lists are drawn
-            afterwards. It needs `lms` and `weights`.
-        lm_encoding: The encoding of any ARPA files.
-        graph_format: That of the written graphs: `thot` or `htk`.
-        text_options: What to do with hypotheses that do not suit a model.
 
     Returns:
         A `RescoreResult`.
@@ -128,41 +98,41 @@ def rescore(
         >>> result.changed, (result.folder / "best.txt").read_text().splitlines()[0]
         (2, 'we need a quiet room .')
     """
-    output.check()
-    options = options or MetricOptions()
-    options.check()
-    require(not write_graphs or output.graphs is not None, "write_graphs", "true", "left out without graphs=")
-    require(graph_format in GRAPH_SUFFIXES, "graph_format", graph_format, " or ".join(GRAPH_SUFFIXES))
-    require(
-        write_graphs or graph_format == "thot", "graph_format", graph_format, "given with write_graphs=true"
+    lms, options, text_options, search = (
+        arguments.lms,
+        arguments.options,
+        arguments.text_options,
+        arguments.search,
     )
-    output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
-    ref_files = None if refs is None else as_files(refs, "refs", options.refs_encoding or output.encoding)
+    output = arguments.output.with_files()
+    weights = as_file(arguments.weights, "weights", output.encoding)
+    ref_files = (
+        None
+        if arguments.refs is None
+        else as_files(arguments.refs, "refs", options.refs_encoding or output.encoding)
+    )
     user_weights = None if weights is None else read_weights(weights, output.encoding)
-    text_options = text_options or TextOptions()
     source = Source(output, user_weights, text_options.verbatim)
-    if search is not None:
-        search.check()
-        if not (output.graphs and lms and weights) or source.subwords != "none":
-            raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
+    if search is not None and (not (output.graphs and lms and weights) or source.subwords != "none"):
+        raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
     references = None if ref_files is None else read_references(ref_files, output.encoding, options)
     if references is not None:
         source.expect(references)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
-    if write_graphs:
-        writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[graph_format]}")
+    if arguments.write_graphs:
+        writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[arguments.graph_format]}")
     inputs = [*source.files(), *map(path_of, lms), *(ref_files or ()), weights]
 
-    with OutputFolder(out, "rescore", writes, inputs) as folder:
-        adder = FeatureAdder(lms, lm_encoding, source, text_options, output.require_fit)
+    with OutputFolder(arguments.out, "rescore", writes, inputs) as folder:
+        adder = FeatureAdder(lms, arguments.lm_encoding, source, text_options, output.require_fit)
         run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
         writer = None
-        if write_graphs:
+        if arguments.write_graphs:
             from rnnlm_jax.rescoring.drawing import (
                 graph_writer,  # Graphs need Numba, which is slow to import.
             )
 
-            writer = graph_writer(folder.staged(GRAPHS_FOLDER), graph_format)
+            writer = graph_writer(folder.staged(GRAPHS_FOLDER), arguments.graph_format)
         run.write_list(run.hypotheses(writer, search), folder.staged(NBEST_FILE))
         sentences = source.sentences(need_all=references is not None)
         run.check()

@@ -2,27 +2,23 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike
-from rnnlm_jax.core.output import OutputFolder
 from rnnlm_jax.core.plots import plot_tuning
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings, warn
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.census import FeatureCensus
-from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.list_reader import identity
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source, chunks
 from rnnlm_jax.hypotheses.weights import (
-    WEIGHTS_FILE,
     FeatureWeights,
     is_added,
     listed,
@@ -30,16 +26,17 @@ from rnnlm_jax.hypotheses.weights import (
     sentence_digests,
     weights_file,
 )
-from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
 from rnnlm_jax.metrics.references import read_references
 from rnnlm_jax.models.loading import path_of
-from rnnlm_jax.rescoring.features import FeatureAdder, ScorerSource
+from rnnlm_jax.rescoring.config import TuneArguments
+from rnnlm_jax.rescoring.features import FeatureAdder
 from rnnlm_jax.rescoring.ranking import warn_of_other_ranking
-from rnnlm_jax.text.coverage import TextOptions
-from rnnlm_jax.text.sources import Text, as_file, as_files
+from rnnlm_jax.store.kinds import WEIGHTS
+from rnnlm_jax.store.output import OutputFolder
+from rnnlm_jax.text.sources import as_file, as_files
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
 from rnnlm_jax.tuning.pool import Pool
@@ -102,34 +99,9 @@ class TuneResult(ErrorRates):
     untuned: list[str] = field(default_factory=list)
 
 
-@type_checked
-@recording_warnings()
-def tune(
-    output: DecoderOutput,
-    refs: Sequence[Text],
-    out: PathLike | None = None,
-    *,
-    config: TuneConfig | None = None,
-    lms: Sequence[ScorerSource] = (),
-    weights: Text | None = None,
-    options: MetricOptions | None = None,
-    lm_encoding: str = "utf-8",
-    text_options: TextOptions | None = None,
-    overwrite: bool = False,
-) -> TuneResult:
+@takes(TuneArguments)
+def tune(arguments: TuneArguments) -> TuneResult:
     """Tune the log-linear weights of hypotheses' features against references, by downhill simplex.
-
-    Args:
-        output: The N-best lists or word graphs of a development set.
-        refs: References, each a file or a list of sentences.
-        out: The folder for the weights. By default, a temporary one.
-        config: The objective, and which weights to tune.
-        lms: Models, their paths or `SentenceScorer`s. Each adds a feature first, as in `rescore`.
-        weights: The weights to start from. By default, the decoder's ranking.
-        options: How lines are split into words for the objective.
-        lm_encoding: The encoding of any ARPA files.
-        text_options: What to do with hypotheses that do not suit a model.
-        overwrite: Replace weights in `out` that were tuned with other settings or inputs.
 
     Returns:
         A `TuneResult`, whose `folder` is what `rescore` takes as `weights`.
@@ -140,23 +112,26 @@ def tune(
         >>> round(result.bleu_before), round(result.bleu)
         (56, 100)
     """
-    config, options = config or TuneConfig(), options or MetricOptions()
-    for settings in (output, config, options):
-        settings.check()
-    output, weights = output.with_files(), as_file(weights, "weights", output.encoding)
-    ref_files = as_files(refs, "refs", options.refs_encoding or output.encoding)
+    config, lms, options, text_options = (
+        arguments.config,
+        arguments.lms,
+        arguments.options,
+        arguments.text_options,
+    )
+    output = arguments.output.with_files()
+    weights = as_file(arguments.weights, "weights", output.encoding)
+    ref_files = as_files(arguments.refs, "refs", options.refs_encoding or output.encoding)
     start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
-    text_options = text_options or TextOptions()
     source = Source(output, start, text_options.verbatim)
     inputs = [*source.files(), *map(path_of, lms), *ref_files]
     if weights is not None:
         inputs.append(weights_file(weights))
-    folder = OutputFolder(out, "tune", [WEIGHTS_FILE, PROGRESS_FILE], inputs)
+    folder = OutputFolder(arguments.out, "tune", [WEIGHTS.file, PROGRESS_FILE], inputs)
     reference_files = read_references(ref_files, output.encoding, options)
 
     source.expect(reference_files)
     # The weights are only a start, so those of other models do no harm.
-    adder = FeatureAdder(lms, lm_encoding, source, text_options, on_misfit=warn)
+    adder = FeatureAdder(lms, arguments.lm_encoding, source, text_options, on_misfit=warn)
     adds_features = bool(lms) or any(map(start.is_added, start.features))
     supply = _HypothesisSupply(source, adder, adds_features)
     lists = supply.initial(start)
@@ -183,7 +158,7 @@ def tune(
         "how words are compared": options,
         "the hypotheses": _digest_of(lists),
     }
-    folder.keep_finished(made_from, overwrite)
+    folder.keep_finished(made_from, arguments.overwrite)
     pool = Pool(Objective(config.objective, Measures(references, options)), lists)
 
     def tuned_names() -> list[str]:

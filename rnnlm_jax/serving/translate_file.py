@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.files import PathLike, open_output, write_text
-from rnnlm_jax.core.output import OutputFolder
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.core.warning_log import recording_warnings
-from rnnlm_jax.experiment.stages import Facts
 from rnnlm_jax.experiment.texts import raw_text_options
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
 from rnnlm_jax.metrics.references import same_length
 from rnnlm_jax.metrics.significance import paired_test
-from rnnlm_jax.models.loading import ModelSource, path_of
-from rnnlm_jax.models.scoring import DYNAMIC_RATE
+from rnnlm_jax.models.loading import path_of
+from rnnlm_jax.serving.config import TranslateArguments
 from rnnlm_jax.serving.translator import LoadedSystem
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.parallel import read_tags, require_short
 from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.text.sources import Text, as_file
-from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
+from rnnlm_jax.text.sources import as_file
 
 BEST_FILE = "best.txt"
 NBEST_FILE = "nbest.txt"
@@ -62,39 +59,9 @@ class TranslateResult:
     p_value: float | None = None
 
 
-@type_checked
-@recording_warnings()
-def translate(
-    system: PathLike,
-    text: Text,
-    out: PathLike | None = None,
-    *,
-    lm: ModelSource | None = None,
-    beam: int = IN_SEARCH_BEAM,
-    history: int | None = IN_SEARCH_HISTORY,
-    corrections: Text | None = None,
-    dynamic_rate: float = DYNAMIC_RATE,
-    tags: Text | None = None,
-    write_graphs: bool = False,
-    encoding: str = "utf-8",
-    lm_encoding: str = "utf-8",
-) -> TranslateResult:
+@takes(TranslateArguments)
+def translate(arguments: TranslateArguments) -> TranslateResult:
     """Translate a text file with the best system of a finished experiment.
-
-    Args:
-        system: The experiment's folder.
-        text: A file with one sentence a line, or a list of sentences, as `corrections` and `tags` may be too.
-        out: The folder to write into. By default, a temporary one.
-        lm: A forward model, or its path, to use inside the search in place of rescoring.
-        beam: How many hypotheses `lm` scores for each number of covered words.
-        history: With `lm`, hypotheses merge if this many last words agree. None compares all words.
-        corrections: A file of corrected translations. A copy of `lm`, which must have a network, learns from
-            each line once that sentence is translated.
-        dynamic_rate: The learning rate for that.
-        tags: A file of the text's tags, if the experiment had `tuples.tags`.
-        write_graphs: Also write each sentence's word graph, as graphs/ID.wg.
-        encoding: The encoding of the text, tags and corrections.
-        lm_encoding: An ARPA file's encoding.
 
     Returns:
         A `TranslateResult`, whose `best` is the file of translations.
@@ -104,9 +71,10 @@ def translate(
         where is the dining room ?
         good afternoon .
     """
-    text, tags = as_file(text, "text", encoding), as_file(tags, "tags", encoding)
-    corrections = as_file(corrections, "corrections", encoding)
-    translator = LoadedSystem(system, lm, beam, history, dynamic_rate, lm_encoding)
+    encoding = arguments.encoding
+    text, tags = as_file(arguments.text, "text", encoding), as_file(arguments.tags, "tags", encoding)
+    corrections = as_file(arguments.corrections, "corrections", encoding)
+    translator = LoadedSystem(arguments, arguments.lm_encoding)
     config = translator.config
     weights = translator.weights
 
@@ -138,7 +106,7 @@ def translate(
     writes = [BEST_FILE, NBEST_FILE]
     if corrected:
         writes.append(STATIC_FILE)
-    if write_graphs:
+    if arguments.write_graphs:
         writes.append(f"{GRAPHS_FOLDER}/[0-9]*.wg")
 
     def blocks(size: int) -> Iterator[tuple[int, Sentences, Sentences | None]]:
@@ -146,7 +114,9 @@ def translate(
             span = slice(first, first + size)
             yield first, source.select(span).compacted(), None if tagged is None else tagged.select(span)
 
-    with OutputFolder(out, "translate", writes, [text, tags, corrections, path_of(lm)]) as folder:
+    with OutputFolder(
+        arguments.out, "translate", writes, [text, tags, corrections, path_of(arguments.lm)]
+    ) as folder:
         static = list[str]()
         best = list[str]()
         figures = dict[str, Any]()
@@ -154,7 +124,7 @@ def translate(
             for _, block, block_tags in blocks(_BLOCK_SENTENCES):
                 static += map(readable, translator.lists(block, block_tags).best(weights))
         graphs = None
-        if write_graphs:
+        if arguments.write_graphs:
             graphs = folder.staged(GRAPHS_FOLDER)
             graphs.mkdir()
         with open_output(folder.staged(NBEST_FILE)) as nbest:
@@ -174,7 +144,7 @@ def translate(
     return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
 
 
-def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> Facts:
+def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> dict[str, float]:
     """BLEU with and without learning from the corrections, and the p-value of the difference."""
     measure = measures.fast_bleu()
     statistics = [measure.statistics(np.arange(len(lines)), lines) for lines in (learned, static)]

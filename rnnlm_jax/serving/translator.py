@@ -3,31 +3,31 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import EXPERIMENT_FILE, PathLike, reading, user_path
-from rnnlm_jax.core.type_checks import type_checked
-from rnnlm_jax.experiment.config import ExperimentConfig, from_fields
+from rnnlm_jax.core.errors import UserError, require, require_type
+from rnnlm_jax.core.files import PathLike, reading, user_path
+from rnnlm_jax.experiment.description import read_experiment, stage_folder, stored_experiment
 from rnnlm_jax.experiment.first_pass import open_translator
-from rnnlm_jax.experiment.stages import Facts, changed_files, read_description, stage_folder
 from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK, in_place_of, model_scores
 from rnnlm_jax.experiment.texts import side_normalizers
 from rnnlm_jax.hypotheses.formats.entries import Features
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.lm.protocols import ModelSource, direction_of
 from rnnlm_jax.models.dynamic import learning_copy
-from rnnlm_jax.models.loading import ModelSource, as_model, name_of, open_model, path_of
-from rnnlm_jax.models.scoring import DYNAMIC_RATE
-from rnnlm_jax.rescoring.config import MAX_HISTORY
+from rnnlm_jax.models.loading import as_model, name_of, open_model, path_of
+from rnnlm_jax.serving.config import TranslatorArguments
+from rnnlm_jax.store.kinds import EXPERIMENT, STAGE
+from rnnlm_jax.store.manifests import changed_files, read_manifest
+from rnnlm_jax.store.migrations import Manifest
 from rnnlm_jax.text.normalizer_models import read_truecaser
 from rnnlm_jax.text.parallel import require_short
 from rnnlm_jax.text.reading import END, split_words
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.translation.config import IN_SEARCH_BEAM, IN_SEARCH_HISTORY
 from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.options import LM
 from rnnlm_jax.translation.tuning import rescaled
@@ -38,33 +38,20 @@ _TRANSLATOR_STAGES = ("phrases", "tuples", "tuple_ngram", "ngram")
 class Translator:
     """The best system of a finished experiment, for translating and post-editing sentence by sentence.
 
-    Args:
-        system: The experiment's folder.
-        lm: A forward model, or its path, to use inside the search in place of rescoring.
-        beam: How many hypotheses `lm` scores for each number of covered words.
-        history: With `lm`, hypotheses merge if this many last words agree. None compares all words.
-        dynamic_rate: The rate of the SGD step that `learn` takes on a copy of `lm`.
+    `lm`, `beam`, `history` and `dynamic_rate` are as for `translate`.
 
     Example:
         >>> rnnlm_jax.Translator("my-experiment").translate("¿ dónde está el comedor ?")
         'where is the dining room ?'
     """
 
-    @type_checked
-    def __init__(
-        self,
-        system: PathLike,
-        lm: ModelSource | None = None,
-        *,
-        beam: int = IN_SEARCH_BEAM,
-        history: int | None = IN_SEARCH_HISTORY,
-        dynamic_rate: float = DYNAMIC_RATE,
-    ) -> None:
-        self._system = LoadedSystem(system, lm, beam, history, dynamic_rate)
+    def __init__(self, system: PathLike, lm: ModelSource | None = None, **search: Any) -> None:
+        (arguments := TranslatorArguments(system, lm=lm, **search)).check()
+        self._system = LoadedSystem(arguments)
 
-    @type_checked
     def translate(self, sentence: str, tags: str | None = None) -> str:
         """Return the best translation. If the experiment had `tuples.tags`, `tags` has one for each word."""
+        require_type("sentence", sentence, str)
         text = Sentences.of(self._system.source_normalizer.sentences([sentence]))
         require_short(text, "The sentence")
         tagged = None if tags is None else Sentences.of([split_words(tags)])
@@ -74,35 +61,25 @@ class Translator:
             self._system.lists(text, tagged).best(self._system.weights)[0]
         )
 
-    @type_checked
     def learn(self, translation: str) -> None:
         """Adapt the copy of `lm` to a corrected translation, by SGD. No file changes."""
+        require_type("translation", translation, str)
         self._system.learn(translation)
 
 
 class LoadedSystem:
     """An experiment's decoder and models in memory. `lists` decodes text, and `weights` rank the result."""
 
-    def __init__(
-        self,
-        system: PathLike,
-        lm: ModelSource | None,
-        beam: int,
-        history: int | None,
-        dynamic_rate: float,
-        lm_encoding: str = "utf-8",
-    ) -> None:
-        require_range("beam", beam, 1, 100_000)
-        require_range("history", history, 1, MAX_HISTORY)
-        require(0 < dynamic_rate < math.inf, "dynamic_rate", dynamic_rate, "a number above 0")
-        root = user_path(system)
+    def __init__(self, arguments: TranslatorArguments, lm_encoding: str = "utf-8") -> None:
+        root, lm = user_path(arguments.system), arguments.lm
         description = _finished_description(root)
-        with reading(root / EXPERIMENT_FILE):
-            self.config: ExperimentConfig = from_fields(ExperimentConfig(), description["config"])
+        self.config = stored_experiment(root, finished=True)
+        with reading(root / EXPERIMENT.file):
             self.config.decoder.check()
             entry = description["system"]
-            canonical = description["version"] >= 3
-            normalizers = [replace(one, canonical=canonical) for one in side_normalizers(self.config)]
+            normalizers = [
+                replace(one, canonical=entry["canonical"]) for one in side_normalizers(self.config)
+            ]
             if self.config.data.truecases:
                 truecasers = stage_folder(root, entry["truecasers"])
                 _require_unchanged(truecasers, ".model")
@@ -124,7 +101,7 @@ class LoadedSystem:
         self._options_for = open_translator(folders, self.config.decoder)
         self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
         self._in_search = None
-        self._rate = dynamic_rate
+        self._rate = arguments.dynamic_rate
         self._has_learned = False
         if lm is not None:
             model = as_model(lm, lm_encoding)
@@ -133,7 +110,7 @@ class LoadedSystem:
                     f"{name_of(lm)} does not read from left to right, as the search does. Translate with "
                     "write_graphs=true, and give it to rnnlm-rescore."
                 )
-            self._in_search = InSearch(model.feature_name + "0", model, beam, history)
+            self._in_search = InSearch(model.feature_name + "0", model, arguments.beam, arguments.history)
             self.weights = _search_weights(
                 self._first_weights, self.weights, list(models), self._in_search.name
             )
@@ -179,7 +156,7 @@ class LoadedSystem:
 
 
 def _require_unchanged(stage: Path, suffix: str) -> None:
-    for file in changed_files(stage):
+    for file in changed_files(stage, read_manifest(stage, STAGE)):
         if file.suffix == suffix:
             raise UserError(
                 f"{file} is damaged or missing. Restore it from a copy, or make it again: "
@@ -187,8 +164,8 @@ def _require_unchanged(stage: Path, suffix: str) -> None:
             )
 
 
-def _finished_description(root: Path) -> Facts:
-    description = read_description(root)
+def _finished_description(root: Path) -> Manifest:
+    description = read_experiment(root)
     if description["system"] is None:
         raise UserError(
             f"The experiment in {root} has not finished. Go on with rnnlm-experiment out=FOLDER resume=true"
@@ -201,14 +178,14 @@ def _finished_description(root: Path) -> Facts:
     return description
 
 
-def _system_tuned_for(lm: Path | None, root: Path, best: Facts) -> Facts:
+def _system_tuned_for(lm: Path | None, root: Path, best: Manifest) -> Manifest:
     """The best system on dev that has this model, or else the best that has a network of words."""
 
-    def fit(system: Facts) -> tuple[bool, bool, bool]:
+    def fit(system: Manifest) -> tuple[bool, bool, bool]:
         others = [(root / path).resolve() for name, path in system["models"].items() if name != NGRAM]
         return TUPLE_NETWORK not in system["models"], lm is not None and lm.resolve() in others, bool(others)
 
-    return max([best, *best.get("others", [])], key=fit)
+    return max([best, *best["others"]], key=fit)
 
 
 def _search_weights(

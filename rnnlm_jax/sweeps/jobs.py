@@ -1,6 +1,5 @@
 """A sweep's jobs. Each is a process of its own, so that it can choose its devices, and crash alone."""
 
-import json
 import math
 import os
 import re
@@ -18,11 +17,12 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
-from rnnlm_jax.core.files import JOB_FILE, RESULT_FILE, read_versioned, write_json
+from rnnlm_jax.store.kinds import JOB, RESULT
+from rnnlm_jax.store.manifests import holds, read_manifest, write_manifest
+from rnnlm_jax.store.migrations import JOB_NAME_JOINERS
 from rnnlm_jax.sweeps.job_devices import Accelerators
 from rnnlm_jax.training.signals import Interrupted, deferred_signals, handling_signals
 
-VERSION = 1
 # The environment variable that names the process with which a job ends.
 SWEEP_PID = "RNNLM_SWEEP_PID"
 # A job that has not begun to train has nothing to save, and so lets SIGTERM end it.
@@ -51,12 +51,12 @@ class Jobs:
         folder.mkdir(parents=True, exist_ok=True)
         # A search may propose the same values twice at once.
         with FileLock(folder / ".job.lock"):
-            job = read_job(folder) if (folder / RESULT_FILE).exists() and (folder / JOB_FILE).exists() else {}
+            job = read_manifest(folder, JOB) if holds(folder, RESULT) and holds(folder, JOB) else {}
             if job.get("settings") == settings and job["state"] == "finished" and not self.repeats_finished:
                 _say(f"{folder.name}: finished earlier")
             elif not self._run(folder, settings):
                 return math.inf
-        result = json.loads((folder / RESULT_FILE).read_bytes())
+        result = read_manifest(folder, RESULT)
         if self.command == "experiment":
             return 100 - float(result["best"]["dev_bleu"])
         valid = result.get("valid", {})
@@ -65,7 +65,7 @@ class Jobs:
     def _run(self, folder: Path, settings: dict[str, str]) -> bool:
         def record_state(state: str, error: str | None = None) -> None:
             fields = {"settings": settings, "side_by_side": self.side_by_side, "state": state, "error": error}
-            write_json(folder / JOB_FILE, {"version": VERSION, "command": self.command, **fields})
+            write_manifest(folder, JOB, {"command": self.command, **fields})
 
         record_state("unfinished")
         defaults = {"devices": "1"} if self.side_by_side and self.command == "train" else {}
@@ -124,10 +124,6 @@ class Jobs:
             yield
 
 
-def read_job(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / JOB_FILE, VERSION, ("settings", "side_by_side", "state", "error"))
-
-
 def is_running(pid: int) -> bool:
     try:
         return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
@@ -171,9 +167,8 @@ def _stopping_at_time_limit(process: "subprocess.Popen[bytes]") -> Iterator[list
 
 def job_folder(sweep: Path, swept: dict[str, str]) -> Path:
     """Named for the swept settings, so it is the same if the sweep is widened or reordered."""
-    # Earlier releases joined the settings with commas, which split the name in lms=[...].
-    with_commas = sweep / _name(swept, ",")
-    return with_commas if with_commas.is_dir() else sweep / _name(swept, "+")
+    folders = [sweep / _name(swept, joiner) for joiner in JOB_NAME_JOINERS]
+    return next(filter(Path.is_dir, folders), folders[0])
 
 
 def _name(swept: dict[str, str], joiner: str) -> str:

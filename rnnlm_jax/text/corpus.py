@@ -1,24 +1,25 @@
 """A text file encoded once as integers, cached and memory-mapped."""
 
 import hashlib
-import json
 import logging
 import mmap
-import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from filelock import FileLock
 
-from rnnlm_jax.core.cache import cache_folder
-from rnnlm_jax.core.checksums import crc32
-from rnnlm_jax.core.files import SCRATCH, PathLike, replacing, write_text
+from rnnlm_jax.core.cache import cache_folder, trim_cache
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import SCRATCH, PathLike, replacing
+from rnnlm_jax.store.checksums import contents_hash, digest
+from rnnlm_jax.store.kinds import CORPUS
+from rnnlm_jax.store.manifests import read_manifest, verify, write_manifest
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_lines
 from rnnlm_jax.text.sources import rereadable
@@ -27,7 +28,8 @@ from rnnlm_jax.text.vocabulary import END_ID
 log = logging.getLogger(__name__)
 
 # Part of the cache key: raise it when the layout, or the way that lines become words, changes.
-CACHE_VERSION = 3
+CACHE_VERSION = 4
+_TOKENS_FILE = "tokens.int32"
 _BLOCK_TOKENS = 1 << 18
 _BLOCK_LINES = 4096
 _HUGE_PAGE = 1 << 21
@@ -163,28 +165,26 @@ class _WholeFile(Corpus):
 def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8") -> Corpus:
     """Open the file's encoding from the cache, making it first if need be. Empty lines are left out."""
     file = rereadable(existing_file(path))
-    with file.open("rb") as stream:
-        key = hashlib.file_digest(stream, "sha256")
-    key.update(repr((CACHE_VERSION, vars(normalizer), encoding, file.suffix.lower())).encode())
-    stem = cache_folder("corpora") / key.hexdigest()[:32]
-    tokens_file, index_file = stem.with_suffix(".int32"), stem.with_suffix(".json")
-    with FileLock(stem.with_suffix(".lock")):
-        corpus = _open_encoded(tokens_file, index_file)
+    reading = repr((CACHE_VERSION, vars(normalizer), encoding, file.suffix.lower()))
+    folder = cache_folder("corpora") / digest([contents_hash(file), reading])
+    with FileLock(folder / ".lock"):
+        corpus = _open_encoded(folder)
         if corpus is None:
             log.info(f"Encoding {file}")
-            for left_by_a_crash in stem.parent.glob(f"{SCRATCH}*.{stem.name}.*"):
+            for left_by_a_crash in folder.glob(f"{SCRATCH}*"):
                 left_by_a_crash.unlink()
-            _encode(file, normalizer, encoding, tokens_file, index_file)
-            corpus = _open_encoded(tokens_file, index_file)
+            _encode(file, normalizer, encoding, folder)
+            corpus = _open_encoded(folder)
+            trim_cache(has_grown=file.stat().st_size > 1e7)
     assert corpus is not None
     return corpus
 
 
-def _encode(file: Path, normalizer: Normalizer, encoding: str, tokens_file: Path, index_file: Path) -> None:
+def _encode(file: Path, normalizer: Normalizer, encoding: str, folder: Path) -> None:
     ids: defaultdict[str, int] = defaultdict(count(END_ID + 1).__next__, {END: END_ID})
     sentences = filter(None, normalizer.running_text(read_lines(file, encoding, cut_long=True), str(file)))
     tokens = 0
-    with replacing(tokens_file) as scratch, scratch.open("wb") as sink:
+    with replacing(folder / _TOKENS_FILE) as scratch, scratch.open("wb") as sink:
         while True:
             block = array("i")
             for words in islice(sentences, _BLOCK_LINES):
@@ -196,20 +196,15 @@ def _encode(file: Path, normalizer: Normalizer, encoding: str, tokens_file: Path
             tokens += len(block)
         if not tokens:
             raise empty_text_error(file)
-    index = {"version": CACHE_VERSION, "tokens": tokens, "types": list(ids)}
-    write_text(index_file, json.dumps(index | {"crc32": _checksum(tokens_file, index)}))
+    write_manifest(folder, CORPUS, {"tokens": tokens, "types": list(ids)}, [folder / _TOKENS_FILE])
 
 
-def _checksum(tokens_file: Path, index: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps([index["tokens"], index["types"]]).encode(), crc32(tokens_file))
-
-
-def _open_encoded(tokens_file: Path, index_file: Path) -> Corpus | None:
+def _open_encoded(folder: Path) -> Corpus | None:
     """Open a cached corpus, or return None if it is absent or damaged."""
     try:
-        index = json.loads(index_file.read_bytes())
-        if index["crc32"] != _checksum(tokens_file, index):
-            return None
-        return _WholeFile(index["types"], np.memmap(tokens_file, np.int32, "r", shape=index["tokens"]))
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        verify(folder, manifest := read_manifest(folder, CORPUS))
+    except UserError:
         return None
+    return _WholeFile(
+        manifest["types"], np.memmap(folder / _TOKENS_FILE, np.int32, "r", shape=manifest["tokens"])
+    )

@@ -1,10 +1,12 @@
 """Refusing a text that a vocabulary does not cover, since unknown words are left out of a perplexity."""
 
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
-from rnnlm_jax.core.errors import UserError, require_range
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.settings import Settings, section, setting
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import END, UNKNOWN
 from rnnlm_jax.text.vocabulary import Vocabulary
@@ -15,14 +17,8 @@ _LEAST_UNKNOWN = 5
 _CASE_SHARE = 0.03
 
 
-@dataclass
-class TextOptions:
+class TextOptions(Settings, prefix="data."):
     """What to do with a text that does not suit a model: the `data.*` keys of the commands that score.
-
-    Attributes:
-        verbatim: Score the lines even if they look like JSON, XML, a table or transcripts with ids.
-        max_oov: The largest share of the words that may be unknown. 1 also allows text in another case.
-        match_case: Change the text to the model's case, if the model knows only lower or upper case.
 
     Example:
         >>> options = rnnlm_jax.TextOptions(match_case=True)
@@ -30,12 +26,19 @@ class TextOptions:
         0
     """
 
-    verbatim: bool = False
-    max_oov: float = 0.5
-    match_case: bool = False
+    verbatim: bool = setting(
+        False, "Take the lines, and the models, as they stand, even if the lines look like records."
+    )
+    max_oov: float = setting(
+        0.5, "The largest share of the words that may be unknown. 1 also allows another case.", low=0, high=1
+    )
+    match_case: bool = setting(
+        False, "Change the text to the model's case, if that knows only lower or upper case."
+    )
 
-    def check(self) -> None:
-        require_range("data.max_oov", self.max_oov, 0, 1)
+
+def text_options_section() -> Any:
+    return section(TextOptions, "What to do with a text that does not suit a model.")
 
 
 def too_many_unknown(source: PathLike, unknown: int, words: int, max_oov: float) -> str | None:

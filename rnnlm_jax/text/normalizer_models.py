@@ -1,6 +1,5 @@
 """A normalizer's truecaser and SentencePiece model: learning them, and keeping them in a model's folder."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import reading, replacing, user_path
+from rnnlm_jax.core.files import replacing, user_path
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.moses import Truecaser, train_truecaser
@@ -21,6 +20,7 @@ from rnnlm_jax.text.vocabulary import END_ID
 log = logging.getLogger(__name__)
 
 SUBWORDS_FILE, TRUECASER_FILE = NORMALIZER_FILES = "subwords.model", "truecase.model"
+_DESCRIBED = ("lowercase", "tokenize", "language", "canonical")
 
 
 def learn_normalizer(data: DataConfig, train: Path) -> Normalizer:
@@ -92,23 +92,13 @@ def save_normalizer(normalizer: Normalizer, folder: Path) -> dict[str, Any]:
     for name, content in contents.items():
         with replacing(folder / name) as scratch:
             scratch.write_bytes(content)
-    return {
-        **{key: getattr(normalizer, key) for key in ("lowercase", "tokenize", "language", "canonical")},
-        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()},
-    }
+    return {key: getattr(normalizer, key) for key in _DESCRIBED} | {"models": list(contents)}
 
 
 def load_normalizer(described: dict[str, Any], folder: Path) -> Normalizer:
-    normalizer = Normalizer(described["lowercase"], described["tokenize"], described.get("language"))
-    normalizer = replace(normalizer, canonical=described.get("canonical", False))
-    checksums = described.get("sha256", {})
-    for name in set(NORMALIZER_FILES) & set(checksums):
-        with reading(folder / name):
-            content = (folder / name).read_bytes()
-            if hashlib.sha256(content).hexdigest() != checksums[name]:
-                raise ValueError("its checksum is not the one that was recorded")
-            if name == SUBWORDS_FILE:
-                normalizer = replace(normalizer, subwords=Subwords(content))
-            else:
-                normalizer = replace(normalizer, truecaser=Truecaser(content.decode()))
+    normalizer = Normalizer(**{key: described[key] for key in _DESCRIBED})
+    if SUBWORDS_FILE in described["models"]:
+        normalizer = replace(normalizer, subwords=Subwords((folder / SUBWORDS_FILE).read_bytes()))
+    if TRUECASER_FILE in described["models"]:
+        normalizer = replace(normalizer, truecaser=Truecaser((folder / TRUECASER_FILE).read_bytes().decode()))
     return normalizer

@@ -1,21 +1,22 @@
 """Text that comes as a list of strings or through a pipe, put in a temporary file for the usual readers."""
 
-import hashlib
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
-from rnnlm_jax.core.errors import UserError, WrongType
-from rnnlm_jax.core.files import PathLike, open_input, temporary_folder
+from rnnlm_jax.core.errors import UserError, WrongType, require_type
+from rnnlm_jax.core.files import PathLike, absolute_path, open_input, temporary_folder
+from rnnlm_jax.core.keys import from_keys, key_values, keys_of
+from rnnlm_jax.core.settings import Kind
+from rnnlm_jax.store.checksums import contents_hash
 from rnnlm_jax.text.reading import COMPOSING_UTF8, check_encoding
 
 # A file, or its lines.
 Text = PathLike | Iterable[str]
-# For a field that takes a `Text`, but is annotated as a string because Hydra allows no such union.
-TAKES_LINES = {"type": Text | None}
 
 
 @overload
@@ -40,8 +41,7 @@ def as_file(text: Text | None, key: str, encoding: str) -> PathLike | None:
             except UnicodeError as error:
                 raise UserError(f"{key}[{index}] is not valid {encoding}: {error}. Correct it.") from error
     # Named by its content, so that a loop over the same list does not fill the disk.
-    with scratch.open("rb") as written:
-        folder = temporary_folder() / hashlib.file_digest(written, "sha256").hexdigest()[:16]
+    folder = temporary_folder() / contents_hash(scratch)[:16]
     folder.mkdir(exist_ok=True)
     return scratch.replace(folder / f"{key} (a list)")
 
@@ -55,12 +55,31 @@ def as_files(texts: Sequence[Text], key: str, encoding: str) -> list[PathLike]:
     return [as_file(text, f"{key}[{index}]", encoding) for index, text in enumerate(texts)]
 
 
+def with_absolute_paths(settings: Kind, encoding: str) -> Kind:
+    """A copy whose inputs hold from any working folder, with files in the place of lists of lines."""
+
+    def path(text: Any, key: str) -> Any:
+        return text if isinstance(text, int) else absolute_path(as_file(text, key, encoding))
+
+    # Through the keys, so that a number that was given as text is not taken for a path.
+    values = key_values(from_keys(type(settings), key_values(settings)))
+    for key, declared in keys_of(type(settings)).items():
+        if declared.rules.is_input:
+            values[key] = (
+                [path(one, key) for one in values[key]] if declared.is_list else path(values[key], key)
+            )
+    return from_keys(type(settings), values)
+
+
 def checked_strings(strings: Iterable[object], key: str) -> Iterable[str]:
-    for index, string in enumerate(strings):
+    def checked(index: int, string: object) -> str:
         if not isinstance(string, str):
             hint = 'Join its words: " ".join(words)' if isinstance(string, (list, tuple)) else "Give strings."
             raise WrongType(f"{key}[{index}] is of type {type(string).__name__}, not a sentence. {hint}")
-        yield string
+        return string
+
+    require_type(key, strings, list)
+    return starmap(checked, enumerate(strings))
 
 
 def rereadable(file: Path) -> Path:

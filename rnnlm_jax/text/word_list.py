@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import NGRAM_FILE, VOCABULARY_FILE, PathLike, reading, user_path
+from rnnlm_jax.core.files import PathLike, reading, user_path
 from rnnlm_jax.core.warning_log import warn
+from rnnlm_jax.store.kinds import NGRAM, VOCABULARY_FILE
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.normalizer import Normalizer, canonical_form
@@ -34,7 +35,7 @@ def read_word_list(path: PathLike, data: DataConfig) -> list[str]:
     Of a symbol table, a list with counts or scores, or a pronunciation lexicon, only the words are taken.
     The folder of a network or an n-gram model gives that model's words.
     """
-    for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM_FILE)):
+    for file in (user_path(path) / name for name in (VOCABULARY_FILE, NGRAM.file)):
         if file.is_file():
             with reading(file):
                 spaced = canonical_form(" ".join(json.loads(file.read_bytes())["words"]))

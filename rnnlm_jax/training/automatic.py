@@ -39,7 +39,7 @@ def with_precision(train: TrainConfig, model: ModelConfig, platform: str) -> Tra
     return replace(train, precision="bfloat16" if is_faster and train.fast else "float32")
 
 
-def as_begun(config: RunConfig, stored: RunConfig) -> RunConfig:
+def with_stored_choices(config: RunConfig, stored: RunConfig) -> RunConfig:
     """For resuming: take the automatic settings from the `stored` run, since hardware and rules change."""
 
     def completed(section: Any, begun: Any, *keys: str) -> Any:

@@ -1,16 +1,21 @@
 """Settings of a training run."""
 
-import math
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import KW_ONLY, replace
+from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.core.files import PathLike, absolute_path
-from rnnlm_jax.lm.protocols import LanguageModel
-from rnnlm_jax.neural.config import ModelConfig, stored_model
+from rnnlm_jax.core.arguments import Arguments, out_setting
+from rnnlm_jax.core.errors import UserError, require, require_range
+from rnnlm_jax.core.files import PathLike, reading
+from rnnlm_jax.core.keys import from_stored
+from rnnlm_jax.core.settings import Settings, section, setting
+from rnnlm_jax.neural.config import ModelConfig
+from rnnlm_jax.store.kinds import RUN
+from rnnlm_jax.store.manifests import read_manifest
 from rnnlm_jax.text.config import DataConfig
-from rnnlm_jax.text.sources import TAKES_LINES, as_file
+from rnnlm_jax.text.sources import with_absolute_paths
 from rnnlm_jax.text.word_list import require_no_cutoffs
 
 MAX_WINDOW = 4096
@@ -21,22 +26,10 @@ VOCABULARY_KEYS = ("min_count", "max_vocabulary", "truecaser", "subwords")
 MAX_STREAMS = 65_536
 
 
-@dataclass
-class OptimizerConfig:
+class OptimizerConfig(Settings, prefix="optimizer."):
     """How gradients become updates: the `optimizer.*` keys.
 
-    A rate or `weight_decay` of None is chosen automatically, by the rules in docs/configuration.md.
-
-    Attributes:
-        name: `row_adagrad`, `sgd`, or the name of an Optax optimiser.
-        rate: The learning rate, on a step's mean loss per token.
-        input_rate: The rate of the input embeddings, for `row_adagrad` and plain `sgd`.
-        output_rate: The rate of the output layer's word vectors, for the same two.
-        clip: The largest norm of the mean gradient below the word layer. None does not clip.
-        weight_decay: Each step shrinks matrices by rate * decay; under those two, only table rows in use.
-        options: Further arguments of the Optax optimiser.
-        maxent_rate: For those two, the SGD rate of the maximum-entropy weights, on the summed loss.
-        table_decay: The weight decay of the vocabulary tables. None is `weight_decay`, or automatic with it.
+    docs/configuration.md gives the rules for the automatic settings.
 
     Example:
         >>> adam = rnnlm_jax.OptimizerConfig("adam", rate=0.002, options={"b1": 0.8})
@@ -44,22 +37,39 @@ class OptimizerConfig:
         (False, True)
     """
 
-    name: str = "row_adagrad"
-    rate: float | None = None
-    input_rate: float | None = None
-    output_rate: float | None = None
-    clip: float | None = 1.0
-    weight_decay: float | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-    maxent_rate: float | None = None
-    table_decay: float | None = None
+    name: str = setting("row_adagrad", "`row_adagrad`, `sgd`, or the name of an Optax optimiser.")
+    rate: float | None = setting(
+        None, "The learning rate, on a step's mean loss. Automatic by default.", above=0
+    )
+    input_rate: float | None = setting(
+        None, "The input embeddings' rate: automatic for `row_adagrad`, and the main one for `sgd`.", above=0
+    )
+    output_rate: float | None = setting(None, "The same for the output layer's word vectors.", above=0)
+    clip: float | None = setting(
+        1.0, "The largest norm of the mean gradient below the word layer, or none not to clip.", above=0
+    )
+    weight_decay: float | None = setting(
+        None,
+        "Each step shrinks matrices by rate * decay; under `row_adagrad` and `sgd`, only the table rows in "
+        "use. "
+        "Automatic by default.",
+        low=0,
+    )
+    options: dict[str, Any] = setting(
+        {}, "Further arguments of the Optax optimiser, as `optimizer.options.b1=0.8`."
+    )
+    maxent_rate: float | None = setting(
+        None,
+        "Under `row_adagrad` and `sgd`, the rate of plain SGD on the maximum-entropy weights, on the summed "
+        "loss. Automatic by default.",
+        above=0,
+    )
+    table_decay: float | None = setting(
+        None, "The weight decay of the vocabulary tables. By default the other, if that is given.", low=0
+    )
 
     def check(self) -> None:
-        for key in ("rate", "input_rate", "output_rate", "maxent_rate", "clip"):
-            value = getattr(self, key)
-            require(value is None or 0 < value < math.inf, f"optimizer.{key}", value, "a number above 0")
-        require_range("optimizer.weight_decay", self.weight_decay, 0)
-        require_range("optimizer.table_decay", self.table_decay, 0)
+        super().check()
         for key in ("input_rate", "output_rate", "maxent_rate"):
             usable = self.row_wise or getattr(self, key) is None
             require(
@@ -75,36 +85,10 @@ class OptimizerConfig:
         return self.name == "row_adagrad" or (self.name == "sgd" and not self.options)
 
 
-@dataclass
-class TrainConfig:
+class TrainConfig(Settings, prefix="train."):
     """The batches, regularisation and schedule of training: the `train.*` keys.
 
     docs/configuration.md gives the rules for the automatic settings.
-
-    Attributes:
-        bptt: How many steps a gradient flows back. None is the whole window.
-        window: Tokens of each stream in one update.
-        streams: The batch size: pieces of text read side by side, over all devices. None is automatic.
-        dropout: The dropout rate on each layer's output. None is automatic.
-        input_dropout: The dropout rate on the input embeddings. None is automatic.
-        schedule: `plateau` and `rnnlm` lower the rates when validation stalls. `cosine` lowers them at
-            every step, to reach 0 at `max_epochs` or `max_steps`.
-        min_improvement: The relative gain in validation entropy below which an epoch stalls.
-        patience: How many stalls end training under `plateau`.
-        max_epochs: A limit on epochs.
-        max_steps: A limit on updates. The model is validated there.
-        checkpoint_seconds: The time between checkpoints within an epoch.
-        fast: False trains with the slow, dense reference implementation.
-        word_layer: On a CPU, `auto` and `looped` use the compiled kernels, and `batched` batched matmuls.
-        precision: `float32` or `bfloat16`, for matmuls' inputs. `auto` takes the second on an accelerator.
-        warmup_steps: Updates over which all rates rise linearly to their full size. None is automatic.
-        variational_dropout: Hold the masks of `dropout` and `input_dropout` across a window's time steps.
-        word_dropout: The share of the vocabulary whose embeddings are zeroed in an update.
-        weight_dropout: The share of the recurrent weights that are zeroed in an update.
-        activation_penalty: The loss's weight on the mean square of the top layer's output, after dropout.
-        temporal_penalty: Its weight on the mean square of that output's change in a step, before dropout.
-        averaging: Validate and keep a moving average of the weights, over about this share of the steps
-            so far. 0 keeps the weights themselves.
 
     Example:
         >>> config = rnnlm_jax.TrainConfig(streams=32, bptt=4, max_epochs=10)
@@ -112,65 +96,79 @@ class TrainConfig:
         512
     """
 
-    bptt: int | None = None
-    window: int = 16
-    streams: int | None = None
-    dropout: float | None = None
-    input_dropout: float | None = None
-    schedule: str = "plateau"
-    min_improvement: float = 0.003
-    patience: int = 4
-    max_epochs: int = 100
-    max_steps: int | None = None
-    checkpoint_seconds: float = 300.0
-    fast: bool = True
-    word_layer: str = "auto"
-    precision: str = "auto"
-    warmup_steps: int | None = None
-    variational_dropout: bool = False
-    word_dropout: float = 0.0
-    weight_dropout: float = 0.0
-    activation_penalty: float = 0.0
-    temporal_penalty: float = 0.0
-    averaging: float = 0.0
+    bptt: int | None = setting(
+        None,
+        "How many tokens a gradient flows back. By default, the whole window.",
+        low=0,
+        high=MAX_WINDOW - 1,
+    )
+    window: int = setting(16, "Tokens of each stream in one update.", low=1, high=MAX_WINDOW)
+    streams: int | None = setting(
+        None,
+        "The batch size: pieces of text read side by side, over all devices. Automatic by default.",
+        low=1,
+        high=MAX_STREAMS,
+    )
+    dropout: float | None = setting(None, "On each layer's output. Automatic by default.", low=0, below=1)
+    input_dropout: float | None = setting(
+        None, "On the input embeddings. Automatic by default.", low=0, below=1
+    )
+    schedule: str = setting(
+        "plateau",
+        "Lower the rates when validation stalls or, with `cosine`, at every step, to reach 0 at the end.",
+        choices=("plateau", "rnnlm", "cosine"),
+    )
+    min_improvement: float = setting(
+        0.003, "The relative gain in validation entropy below which an epoch stalls.", low=0, high=1
+    )
+    patience: int = setting(4, "How many stalls end training under `plateau`.", low=1)
+    max_epochs: int = setting(100, "A limit on epochs.", low=1)
+    max_steps: int | None = setting(None, "A limit on updates. The model is validated there.", low=1)
+    checkpoint_seconds: float = setting(300.0, "The time between checkpoints within an epoch.", low=0)
+    fast: bool = setting(True, "False trains with the slow, dense reference implementation.")
+    word_layer: str = setting(
+        "auto",
+        "On a CPU, use the compiled kernels, or the batched matmuls that an accelerator always takes.",
+        choices=("auto", "batched"),
+    )
+    precision: str = setting(
+        "auto",
+        "Of the inputs of training's matmuls. `auto` takes `bfloat16` on an accelerator and on some CPUs. "
+        "Weights, sums, scoring and the CPU's word-layer kernel stay float32.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    warmup_steps: int | None = setting(
+        None, "Updates over which all rates rise linearly to their full size. Automatic by default.", low=0
+    )
+    variational_dropout: bool = setting(
+        False, "Hold the masks of both dropouts across a window's time steps."
+    )
+    word_dropout: float = setting(
+        0.0, "The share of the vocabulary whose embeddings are zeroed in an update.", low=0, below=1
+    )
+    weight_dropout: float = setting(
+        0.0, "The same for the recurrent weights of `elman`, `lstm` and `gru`.", low=0, below=1
+    )
+    activation_penalty: float = setting(
+        0.0, "The loss's weight on the mean square of the top layer's output, after dropout.", low=0
+    )
+    temporal_penalty: float = setting(
+        0.0,
+        "Its weight on the mean square of that output's change from token to token, before dropout.",
+        low=0,
+    )
+    averaging: float = setting(
+        0.0,
+        "Validate and keep an average of the weights, over about this share of the steps so far.",
+        low=0,
+        high=1,
+    )
 
-    def check(self) -> None:
-        require_range("train.bptt", self.bptt, 0, MAX_WINDOW - 1)
-        require_range("train.warmup_steps", self.warmup_steps, 0)
-        require_range("train.window", self.window, 1, MAX_WINDOW)
-        require_range("train.streams", self.streams, 1, MAX_STREAMS)
-        for key in ("patience", "max_epochs", "max_steps"):
-            require_range(f"train.{key}", getattr(self, key), 1)
-        for key in ("dropout", "input_dropout", "word_dropout", "weight_dropout"):
-            value = getattr(self, key)
-            require(value is None or 0 <= value < 1, f"train.{key}", value, "at least 0 and below 1")
-        for key in ("activation_penalty", "temporal_penalty"):
-            value = getattr(self, key)
-            require(0 <= value < math.inf, f"train.{key}", value, "a number of at least 0")
-        require_range("train.averaging", self.averaging, 0, 1)
-        schedules = ("plateau", "rnnlm", "cosine")
-        require(self.schedule in schedules, "train.schedule", self.schedule, "plateau, rnnlm or cosine")
-        forms = ("auto", "looped", "batched")
-        require(self.word_layer in forms, "train.word_layer", self.word_layer, "auto, looped or batched")
-        precisions = ("auto", "float32", "bfloat16")
-        require(self.precision in precisions, "train.precision", self.precision, "auto, float32 or bfloat16")
-        require_range("train.min_improvement", self.min_improvement, 0, 1)
-        require_range("train.checkpoint_seconds", self.checkpoint_seconds, 0)
 
-
-@dataclass
-class DistributedConfig:
+class DistributedConfig(Settings, prefix="distributed."):
     """How the processes of one run find each other: the `distributed.*` keys.
 
     Give `cluster`, or else all of `coordinator`, `processes` and `process_id`. The default is one process.
-
-    Attributes:
-        cluster: `slurm`, `ompi`, or `auto` for any that JAX knows, TPU pods included.
-        coordinator: The `HOST:PORT` at which process 0 listens. Open MPI 5 needs it beside `cluster`.
-        processes: How many there are.
-        process_id: This one's number, from 0.
-        join_seconds: How long to wait for all to start.
-        heartbeat_seconds: How long a process may stay silent before the run is given up.
 
     Example:
         >>> config = rnnlm_jax.DistributedConfig(coordinator="node0:1234", processes=2, process_id=0)
@@ -178,20 +176,27 @@ class DistributedConfig:
         (True, False)
     """
 
-    cluster: str | None = None
-    coordinator: str | None = None
-    processes: int | None = None
-    process_id: int | None = None
-    join_seconds: int = 300
-    heartbeat_seconds: int = 30
+    cluster: str | None = setting(
+        None,
+        "Find the others through a cluster. `auto` is any that JAX knows, TPU pods included.",
+        choices=("auto", "slurm", "ompi"),
+    )
+    coordinator: str | None = setting(
+        None, "The `HOST:PORT` at which process 0 listens. Open MPI 5 needs it beside the cluster."
+    )
+    processes: int | None = setting(None, "How many there are.", low=1, high=MAX_STREAMS)
+    process_id: int | None = setting(None, "This one's number, from 0.")
+    join_seconds: int = setting(300, "How long to wait for all to start.", low=2, high=10**6)
+    heartbeat_seconds: int = setting(
+        30, "How long a process may stay silent before the run is given up.", low=2, high=10**6
+    )
 
     @property
     def wanted(self) -> bool:
         return (self.cluster, self.coordinator, self.processes, self.process_id) != (None,) * 4
 
     def check(self) -> None:
-        clusters = (None, "auto", "slurm", "ompi")
-        require(self.cluster in clusters, "distributed.cluster", self.cluster, "auto, slurm or ompi")
+        super().check()
         for key in ("coordinator", "processes", "process_id"):
             known = not self.wanted or self.cluster is not None or getattr(self, key) is not None
             require(known, f"distributed.{key}", None, "given, unless distributed.cluster is")
@@ -199,24 +204,19 @@ class DistributedConfig:
             host, _, port = self.coordinator.rpartition(":")
             is_address = bool(host) and port.isdecimal() and 0 < int(port) < 2**16
             require(is_address, "distributed.coordinator", self.coordinator, "HOST:PORT")
-        require_range("distributed.processes", self.processes, 1, MAX_STREAMS)
         require_range("distributed.process_id", self.process_id, 0, (self.processes or MAX_STREAMS) - 1)
-        for key in ("join_seconds", "heartbeat_seconds"):
-            require_range(f"distributed.{key}", getattr(self, key), 2, 10**6)
 
 
-@dataclass
-class RunConfig:
+def distributed_section() -> Any:
+    return section(DistributedConfig, "How several processes find each other. Each makes the same call.")
+
+
+def accelerator_setting() -> Any:
+    return setting(False, "Stop at once if there is no GPU or TPU.")
+
+
+class RunConfig(Settings):
     """Everything that decides which network `train` gives.
-
-    Attributes:
-        data: The texts, and how to read them.
-        model: The architecture.
-        train: The batches, regularisation and schedule.
-        optimizer: The optimiser and its rates.
-        seed: The seed of the initial weights, the order of sentences and dropout.
-        init: A run folder or rnnlm model to go on from, in place of random weights.
-        vocabulary: A file or a list of the words to know. By default, those of the training text.
 
     Example:
         >>> config = rnnlm_jax.RunConfig(rnnlm_jax.DataConfig("train.txt"), rnnlm_jax.ModelConfig("lstm"))
@@ -226,18 +226,25 @@ class RunConfig:
         (200, 'row_adagrad')
     """
 
-    data: DataConfig = field(default_factory=DataConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
-    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
-    seed: int = 1
-    init: str | None = field(default=None, metadata={"type": PathLike | LanguageModel | None})
-    vocabulary: str | None = field(default=None, kw_only=True, metadata=TAKES_LINES)
+    data: DataConfig = section(DataConfig, "The texts, and how to read them.")
+    model: ModelConfig = section(ModelConfig, "The architecture.")
+    train: TrainConfig = section(TrainConfig, "The batches, regularisation and schedule.")
+    optimizer: OptimizerConfig = section(OptimizerConfig, "The optimiser and its rates.")
+    seed: int = setting(
+        1, "For the first weights, the order of sentences and dropout.", low=0, high=2**32 - 1
+    )
+    init: str | None = setting(
+        None, "A run folder, sweep or rnnlm model to go on from, in place of random weights.", is_input=True
+    )
+    vocabulary: str | None = setting(
+        None,
+        "A list of the words to know, or a network's or an n-gram model's folder. By default, the text's "
+        "words.",
+        is_input=True,
+    )
 
     def check(self) -> None:
-        for section in (self.data, self.model, self.train, self.optimizer):
-            section.check()
-        require_range("seed", self.seed, 0, 2**32 - 1)
+        super().check()
         if self.vocabulary is not None:
             require_no_cutoffs(self.data)
             require(
@@ -249,42 +256,49 @@ class RunConfig:
 
     def absolute(self) -> "RunConfig":
         """A copy with absolute paths."""
-        classes = as_file(self.model.class_file, "model.class_file", self.data.encoding)
-        model = replace(self.model, class_file=absolute_path(classes))
-        init = absolute_path(_saved_path(self.init))
-        vocabulary = absolute_path(as_file(self.vocabulary, "vocabulary", self.data.encoding))
-        return replace(self, data=self.data.absolute(), model=model, init=init, vocabulary=vocabulary)
+        init = self.init
+        # A run records where it began, so a model must be saved.
+        if not isinstance(init, str | os.PathLike | None):
+            init = getattr(self.init, "path", None)
+            require(init is not None, "init", type(self.init).__name__, "a saved network, or its path")
+        return with_absolute_paths(replace(self, init=init), self.data.encoding)
 
 
-def _saved_path(init: Any) -> PathLike | None:
-    """The path of `init`, which may be a model. A run records where it began, so that must be saved."""
-    if init is None or isinstance(init, (str, os.PathLike)):
-        return init
-    path = getattr(init, "path", None)
-    require(path is not None, "init", type(init).__name__, "a saved network, or its path")
-    return path
+def stored_config(run_folder: Path) -> RunConfig:
+    with reading(run_folder / RUN.file):
+        return from_stored(RunConfig, read_manifest(run_folder, RUN)["config"])
 
 
-def config_from(stored: dict[str, Any]) -> RunConfig:
-    """Rebuild a `RunConfig` from what `asdict` made of it."""
-    return RunConfig(
-        DataConfig(**stored["data"]),
-        stored_model(stored["model"]),
-        # A run that does not record a warm-up had none.
-        TrainConfig(**{"warmup_steps": 0} | stored["train"]),
-        OptimizerConfig(**stored["optimizer"]),
-        stored["seed"],
-        stored.get("init"),
-        vocabulary=stored.get("vocabulary"),
+class TrainArguments(Arguments):
+    config: RunConfig = section(RunConfig, "The texts, the network and how to train it.")
+    out: PathLike | None = out_setting("the run. Its path may not contain a backslash")
+    _: KW_ONLY
+    resume: bool = setting(False, "Go on with the run in `out`, from its latest checkpoint.")
+    devices: int | None = setting(
+        None, "How many to train on, over all processes. By default, all that help."
+    )
+    distributed: DistributedConfig = distributed_section()
+    profile: bool = setting(False, "Record a JAX profile of up to 64 steps.")
+    require_accelerator: bool = accelerator_setting()
+    began: float | None = setting(
+        None, "The `time.monotonic()` from which the logged seconds count. By default, this call's.", key=None
+    )
+    optimizer: Any = setting(
+        None,
+        "An Optax transformation for all parameters, in place of all of `config.optimizer` but `clip`. It "
+        "runs "
+        "on one device. It is not stored, so pass it again to resume.",
+        key=None,
+    )
+    schedule: Callable[[Any], Any] | None = setting(
+        None,
+        "An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow in "
+        "proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.",
+        key=None,
     )
 
-
-def flat_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """A `RunConfig`, as `asdict` gives it, by its keys on the command line."""
-    flat: dict[str, Any] = {}
-    for name, section in config.items():
-        if isinstance(section, dict):
-            flat |= {f"{name}.{key}": value for key, value in section.items()}
-        else:
-            flat[name] = section
-    return flat
+    def check(self) -> None:
+        super().check()
+        if self.resume and self.out is None:
+            raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
+        require(not (self.resume and self.overwrite), "overwrite", "true", "left out with resume=true")

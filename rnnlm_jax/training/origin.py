@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_range
-from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE
+from rnnlm_jax.core.keys import key_values
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
@@ -19,6 +19,8 @@ from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.neural.storage.rnnlm_conversion import from_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, read_file
 from rnnlm_jax.neural.storage.run_folder import best_checkpoint, read_network
+from rnnlm_jax.store.kinds import RUN
+from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import frequency_classes, grouped
 from rnnlm_jax.text.config import DataConfig
@@ -28,9 +30,8 @@ from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
-from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
-from rnnlm_jax.training.config import VOCABULARY_KEYS, RunConfig, flat_settings
-from rnnlm_jax.training.resuming import stored_config
+from rnnlm_jax.training.automatic import fit_to_corpus, with_stored_choices
+from rnnlm_jax.training.config import VOCABULARY_KEYS, RunConfig, stored_config
 from rnnlm_jax.training.selection import model_in
 
 log = logging.getLogger(__name__)
@@ -55,16 +56,13 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     if config.init is not None:
         # The run records a sweep's best run, since the sweep may later have another.
         config = replace(config, init=str(model_in(Path(config.init), announce=True)))
-    has_stored = resumed is not None and all(
-        (resumed / name).exists() for name in (RUN_FILE, VOCABULARY_FILE)
-    )
-    stored = read_network(resumed) if resumed and has_stored else None
+    stored = read_network(resumed) if resumed and holds(resumed, RUN) else None
     if resumed and stored:
-        config = as_begun(config, stored_config(resumed))
+        config = with_stored_choices(config, stored_config(resumed))
     if config.init is not None:
         path = Path(config.init)
         saved = _Saved(*stored, lambda: _open_saved(path).weights()) if stored else _open_saved(path)
-        return _adapted(config, saved, platform, has_begun=bool(stored))
+        return _adapted(config, saved, platform, hwith_stored_choices=bool(stored))
 
     check_layer_keys(config)
     if config.model.class_file is not None and not stored:
@@ -108,7 +106,7 @@ def _require_same_models(data: DataConfig, stored: Normalizer) -> None:
 
 def unused_layer_keys(config: RunConfig) -> dict[str, Any]:
     """The settings that are not at their defaults, and that the network's kind of layer has no use for."""
-    settings, defaults = flat_settings(asdict(config)), flat_settings(asdict(RunConfig()))
+    settings, defaults = key_values(config), key_values(RunConfig())
     optional = {"model.embedding", "model.layers", "model.order", "train.bptt", "train.weight_dropout"}
     unused = optional - set(make_cell(config.model).uses)
     return {key: settings[key] for key in sorted(unused) if settings[key] != defaults[key]}
@@ -151,7 +149,7 @@ def _note_fewer_classes(config: ModelConfig, vocabulary: Vocabulary, classes: in
 
 
 def _open_saved(path: Path) -> _Saved:
-    if (path / RUN_FILE).is_file():
+    if holds(path, RUN):
         network, normalizer = read_network(path)
         best = best_checkpoint(path)
         return _Saved(
@@ -172,15 +170,15 @@ def _open_saved(path: Path) -> _Saved:
     return _Saved(network, normalizer_for(network.vocabulary.words), lambda: weights)
 
 
-def _adapted(config: RunConfig, saved: _Saved, platform: str, has_begun: bool) -> Origin:
+def _adapted(config: RunConfig, saved: _Saved, platform: str, hwith_stored_choices: bool) -> Origin:
     """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
     reading = {key: getattr(saved.normalizer, key) for key in ("lowercase", "tokenize", "language")}
     data = replace(config.data, **reading, **{key: getattr(DataConfig(), key) for key in VOCABULARY_KEYS})
     adapted = replace(config, model=network.config, data=data)
-    requested = flat_settings(asdict(config))
-    needed = flat_settings(asdict(adapted))
-    defaults = flat_settings(asdict(RunConfig()))
+    requested = key_values(config)
+    needed = key_values(adapted)
+    defaults = key_values(RunConfig())
     for key, value in requested.items():
         if value not in (needed[key], defaults[key]):
             saved_has = "its own vocabulary" if key.removeprefix("data.") in VOCABULARY_KEYS else needed[key]
@@ -192,10 +190,12 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str, has_begun: bool) -
         warn(f"train.weight_dropout is dropped: the saved {network.config.name} has no use for it.")
         adapted = replace(adapted, train=replace(adapted.train, weight_dropout=0.0))
     check_layer_keys(adapted)
-    dataset = load_dataset(data, network.carries_state, normalizer=saved.normalizer, is_checked=not has_begun)
+    dataset = load_dataset(
+        data, network.carries_state, normalizer=saved.normalizer, is_checked=not hwith_stored_choices
+    )
     vocabulary = network.vocabulary
     dataset = replace(dataset, vocabulary=vocabulary)
-    if not has_begun:
+    if not hwith_stored_choices:
         require_covered(str(data.train or data.corpus), dataset.train, vocabulary, data.max_oov)
     new = np.array([word not in vocabulary for word in dataset.train.types])
     if tokens := dataset.train.counts()[new].sum():

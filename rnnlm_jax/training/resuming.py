@@ -1,23 +1,23 @@
 """Deciding whether a folder may be trained into, and whether settings fit the run that it holds."""
 
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import RUN_FILE, VOCABULARY_FILE, PathLike, reading
-from rnnlm_jax.core.output import OutputFolder
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.keys import from_stored, key_values
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.storage import checkpoints
-from rnnlm_jax.neural.storage.description import VERSION, read_description
+from rnnlm_jax.store.kinds import RUN, VOCABULARY_FILE
+from rnnlm_jax.store.manifests import holds
+from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
-from rnnlm_jax.training.config import RunConfig, config_from, flat_settings
+from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.monitoring import tensorboard as events
 from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE
 from rnnlm_jax.training.monitoring.reporter import CURVE_FILE
 
 _RUN_FILES = (
-    RUN_FILE,
+    RUN.file,
     VOCABULARY_FILE,
     checkpoints.FOLDER,
     events.FOLDER,
@@ -46,8 +46,8 @@ def run_folder(out: PathLike | None, config: RunConfig, may_hold_run: bool) -> O
     """The output folder, checked but not yet claimed."""
     data = config.data
     inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
-    folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()], VERSION)
-    if (folder.path / RUN_FILE).exists() and not may_hold_run:
+    folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()])
+    if holds(folder.path, RUN) and not may_hold_run:
         raise UserError(
             f"{folder.path} already holds a run. Go on with it (resume=true), replace it (overwrite=true), "
             "or give another out=."
@@ -55,15 +55,9 @@ def run_folder(out: PathLike | None, config: RunConfig, may_hold_run: bool) -> O
     return folder
 
 
-def stored_config(folder: Path) -> RunConfig:
-    stored = read_description(folder)["config"]
-    with reading(folder / RUN_FILE):
-        return config_from(stored)
-
-
 def check_resumable(stored: dict[str, Any], config: RunConfig, texts: dict[str, str]) -> None:
     """Refuse changes that the checkpoint cannot follow, and report the others."""
-    before, after = flat_settings(asdict(config_from(stored["config"]))), comparable_settings(config)
+    before, after = key_values(from_stored(RunConfig, stored["config"])), comparable_settings(config)
     changes = {
         key: f"{key} was {before[key]} and is now {value}"
         for key, value in after.items()
@@ -90,6 +84,6 @@ def comparable_settings(config: RunConfig) -> dict[str, Any]:
     )
     return {
         key: value
-        for key, value in flat_settings(asdict(config)).items()
+        for key, value in key_values(config).items()
         if key not in (*_TEXT_LOCATION, *_CHECKS, *paths)
     }

@@ -8,21 +8,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import optax
 
-from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import RESULT_FILE, RUN_FILE, PathLike, user_path
-from rnnlm_jax.core.type_checks import type_checked
+from rnnlm_jax.core.arguments import takes
+from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity, measure_for
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.neural.kernels.loading import start_compiling
 from rnnlm_jax.neural.output.choice import wants_kernels
-from rnnlm_jax.neural.storage.description import read_description
 from rnnlm_jax.neural.storage.run_folder import describe_run
+from rnnlm_jax.store.kinds import RESULT, RUN
+from rnnlm_jax.store.manifests import holds, read_manifest
 from rnnlm_jax.text.dataset import Dataset
 from rnnlm_jax.training import hosts
-from rnnlm_jax.training.config import CUSTOM_OPTIMIZER, DistributedConfig, OptimizerConfig, RunConfig
+from rnnlm_jax.training.config import (
+    CUSTOM_OPTIMIZER,
+    OptimizerConfig,
+    RunConfig,
+    TrainArguments,
+)
 from rnnlm_jax.training.devices import make_stepper
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.loop import Trainer, Watcher
@@ -63,39 +67,11 @@ class TrainResult:
     epochs: list[dict[str, Any]]
 
 
-@type_checked
-def train(
-    config: RunConfig,
-    out: PathLike | None = None,
-    *,
-    resume: bool = False,
-    devices: int | None = None,
-    distributed: DistributedConfig | None = None,
-    profile: bool = False,
-    began: float | None = None,
-    require_accelerator: bool = False,
-    optimizer: optax.GradientTransformation | None = None,
-    schedule: optax.Schedule | None = None,
-    overwrite: bool = False,
-) -> TrainResult:
+@takes(TrainArguments)
+def train(arguments: TrainArguments) -> TrainResult:
     """Train a neural language model, and save it in a run folder.
 
     SIGINT and SIGTERM save the run, and then raise `KeyboardInterrupt`.
-
-    Args:
-        config: The texts, the network and how to train it.
-        out: The run folder. By default, a new one under outputs/.
-        resume: Go on from the latest checkpoint in `out`.
-        devices: How many devices to train on, over all processes. By default, all that help.
-        distributed: How several processes find each other. Each makes this same call.
-        profile: Record a JAX profile of up to 64 steps.
-        began: The `time.monotonic()` from which the logged seconds count. By default, this call's.
-        require_accelerator: Refuse to run without a GPU or TPU.
-        optimizer: An Optax transformation for all parameters, in place of all of `config.optimizer` but
-            `clip`. It runs on one device. It is not stored, so pass it again to resume.
-        schedule: An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow
-            in proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.
-        overwrite: Delete any run in `out`, and start again.
 
     Returns:
         A `TrainResult`, with the best network and its perplexities.
@@ -114,90 +90,66 @@ def train(
         >>> result.valid.perplexity < len(result.model.vocabulary)  # better than guessing
         True
     """
-    return train_watched(
-        config,
-        out,
-        None,
-        resume,
-        devices,
-        distributed,
-        profile,
-        began,
-        require_accelerator,
-        optimizer=optimizer,
-        schedule=schedule,
-        overwrite=overwrite,
-    )
+    return train_watched(arguments)
 
 
 @recording_warnings()
 def train_watched(
-    config: RunConfig,
-    out: PathLike | None,
-    watcher: Watcher | None,
-    resume: bool = False,
-    devices: int | None = None,
-    distributed: DistributedConfig | None = None,
-    profile: bool = False,
-    began: float | None = None,
-    require_accelerator: bool = False,
-    rate_scale: float = 1.0,
-    optimizer: optax.GradientTransformation | None = None,
-    schedule: optax.Schedule | None = None,
-    overwrite: bool = False,
+    arguments: TrainArguments, watcher: Watcher | None = None, rate_scale: float = 1.0
 ) -> TrainResult:
     """As `train`, with a `watcher` of its progress. A new run begins with all rates times `rate_scale`."""
-    began = time.monotonic() if began is None else began
-    if optimizer is not None:
+    began = time.monotonic() if arguments.began is None else arguments.began
+    config, out, schedule = arguments.config, arguments.out, arguments.schedule
+    if arguments.optimizer is not None:
         # The transformation has its own rates and decay.
         config = replace(config, optimizer=OptimizerConfig(CUSTOM_OPTIMIZER, 1.0, clip=config.optimizer.clip))
-    config.check()
-    if resume and out is None:
-        raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
-    require(not (resume and overwrite), "overwrite", "true", "left out with resume=true")
-    platform = join(distributed or DistributedConfig(), devices, require_accelerator)
+    platform = join(arguments.distributed, arguments.devices, arguments.require_accelerator)
     if wants_kernels(platform, config.train.word_layer):
         # On a first run they compile while the corpus is encoded.
         start_compiling()
     with hosts.as_one_of_several(), ExitStack() as claims:
         with hosts.together():
-            origin = find_origin(config, user_path(out) if resume and out else None, platform)
+            origin = find_origin(config, user_path(out) if arguments.resume and out else None, platform)
         config, dataset, network, _ = origin
         texts = {"train": dataset.train.fingerprint(), "valid": dataset.valid.fingerprint()}
         hosts.require_same(
             {
                 **comparable_settings(config),
-                "devices": devices,
+                "devices": arguments.devices,
                 "whether there is a data.test": bool(dataset.test),
             }
             | {f"the words of data.{split}": fingerprint for split, fingerprint in texts.items()}
         )
-        stepper = make_stepper(network, config, devices, optimizer)
+        stepper = make_stepper(network, config, arguments.devices, arguments.optimizer)
 
         outputs = []
 
         def open_folder() -> str:
-            outputs.append(claims.enter_context(run_folder(out, config, resume or overwrite)))
-            if overwrite:
+            outputs.append(
+                claims.enter_context(run_folder(out, config, arguments.resume or arguments.overwrite))
+            )
+            if arguments.overwrite:
                 outputs[0].remove_earlier()
             folder = outputs[0].path
-            if (folder / RUN_FILE).exists():
-                check_resumable(read_description(folder), config, texts)
-            elif resume:
+            if holds(folder, RUN):
+                check_resumable(read_manifest(folder, RUN), config, texts)
+            elif arguments.resume:
                 warn(f"{folder} holds no run to resume: starting from the beginning.")
             _announce(config, dataset, stepper, folder)
-            # This comes first: a folder with other files of a run but no description cannot be resumed.
-            describe_run(folder, stepper.network, asdict(config), texts, dataset.normalizer)
+            describe_run(outputs[0].staged(), stepper.network, asdict(config), texts, dataset.normalizer)
+            outputs[0].commit(None)
             return str(folder)
 
         folder = Path(hosts.on_leader(open_folder))
-        hosts.require_visible(folder / RUN_FILE)
-        reporter = Reporter(folder, dataset.trained_tokens(), measure_for(config.model.direction), profile)
+        hosts.require_visible(folder / RUN.file)
+        reporter = Reporter(
+            folder, dataset.trained_tokens(), measure_for(config.model.direction), arguments.profile
+        )
         rate = config.optimizer.rate or 1.0
         factors = None if schedule is None else (lambda step: float(schedule(step)) / rate)
         trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale, factors)
         # An earlier result would pass for this one's if the run were stopped.
-        hosts.on_leader(lambda: (folder / RESULT_FILE).unlink(missing_ok=True))
+        hosts.on_leader(lambda: (folder / RESULT.file).unlink(missing_ok=True))
         model = trainer.train()
         model.path = folder
         result = TrainResult(

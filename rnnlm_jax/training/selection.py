@@ -3,7 +3,6 @@
 Only JSON is read, and nothing is remembered, so a sweep may move, grow or still be running.
 """
 
-import hashlib
 import json
 import logging
 import math
@@ -14,25 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import (
-    EXPERIMENT_FILE,
-    JOB_FILE,
-    NGRAM_FILE,
-    RESULT_FILE,
-    RESULT_VERSION,
-    RUN_FILE,
-    SWEEP_FILE,
-    VOCABULARY_FILE,
-    read_versioned,
-    reading,
-)
+from rnnlm_jax.core.files import reading
 from rnnlm_jax.core.warning_log import warn
-from rnnlm_jax.neural.storage.description import read_description
+from rnnlm_jax.store.checksums import digest
+from rnnlm_jax.store.kinds import EXPERIMENT, JOB, NGRAM, RESULT, RUN, SWEEP, VOCABULARY_FILE
+from rnnlm_jax.store.manifests import holds, read_manifest
 
 log = logging.getLogger(__name__)
 
-# The file that describes each kind of run.
-DESCRIPTIONS = {"network": RUN_FILE, "ngram": NGRAM_FILE, "experiment": EXPERIMENT_FILE}
+# By the name that reports give it.
+DESCRIPTIONS = {"network": RUN, "ngram": NGRAM, "experiment": EXPERIMENT}
 BLEU, PSEUDO_PERPLEXITY = "bleu", "pseudo_perplexity"
 
 
@@ -51,7 +41,7 @@ def run_folders(folder: Path) -> list[Path]:
     seen = set()
     for directory, subfolders, files in os.walk(folder, followlinks=True):
         path = Path(directory)
-        is_run = RUN_FILE in files or JOB_FILE in files
+        is_run = RUN.file in files or JOB.file in files
         subfolders.sort()
         if path.resolve() in seen or is_run:
             subfolders.clear()
@@ -63,44 +53,42 @@ def run_folders(folder: Path) -> list[Path]:
 
 def kind_of(folder: Path) -> str | None:
     """None for a job that has not begun."""
-    return next((kind for kind, file in DESCRIPTIONS.items() if (folder / file).exists()), None)
+    return next((name for name, kind in DESCRIPTIONS.items() if holds(folder, kind)), None)
 
 
 def read_outcome(folder: Path) -> Outcome | None:
     """None if the run failed or has not finished. A damaged one raises a `UserError`."""
     kind = kind_of(folder)
-    if (folder / JOB_FILE).exists():
-        with reading(folder / JOB_FILE):
-            state = json.loads((folder / JOB_FILE).read_bytes())["state"]
+    if holds(folder, JOB):
+        state = read_manifest(folder, JOB)["state"]
         # Only training removes its earlier result when it starts again under other settings.
         if state == "failed" or (state != "finished" and kind != "network"):
             return None
-    if kind is None or not (folder / RESULT_FILE).exists():
+    if kind is None or not holds(folder, RESULT):
         return None
-    result = read_versioned(folder / RESULT_FILE, RESULT_VERSION, ())
+    result = read_manifest(folder, RESULT)
     basis = _basis(folder, kind)
-    with reading(folder / RESULT_FILE):
+    with reading(folder / RESULT.file):
         if kind == "experiment":
             references = [text for text in result["corpus"] if text["part"] == "dev"][-1]
             basis += [references[key] for key in ("language", "sentences", "words")]
-            return Outcome(kind, BLEU, float(result["best"]["dev_bleu"]), _digest(basis))
+            return Outcome(kind, BLEU, float(result["best"]["dev_bleu"]), digest(basis))
         if kind == "ngram" and "valid" not in result:
-            return Outcome(kind, "perplexity", None, _digest(basis))
+            return Outcome(kind, "perplexity", None, digest(basis))
         valid = result["valid"]
         measure = PSEUDO_PERPLEXITY if PSEUDO_PERPLEXITY in valid else "perplexity"
-        return Outcome(kind, measure, float(valid[measure]), _digest([*basis, valid["tokens"]]))
+        return Outcome(kind, measure, float(valid[measure]), digest([*basis, valid["tokens"]]))
 
 
 def _basis(folder: Path, kind: str) -> list[Any]:
     """The validation text and, since unknown words are left out of a perplexity, the vocabulary."""
+    description = read_manifest(folder, DESCRIPTIONS[kind])
     if kind == "network":
-        description = read_description(folder)
         with reading(folder / VOCABULARY_FILE):
             words = sorted(json.loads((folder / VOCABULARY_FILE).read_bytes())["words"])
-        with reading(folder / RUN_FILE):
+        with reading(folder / RUN.file):
             return [description["texts"]["valid"], words]
-    with reading(folder / DESCRIPTIONS[kind]):
-        description = json.loads((folder / DESCRIPTIONS[kind]).read_bytes())
+    with reading(folder / DESCRIPTIONS[kind].file):
         config = description["config"]
         data = config["data"]
         text = [data[key] for key in ("corpus", "lowercase", "tokenize")]
@@ -108,10 +96,6 @@ def _basis(folder: Path, kind: str) -> list[Any]:
             # Without either, the validation text is held out of the training text.
             return [*text, data["valid"] or data["corpus"] or data["train"], sorted(description["words"])]
         return [*text, config["parallel"]["dev"], config["more_refs"]["dev"], config["metrics"]]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _contenders(outcomes: Mapping[Path, Outcome]) -> dict[Path, Outcome]:
@@ -148,8 +132,8 @@ def best_of(outcomes: Mapping[Path, Outcome]) -> Path | None:
 
 def model_in(path: Path, announce: bool = False) -> Path:
     """A sweep's best run, or any other `path` as it is."""
-    sweep = path.parent if path.name == SWEEP_FILE else path
-    if not (sweep / SWEEP_FILE).is_file():
+    sweep = path.parent if path.name == SWEEP.file else path
+    if not holds(sweep, SWEEP):
         return path
     folders = run_folders(sweep)
     outcomes = {}

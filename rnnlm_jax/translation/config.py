@@ -1,73 +1,52 @@
-"""Settings of the translator; docs/configuration.md describes each key."""
+"""Settings of the translator."""
 
-from dataclasses import dataclass, field
-
-from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.text.sources import TAKES_LINES
+from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.settings import Settings, setting
 
 # A hypothesis's coverage past its first gap is held in 64 bits.
 MAX_DISTORTION = 30
 MAX_PHRASE_LENGTH = 30
 # A jump can span two patterns.
 MAX_PATTERN_LENGTH = MAX_DISTORTION // 2
-# For a model within the search.
-IN_SEARCH_BEAM, IN_SEARCH_HISTORY = 80, 8
 
 
-@dataclass
-class AlignConfig:
-    ibm1: int = 5
-    ibm2: int = 0
-    hmm: int = 5
-    file: str | None = field(default=None, metadata=TAKES_LINES)
-
-    def check(self) -> None:
-        require_range("align.ibm1", self.ibm1, 1, 1000)
-        require_range("align.ibm2", self.ibm2, 0, 1000)
-        require_range("align.hmm", self.hmm, 0, 1000)
+class AlignConfig(Settings, prefix="align."):
+    ibm1: int = setting(5, "Rounds of EM under IBM model 1.", low=1, high=1000)
+    ibm2: int = setting(0, "Then, under IBM model 2.", low=0, high=1000)
+    hmm: int = setting(5, "Then, under the HMM.", low=0, high=1000)
+    file: str | None = setting(None, "Your word alignments, in their place.", is_input=True)
 
 
-@dataclass
-class PhraseConfig:
-    max_length: int = 7
-    smoothing: str = "kneser_ney"
-    table: str | None = field(default=None, metadata=TAKES_LINES)
-    reordering_table: str | None = field(default=None, metadata=TAKES_LINES)
+class PhraseConfig(Settings, prefix="phrases."):
+    max_length: int = setting(7, "Words on either side of a phrase pair.", low=1, high=MAX_PHRASE_LENGTH)
+    smoothing: str = setting(
+        "kneser_ney", "Of the pairs' relative frequencies.", choices=("kneser_ney", "none")
+    )
+    table: str | None = setting(None, "Your phrase table, in Moses's format.", is_input=True)
+    reordering_table: str | None = setting(None, "Its reordering table.", is_input=True)
 
     def check(self) -> None:
-        require_range("phrases.max_length", self.max_length, 1, MAX_PHRASE_LENGTH)
-        require(
-            self.smoothing in ("kneser_ney", "none"),
-            "phrases.smoothing",
-            self.smoothing,
-            "kneser_ney or none",
-        )
+        super().check()
         usable = self.reordering_table is None or self.table is not None
         require(usable, "phrases.reordering_table", self.reordering_table, "left out without phrases.table")
 
 
-@dataclass
-class TupleConfig:
-    order: int = 4
-    max_pattern: int = 8
-    min_share: float = 0.02
-    classes: int = 50
-    tags: str | None = None
-
-    def check(self) -> None:
-        require_range("tuples.order", self.order, 2, 20)
-        require_range("tuples.max_pattern", self.max_pattern, 1, MAX_PATTERN_LENGTH)
-        require_range("tuples.min_share", self.min_share, 0, 1)
-        require_range("tuples.classes", self.classes, 2, 5000)
+class TupleConfig(Settings, prefix="tuples."):
+    order: int = setting(4, "Of the n-grams of tuples and of words.", low=2, high=20)
+    max_pattern: int = setting(8, "The most words in a reordering pattern.", low=1, high=MAX_PATTERN_LENGTH)
+    min_share: float = setting(
+        0.02,
+        "A pattern is kept if its tags were reordered so in this share of their occurrences.",
+        low=0,
+        high=1,
+    )
+    classes: int = setting(50, "Word classes, which serve as the patterns' tags.", low=2, high=5000)
+    tags: str | None = setting(None, "In their place, the suffix of your tags' files.")
 
 
-@dataclass
-class DecoderConfig:
-    beam: int = 100
-    distortion_limit: int = 6
-    options: int = 20
-
-    def check(self) -> None:
-        require_range("decoder.beam", self.beam, 1, 100_000)
-        require_range("decoder.distortion_limit", self.distortion_limit, 0, MAX_DISTORTION)
-        require_range("decoder.options", self.options, 1, 10_000)
+class DecoderConfig(Settings, prefix="decoder."):
+    beam: int = setting(100, "Hypotheses kept for each number of covered words.", low=1, high=100_000)
+    distortion_limit: int = setting(
+        6, "With phrases, the longest jump. 0 is monotone.", low=0, high=MAX_DISTORTION
+    )
+    options: int = setting(20, "Translations tried for each source phrase.", low=1, high=10_000)

@@ -4,7 +4,6 @@ Each source word has a row of slots. The row begins with a slot for each of the 
 as far as it has most of them, so that frequent pairs share cache lines. The rest of it is a hash table.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,6 @@ SLOT = np.dtype([("rank", np.int32), ("probs", np.float32, 2)])
 # The share of a row's slots that are in use.
 LOAD = 0.75
 _BLOCK_TOKENS = 1 << 22
-_SAMPLE_PAIRS = 20_000
-# The exponent of that growth falls as the text gets longer.
-_SLOWING = 0.9
 
 
 class Lexicon(NamedTuple):
@@ -46,18 +42,6 @@ def word_pairs(bitext: Bitext, ranks: np.ndarray) -> sparse.csr_array:
         )
         together += left.T.tocsr() @ right
     return together
-
-
-def estimate_slots(bitext: Bitext) -> float:
-    """About how many `make_lexicon` would make, by how they grow from one sample of the text to a larger."""
-    pairs = len(bitext.source)
-    if pairs < 2 * _SAMPLE_PAIRS:
-        cells = (bitext.source.lengths * bitext.target.lengths).sum()
-        return min(cells / 2, len(bitext.source.types) * len(bitext.target.types)) / LOAD
-    ranks = np.arange(len(bitext.target.types), dtype=np.int32)
-    sample = bitext.select(np.arange(_SAMPLE_PAIRS) * pairs // _SAMPLE_PAIRS)
-    quarter, whole = (word_pairs(sample.select(slice(None, None, step)), ranks).nnz for step in (4, 1))
-    return whole * (pairs / _SAMPLE_PAIRS) ** (_SLOWING * math.log(whole / quarter, 4)) / LOAD
 
 
 def make_lexicon(bitext: Bitext) -> Lexicon:

@@ -1,26 +1,15 @@
-"""Settings of tuning; docs/configuration.md describes each key."""
+"""Settings of tuning."""
 
 import re
-from dataclasses import dataclass, field
 
-from rnnlm_jax.core.errors import require, require_range
+from rnnlm_jax.core.errors import require
+from rnnlm_jax.core.settings import Settings, setting
 
 OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer", "cer")
 
 
-@dataclass
-class TuneConfig:
+class TuneConfig(Settings):
     """What `tune` optimises, and how it searches.
-
-    Attributes:
-        objective: `bleu`, `bleu_nist`, `ter`, `wer` or `cer`.
-        features: Which to tune: `added`, `all`, `listed` (all, without the decoder's total), or names, as
-            `"added,GPT0"`. `auto` is `added` if rescoring added any, and otherwise `all`.
-        fixed: Features whose weights stay as they are.
-        nonnegative: Features whose weights stay at 0 or above.
-        restarts: Searches after the first, from random points near the best so far.
-        max_rounds: On graphs, the most rounds of tuning and drawing.
-        seed: The seed of the restarts and of any random weights.
 
     Example:
         >>> config = rnnlm_jax.TuneConfig(objective="wer", fixed=["Length0"], restarts=2)
@@ -30,13 +19,20 @@ class TuneConfig:
         (['NgramLM0'], 0.0)
     """
 
-    objective: str = "bleu"
-    features: str = "auto"
-    fixed: list[str] = field(default_factory=list)
-    nonnegative: list[str] = field(default_factory=list)
-    restarts: int = 20
-    max_rounds: int = 20
-    seed: int = 1
+    objective: str = setting(
+        "bleu", "What to optimise. `bleu_nist` is 100 BLEU + 4 NIST.", choices=OBJECTIVES
+    )
+    features: str = setting(
+        "auto",
+        "Which to tune: `added` by rescoring, `all`, `listed` (all, without the decoder's total), or names, "
+        "as "
+        "`[added,GPT0]`. `auto` is `added` if there are any, and else `all`.",
+    )
+    fixed: list[str] = setting([], "Features whose weights stay as they are.")
+    nonnegative: list[str] = setting([], "Features whose weights stay at 0 or above.")
+    restarts: int = setting(20, "Searches after the first, from random points near the best so far.", low=0)
+    max_rounds: int = setting(20, "On graphs, the most rounds of tuning and drawing.", low=1)
+    seed: int = setting(1, "For the restarts and any random weights.", low=0)
 
     @property
     def feature_names(self) -> list[str]:
@@ -44,8 +40,5 @@ class TuneConfig:
         return re.findall(r"""[^\s,\[\]'"]+""", str(self.features))
 
     def check(self) -> None:
-        require(self.objective in OBJECTIVES, "objective", self.objective, "one of " + ", ".join(OBJECTIVES))
+        super().check()
         require(bool(self.feature_names), "features", self.features, "auto, added, all, listed or [NAME,...]")
-        require_range("restarts", self.restarts, 0)
-        require_range("max_rounds", self.max_rounds, 1)
-        require_range("seed", self.seed, 0)

@@ -11,7 +11,7 @@ from rnnlm_jax import ModelConfig, RunConfig, TrainConfig
 from rnnlm_jax.benchmarking.hlo import count_launches, received_bytes
 from rnnlm_jax.benchmarking.projection import projected_scaling
 from rnnlm_jax.benchmarking.trial import dry_run
-from rnnlm_jax.cli import bench
+from rnnlm_jax.cli.main import main
 
 # Tests share a compilation cache, from which a GPU's programs cannot be read back here.
 pytestmark = pytest.mark.filterwarnings("ignore:Error reading persistent compilation cache")
@@ -79,8 +79,8 @@ def test_sixty_four_gpus_receive_little_and_need_less_memory_than_one():
 def test_the_europarl_step_keeps_its_launches_input_and_memory(devices, result_of, capsys):
     sizes = ["model.hidden=400", "model.classes=400", "vocabulary_size=104761", "tokens=35000000"]
     several = [f"devices={devices}", f"train.streams={1024 * devices}"] * (devices > 1)
-    assert bench.main(["target=h100", *sizes, *several, "out=o"]) == 0
-    found, printed = result_of("o"), capsys.readouterr().out
+    assert main("bench", ["target=h100", *sizes, *several, "out=o"]) == 0
+    (found,), printed = result_of("o")["rows"], capsys.readouterr().out
     assert found["tokens_per_step"] / devices == 16_384
     assert 2 * 16 < found["launches_per_step"] <= (200 if devices == 1 else 250)
     assert 10e6 * (devices > 1) <= found["received_bytes_per_step"] <= 40e6 * (devices > 1)

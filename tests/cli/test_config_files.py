@@ -5,19 +5,21 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 
 import hydra
 import pytest
 import yaml
+from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 import rnnlm_jax
-from rnnlm_jax.cli import overrides, train
-from rnnlm_jax.cli.overrides import CONF, composing, flattened
-from tests.cli.test_commands import MODULES
-from tests.helpers import small_arguments
+from rnnlm_jax.cli.commands import COMMANDS
+from rnnlm_jax.cli.config_files import CONF
+from rnnlm_jax.cli.schema import structured_config
+from rnnlm_jax.core.keys import flattened
+from tests.cli.test_commands import WITH_KEYS
+from tests.helpers import read_keys, small_arguments
 
 AWKWARD = "año 1, [b]=(c) ${x} it's"
 
@@ -66,17 +68,16 @@ HYDRAS = {
         ("next", "recipe=slow"),
     ],
 )
-def test_files_compose_as_in_hydra(name, overrides, keys_of):
+def test_files_compose_as_in_hydra(name, overrides, keys_of, monkeypatch):
     write(HYDRAS, "conf")
     found = keys_of(f"train -cd conf -cn {name} {overrides}")
     shutil.copytree(CONF, "conf", dirs_exist_ok=True)
     assert keys_of(f"train -cp conf -cn {name} {overrides}") == found
-    with (
-        composing("train", train.TrainKeys()),
-        hydra.initialize_config_dir(str(Path("conf").absolute()), version_base="1.3"),
-    ):
+    monkeypatch.setattr(ConfigStore.instance(), "repo", dict(ConfigStore.instance().repo))
+    ConfigStore.instance().store("train_keys", structured_config(COMMANDS["train"].keys()))
+    with hydra.initialize_config_dir(str(Path("conf").absolute()), version_base="1.3"):
         config = hydra.compose(name, overrides.split())
-    assert found == dict(flattened(asdict(OmegaConf.to_object(config))))
+    assert found == dict(flattened(OmegaConf.to_container(config, resolve=True)))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +117,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("name", [name.removeprefix("rnnlm-") for name in MODULES])
+@pytest.mark.parametrize("name", WITH_KEYS)
 def test_shown_keys_work_as_a_file(name, command):
     shown = command(f"{name} {SAVED.get(name, 'out=x')} --cfg job")
     assert shown != command(f"{name} -c=job") and not list(Path().iterdir())
@@ -169,7 +170,7 @@ def test_a_typed_choice_wins_over_saved_keys(command, keys_of):
         ("model: {hiden: 3}", "-cn x model.hidden=3", "x.yaml: There is no key model.hiden. Did you mean"),
         ("hiden: 3", "model=x.yaml", "x.yaml: There is no key model.hiden"),
         ("sed: 3", "-m recipe=rnnlm,x.yaml", "x.yaml: There is no key sed"),
-        ("seed: many", "recipe=x.yaml", "x.yaml: Error merging override seed=many"),
+        ("seed: many", "recipe=x.yaml", "x.yaml: seed: Value 'many'"),
         ("seed: 1\nseed: 2", "-cn x", "x.yaml, line 2 is not valid YAML: found duplicate key"),
         ("seed: 1\n\ttask: ptb", "-cn x", "x.yaml, line 2 is not valid YAML"),
         ("seed=1", "-cn x", "x.yaml holds no keys"),
@@ -179,16 +180,16 @@ def test_a_typed_choice_wins_over_saved_keys(command, keys_of):
         ("seed: ???", "-cn x", "x.yaml: seed has no value"),
         ("train:\nseed: 1", "-cn x", "x.yaml: train is empty"),
         ("defaults: {task: ptb}", "-cn x", "x.yaml: `defaults` must be a list"),
-        ("defaults: [task: pbt]", "-cn x", "x.yaml: There is no task=pbt. Choose from: btec"),
-        ("defaults: [tsak: ptb]", "-cn x", "x.yaml: There is no tsak=ptb"),
-        ("defaults: [override tsak: ptb]", "-cn x", "x.yaml overrides tsak"),
+        ("defaults: [task: pbt]", "-cn x", "There is no task=pbt. Choose from: btec"),
+        ("defaults: [tsak: ptb]", "-cn x", "x.yaml: Could not find 'tsak/ptb'"),
+        ("defaults: [override tsak: ptb]", "-cn x", "x.yaml: Could not override 'tsak'"),
         ("defaults: [x]", "-cn x", "x.yaml includes itself"),
         ("hydra: {run: {dir: a}}", "-cn x", "x.yaml: hydra.run.dir has no effect"),
         ("", "-cn y", "There is no YAML file y"),
         ("", "recipe=y.yaml", "There is no recipe=y.yaml. Check the path"),
         ("", "-cd x.yaml", "is no folder"),
-        ("", "-cn", "-cn has no value"),
-        ("", "--cfg hydra", "Write --cfg job"),
+        ("", "-cn", "-cn: expected one argument"),
+        ("", "--cfg hydra", "invalid choice"),
         ("", "--config x", "Cannot read the argument '--config'"),
     ],
 )
@@ -198,13 +199,9 @@ def test_mistakes(text, arguments, message, command):
     assert not Path("outputs").exists()
 
 
-@pytest.mark.parametrize("name", ["train", "metrics"])
-def test_a_plain_command_line_imports_no_code_for_files(name):
-    program = f"""import sys
-from rnnlm_jax.cli.{name} import main
-assert main(["seed=x"]) == 2
-assert not {{"rnnlm_jax.cli.file_keys", "rnnlm_jax.cli.config_files"}} & set(sys.modules)"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_a_tasks_key_that_the_model_does_not_use_is_dropped():
+    assert read_keys(["task=btec", "model=elman"]).model.embedding is None
+    assert read_keys(["task=btec", "model=elman", "model.embedding=32"]).model.embedding == 32
 
 
 @pytest.mark.parametrize(
@@ -236,8 +233,8 @@ def test_python_gives_the_commands_configuration(function, arguments, line, comm
     ("arguments", "message"),
     [
         ({"task": "pbt"}, "Choose from"),
-        ({"model": rnnlm_jax.ModelConfig()}, "model is a ModelConfig"),
-        ({"overrides": ["seed=1"]}, "Give a dict"),
+        ({"model": rnnlm_jax.ModelConfig()}, "of type ModelConfig"),
+        ({"overrides": ["seed=1"]}, "must be a dict"),
         ({"overrides": {"model.hiden": 1}}, "Did you mean model.hidden"),
         ({"overrides": {"out": "x"}}, "out is no part"),
         ({"overrides": {"init": object()}}, "init is a object"),
@@ -269,22 +266,6 @@ def test_python_works_inside_a_hydra_application():
     )
     printed = subprocess.check_output([sys.executable, "app.py", "size=7"], text=True)
     assert printed.split() == ["7", "100", "1", "app", "app", "1.2"]
-
-
-@pytest.mark.parametrize("name", ["metrics", "evaluate", "rescore"])
-def test_simple_values_are_read_as_hydra_reads_them(name, monkeypatch):
-    module = import_module(f"rnnlm_jax.cli.{name}")
-    base = getattr(module, {"evaluate": "EvalKeys"}.get(name, f"{name.title()}Keys"))()
-    values = "13a none true True false null Null 0 7 007 1_0 1e3 inf a-b - [a,b] a,b ??? ${out} a\\b 'x'"
-    simple = {}
-    for key, _ in flattened(asdict(base)):
-        for value in [*values.split(), AWKWARD, " a b "]:
-            if keys := overrides.with_simple_values(base, overrides.typed_values([f"{key}={value}"])):
-                simple[f"{key}={value}"] = keys
-    assert len(simple) > 30
-    monkeypatch.setattr(overrides, "with_simple_values", lambda *_: None)
-    for argument, keys in simple.items():
-        assert overrides.compose(name, base, [argument]) == keys, argument
 
 
 @pytest.mark.parametrize("recipe", ["ptb_elman", "ptb_feedforward", "ptb_lstm", "ptb_mingru", "rescoring"])

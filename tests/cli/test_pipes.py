@@ -8,12 +8,12 @@ import shlex
 import socket
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import rnnlm_jax
+from rnnlm_jax.cli.main import main
 from tests.helpers import bigram_arpa, snapshot, write_files
 from tests.stored import STORED
 
@@ -34,13 +34,12 @@ def piped(capsys):
 
     def run(line, content=b"", status=0):
         name, *arguments = shlex.split(line)
-        main = import_module(f"rnnlm_jax.cli.{'evaluate' if name == 'eval' else name}").main
         before, saved, (read, write) = snapshot(), os.dup(0), os.pipe()
         os.write(write, content if isinstance(content, bytes) else content.encode())
         os.close(write)
         os.dup2(read, 0)
         try:
-            assert main([*arguments, "out=-"]) == status, capsys.readouterr().err
+            assert main(name, [*arguments, "out=-"]) == status, capsys.readouterr().err
         finally:
             os.dup2(saved, 0)
             os.close(saved)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli.compat import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.compat import scoring
 from rnnlm_jax.neural.storage.rnnlm_file import read_file, read_header
 from tests.helpers import write_files
@@ -23,7 +23,7 @@ def compat(capsys):
     shutil.copytree(FILES, ".", dirs_exist_ok=True)
 
     def run(flags, status=0):
-        assert main(flags.split()) == status
+        assert main("compat", flags.split()) == status
         return capsys.readouterr()[bool(status)]
 
     return run

@@ -1,27 +1,20 @@
-"""Commands in a read-only container, and at a memory limit."""
+"""Commands in a read-only container, at a memory limit, and with a full cache."""
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli.train import read_keys, without_unused_presets
+from rnnlm_jax.core.cache import trim_cache
+from rnnlm_jax.core.files import write_text
 from tests.helpers import write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
-
-
-def run(statement, before="", shell=""):
-    program = f"import os, sys, time\nfrom rnnlm_jax.cli import app, memory_limits\n{before}\n"
-    program += f"sys.exit(app.run_command(lambda _: {statement}, '', None))"
-    return subprocess.run(
-        ["sh", "-c", f'{shell}\nexec "$0" -c "$1"', sys.executable, program], capture_output=True, text=True
-    )
 
 
 def test_a_read_only_installation_runs_without_a_home(texts, monkeypatch):
@@ -35,39 +28,33 @@ def test_a_read_only_installation_runs_without_a_home(texts, monkeypatch):
     monkeypatch.setenv("HOME", os.devnull)
     monkeypatch.setenv("TMPDIR", str(Path("tmp").absolute()))
     write_files(hyp="a b c d\n" * 500)
-    program = "from rnnlm_jax.cli import metrics; exit(metrics.main(['hyp=hyp', 'refs=hyp', 'out=out']))"
+    program = "from rnnlm_jax.cli.main import main; exit(main('metrics', ['hyp=hyp', 'refs=hyp', 'out=out']))"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0 and done.stderr.count("nothing is cached") == 1, done.stderr
     assert not list(Path("tmp").iterdir())
 
 
-@pytest.mark.parametrize("statement", ["bytearray(10**10)", "os.abort()"])
-def test_running_out_of_address_space_is_a_message(statement):
-    done = run(statement, shell="ulimit -c 0; ulimit -v 2000000")
-    assert done.returncode == 2 and "ulimit -v 2000000" in done.stderr and "Traceback" not in done.stderr
+def test_running_out_of_memory_is_a_message(command, monkeypatch):
+    monkeypatch.setattr("rnnlm_jax.cli.commands.report.report", lambda *_: bytearray(10**15))
+    assert "Out of memory" in command("report runs=.", 2)
 
 
-def test_under_ulimit_a_command_still_gets_its_signals_and_keeps_its_status():
-    limit = "ulimit -v 2000000"
-    assert run("print('done')", shell=limit).stdout == "done\n"
-    assert run(f"os.kill(os.getppid(), {signal.SIGINT:d}) or time.sleep(60)", shell=limit).returncode == 130
-    assert run("os.kill(os.getppid(), 9) or time.sleep(20) or print('alive')", shell=limit).stdout == ""
+def test_the_cache_loses_its_least_recently_used_entries_and_nothing_else(monkeypatch):
+    monkeypatch.setenv("RNNLM_CACHE", "cache")
+    monkeypatch.setenv("RNNLM_CACHE_GB", "0.0000025")
+    hours_ago = {"corpora/a/ids": 9, "compiled/b": 5, "corpora/c/ids": 7, "kernels/d/code": 0, "mine/e": 99}
+    for name, hours in hours_ago.items():
+        write_text(path := Path("cache", name), "x" * 1000)
+        for one in (path, path.parent):
+            os.utime(one, (time.time() - 3600 * hours,) * 2)
 
+    def left():
+        return [name for name in hours_ago if Path("cache", name).exists()]
 
-@pytest.mark.parametrize("kills", [3, 4])
-def test_a_kill_at_a_cgroups_limit_is_named(kills):
-    write_files(events="oom 3\noom_kill 3\n")
-    counted = f"time.sleep(0.5) or open('events', 'w').write('oom_kill {kills}')"
-    done = run(
-        f"{counted} and os.kill(os.getpid(), 9)", before="memory_limits.oom_kill_counter = lambda: 'events'"
-    )
-    assert ("memory limit" in done.stderr) == (kills == 4)
-
-
-def test_a_tasks_key_that_the_model_does_not_use_is_dropped():
-    arguments = ["task=btec", "model=elman"]
-    typed = dict(argument.split("=") for argument in arguments)
-    assert without_unused_presets(read_keys(arguments), typed).model.embedding is None
-    assert (
-        without_unused_presets(read_keys(arguments), typed | {"model.embedding": "32"}).model.embedding == 32
-    )
+    trim_cache()
+    assert left() == ["compiled/b", "kernels/d/code", "mine/e"]
+    monkeypatch.setenv("RNNLM_CACHE_GB", "0")
+    trim_cache()
+    assert len(left()) == 3
+    trim_cache(has_grown=True)
+    assert left() == ["kernels/d/code", "mine/e"]

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from rnnlm_jax.cli import experiment
+from rnnlm_jax.cli.main import main
 from tests.experiment.helpers import SMALL, TEXTS, write_texts
 
 
@@ -19,7 +19,7 @@ def finished(tmp_path_factory, worker_id):
             patch.chdir(folder)
             further = ["orders=[2,3]", "more_bptt=[2]", "more_smoothings=[witten_bell]", "write_tables=true"]
             keys = [*TEXTS, *SMALL, *further, "tune.max_rounds=2", "decoder.beam=10", "out=run"]
-            assert experiment.main(keys) == 0
+            assert main("experiment", keys) == 0
     return folder
 
 

@@ -1,8 +1,6 @@
 from pathlib import Path
 
-import rnnlm_jax
-from rnnlm_jax.experiment.config import from_fields
-from rnnlm_jax.experiment.stages import read_description
+from rnnlm_jax.experiment.description import stored_experiment
 from tests.helpers import zipf_text
 
 ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
@@ -32,4 +30,4 @@ def remade(result):
 
 
 def config_of(folder):
-    return from_fields(rnnlm_jax.ExperimentConfig(), read_description(Path(folder))["config"])
+    return stored_experiment(Path(folder), finished=True)

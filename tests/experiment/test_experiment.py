@@ -10,15 +10,14 @@ import pytest
 import sacrebleu
 
 import rnnlm_jax
-from rnnlm_jax.cli import experiment, translate
-from rnnlm_jax.cli.app import part_of
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.experiment import pipeline
 from rnnlm_jax.experiment.command_line import command_line
 from rnnlm_jax.experiment.systems import model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
 from tests.experiment.helpers import SMALL, TEXTS, config_of, lines_of, write_texts
-from tests.helpers import last_wins, write_files, zipf_text
+from tests.helpers import last_wins, read_keys, write_files, zipf_text
 
 
 def test_every_figure_is_that_of_its_files(finished, result_of):
@@ -107,7 +106,7 @@ def test_the_second_papers_experiment(result_of, capsys):
         "more_refs.dev=dev.other",
         "more_refs.test=test.other",
     ]
-    assert experiment.main([*TEXTS, *SMALL, *keys, "tune.max_rounds=2", "out=run"]) == 0
+    assert main("experiment", [*TEXTS, *SMALL, *keys, "tune.max_rounds=2", "out=run"]) == 0
     result = result_of("run")
     rows = result["rows"] + result["further_rows"]
     assert [(row["lm"], row["order"], row["min_count"], row["units"]) for row in rows] == [
@@ -137,8 +136,8 @@ def test_the_second_papers_experiment(result_of, capsys):
     assert "s1|w1" in rnnlm_jax.load(f"run/{row['model']}").vocabulary.words
     assert "<b>" not in Path("run/report.html").read_text()
 
-    assert translate.main(["system=run", "text=test.x"]) == 2 and "as tags=" in capsys.readouterr().err
-    assert translate.main(["system=run", "text=test.x", "tags=test.pos", "out=out"]) == 0
+    assert main("translate", ["system=run", "text=test.x"]) == 2 and "as tags=" in capsys.readouterr().err
+    assert main("translate", ["system=run", "text=test.x", "tags=test.pos", "out=out"]) == 0
     assert lines_of("out/best.txt") == lines_of(f"run/{result['best']['translations']}")
     searched = rnnlm_jax.translate(
         "run", "test.x", "out", lm=f"run/{result['rows'][1]['model']}", tags="test.pos"
@@ -148,14 +147,14 @@ def test_the_second_papers_experiment(result_of, capsys):
 
 def test_the_settings_that_a_translator_or_task_brings():
     for arguments in (["translator=tuple"], ["task=tourist", "translator=tuple"], ["task=btec"]):
-        keys = experiment.read_keys(arguments)
+        keys = read_keys(arguments, "experiment")
         keys.check()
         model = keys.model
         assert (model.name, model.embedding, model.hidden, model.classes) == ("feedforward", 32, 64, 1)
         assert (keys.usual_smoothing, keys.tuning().objective) == ("kneser_ney_backoff", "bleu_nist")
-    assert experiment.read_keys(["translator=tuple", "model.classes=9"]).model.classes == 9
+    assert read_keys(["translator=tuple", "model.classes=9"], "experiment").model.classes == 9
     # The demo's small settings must not reach a user's text.
-    own = experiment.read_keys(TEXTS)
+    own = read_keys(TEXTS, "experiment")
     assert (own.all_orders, own.size, own.max_sentences, own.phrases.max_length) == (
         [2, 3, 4, 5],
         200,
@@ -172,7 +171,7 @@ def test_the_settings_that_a_translator_or_task_brings():
         ("parallel.train=train.x", "without the language's suffix"),
         ("parallel.train=long", "No training pair is left: there are 1 with an empty side, 1 with over"),
         ("target=null", "needs target="),
-        ("orders=[1,2]", "from 2 to 20"),
+        ("orders=[1,2]", "between 2 and 20"),
         ("orders=[two]", "orders"),
         ("train.bptt=3", "follows orders="),
         ("data.train=train.x", "parallel.train"),
@@ -197,7 +196,7 @@ def test_mistakes(arguments, message, capsys):
     for name, sides in (("short", ("a\nb", "a\nb\nc\n")), ("long", ("\n" + "a " * 10_001, "a\nb"))):
         for suffix, text in zip(("x", "<i>"), sides, strict=True):
             Path(f"{name}.{suffix}").write_text(text)
-    assert experiment.main(last_wins(*TEXTS, *arguments.split())) == 2
+    assert main("experiment", last_wins(*TEXTS, *arguments.split())) == 2
     assert re.search(message, capsys.readouterr().err) and not Path("outputs").exists()
 
 
@@ -207,8 +206,8 @@ def test_the_reports_command_gives_the_same_configuration(finished, result_of, m
     odd.more_refs.dev = ["a,b", "it's, [c]", 'd"']
     odd.optimizer = rnnlm_jax.OptimizerConfig("adam", 1e-05, clip=None, options={"b1": 0.5, "nesterov": True})
     odd.data.tokenize, odd.metrics.keyed = "13a", False
-    tasks = (experiment.read_keys([f"task={task}"]) for task in ("demo", "tourist"))
-    configs = [odd, experiment.read_keys(["translator=tuple"]), *tasks]
+    tasks = (read_keys([f"task={task}"], "experiment") for task in ("demo", "tourist"))
+    configs = [odd, read_keys(["translator=tuple"], "experiment"), *tasks]
     commands = [(command_line(config.absolute()), config.absolute()) for config in configs]
     commands.append((result_of(finished / "run")["command_line"], config_of(finished / "run")))
     run = Mock(side_effect=rnnlm_jax.UserError("Enough."))
@@ -216,8 +215,8 @@ def test_the_reports_command_gives_the_same_configuration(finished, result_of, m
     for count, (line, config) in enumerate(commands, 1):
         printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {line}"], text=True)
         name, *arguments = printed.split("\0")[:-1]
-        assert (name, experiment.main(arguments), run.call_count) == ("rnnlm-experiment", 2, count)
-        assert run.call_args.args[0] == part_of(config, rnnlm_jax.ExperimentConfig)
+        assert (name, main("experiment", arguments), run.call_count) == ("rnnlm-experiment", 2, count)
+        assert run.call_args.kwargs["config"] == config
 
 
 def test_its_models_read_raw_keyed_text_as_it_did(command, result_of):

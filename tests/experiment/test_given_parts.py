@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli import experiment, translate
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.experiment.given_network import open_network
 from rnnlm_jax.experiment.texts import read_texts
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
@@ -32,7 +32,7 @@ def test_other_tools_files_take_the_place_of_stages(copy, result_of):
     )
     links = lines_of("run/stages/alignment/alignment.txt")
     Path("links").write_text("\n".join([*links[:3], "", "", "0-0", *links[3:]]))
-    assert experiment.main([*again, "align.file=links"]) == 0
+    assert main("experiment", [*again, "align.file=links"]) == 0
     assert "alignment" in remade(result_of("run")) and "network-2" not in remade(result_of("run"))
     assert result_of("run")["rows"] == before
 
@@ -40,7 +40,7 @@ def test_other_tools_files_take_the_place_of_stages(copy, result_of):
         f"phrases.{key}=run/stages/moses/{name}-table.gz"
         for key, name in (("table", "phrase"), ("reordering_table", "reordering"))
     ]
-    assert experiment.main([*again, "align.file=null", *tables]) == 0
+    assert main("experiment", [*again, "align.file=null", *tables]) == 0
     assert result_of("run")["rows"][0]["test_bleu"] == pytest.approx(before[0]["test_bleu"], abs=3)
 
 
@@ -55,14 +55,14 @@ def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, caps
         ("graphs.test=run/stages/lists-2-dev/graphs", "has 43 sentences, and test.<i> has 53"),
         ("lm_feature=LM9", "Which feature"),
     ):
-        assert experiment.main(last_wins(*keys, "graphs.test=graphs", more)) == 2
+        assert main("experiment", last_wins(*keys, "graphs.test=graphs", more)) == 2
         assert message in capsys.readouterr().err.replace(f"{Path.cwd()}/", "")
-    assert experiment.main([*keys, "graphs.test=graphs"]) == 0
+    assert main("experiment", [*keys, "graphs.test=graphs"]) == 0
     found = read_weights("given/stages/lists-dev", "utf-8").features
     for name in ("LM0", "LexicalReordering0", "Distortion0"):
         assert found[name] == pytest.approx(weights.features[name], abs=1e-3)
     assert all(row["test_bleu"] > 30 for row in result_of("given")["rows"])
-    assert translate.main(["system=given", "text=list"]) == 2
+    assert main("translate", ["system=given", "text=list"]) == 2
     assert "has no translator" in capsys.readouterr().err
 
 

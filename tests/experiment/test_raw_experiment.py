@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli import experiment
+from rnnlm_jax.cli.main import main
 from tests.stored import STORED
 
 SUBJECTS = [
@@ -46,7 +46,7 @@ def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("raw")
     (folder / "pairs.tsv").write_text("\n".join(raw_pairs()))
     keys = ["data.tokenize=moses", "data.subwords=60", "source=en", "target=fr", f"out={folder}/run"]
-    assert experiment.main([f"parallel.train={folder}/pairs.tsv", *keys, *SMALL]) == 0
+    assert main("experiment", [f"parallel.train={folder}/pairs.tsv", *keys, *SMALL]) == 0
     return folder / "run"
 
 

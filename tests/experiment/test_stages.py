@@ -1,4 +1,3 @@
-import json
 import os
 import shlex
 import shutil
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli import experiment, translate
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.experiment import comparison, first_pass
 from rnnlm_jax.experiment.stages import Stages, work_folder
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
@@ -22,7 +21,7 @@ from tests.helpers import Stopped, snapshot, stopping
 def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
     before = result_of("run")
     Path("train.x").write_bytes(Path("train.x").read_bytes().replace(b"\n", b" \r\n"))
-    assert experiment.main([*TEXTS, "out=run", "resume=true"]) == 0
+    assert main("experiment", [*TEXTS, "out=run", "resume=true"]) == 0
     assert remade(result_of("run")) == [] and result_of("run")["rows"] == before["rows"]
 
     for side in ("x", "<i>"):
@@ -30,12 +29,12 @@ def test_a_rerun_redoes_only_what_changed(copy, result_of, monkeypatch, capsys):
     fewer = ["out=run", "resume=true", "overwrite=true", "orders=[2]", "more_smoothings=[]"]
     with monkeypatch.context() as patch:
         patch.setattr(first_pass.Decoder, "decode", Mock(side_effect=KeyboardInterrupt))
-        assert experiment.main(fewer) == 130
-        assert experiment.main([*TEXTS, *SMALL, "out=unfinished"]) == 130
-    assert translate.main(["system=unfinished", "text=test.x"]) == 2
+        assert main("experiment", fewer) == 130
+        assert main("experiment", [*TEXTS, *SMALL, "out=unfinished"]) == 130
+    assert main("translate", ["system=unfinished", "text=test.x"]) == 2
     assert "has not finished" in capsys.readouterr().err and not Path("unfinished/result.json").exists()
     Path("run/stages/system-rnn-2/weights.json").unlink()
-    assert experiment.main(["out=run", "resume=true"]) == 0
+    assert main("experiment", ["out=run", "resume=true"]) == 0
     tested = [f"system-{name}-2-test" for name in ("ngram", "rnn", "mixture", "ngram+rnn")]
     assert sorted(remade(result_of("run"))) == sorted(["lists-2-test", "system-rnn-2", *tested, "scores"])
 
@@ -61,7 +60,7 @@ def test_a_rerun_keeps_the_finished_system_until_the_new_one_is_whole(copy, comm
         assert snapshot("run") == before
 
     with monkeypatch.context() as patch:
-        patch.setattr(comparison, "scores_on_test", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(comparison, "score_on_test", Mock(side_effect=KeyboardInterrupt))
         command("experiment out=run resume=true overwrite=true model.hidden=9", 130)
     assert {path for path, content in snapshot("run").items() if before.get(path, content) != content} == {
         Path("run/experiment.json")
@@ -98,9 +97,8 @@ def test_another_experiments_stages_are_taken_over(copy, command, result_of):
     assert remade(result_of("second")) == ["system-rnn-2-test", "scores"]
     assert result.rows == result_of("run")["rows"][:3] and snapshot("run") == before
     assert len(list(Path("second/stages/lists-2-dev/graphs").iterdir())) == 43
-    mixture = json.loads(Path("second", result.rows[2]["model"], "mixture.json").read_text())
-    assert {Path(model["path"]).parent for model in mixture["components"]} == {Path.cwd() / "second/stages"}
     shutil.rmtree("run")
+    assert rnnlm_jax.load(Path("second", result.rows[2]["model"])).components
     command("translate system=second text=test.x out=out")
     assert lines_of("out/best.txt") == lines_of(Path("second", result.best["translations"]))
     with pytest.raises(rnnlm_jax.UserError, match="put it in a list"):
@@ -114,14 +112,14 @@ def test_only_a_whole_and_equal_stage_is_taken_over(fault, monkeypatch):
             (out / "file").write_text(folder)
             if (folder, fault) == ("other", "unfinished"):
                 raise KeyboardInterrupt
+            return {}
 
         with suppress(KeyboardInterrupt):
             Stages(Path(folder), others=others).run("one", [need], build, revision=revision)
 
     def copy_and_replace(source, target, copy_file=shutil.copyfile):
         copy_file(source, target)
-        if len(list(target.parent.iterdir())) == 2:
-            run("other", need=3)
+        run("other", need=3)
 
     run("other", need=1 + (fault == "key"), revision=1 + (fault == "revision"))
     if fault == "replaced meanwhile":
@@ -132,7 +130,9 @@ def test_only_a_whole_and_equal_stage_is_taken_over(fault, monkeypatch):
 
 
 def test_a_stage_of_another_revision_is_made_again():
-    stamps = [Stages(Path()).run("one", [], lambda _: None, revision=number).stamp for number in (1, 1, 2, 2)]
+    stamps = [
+        Stages(Path()).run("one", [], lambda _: {}, revision=number)[1]["stamp"] for number in (1, 1, 2, 2)
+    ]
     assert stamps[0] == stamps[1] != stamps[2] == stamps[3]
 
 
@@ -153,7 +153,7 @@ def test_stopped_stages_go_on_to_the_same_lists(finished, command, monkeypatch):
         assert len(list(Path("run/stages").glob("*/work"))) == 1
     with (
         stopping(monkeypatch, first_pass.Decoder, "decode") as decoded,
-        stopping(monkeypatch, comparison.Rescorer, "system", after=0),
+        stopping(monkeypatch, comparison, "rescored_system", after=0),
         pytest.raises(Stopped),
     ):
         command(line)
@@ -176,5 +176,5 @@ def test_a_resumed_stages_seconds_count_the_work_that_was_kept():
 
     with pytest.raises(Stopped):
         Stages(Path()).run("one", [], stopped, resumes=True)
-    (stages := Stages(Path())).run("one", [], lambda _: None, resumes=True)
-    assert int(stages.timings[0]["seconds"]) == 100
+    (stages := Stages(Path())).run("one", [], lambda _: {}, resumes=True)
+    assert int(stages.timings[0].seconds) == 100

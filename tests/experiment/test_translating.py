@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli import translate
+from rnnlm_jax.cli.main import main
 from tests.experiment.helpers import lines_of
 from tests.helpers import last_wins
 from tests.stored import STORED
@@ -15,7 +15,7 @@ def test_translating_repeats_the_best_system(copy, result_of):
     Path("text").write_bytes(
         b"\xef\xbb\xbf" + Path("test.x").read_bytes().replace(b"\n", b"\r\n") + b"never |0-1|\tseen|UNK"
     )
-    assert translate.main(["system=moved", "text=text", "write_graphs=true", "out=out"]) == 0
+    assert main("translate", ["system=moved", "text=text", "write_graphs=true", "out=out"]) == 0
     *found, last = lines_of("out/best.txt")
     assert found == lines_of(f"moved/{result_of('moved')['best']['translations']}") and found[3] == ""
     assert last == "never |0-1| seen|UNK" and result_of("out")["sentences"] == 54 == len(
@@ -33,8 +33,9 @@ def test_a_model_in_the_search_learns_from_corrections_only_after_translating(co
     Path("text").write_text("s1\n" * 8 + "\n")
     Path("edits").write_text("w10\n" * 8)
     assert (
-        translate.main(
-            ["system=run", "text=text", f"lm={lm}", "corrections=edits", "dynamic_rate=2", "out=out"]
+        main(
+            "translate",
+            ["system=run", "text=text", f"lm={lm}", "corrections=edits", "dynamic_rate=2", "out=out"],
         )
         == 0
     )
@@ -65,5 +66,5 @@ def test_a_model_in_the_search_learns_from_corrections_only_after_translating(co
 )
 def test_mistakes_in_translating(arguments, message, finished, monkeypatch, capsys):
     monkeypatch.chdir(finished)
-    assert translate.main(last_wins("system=run", "text=test.x", *arguments.split(" ", 1))) == 2
+    assert main("translate", last_wins("system=run", "text=test.x", *arguments.split(" ", 1))) == 2
     assert message in capsys.readouterr().err and not Path("outputs").exists()

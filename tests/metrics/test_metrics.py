@@ -8,7 +8,7 @@ import pytest
 import sacrebleu
 
 from rnnlm_jax import MetricOptions, UserError, score_translations
-from rnnlm_jax.cli.metrics import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.metrics import measures
 from rnnlm_jax.metrics.measures import Measures
 from tests.helpers import zipf_text
@@ -67,7 +67,7 @@ def test_the_command_gives_sacrebleus_scores_and_signatures(result_of, capsys):
     Path("hyp").write_text("\ufeff" + "\r\n".join(hypotheses).replace(" ", " \t"), newline="")
     for name, lines in zip(("a, b", "c"), files, strict=True):
         Path(name).write_text("\n".join(lines) + "\n\n")
-    assert main(["hyp=hyp", "refs=['a, b',c]", "tokenize=13a", "out=out"]) == 0
+    assert main("metrics", ["hyp=hyp", "refs=['a, b',c]", "tokenize=13a", "out=out"]) == 0
     result, printed = result_of("out"), capsys.readouterr().out
     for name, metric in (("bleu", sacrebleu.BLEU()), ("ter", sacrebleu.TER()), ("chrf", sacrebleu.CHRF())):
         assert result[name] == pytest.approx(metric.corpus_score(hypotheses, files).score)
@@ -132,7 +132,7 @@ def test_real_files_give_mtevals_scores(folder, hyp, refs, nist, bleu, real_data
 def test_mistakes_get_a_message(arguments, message, capsys):
     for name, text in {"one": "a", "two": "a\nb\n", "blank": "\n", "long": "a " * 10_001}.items():
         Path(name).write_text(text)
-    assert main(arguments.split()) == 2 and message in capsys.readouterr().err
+    assert main("metrics", arguments.split()) == 2 and message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["ja-mecab", "ko-mecab", "flores200"])

@@ -9,7 +9,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError
-from rnnlm_jax.cli import export as export_command
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.models.drawing import draw_text
 from rnnlm_jax.models.loading import as_model
 from rnnlm_jax.neural.model import NeuralModel
@@ -276,11 +276,11 @@ def test_what_arpa_cannot_hold_is_refused():
 def test_standard_output_gets_the_model_or_else_the_result(capfd):
     write_files(lm_arpa=bigram_arpa("a", "b"))
     before = snapshot()
-    assert export_command.main(["lm=lm.arpa", "format=arpa", "out=-"]) == 0
+    assert main("export", ["lm=lm.arpa", "format=arpa", "out=-"]) == 0
     text, summary = capfd.readouterr()
     assert arpa_entries(text) == arpa_entries(bigram_arpa("a", "b")) and text.endswith("\\end\\\n")
     assert "5 / 3" in summary and snapshot() == before
-    assert export_command.main(["lm=lm.arpa", "format=arpa", "file=copy.gz", "out=-"]) == 0
+    assert main("export", ["lm=lm.arpa", "format=arpa", "file=copy.gz", "out=-"]) == 0
     assert json.loads(capfd.readouterr().out)["ngrams"] == [5, 3]
     assert gzip.decompress(Path("copy.gz").read_bytes()).decode() == text
 

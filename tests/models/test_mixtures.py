@@ -6,8 +6,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError, mix, train_ngram
-from rnnlm_jax.cli import evaluate, sample
-from rnnlm_jax.cli import mix as mix_command
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.models import scoring
 from rnnlm_jax.models.mixing import fit_weights
 from rnnlm_jax.text import reading
@@ -63,9 +62,7 @@ def test_models_of_every_kind_mix_word_by_word(texts, pair, monkeypatch, caplog)
 
 def test_the_command_fits_plots_and_gives_a_model(texts, trained, pair, result_of, capsys):
     name = shutil.move(pair[1], "$\\año$ 1, (b)=c")
-    assert (
-        mix_command.main([f"lms=[{trained.folder}, '{name}']", f"text={texts / 'valid'}", "out=mixed"]) == 0
-    )
+    assert main("mix", [f"lms=[{trained.folder}, '{name}']", f"text={texts / 'valid'}", "out=mixed"]) == 0
     result = result_of("mixed")
     assert f"Weight {result['weights'][1]:.4f}: {name}" in capsys.readouterr().out
     alone, curve = [component["perplexity"] for component in result["components"]], dict(result["curve"])
@@ -74,10 +71,11 @@ def test_the_command_fits_plots_and_gives_a_model(texts, trained, pair, result_o
     )
     assert result["perplexity"] <= min(curve.values()) + 1e-9 and result["perplexity"] < min(alone)
     assert Path("mixed/lambda.png").stat().st_size > 10_000
-    assert evaluate.main(["lm=mixed", f"text={texts / 'valid'}", "out=scores"]) == 0
+    assert main("eval", ["lm=mixed", f"text={texts / 'valid'}", "out=scores"]) == 0
     assert result_of("scores")["perplexity"] == pytest.approx(result["perplexity"])
     assert (
-        sample.main(["lm=mixed", "count=3", "out=drawn"]) == 0 and len(result_of("drawn")["sentences"]) == 3
+        main("sample", ["lm=mixed", "count=3", "out=drawn"]) == 0
+        and len(result_of("drawn")["sentences"]) == 3
     )
 
 
@@ -141,5 +139,5 @@ def test_mistakes_get_a_message(arguments, message, capsys):
     Path("text").write_text("a b\n")
     mix([unigrams("a", a=0.5), unigrams("b", b=0.5)], out="inner", weights=[0.5, 0.5])
     mix(["inner"], out="outer", weights=[1])
-    assert mix_command.main(arguments.split()) == 2 and message in capsys.readouterr().err
+    assert main("mix", arguments.split()) == 2 and message in capsys.readouterr().err
     assert len(rnnlm_jax.load("outer").vocabulary) == 3

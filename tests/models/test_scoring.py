@@ -7,6 +7,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax.neural.model import NeuralModel
+from rnnlm_jax.store.checksums import checksum
 from rnnlm_jax.text import reading
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.vocabulary import Vocabulary
@@ -89,6 +90,7 @@ def test_totals_and_files_by_hand(block_bytes, monkeypatch, result_of):
     }
     assert totals.as_dict() == pytest.approx(expected)
     record = {"version": 1, "warnings": [], "command": "eval", "files": ["sentences.txt", "words.jsonl"]}
+    record["checksums"] = {name: checksum(Path("out", name)) for name in record["files"]}
     assert result_of("out") == record | totals.as_dict() | {"words": 6, "word_perplexity": 10 ** (16 / 6)}
     assert list(map(float, Path("out/sentences.txt").read_text().splitlines())) == [0, -6, 0, -10, 0]
     lines = [json.loads(line) for line in Path("out/words.jsonl").read_text().splitlines()]

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 from rnnlm_jax import ModelConfig
-from rnnlm_jax.cli.overrides import CONF
-from rnnlm_jax.cli.train import read_keys
+from rnnlm_jax.cli.config_files import CONF
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.cells.mingru import linear_recurrence
 from rnnlm_jax.neural.cells.registry import BUILT_IN
 from rnnlm_jax.training.origin import check_layer_keys
-from tests.helpers import assert_trees_close, make_network
+from tests.helpers import assert_trees_close, make_network, read_keys
 
 TIME, BATCH, HIDDEN = 5, 3, 4
 

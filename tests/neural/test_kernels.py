@@ -329,7 +329,7 @@ def test_values_with_bounds_checks_after_rebuilding_a_damaged_cache_file(process
         monkeypatch.setenv(name, value)
     path = loading.object_path()
     loading.write_object(path, b"machine code")
-    path.write_bytes(path.read_bytes()[:-1])
+    (path / "kernels.o").write_bytes(b"machine cod")
 
     # conftest.py would choose another cache.
     tests = python("-m", "pytest", "-n0", "-q", "--noconftest", f"{__file__}::TestValues")

@@ -11,7 +11,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DecoderOutput, ModelConfig, OptimizerConfig, UserError
-from rnnlm_jax.cli import evaluate, train
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.hypotheses.weights import is_added
 from rnnlm_jax.lm.sentence_scores import sentence_log10_probs
 from rnnlm_jax.neural.cells.registry import BUILT_IN
@@ -148,7 +148,7 @@ def test_fast_steps_on_several_devices_equal_the_oracles(model):
         noise |= {"variational_dropout": True, "weight_dropout": 0.3}
         noise |= {"activation_penalty": 2.0, "temporal_penalty": 1.0}
     # Those with extra logits try the other form of the word layer too.
-    forms = ("looped", "batched") if model.network.config.name == "lstm" else ("looped",)
+    forms = ("auto", "batched") if model.network.config.name == "lstm" else ("auto",)
     expected = take_steps(make_stepper(model.network, ADAGRAD, fast=False, **noise), 3, 0.5, model.weights)
     for form in forms:
         actual = take_steps(
@@ -179,13 +179,13 @@ def test_a_run_learns_opens_again_and_resumes(run, options, texts, result_of, ca
     measure = "pseudo_perplexity" if options.get("direction") == "both" else "perplexity"
     unigram = np.log(run.model.vocabulary.counts / run.model.vocabulary.counts.sum())
     assert run.test.perplexity < 0.9 * np.exp(-np.average(unigram, weights=np.exp(unigram)))
-    assert evaluate.main([f"lm={run.folder}", f"text={texts / 'test'}", "out=scores"]) == 0
+    assert main("eval", [f"lm={run.folder}", f"text={texts / 'test'}", "out=scores"]) == 0
     assert result_of("scores")[measure] == pytest.approx(result_of(run.folder)["test"][measure], rel=1e-6)
 
     shutil.copytree(run.folder, "parts")
     shutil.rmtree("parts/checkpoints")
     for epochs in (1, 2):
-        assert train.main(["out=parts", "resume=true", f"train.max_epochs={epochs}"]) == 0
+        assert main("train", ["out=parts", "resume=true", f"train.max_epochs={epochs}"]) == 0
     assert rnnlm_jax.load("parts").fingerprint() == run.model.fingerprint()
     if measure != "perplexity":
         written = [

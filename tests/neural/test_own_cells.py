@@ -21,7 +21,7 @@ def users_package(in_own_folder, monkeypatch):
         my_cells_py=re.findall(r"```python\n# my_cells.py\n(.*?)```", MANUAL.read_text(), re.DOTALL)[0]
     )
     monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.setattr(registry, "_registered", {})
+    registry.REGISTERED.clear()
     yield
     sys.modules.pop("my_cells", None)
 
@@ -32,7 +32,7 @@ def test_it_trains_with_dropout_and_loads_only_when_asked_for(texts, command, re
     result = result_of("run")
     assert result["epochs"][-1]["valid_perplexity"] < result["epochs"][0]["valid_perplexity"]
 
-    registry._registered.clear()
+    registry.REGISTERED.clear()
     del sys.modules["my_cells"]
     for line in (f"eval lm=run text={texts / 'test'}", "train out=run resume=true"):
         assert f"RNNLM_CELLS={NAME}" in command(line, 2) and "my_cells" not in sys.modules

@@ -9,7 +9,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import UserError
-from rnnlm_jax.cli import export
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm, from_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import read_file, write_file
@@ -91,7 +91,7 @@ def test_tied_vectors_are_multiplied_out_for_rnnlm():
 
 def test_rnnlms_own_model_survives_export(result_of):
     """It has empty classes, and a state to start from."""
-    assert export.main([f"lm={FILES / 'carry'}", "file=sub/copy.gz", "binary=true", "out=out"]) == 0
+    assert main("export", [f"lm={FILES / 'carry'}", "file=sub/copy.gz", "binary=true", "out=out"]) == 0
     assert result_of("out")["hidden"] == 7
     ids = random_ids(0, 50, words=41)
     actual, expected = (

@@ -3,9 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rnnlm_jax.neural.storage.arrays import read_tree, write_tree
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import saving
 from rnnlm_jax.training.saving import BufferedCheckpoints
+from tests.helpers import assert_trees_close
 
 
 def contents(checkpoints, tree):
@@ -41,3 +43,15 @@ def test_a_checkpoint_that_is_due_or_large_is_written_at_once(checkpoint_seconds
     for _ in range(2):
         checkpoints.save({"weights": {"table": np.zeros(size, np.float32)}}, {})
     assert on_disk("run") == ["2"]
+
+
+def test_arrays_are_read_as_they_were_written(tmp_path):
+    tree = {
+        "table": np.random.default_rng(0).random((5, 3), np.float32),
+        "state": [{"count": np.array(7, np.int32)}, None, {"zeros": np.zeros(4, np.float32)}],
+    }
+    write_tree(folder := tmp_path / "a?b#c%20é", tree)
+    assert_trees_close(found := read_tree(folder, tree), tree, 0)
+    assert found["state"][0]["count"].dtype == np.int32
+    with pytest.raises(KeyError, match="absent"):
+        read_tree(folder, {"absent": tree["table"]})

@@ -104,10 +104,10 @@ def test_devices_get_whole_classes_and_like_shares_of_the_rows_and_the_tokens():
     ("platform", "setting", "kind"),
     [
         ("cpu", "auto", CompiledWordLayer),
-        ("cpu", "looped", CompiledWordLayer),
+        ("cpu", "auto", CompiledWordLayer),
         ("cpu", "batched", tiled.TiledWordLayer),
         ("gpu", "auto", tiled.TiledWordLayer),
-        ("tpu", "looped", tiled.TiledWordLayer),
+        ("tpu", "auto", tiled.TiledWordLayer),
     ],
 )
 def test_the_kernels_are_the_default_on_a_cpu_and_run_nowhere_else(platform, setting, kind):

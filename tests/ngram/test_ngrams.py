@@ -7,7 +7,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, NgramConfig, UserError, train_ngram
-from rnnlm_jax.cli import evaluate, ngram, sample
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.core.simplex import minimize
 from rnnlm_jax.ngram import lookup, storage
 from rnnlm_jax.ngram.config import SMOOTHINGS
@@ -204,7 +204,7 @@ def test_a_saved_model_is_mapped_and_gives_the_same_scores(monkeypatch):
 def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(monkeypatch):
     old = build("a b").test
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(storage, "write_text", lambda *_: 1 / 0)
+        patch.setattr(storage, "write_manifest", lambda *_: 1 / 0)
         build("c d", test="a b")
     assert rnnlm_jax.evaluate(rnnlm_jax.load("model"), "test") == old
     assert "e" in build("e f").model.vocabulary and len(list(Path("model").glob("trie-*"))) == 1
@@ -221,7 +221,7 @@ def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(monkeypat
             "damaged",
         ),
         ("ngram.json", lambda data: data.replace(b'"w1"', b'"x1"'), "ngram.json is damaged"),
-        ("ngram.json", lambda data: data.replace(b'"version": 3', b'"version": 4'), "Upgrade"),
+        ("ngram.json", lambda data: data.replace(b'"version": 4', b'"version": 5'), "Upgrade"),
     ],
 )
 def test_a_damaged_model_is_named(name, damage, message, either_lookup):
@@ -235,17 +235,18 @@ def test_a_damaged_model_is_named(name, damage, message, either_lookup):
 def test_the_commands(result_of, capsys):
     name = "año 1, (b)=c"
     assert (
-        ngram.main(["ngram.order=3", "ngram.min_counts=[1, 1, 2]", f"out={name}", f"arpa={name}/lm.gz"]) == 0
+        main("ngram", ["ngram.order=3", "ngram.min_counts=[1, 1, 2]", f"out={name}", f"arpa={name}/lm.gz"])
+        == 0
     )
     result = result_of(name)
     assert f"Test perplexity:       {result['test']['perplexity']:.3f}" in capsys.readouterr().out
     config = json.loads(Path(name, "ngram.json").read_text())["config"]
     assert (config["data"]["corpus"], config["ngram"]["min_counts"]) == ("demo", [1, 1, 2])
-    assert sample.main([f"lm={name}", "count=200"]) == 0
+    assert main("sample", [f"lm={name}", "count=200"]) == 0
     Path("drawn").write_text(capsys.readouterr().out)
-    assert evaluate.main([f"lm={name}/lm.gz", "text=drawn", "out=scores"]) == 0
+    assert main("eval", [f"lm={name}/lm.gz", "text=drawn", "out=scores"]) == 0
     assert result_of("scores")["perplexity"] < 1.2 * result["test"]["perplexity"]
-    assert evaluate.main([f"lm={name}", "text=drawn", f"out={name}"]) == 2 and result_of(name) == result
+    assert main("eval", [f"lm={name}", "text=drawn", f"out={name}"]) == 2 and result_of(name) == result
 
 
 @pytest.mark.parametrize(
@@ -253,7 +254,7 @@ def test_the_commands(result_of, capsys):
     [
         ("ngram.order=0", "between 1 and 64"),
         ("order=3", "Did you mean ngram.order?"),
-        ("ngram.smoothing=kn", "one of modified_kneser_ney"),
+        ("ngram.smoothing=kn", "be modified_kneser_ney"),
         ("ngram.min_counts=2", "data.min_count cuts"),
         ("ngram.min_counts=[1,x]", "ngram.min_counts"),
         ("ngram.min_counts=[]", "ngram.min_counts"),
@@ -277,5 +278,5 @@ def test_mistakes_get_a_message(arguments, message, capsys):
     Path("run").mkdir()
     Path("run/run.json").touch()
     train_ngram(DataConfig("text", lowercase=True), out="lower")
-    assert ngram.main(["data.train=text", *arguments.split()]) == 2
+    assert main("ngram", ["data.train=text", *arguments.split()]) == 2
     assert message in capsys.readouterr().err and Path("text").read_text() == "a b\n"

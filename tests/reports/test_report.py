@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax.cli import report
-from rnnlm_jax.sweeps.jobs import JOB_FILE
+from rnnlm_jax.cli.main import main
+from rnnlm_jax.store.kinds import JOB
 from tests.stored import STORED
 
 
@@ -63,7 +63,7 @@ def test_every_form_of_the_table_has_the_runs_figures(add_run, result_of, capsys
     expected = [(9, 31.25, 5000.0), (50, 20.5, 3000.0), (100, 22.125, 1500.0)]
     for name, figures in zip(["c", "deep/b", "a"], expected, strict=True):
         add_run(name, *figures)
-    assert report.main(["runs=runs", "out=out"]) == 0
+    assert main("report", ["runs=runs", "out=out"]) == 0
     runs = result_of("out")["runs"]
     assert [
         (r["settings"]["model.hidden"], r["valid_perplexity"], r["words_per_second"]) for r in runs
@@ -84,7 +84,7 @@ def test_unfinished_failed_and_damaged_runs_are_listed(add_run):
     (add_run("stopped", 2) / "result.json").unlink()
     (add_run("damaged", 3) / "result.json").write_text("{")
     job = {"version": 1, "settings": {}, "side_by_side": False, "state": "failed", "error": "No memory."}
-    (add_run("failed", 4) / JOB_FILE).write_text(json.dumps(job))
+    (add_run("failed", 4) / JOB.file).write_text(json.dumps(job))
     runs = rnnlm_jax.report("runs", "out").runs
     assert [run["status"] for run in runs] == ["finished", "unfinished", "unreadable", "failed"]
     assert [run["valid_perplexity"] for run in runs] == [20.0, None, None, None]
@@ -125,5 +125,5 @@ def test_a_run_of_format_1_is_reported(result_of):
     ],
 )
 def test_report_mistakes(arguments, message, run_copy, capsys):
-    assert report.main(arguments.split()) == 2
+    assert main("report", arguments.split()) == 2
     assert message in capsys.readouterr().err

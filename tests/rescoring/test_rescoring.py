@@ -8,7 +8,7 @@ import sacrebleu
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, UserError, rescore
-from rnnlm_jax.cli.rescore import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.hypotheses import source as sources
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.lm.prefix_trees import prefix_tree
@@ -266,12 +266,13 @@ def test_a_real_moses_ini(run_number, before, after, real_data, result_of, capsy
     stem = real_data / f"moses-en-sw/run{run_number}"
     assert (
         main(
+            "rescore",
             [
                 f"nbest={stem}.best100.out.gz",
                 f"weights={stem}.moses.ini",
                 f"refs=[{stem.parent}/dev.sw]",
                 "out=o",
-            ]
+            ],
         )
         == 0
     )
@@ -321,4 +322,7 @@ def test_a_bad_line_is_located_and_nothing_is_lost(line, message):
 def test_mistakes_get_a_message(arguments, file, message, capsys):
     Path("list").write_text(LIST)
     Path("file").write_text(file)
-    assert main(last_wins("nbest=list", *arguments.split())) == 2 and message in capsys.readouterr().err
+    assert (
+        main("rescore", last_wins("nbest=list", *arguments.split())) == 2
+        and message in capsys.readouterr().err
+    )

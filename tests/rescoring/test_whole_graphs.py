@@ -5,7 +5,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, SearchConfig
-from rnnlm_jax.cli import rescore
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.hypotheses.formats.graph_reader import read_graphs
 from rnnlm_jax.hypotheses.source import Source
 from tests.helpers import floored_scores
@@ -133,7 +133,9 @@ def test_a_real_lattice_scores_no_worse_than_its_list(real_data, result_of):
         "weights=weights",
         "sentences=0:2",
     ]
-    assert rescore.main([*keys, "out=list"]) == rescore.main([*keys, "out=whole", "whole_graph=true"]) == 0
+    assert (
+        main("rescore", [*keys, "out=list"]) == main("rescore", [*keys, "out=whole", "whole_graph=true"]) == 0
+    )
     listed, whole = hypotheses_in("list"), hypotheses_in("whole")
     assert len(whole) == 2
     assert all(total >= max(row[2] for row in listed if row[0] == number) for number, _, total in whole)
@@ -148,5 +150,5 @@ def test_a_real_lattice_scores_no_worse_than_its_list(real_data, result_of):
     ],
 )
 def test_mistakes(arguments, message, capsys):
-    assert rescore.main(["graphs=graphs", "lm=model", *arguments.split()]) == 2
+    assert main("rescore", ["graphs=graphs", "lm=model", *arguments.split()]) == 2
     assert message in capsys.readouterr().err

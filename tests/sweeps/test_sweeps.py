@@ -6,7 +6,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -14,13 +13,12 @@ import pytest
 import yaml
 
 import rnnlm_jax
-from rnnlm_jax.cli import ngram, train
 from rnnlm_jax.cli import sweep as sweeping
-from rnnlm_jax.cli.command_line import read_command_line
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.sweeps import job_devices
 from rnnlm_jax.sweeps.job_devices import Accelerators
 from rnnlm_jax.sweeps.jobs import is_running, job_folder
-from tests.helpers import small_arguments, write_files
+from tests.helpers import read_keys, small_arguments, write_files
 from tests.test_examples import FILES
 
 SCRIPT = Path(sys.executable).with_name("rnnlm-train")
@@ -53,7 +51,9 @@ def test_a_job_at_submitits_time_limit_is_saved_and_the_sweep_reports(texts, res
     command = sweep_command(texts, "train.max_epochs=1,9999", "train.patience=9999", "out=s", *limit)
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         deadline = time.monotonic() + 200
-        while not (any(Path("s").glob("*9999/checkpoints/*[0-9]")) and any(Path("s").glob("*/result.json"))):
+        while not (
+            any(Path("s").glob("*9999/checkpoints/*/record.json")) and any(Path("s").glob("*/result.json"))
+        ):
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.05)
         # The warning that submitit sends shortly before the limit.
@@ -74,14 +74,16 @@ def command_line(process):
 
 @pytest.mark.parametrize(
     ("launcher", "number", "epochs"),
-    [([], signal.SIGINT, 10), (["hydra/launcher=joblib"], signal.SIGTERM, 150)],
+    [([], signal.SIGINT, 10), (["hydra/launcher=joblib"], signal.SIGTERM, 60)],
 )
 def test_a_stopped_sweep_goes_on_without_redoing_finished_runs(launcher, number, epochs, texts, result_of):
     command = sweep_command(texts, f"train.max_epochs=1,{epochs}", "train.patience=150", "out=s", *launcher)
     first, second = Path("s/train.max_epochs=1"), Path(f"s/train.max_epochs={epochs}")
 
     def half_done():
-        return any(second.glob("checkpoints/*[0-9]")) and '"finished"' in (first / "job.json").read_text()
+        return (
+            any(second.glob("checkpoints/*/record.json")) and '"finished"' in (first / "job.json").read_text()
+        )
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         deadline = time.monotonic() + 200
@@ -109,7 +111,7 @@ def test_killing_a_sweep_saves_and_ends_its_job(launcher, texts):
     command = sweep_command(texts, *endless, f"hydra/launcher={launcher}", "out=s")
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         deadline = time.monotonic() + 200
-        while not any(Path("s/run").glob("checkpoints/*[0-9]")):
+        while not any(Path("s/run").glob("checkpoints/*/record.json")):
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.02)
         started = psutil.Process(process.pid).children(recursive=True)
@@ -138,7 +140,7 @@ def test_side_by_side_jobs_have_a_gpu_each(launcher, monkeypatch, tmp_path, resu
     monkeypatch.setattr(sweeping, "find_accelerators", lambda: Accelerators("gpu", ("4", "7")))
     in_folder = f"import os; os.chdir({str(tmp_path)!r})"
     monkeypatch.setattr(sweeping, "_JOB_COMMAND", (sys.executable, "-c", in_folder + HOLD_A_GPU))
-    assert train.main(["-m", "seed=1,2,3", *f"hydra/launcher={launcher}".split(), "out=s"]) == 2
+    assert main("train", ["-m", "seed=1,2,3", *f"hydra/launcher={launcher}".split(), "out=s"]) == 2
     errors = [run["error"] for run in result_of("s")["runs"]]
     assert len(errors) == 3 and set(errors) <= {"had 4", "had 7"}
 
@@ -192,7 +194,7 @@ def test_slurm_jobs_get_the_gpus_they_require_and_end_with_the_sweep(keys, asked
         raise KeyboardInterrupt
 
     monkeypatch.setattr(sweeping, "_launch", launch)
-    assert train.main(["-m", "seed=1,2", "hydra/launcher=submitit_slurm", *keys.split()]) == 130
+    assert main("train", ["-m", "seed=1,2", "hydra/launcher=submitit_slurm", *keys.split()]) == 130
     assert Path("cancelled").read_text() == f"--name={names[0]}\n"
 
 
@@ -204,10 +206,10 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
         files = [*Path("cache/corpora").rglob("*.json"), *Path("cache").rglob("*all_steps*-cache")]
         return {path: path.stat().st_mtime_ns for path in files}
 
-    assert train.main(["-m", "train.max_steps=3", "seed=1,2", "out=s"]) == 0
+    assert main("train", ["-m", "train.max_steps=3", "seed=1,2", "out=s"]) == 0
     before = cached()
     assert sum("all_steps" in path.name for path in before) == 1 < len(before)
-    assert train.main(["-m", "seed=1,2,3", "out=s", "resume=true"]) == 0
+    assert main("train", ["-m", "seed=1,2,3", "out=s", "resume=true"]) == 0
     assert cached() == before
     runs = result_of("s")["runs"]
     assert [run["settings"] for run in runs] == [{"seed": seed} for seed in (1, 2, 3)]
@@ -229,7 +231,7 @@ def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result
     ],
 )
 def test_sweep_mistakes(arguments, message, run_copy, capsys):
-    assert train.main(["-m", *arguments.split()]) == 2
+    assert main("train", ["-m", *arguments.split()]) == 2
     assert message in capsys.readouterr().err
 
 
@@ -239,7 +241,7 @@ def in_process(monkeypatch):
 
     def call(command, log, environment):
         name, *arguments = command[len(sweeping._JOB_COMMAND) :]
-        return import_module(f"rnnlm_jax.cli.{name}").main(arguments), False
+        return main(name, arguments), False
 
     monkeypatch.setattr("rnnlm_jax.sweeps.jobs._call", call)
 
@@ -298,7 +300,7 @@ def test_a_sweeps_folder_names_no_code_or_file_of_settings(keys, command):
 
 
 def test_a_piped_sweep_prints_its_result_and_keeps_its_models(capsys):
-    assert ngram.main(["-m", "ngram.order=0,2", "out=-"]) == 2
+    assert main("ngram", ["-m", "ngram.order=0,2", "out=-"]) == 2
     printed = capsys.readouterr()
     assert [run["status"] for run in json.loads(printed.out)["runs"]] == ["failed", "finished"]
     assert rnnlm_jax.load(json.loads(printed.out)["folder"]).path.name == "ngram.order=2"
@@ -319,12 +321,10 @@ def test_each_job_reads_the_files_that_are_swept(monkeypatch):
     for name, text in files.items():
         (conf / name).parent.mkdir(parents=True, exist_ok=True)
         (conf / name).write_text(text)
-    assert train.main(["-cd", str(conf), "-cn", "paper", "model=wide,lstm,feedforward", "out=s"]) == 2
+    assert main("train", ["-cd", str(conf), "-cn", "paper", "model=wide,lstm,feedforward", "out=s"]) == 2
     found = set()
     for job in jobs_of("s").values():
-        keys = train.read_keys(
-            read_command_line("train", train.TrainKeys(), json.loads(job["error"])).arguments
-        )
+        keys = read_keys(json.loads(job["error"]))
         assert (keys.seed, keys.data.corpus) == (7, "ptb")
         found.add((keys.model.name, keys.model.hidden, keys.model.classes))
     assert found == {

@@ -11,7 +11,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, UserError
-from rnnlm_jax.cli import train
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.text import clustering
 from rnnlm_jax.text.class_file import read_class_labels
 from rnnlm_jax.text.classes import grouped
@@ -62,11 +62,13 @@ def test_a_bad_class_file_is_explained(text, message):
 def test_a_run_keeps_its_classes_when_the_file_is_gone(texts, result_of):
     Path("odd, even").write_text("".join(f"w{word} {word % 2}\n" for word in range(40)))
     assert (
-        train.main([*small_arguments(texts), "model.class_file=odd, even", "train.max_epochs=1", "out=run"])
+        main(
+            "train", [*small_arguments(texts), "model.class_file=odd, even", "train.max_epochs=1", "out=run"]
+        )
         == 0
     )
     Path("odd, even").unlink()
-    assert train.main(["out=run", "resume=true", "train.max_epochs=2"]) == 0
+    assert main("train", ["out=run", "resume=true", "train.max_epochs=2"]) == 0
     stored = json.loads(Path("run/vocabulary.json").read_text())
     assert stored["classes"] == [0, *(2 - int(word[1:]) % 2 for word in stored["words"][1:])]
     found = rnnlm_jax.evaluate(rnnlm_jax.load("run"), texts / "test").perplexity

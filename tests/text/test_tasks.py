@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from rnnlm_jax import DataConfig, UserError
-from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.text.tasks import CORPORA, locate_texts
+from tests.helpers import read_keys
 
 
 @pytest.fixture
@@ -103,5 +103,5 @@ def test_task_configs(task, hidden, classes, state):
 
 def test_own_text_gets_the_general_defaults_and_none_of_a_tasks_files():
     keys = read_keys(["data.train=mine"])
-    assert (keys.model.hidden, keys.model.classes, keys.samples) == (200, None, None)
+    assert (keys.model.hidden, keys.model.classes) == (200, None)
     assert locate_texts(read_keys(["task=europarl", "data.train=mine"]).data) == ("mine", None, None)

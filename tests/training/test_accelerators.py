@@ -9,7 +9,6 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import ModelConfig, OptimizerConfig, RunConfig, TrainConfig
-from rnnlm_jax.cli.train import read_keys
 from rnnlm_jax.neural import model as neural_model
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.scorer import Scorer
@@ -25,6 +24,7 @@ from tests.helpers import (
     program_arguments,
     random_ids,
     random_weights,
+    read_keys,
     small_config,
     take_steps,
 )
@@ -49,7 +49,7 @@ def test_the_step_lowers_with_no_host_round_trip(platform, devices, precision):
     assert {operands.count("xbf16") for operands, _ in matmuls} == {2 * (precision == "bfloat16")}
 
 
-@pytest.mark.parametrize("word_layer", ["looped", "batched"])
+@pytest.mark.parametrize("word_layer", ["auto", "batched"])
 def test_bfloat16_matmuls_keep_float32_weights_near_the_oracles(word_layer):
     network, sgd = make_network(), OptimizerConfig("sgd", 0.5)
     exact = take_steps(make_stepper(network, sgd, fast=False), 1)[0].weights

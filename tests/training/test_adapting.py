@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import rnnlm_jax
-from rnnlm_jax.cli import evaluate, train
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.training import learner
@@ -25,11 +25,11 @@ def contents(folder):
 def test_a_saved_model_adapts_into_a_new_folder(run_copy, trained, texts, result_of, capsys):
     Path("new").write_text(NEW_TEXT)
     before, keys = contents(run_copy), ["init=run", "task=tourist", "data.train=new", "data.valid=new"]
-    assert train.main([*keys, "train.max_epochs=1", "out=adapted"]) == 0
+    assert main("train", [*keys, "train.max_epochs=1", "out=adapted"]) == 0
     assert "lacks 10.00% of the training tokens" in capsys.readouterr().err
     assert contents(run_copy) == before
     shutil.rmtree(run_copy)
-    assert train.main(["out=adapted", "resume=true", "train.max_epochs=2"]) == 0
+    assert main("train", ["out=adapted", "resume=true", "train.max_epochs=2"]) == 0
 
     adapted, result = rnnlm_jax.load("adapted"), result_of("adapted")
     assert adapted.vocabulary.words == trained.model.vocabulary.words
@@ -81,8 +81,8 @@ def test_a_mixture_learns_through_its_network_and_nothing_is_saved(run_copy, tex
     rnnlm_jax.mix([run_copy, ngram], out="mixed", weights=[0.9, 0.1])
     before = contents(run_copy)
     for out, dynamic in (("static", "false"), ("dynamic", "true")):
-        assert evaluate.main(["lm=mixed", "text=new", f"dynamic={dynamic}", f"out={out}"]) == 0
+        assert main("eval", ["lm=mixed", "text=new", f"dynamic={dynamic}", f"out={out}"]) == 0
     assert result_of("dynamic")["perplexity"] < result_of("static")["perplexity"] / 2
     assert "dynamic_rate" in result_of("dynamic") and contents(run_copy) == before
-    assert evaluate.main([f"lm={ngram}", "text=new", "dynamic=true"]) == 2
+    assert main("eval", [f"lm={ngram}", "text=new", "dynamic=true"]) == 2
     assert "Only a network" in capsys.readouterr().err

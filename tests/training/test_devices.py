@@ -11,7 +11,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import OptimizerConfig, RunConfig, TrainConfig, UserError
-from rnnlm_jax.cli import evaluate
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.sharding.memory import array_bytes
 from rnnlm_jax.text.normalizer import Normalizer
@@ -69,7 +69,7 @@ def lowered(stepper):
     return stepper.program.lower(*program_arguments(stepper))
 
 
-@pytest.mark.parametrize("word_layer", ["looped", "batched"])
+@pytest.mark.parametrize("word_layer", ["auto", "batched"])
 @pytest.mark.parametrize(
     ("class_sizes", "optimizer"),
     [((1, *[500] * 8), SGD), ((1, *[5000] * 8), OptimizerConfig("adam", 0.1)), ((4000,), SGD)],
@@ -82,7 +82,7 @@ def test_no_collective_is_the_size_of_the_vocabulary(word_layer, class_sizes, op
         for results, name in COLLECTIVE.findall(program.as_text())
         for shape in re.findall(r"\[([\d,]*)\]", results)
     ]
-    if (word_layer, optimizer) == ("looped", SGD) and len(class_sizes) > 1:
+    if (word_layer, optimizer) == ("auto", SGD) and len(class_sizes) > 1:
         assert not sent, "the kernels read the other devices' arrays in place"
         return
     kinds = {"all-to-all"} if len(class_sizes) > 1 else {"all-gather", "reduce-scatter"}
@@ -154,7 +154,7 @@ def test_a_checkpoint_resumes_and_scores_on_any_number(trained, texts, result_of
         assert result_of("run")["devices"] == count
     assert_trees_close(rnnlm_jax.load("run").weights, trained.model.weights, 1e-4)
     assert result.test.perplexity == pytest.approx(trained.test.perplexity, rel=1e-5)
-    assert evaluate.main(["lm=run", f"text={texts / 'test'}", "devices=3", "out=scores"]) == 0
+    assert main("eval", ["lm=run", f"text={texts / 'test'}", "devices=3", "out=scores"]) == 0
     assert result_of("scores")["perplexity"] == pytest.approx(trained.test.perplexity, rel=1e-5)
     assert list(rnnlm_jax.sample(result.model, 5)) == list(rnnlm_jax.sample(trained.model, 5))
 

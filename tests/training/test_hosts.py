@@ -17,8 +17,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DistributedConfig, OptimizerConfig, UserError
-from rnnlm_jax.cli import experiment
-from rnnlm_jax.cli.train import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.neural.sharding import memory
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.joining import coordinator_addresses, place_in_cluster
@@ -60,7 +59,7 @@ def start_pair(texts):
                     "JAX_COORDINATOR_PORT": str(port),
                     "SLURM_STEP_NUM_NODES": "1",
                 }
-            program = f"import sys\n{prelude}\nfrom rnnlm_jax.cli.{name} import main\nsys.exit(main())"
+            program = f"import sys\n{prelude}\nfrom rnnlm_jax.cli.main import main\nsys.exit(main({name!r}))"
             training = [*(data or small_arguments(texts)), *SGD] if name == "train" else []
             command = [sys.executable, "-c", program, *training, *arguments, *joining]
             started.append(
@@ -94,7 +93,7 @@ def finish(pair, status=0):
 
 
 def wait_for_a_checkpoint(pair):
-    while not any(path.name.isdecimal() for path in Path("run/checkpoints").glob("*")):
+    while not any(Path("run/checkpoints").glob("*/record.json")):
         assert pair[0].poll() is None, pair[0].communicate()
         time.sleep(0.02)
 
@@ -110,7 +109,7 @@ def test_two_processes_equal_one_device_on_real_text(classes, start_pair, real_d
     Path("one_class").write_text("".join(f"{word} 0\n" for word in words))
     data = ["task=tourist", "model.hidden=8", "train.max_steps=20", classes]
     pair = start_pair("devices=4", data=data)
-    assert main([*data, *SGD, "devices=1", "out=alone"]) == 0
+    assert main("train", [*data, *SGD, "devices=1", "out=alone"]) == 0
     finish(pair)
     assert_trees_close(rnnlm_jax.load("run").weights, rnnlm_jax.load("alone").weights, 2e-5)
 
@@ -166,7 +165,7 @@ def test_when_one_dies_the_other_exits_and_the_run_resumes(victim, number, start
     printed = survivor.communicate(timeout=2 * HEARTBEAT)[0]
     assert survivor.returncode != 0 and "Traceback" not in printed, printed
     assert "Another process of this run has stopped" in printed or "another task died" in printed, printed
-    assert main(["out=run", "resume=true", "train.checkpoint_seconds=300"]) == 0
+    assert main("train", ["out=run", "resume=true", "train.checkpoint_seconds=300"]) == 0
     assert_trees_close(rnnlm_jax.load("run").weights, alone.model.weights, 2e-5)
 
 
@@ -198,7 +197,7 @@ def test_a_mistake_in_one_stops_both(second, message, start_pair):
     ],
 )
 def test_incomplete_settings_are_refused(arguments, message, texts, capsys):
-    assert main([*small_arguments(texts), *arguments.split()]) == 2
+    assert main("train", [*small_arguments(texts), *arguments.split()]) == 2
     assert message in capsys.readouterr().err
 
 
@@ -260,10 +259,10 @@ def test_open_mpi_mistakes(environment, message):
 
 
 def test_a_missing_accelerator_is_a_message(capsys):
-    assert experiment.main(["require_accelerator=true", "out=run"]) == 2
-    assert main(["require_accelerator=true", "out=run"]) == 2
+    assert main("experiment", ["require_accelerator=true", "out=run"]) == 2
+    assert main("train", ["require_accelerator=true", "out=run"]) == 2
     assert "finds no GPU or TPU" in capsys.readouterr().err and not Path("run").exists()
-    command = [sys.executable, "-m", "rnnlm_jax.cli.train"]
+    command = [Path(sys.executable).with_name("rnnlm-train")]
     ended = subprocess.run(
         command, env=os.environ | {"JAX_PLATFORMS": "rocm"}, capture_output=True, text=True
     )
@@ -271,7 +270,7 @@ def test_a_missing_accelerator_is_a_message(capsys):
 
 
 def test_a_bucket_is_not_taken_for_a_folder(texts, capsys):
-    assert main(["out=gs://bucket/run", "resume=true"]) == 2
+    assert main("train", ["out=gs://bucket/run", "resume=true"]) == 2
     assert "gcsfuse" in capsys.readouterr().err
     data = small_config(texts).data
     with pytest.raises(UserError, match="out=s3:/bucket is a URL"):

@@ -1,6 +1,7 @@
 """A run is never lost: signals, crashes, divergence, full disks and damage."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -12,8 +13,8 @@ from filelock import FileLock
 
 import rnnlm_jax
 from rnnlm_jax import OptimizerConfig, UserError
-from rnnlm_jax.cli.train import main
-from rnnlm_jax.core.output import LOCK_FILE
+from rnnlm_jax.cli.main import main
+from rnnlm_jax.store.output import LOCK_FILE
 from rnnlm_jax.training.monitoring.reporter import Reporter
 from rnnlm_jax.training.step.updates import Updater
 from tests.helpers import assert_trees_close, last_wins, small_arguments, small_config
@@ -29,7 +30,7 @@ def assert_same_as_unbroken(folder, trained):
 
 
 def train_in_a_process(prelude, arguments):
-    program = f"import os, sys\n{prelude}\nfrom rnnlm_jax.cli.train import main\nsys.exit(main())"
+    program = f"import os, sys\n{prelude}\nfrom rnnlm_jax.cli.main import main\nsys.exit(main('train'))"
     return subprocess.run(
         [sys.executable, "-c", program, *arguments], capture_output=True, text=True, timeout=300
     )
@@ -43,11 +44,11 @@ def test_a_signal_saves_and_exits(number, trained, texts, monkeypatch, capsys):
         patch.setattr(
             Reporter, "stepped", lambda _, progress, left: progress.steps > 20 and signal.raise_signal(number)
         )
-        assert main([*small_arguments(texts), "out=run"]) == 128 + number
+        assert main("train", [*small_arguments(texts), "out=run"]) == 128 + number
     assert "Stopped and saved at step" in capsys.readouterr().err
     assert signal.getsignal(number) is before
     assert rnnlm_jax.evaluate(rnnlm_jax.load("run"), texts / "valid").perplexity > trained.valid.perplexity
-    assert main(["out=run", "resume=true"]) == 0
+    assert main("train", ["out=run", "resume=true"]) == 0
     assert_same_as_unbroken("run", trained)
 
 
@@ -56,13 +57,11 @@ def test_kill_9_at_awkward_moments(trained, texts):
     """One run, killed just before each of these file operations in turn."""
     arguments = [*small_arguments(texts), "train.checkpoint_seconds=0", "out=run", "resume=true"]
     moments = [
-        ("os.rename", "run.json"),
-        ("os.rename", "vocabulary.json"),
-        ("os.rename", "1.new-tmp/momentum"),
-        ("os.rename", "checkpoints/3"),
-        ("os.rename", "3.old-tmp"),
-        ("os.rmdir", ".old-tmp"),
-        ("os.rename", "result.json"),
+        ("os.rename", "run/vocabulary.json"),
+        ("os.mkdir", "1/carry"),
+        ("os.rename", "3/record.json"),
+        ("shutil.rmtree", "checkpoints/3"),
+        ("os.rename", "run/result.json"),
     ]
     for event, ending in moments:
         prelude = (
@@ -73,19 +72,19 @@ def test_kill_9_at_awkward_moments(trained, texts):
         assert process.returncode == -9, (ending, process.stderr)
     with Path("run/metrics.jsonl").open("a") as metrics:
         metrics.write('\0\0\n{"event": "tra')
-    assert main(arguments) == 0
+    assert main("train", arguments) == 0
     assert_same_as_unbroken("run", trained)
 
 
 def test_a_run_stopped_by_a_limit_can_be_extended(trained, texts):
-    assert main([*small_arguments(texts), "train.max_steps=7", "out=run"]) == 0
-    assert main(["out=run", "resume=true", "train.max_steps=null"]) == 0
+    assert main("train", [*small_arguments(texts), "train.max_steps=7", "out=run"]) == 0
+    assert main("train", ["out=run", "resume=true", "train.max_steps=null"]) == 0
     assert_same_as_unbroken("run", trained)
 
 
 def test_resuming_a_finished_run_changes_nothing(trained, run_copy, texts, result_of):
     Path("moved").write_bytes((texts / "train").read_bytes().replace(b"\n", b"\r\n"))
-    assert main([f"out={run_copy}", "resume=true", "data.train=moved"]) == 0
+    assert main("train", [f"out={run_copy}", "resume=true", "data.train=moved"]) == 0
     assert result_of(run_copy) == result_of(trained.folder)
 
 
@@ -108,7 +107,7 @@ def test_refusals_name_the_difference_and_touch_nothing(arguments, message, run_
         }
 
     before = contents()
-    assert main(last_wins(*small_arguments(texts), *arguments, f"out={run_copy}")) == 2
+    assert main("train", last_wins(*small_arguments(texts), *arguments, f"out={run_copy}")) == 2
     assert message in capsys.readouterr().err
     assert contents() == before
 
@@ -155,21 +154,21 @@ def test_a_run_that_diverges_with_a_finite_loss_leaves_no_model(texts, command):
 @posix_only
 def test_a_full_disk_leaves_the_last_checkpoint_whole(trained, texts):
     """A limit on file size makes writes fail part-way, in Orbax's native code too, as a full disk does."""
-    assert main([*small_arguments(texts), "train.max_epochs=1", "out=run"]) == 0
+    assert main("train", [*small_arguments(texts), "train.max_epochs=1", "out=run"]) == 0
     limit = Path("run/run.json").stat().st_size + 10
     prelude = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
     process = train_in_a_process(prelude, ["out=run", "resume=true", "train.max_epochs=3"])
     assert process.returncode == 2 and "Cannot save a checkpoint" in process.stderr
     assert "Traceback" not in process.stderr, process.stderr
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["1"]
-    assert main(["out=run", "resume=true"]) == 0
+    assert main("train", ["out=run", "resume=true"]) == 0
     assert_same_as_unbroken("run", trained)
 
 
 @pytest.mark.parametrize("damage", ["delete", "truncate", "flip"])
 def test_damage_to_any_file_is_reported_or_harmless(damage, trained, run_copy):
     reported = 0
-    for path in [path for path in run_copy.rglob("*") if path.is_file() and "momentum" not in path.parts]:
+    for path in [path for path in run_copy.rglob("*") if path.is_file() and "carry" not in path.parts]:
         whole = path.read_bytes()
         middle = len(whole) // 2
         if damage == "delete":
@@ -181,7 +180,7 @@ def test_damage_to_any_file_is_reported_or_harmless(damage, trained, run_copy):
         try:
             assert_trees_close(rnnlm_jax.load(run_copy).weights, trained.model.weights, 0)
         except UserError as error:
-            assert "damaged" in str(error) or "no model" in str(error)
+            assert "damaged" in str(error) or re.search("no model|no checkpoint", str(error))
             reported += 1
         path.write_bytes(whole)
     assert reported >= 5

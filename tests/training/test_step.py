@@ -37,7 +37,7 @@ def mean_gradient(stepper, start=START):
 def test_several_fast_steps_equal_the_oracles(optimizer):
     dense, looped, batched = (
         take_steps(make_stepper(NETWORK, optimizer, dropout=0.2, input_dropout=0.2, **path), 4, 0.5)
-        for path in ({"fast": False}, {"word_layer": "looped"}, {"word_layer": "batched"})
+        for path in ({"fast": False}, {"word_layer": "auto"}, {"word_layer": "batched"})
     )
     assert_trees_close(looped, dense, 2e-5)
     assert_trees_close(batched, dense, 2e-5)

@@ -10,13 +10,12 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax import DataConfig, ModelConfig, RunConfig, TrainConfig
-from rnnlm_jax.cli.train import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import loop
-from rnnlm_jax.training.automatic import as_begun, fit_to_corpus
-from rnnlm_jax.training.config import OptimizerConfig
-from rnnlm_jax.training.resuming import stored_config
+from rnnlm_jax.training.automatic import fit_to_corpus, with_stored_choices
+from rnnlm_jax.training.config import OptimizerConfig, stored_config
 from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
 from rnnlm_jax.training.step.stepper import Stepper
 from tests.helpers import assert_trees_close, small_arguments, small_config
@@ -113,9 +112,9 @@ def test_a_resumed_run_keeps_the_automatic_settings_that_it_began_with():
     config = RunConfig(model=ModelConfig(classes=10, maxent_size=1000))
     begun = fit_to_corpus(config, 10**8, 10**3, "gpu")
     begun.optimizer.rate, begun.optimizer.maxent_rate = 0.123, 0.456
-    assert fit_to_corpus(as_begun(config, begun), 10**4, 10**4) == begun
+    assert fit_to_corpus(with_stored_choices(config, begun), 10**4, 10**4) == begun
     config.train.dropout = 0.25
-    assert as_begun(config, begun).train.dropout == 0.25
+    assert with_stored_choices(config, begun).train.dropout == 0.25
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ def test_automatic_decay_and_table_rates(model, optimizer, tokens, expected):
 def test_a_resumed_run_keeps_the_decay_that_it_began_with(stored_decay):
     config = RunConfig(model=ModelConfig("lstm", classes=10))
     begun = fit_to_corpus(replace(config, optimizer=OptimizerConfig(weight_decay=stored_decay)), 10**6, 10**4)
-    assert fit_to_corpus(as_begun(config, begun), 10**4, 10**4) == begun
+    assert fit_to_corpus(with_stored_choices(config, begun), 10**4, 10**4) == begun
 
 
 def test_plateau_halves_at_each_stall():
@@ -172,7 +171,7 @@ def test_bptt_changes_the_batch_only_past_the_window(bptt, window, caplog):
     ],
 )
 def test_other_settings_learn_and_say_what_they_do(arguments, notice, texts, capsys, result_of):
-    assert main([*small_arguments(texts), *arguments, "out=run"]) == 0
+    assert main("train", [*small_arguments(texts), *arguments, "out=run"]) == 0
     messages = capsys.readouterr().err
     assert notice in messages
     assert ("falls back" in messages) == ("falls back" in notice)
@@ -189,12 +188,12 @@ def test_the_smallest_text_trains():
 
 def test_tourist_beats_the_best_ngram(real_data, result_of):
     """KenLM's best modified Kneser-Ney model, of order 4, has a test perplexity of 3.189."""
-    assert main(["task=tourist", "out=run"]) == 0
+    assert main("train", ["task=tourist", "out=run"]) == 0
     assert result_of("run")["test"]["perplexity"] < 3.0
 
 
 def test_ptb_has_no_unknown_words_and_every_token_counts(real_data, result_of):
-    assert main(["task=ptb", "train.max_steps=100", "out=run"]) == 0
+    assert main("train", ["task=ptb", "train.max_steps=100", "out=run"]) == 0
     result = result_of("run")
     assert (result["test"]["tokens"], result["test"]["oovs"], result["vocabulary_size"]) == (
         82_430,

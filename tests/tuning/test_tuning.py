@@ -5,8 +5,7 @@ import pytest
 import sacrebleu
 
 from rnnlm_jax import DataConfig, DecoderOutput, TuneConfig, rescore, score_translations, train_ngram, tune
-from rnnlm_jax.cli import rescore as rescore_command
-from rnnlm_jax.cli.tune import main
+from rnnlm_jax.cli.main import main
 from rnnlm_jax.tuning.surface import Surface
 from tests.helpers import last_wins, zipf_text
 from tests.stored import STORED
@@ -75,16 +74,14 @@ def test_three_commands_tune_only_what_was_added_and_gain_on_other_sentences(lab
             " ".join(word for word in Path("list").read_text().split(" ") if word[-1] != "=")
         )
     train_ngram(DataConfig(str(texts / "train")), out="lm")
-    assert rescore_command.main(["nbest=list", "lm=lm", "out=dev"]) == 0
-    assert main(["nbest=dev/nbest.txt", "refs=[ref]", "sentences=0:20", "out=tuned"]) == 0
+    assert main("rescore", ["nbest=list", "lm=lm", "out=dev"]) == 0
+    assert main("tune", ["nbest=dev/nbest.txt", "refs=[ref]", "sentences=0:20", "out=tuned"]) == 0
     assert list(result_of("tuned")["weights"]) == ["total", "NgramLM0", "Length0"]
     assert Path("tuned/progress.png").stat().st_size > 10_000
     for out, source in (("a", ["nbest=list", "lm=lm"]), ("b", ["nbest=dev"])):
-        assert (
-            rescore_command.main([*source, "weights=tuned", "refs=ref", "sentences=20:40", f"out={out}"]) == 0
-        )
+        assert main("rescore", [*source, "weights=tuned", "refs=ref", "sentences=20:40", f"out={out}"]) == 0
     assert result_of("a")["bleu"] == result_of("b")["bleu"] > result_of("a")["bleu_before"] + 15
-    assert rescore_command.main(["nbest=list", "weights=tuned"]) == 2
+    assert main("rescore", ["nbest=list", "weights=tuned"]) == 2
 
 
 def test_graphs_are_drawn_anew_until_nothing_new_comes():
@@ -116,7 +113,7 @@ def test_stored_weights_keep_their_meaning():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("objective=meteor", "one of bleu, bleu_nist"),
+        ("objective=meteor", "be bleu, bleu_nist"),
         ("features=added", "leaves 0 weights"),
         ("fixed=[LM0]", "fixed= names LM0, and the features are good, bad"),
         ("refs=list verbatim=true", "list has 320 lines, and list has 40 sentences"),
@@ -124,6 +121,6 @@ def test_stored_weights_keep_their_meaning():
 )
 def test_mistakes_get_a_message(arguments, message, capsys):
     assert (
-        main(last_wins("nbest=list", "refs=ref", *arguments.split())) == 2
+        main("tune", last_wins("nbest=list", "refs=ref", *arguments.split())) == 2
         and message in capsys.readouterr().err
     )

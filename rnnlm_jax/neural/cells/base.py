@@ -1,12 +1,15 @@
-"""`Cell`, the interface between a recurrent layer and the trainer and scorer."""
+"""`Cell`, the interface between a recurrent layer and the trainer and scorer, and finding one by name."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import flax.linen as nn
 from jax import Array
 
-from rnnlm_jax.neural.cells.registry import cell_class
+from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.neural.cells.registry import BUILT_IN, REGISTERED, check_cell_name
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.matmul import EXACT, Matmul
 
@@ -77,6 +80,52 @@ class Cell(nn.Module):
     def bias(self, size: int) -> Array:
         """Declare the parameter `bias` [size], which starts at zero."""
         return self.param("bias", nn.initializers.zeros, (size,))
+
+
+def register_cell(cell: str | type) -> str:
+    """Let networks use your subclass of `Cell`.
+
+    A run stores only the cell's import path, and loading never imports a path by itself. So register the cell
+    again before loading such a run, or name it in the environment variable RNNLM_CELLS.
+
+    Args:
+        cell: The class, or its import path.
+
+    Returns:
+        The import path, to give as `ModelConfig.name`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> class TanhCell(rnnlm_jax.GatedCell):
+        ...     gates = 1
+        ...
+        ...     @staticmethod
+        ...     def step(from_input, from_output, previous):
+        ...         return jnp.tanh(from_input + from_output)
+        >>> config = rnnlm_jax.ModelConfig(name=rnnlm_jax.register_cell(TanhCell))
+        >>> config.check()
+        >>> config.name
+        '__main__.TanhCell'
+    """
+    name = cell if isinstance(cell, str) else f"{cell.__module__}.{cell.__qualname__}"
+    try:
+        resolved = resolve_name(cell) if isinstance(cell, str) else cell
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"The cell {name} cannot be imported: {error}. Write it as package.module.Class, and install "
+            "that package or add its folder to PYTHONPATH."
+        ) from error
+    if not (isinstance(resolved, type) and issubclass(resolved, Cell)):
+        raise UserError(f"{name} is no cell. Make it a subclass of rnnlm_jax.Cell.")
+    REGISTERED[name] = resolved
+    return name
+
+
+def cell_class(name: str) -> Any:
+    check_cell_name(name)
+    if name in BUILT_IN:
+        return import_module(f"{__package__}.{name}").Layer
+    return REGISTERED.get(name) or REGISTERED[register_cell(name)]
 
 
 def make_cell(config: ModelConfig) -> Cell:

@@ -6,7 +6,6 @@ NUMBA_CPU_FEATURES and NUMBA_BOUNDSCHECK mean what they do in Numba, and each se
 
 import ctypes
 import functools
-import hashlib
 import os
 import subprocess
 import sys
@@ -17,11 +16,15 @@ from pathlib import Path
 from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.core.cache import cache_folder
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import replacing
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.kernels.signatures import SIGNATURES
+from rnnlm_jax.store.checksums import digest
+from rnnlm_jax.store.kinds import KERNELS
+from rnnlm_jax.store.manifests import read_manifest, verify, write_manifest
 
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_OBJECT_FILE = "kernels.o"
 
 
 def _settings() -> dict[str, str]:
@@ -54,19 +57,22 @@ def object_path() -> Path:
     """Where the cache keeps the code for these sources, this compiler and this processor."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     key = (sources, version("numba"), version("llvmlite"), llvm.get_process_triple(), _settings())
-    return cache_folder("kernels") / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.bin"
+    return cache_folder("kernels") / digest(repr(key))
 
 
-def write_object(path: Path, code: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(hashlib.sha256(code).digest() + code)
+def write_object(folder: Path, code: bytes) -> None:
+    with replacing(folder / _OBJECT_FILE) as scratch:
+        scratch.write_bytes(code)
+    write_manifest(folder, KERNELS, {}, [folder / _OBJECT_FILE])
 
 
-def read_object(path: Path) -> bytes | None:
-    """The object code in a cache file, or None if the file is missing or damaged."""
-    content = path.read_bytes() if path.exists() else b""
-    checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    return code if hashlib.sha256(code).digest() == checksum else None
+def read_object(folder: Path) -> bytes | None:
+    """The object code in the cache, or None if it is missing or damaged."""
+    try:
+        verify(folder, read_manifest(folder, KERNELS))
+    except UserError:
+        return None
+    return (folder / _OBJECT_FILE).read_bytes()
 
 
 def _start_build(path: Path) -> subprocess.Popen[str]:

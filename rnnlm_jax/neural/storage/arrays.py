@@ -1,40 +1,55 @@
-"""A tree of arrays as an Orbax checkpoint: a Zarr folder for each leaf, named by its path in the tree."""
+"""A tree of arrays in the host's memory as an Orbax checkpoint, of this process alone."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import jax
-import tensorstore
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
 
 
 def write_tree(folder: Path, tree: Any) -> None:
-    """Save arrays in the host's memory from this process alone, into a folder that does not exist yet."""
-    import orbax.checkpoint as ocp  # It is slow to import, and only training writes.
+    folder.mkdir(parents=True)
+    with _handler() as handler:
+        handler.save(epath.Path(folder), args=ocp.args.PyTreeSave(tree))
+        handler.finalize(epath.Path(folder))
 
+
+def read_tree(folder: Path, template: Any) -> Any:
+    """The stored NumPy array for each leaf of `template`. Raises KeyError if one is not there."""
+
+    def name(path: Any) -> str:
+        return jax.tree_util.keystr(path, simple=True, separator=".")
+
+    with _handler() as handler:
+        on_host = jax.tree.map(
+            lambda _: ocp.RestoreArgs(np.ndarray), handler.metadata(epath.Path(folder)).tree
+        )
+        tree = handler.restore(epath.Path(folder), args=ocp.args.PyTreeRestore(restore_args=on_host))
+    # Matched by name, since a template may have empty fields that the checkpoint lacks.
+    stored = {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return jax.tree.map_with_path(lambda path, _: stored[name(path)], template)
+
+
+@contextmanager
+def _handler() -> Iterator[ocp.PyTreeCheckpointHandler]:
+    """Unlike a `Checkpointer`, a handler renames no folder."""
     logger = logging.getLogger("absl")
     level = logger.level
     # Orbax logs dozens of lines for each save.
     logger.setLevel(logging.CRITICAL)
+    process = ocp.multihost.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
+    # Its default store reads the path as a URL, and so goes astray at a ?, # or %.
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=False, use_compression=False, multiprocessing_options=alone
+    )
     try:
-        process = ocp.multihost.process_index()
-        alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-        # Its default store reads the path as a URL, and so goes astray at a ?, # or %.
-        handler = ocp.PyTreeCheckpointHandler(
-            use_ocdbt=False, use_compression=False, multiprocessing_options=alone
-        )
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            checkpointer.save(folder, args=ocp.args.PyTreeSave(tree))
+        with closing(handler):
+            yield handler
     finally:
         logger.setLevel(level)
-
-
-def read_tree(folder: Path, template: Any) -> Any:
-    """The stored NumPy array for each leaf of `template`. Raises ValueError if one cannot be read."""
-
-    def read_leaf(path: Any, _: Any) -> Any:
-        name = jax.tree_util.keystr(path, simple=True, separator=".")
-        spec = {"driver": "zarr", "kvstore": {"driver": "file", "path": str(folder / name)}}
-        return tensorstore.open(spec, read=True).result().read().result()
-
-    return jax.tree.map_with_path(read_leaf, template)

@@ -99,8 +99,8 @@ class Stepper:
             inputs = (2 * network.sides - 1) * local_tokens
             self.routing = Routing.of(network.classes, counts, split, replicated, local_tokens, inputs)
         self._shards_pieces = can_route and not self.uses_kernels and train.streams % len(devices) == 0
-        # Counting then has collectives too, and a CPU that runs two such programs at once can deadlock.
-        self._waits_for_programs = self._shards_pieces and platform == "cpu"
+        # A CPU that runs two programs with collectives at once can deadlock, be they two steps or a count.
+        self._waits_for_programs = platform == "cpu" and len(devices) > 1 and not self.uses_kernels
         by_stream = (PartitionSpec(None, AXIS), SHARDED) if self._shards_pieces else (REPLICATED, REPLICATED)
         self.piece_specs = Piece(*by_stream, REPLICATED, REPLICATED)
         # Each call keeps the devices idle for a moment.
@@ -138,13 +138,13 @@ class Stepper:
         weights = self.placement.put(weights)
         local_streams = math.ceil(self.shape[1] / self.placement.split.devices)
         initial = partial(self._updater.initial_carry, streams=local_streams)
-        carry = self.placement.jit(initial, (self._specs.weights,), self._specs.momentum)(weights)
+        carry = self.placement.jit(initial, (self._specs.weights,), self._specs.carry)(weights)
         return TrainState(weights, carry)
 
     def with_streams(self, state: TrainState, streams: np.ndarray) -> TrainState:
         """`state` with its hidden states replaced by `streams` [streams, state_size]."""
         padded = np.pad(streams, ((0, -len(streams) % self.placement.split.devices), (0, 0)))
-        return state._replace(momentum=state.momentum._replace(streams=self.placement.shard(padded)))
+        return state._replace(carry=state.carry._replace(streams=self.placement.shard(padded)))
 
     def send(self, piece: Piece) -> SentPiece:
         """Copy `piece` to the devices and count its targets by class, without blocking."""
@@ -174,8 +174,8 @@ class Stepper:
             state, call = self._call(
                 self.program, state, call, self.index, sent.piece, capacity, variant=variant
             )
-        if self._waits_for_programs:
-            jax.block_until_ready(state)
+            if self._waits_for_programs:
+                jax.block_until_ready((state, call))
         return state, call.losses
 
     def averaged(self, average: Params | None, weights: Params, share: float) -> Params:

@@ -28,7 +28,7 @@ class TrainCarry(NamedTuple):
 
 class TrainState(NamedTuple):
     weights: Params
-    momentum: TrainCarry
+    carry: TrainCarry
 
 
 class Updater:

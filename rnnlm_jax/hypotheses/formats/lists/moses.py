@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rnnlm_jax.core.files import RESULT_FILE, RESULT_VERSION, read_versioned
 from rnnlm_jax.hypotheses.formats.entries import (
     BARE_STYLE,
     MOSES_STYLE,
@@ -17,6 +16,8 @@ from rnnlm_jax.hypotheses.formats.entries import (
 from rnnlm_jax.hypotheses.formats.feature_parser import FeatureParser
 from rnnlm_jax.hypotheses.formats.lines import Lines, whole_number
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
+from rnnlm_jax.store.kinds import RESULT
+from rnnlm_jax.store.manifests import holds, read_manifest
 from rnnlm_jax.text.transcripts import looks_like_id
 
 NAME = "Moses, Joshua, cdec, Marian"
@@ -73,6 +74,6 @@ def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
 
 def earlier_result(file: Path) -> dict[str, Any]:
     """The result.json beside a list that `rescore` wrote, with its models and utterance ids, or else {}."""
-    if file.name != NBEST_FILE or not (result := file.with_name(RESULT_FILE)).is_file():
+    if file.name != NBEST_FILE or not holds(file.parent, RESULT):
         return {}
-    return read_versioned(result, RESULT_VERSION, ())
+    return read_manifest(file.parent, RESULT)
