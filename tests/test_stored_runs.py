@@ -3,19 +3,22 @@
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pytest
 
 import rnnlm_jax
 from rnnlm_jax.cli.main import main
+from rnnlm_jax.experiment.stages import _key
 from rnnlm_jax.experiment.systems import in_place_of, model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.text.tasks import locate_texts
+from tests.helpers import read_keys
 from tests.stored import STORED
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4", "run_v5"])
+@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4", "run_v5", "run_v6"])
 def test_a_stored_run_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -23,7 +26,7 @@ def test_a_stored_run_scores_as_it_did(name):
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5"])
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5", "run_v6"])
 def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
@@ -35,7 +38,7 @@ def test_a_stored_run_resumes(name, result_of):
     assert second["valid_perplexity"] < first["valid_perplexity"]
 
 
-@pytest.mark.parametrize("name", ["ngram_v1", "ngram_v3"])
+@pytest.mark.parametrize("name", ["ngram_v1", "ngram_v3", "ngram_v4"])
 def test_a_stored_ngram_model_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -46,6 +49,27 @@ def test_a_stored_ngram_model_scores_as_it_did(name):
 @pytest.mark.parametrize(("name", "tokens"), [("run_v4", 3), ("ngram_v1", 3), ("run_v5", 4), ("ngram_v3", 4)])
 def test_a_stored_model_reads_text_as_it_was_trained_to(name, tokens):
     assert rnnlm_jax.evaluate(rnnlm_jax.load(STORED / name), ["a\xa0quiet room"]).tokens == tokens
+
+
+@pytest.mark.parametrize("name", ["sweep_v1", "sweep_v2"])
+def test_a_stored_sweep_resumes(name, command):
+    shutil.copytree(STORED / name, "sweep")
+    assert command("ngram -m out=sweep resume=true").count("finished earlier") == 2
+    assert rnnlm_jax.load("sweep").path.name == "ngram.order=2"
+
+
+def test_a_run_with_the_looped_word_layer_resumes():
+    description = Path(shutil.copytree(STORED / "run_v5", "run"), "run.json")
+    description.write_text(description.read_text().replace('"word_layer": "auto"', '"word_layer": "looped"'))
+    assert "looped" in description.read_text()
+    read_keys(["out=run", "resume=true"]).check()
+
+
+def test_settings_have_the_hash_that_stored_stages_are_kept_under():
+    config = rnnlm_jax.ExperimentConfig()
+    names = ["data", "model", "train", "optimizer", "metrics", "align", "phrases", "tuples", "decoder"]
+    settings = [*(getattr(config, name) for name in names), config.tuning(), rnnlm_jax.Normalizer(True)]
+    assert _key(settings) == "9c92b7f8f7e6b816b9c17fe3b9fcba7fc6e0c45812b79c0f720861eb553c895e"
 
 
 def test_a_stored_mixture_still_knows_its_models():

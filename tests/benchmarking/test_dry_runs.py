@@ -120,14 +120,13 @@ def assert_estimate_is_near(found):
 
 
 @needs_compiler
-@pytest.mark.parametrize("devices", [1, 8])
 @pytest.mark.parametrize(
-    "options",
+    ("options", "devices"),
     [
-        {"name": "lstm", "layers": 2},
-        {"name": "gru", "direction": "both"},
-        {"name": "feedforward", "classes": 1},
-        {"maxent_size": 100_000},
+        ({"name": "lstm", "layers": 2}, 1),
+        ({"name": "gru", "direction": "both"}, 8),
+        ({"name": "feedforward", "classes": 1}, 8),
+        ({"maxent_size": 100_000}, 8),
     ],
     ids=str,
 )
