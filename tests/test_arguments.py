@@ -73,8 +73,13 @@ def test_a_list_that_holds_a_files_name_is_refused(trained, texts):
         (lambda model: rnnlm.sample(None), "lm=MODEL is missing"),
         (lambda model: rnnlm.load(model), "a string or a path"),
         (lambda model: rnnlm.mix("a", ["a"]), "put it in a list"),
-        (lambda model: rnnlm.mix([model, 3], ["a"]), "int is no path"),
+        (lambda model: rnnlm.mix([model, 3], ["a"]), "lms=3 is of type int"),
         (lambda model: rnnlm.next_words(model, ["a"]), "must be a string"),
+        (lambda model: rnnlm.train(RunConfig(), schedule=0.1), "schedule=0.1 is of type float"),
+        (lambda model: rnnlm.train(RunConfig(), optimizer="adam"), "an Optax transformation"),
+        (lambda model: rnnlm.train_ngram(DataConfig(["a"]), out=3), "out=3 .* a path"),
+        (lambda model: rnnlm.train_ngram(DataConfig(["a"]), memory=[1]), r"memory=\[1\]"),
+        (lambda model: rnnlm.train_ngram(DataConfig(["a"], subwords=4.5)), "data.subwords=4.5"),
         (lambda model: rnnlm.train({"data": {}}), "of type RunConfig"),
         (lambda model: rnnlm.train(RunConfig("train.txt")), "data='train.txt' .* DataConfig"),
         (lambda model: rnnlm.train(RunConfig(model=ModelConfig(hidden="8"))), "model.hidden='8'"),
@@ -93,6 +98,8 @@ def test_a_wrong_type_is_named(call, message, trained):
 
 
 def test_what_can_serve_is_taken(trained):
+    (data := DataConfig(subwords=np.int64(40))).check()
+    assert data.subword_count == 40
     assert (
         len(
             list(

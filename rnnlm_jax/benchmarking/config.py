@@ -34,9 +34,8 @@ class BenchConfig(Settings):
     vocabulary_size: Sequence[int] = setting((10_000,), "Numbers of words.", low=2, high=20_000_000)
     devices: Sequence[int | None] = setting(
         (),
-        "Numbers of devices, over all processes. By default, all that help. In a single process on Linux, N "
-        "CPU "
-        "devices are kept to N cores.",
+        "Numbers of devices, over all processes. By default, all that help. In a single process on Linux, "
+        "N CPU devices are kept to N cores.",
         low=1,
         high=MAX_STREAMS,
     )

@@ -30,10 +30,9 @@ from rnnlm_jax.neural.cells.registry import BUILT_IN, is_import_path
 
 class Composed(NamedTuple):
     values: dict[str, Any]  # of every key
-    set_by: dict[
-        str, tuple[Any, ConfigFile]
-    ]  # each key that a file set: its last value as written, and that file
+    set_by: dict[str, tuple[Any, ConfigFile]]  # the last value that a file gave a key, as written
     choices: dict[str, str]  # the user's, by group
+    chosen_by_presets: set[str]  # the groups that the user's own task, model or recipe chooses
     built_in: dict[str, str]  # by group, the last option that is not the user's own
     folders: list[Path]
     files: list[Path]
@@ -46,7 +45,7 @@ class _Loader(ConfigLoaderImpl):
         super().__init__(create_config_search_path(None))
         self.repository.sources.insert(1, files)
         self._line, self._files = line, files
-        self.composed = Composed({}, {}, {}, {}, files.folders, [])
+        self.composed = Composed({}, {}, {}, set(), {}, files.folders, [])
 
     def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: Any) -> DictConfig:
         for default in defaults:
@@ -76,7 +75,9 @@ class _Loader(ConfigLoaderImpl):
             if not key.startswith("hydra"):
                 with hydras_errors(files, file.path):
                     require_key(key, line.keys, files.groups)
-        if not file.is_built_in:
+        if not file.is_built_in and file.group in files.groups:
+            composed.chosen_by_presets.update(file.choices)
+        elif not file.is_built_in:
             composed.choices.update({group: as_typed(option) for group, option in file.choices.items()})
 
 
@@ -99,7 +100,6 @@ def compose(line: CommandLine, typed: Mapping[str, str]) -> Composed:
     for key, (value, file) in composed.set_by.items():
         if value == "???" and key not in typed:
             raise UserError(f"{file.path}: {key} has no value. Add {key}= to the command line.")
-    composed.choices.update({group: typed[group] for group in files.groups if group in typed})
     return composed
 
 
@@ -134,6 +134,8 @@ def hydras_errors(files: ConfigFiles | None = None, path: Path | None = None) ->
     """Turn them into a `UserError`, which names any file by its path."""
     try:
         yield
+    except RecursionError as error:
+        raise UserError("Some config files include each other. Check their defaults lists.") from error
     except (HydraException, OmegaConfBaseException, UserError) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
         problems = [str(one).strip() for one in (error, cause) if one]
@@ -147,8 +149,9 @@ def hydras_errors(files: ConfigFiles | None = None, path: Path | None = None) ->
             message = f"There is no {group}={option}. Choose from: {', '.join(error.options)}."
         else:
             where = re.search(r"full_key: (\S+)", " ".join(problems))
-            details = "" if where else "".join(f" {line}." for line in problems[0].splitlines()[1:2] if line)
-            message = f"{f'{where[1]}: ' if where else ''}{message}.{details} Correct it; see --help."
+            # Hydra's further lines have its advice.
+            message = f"{where[1]}: {message}" if where else " ".join(problems[0].split("\n\n")[0].split())
+            message = f"{message.rstrip('.')}{'.' * (message[-1] != '?')} Correct it; see --help."
         if files and (named := re.search(r"In '([^']+)': ", message)):
             path, message = files.find(named[1]), message.replace(named[0], "")
         raise UserError(f"{path}: {message}" if path else message) from error

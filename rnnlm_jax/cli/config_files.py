@@ -100,7 +100,7 @@ class ConfigFiles(ConfigSource):
             # The main file's choices are passed on as if typed, since it may come before their groups.
             choices = {} if self.main and file.path == self.main.path else file.choices
             defaults = [
-                *file.defaults,
+                *map(self._with_choices, file.defaults),
                 *({f"override /{group}@_global_.{group}": option} for group, option in choices.items()),
             ]
             package, prefix = file.package, prefix_of(file.package)
@@ -139,6 +139,7 @@ class ConfigFiles(ConfigSource):
         choices = {name: tree.pop(name) for name in self.groups if not isinstance(tree.get(name, {}), dict)}
         defaults: list[Any] = []
         precedes = []
+        own = (line.command, f"{line.command}_keys")
         for entry in tree.pop("defaults", None) or []:
             name, option = (
                 next(iter(entry.items())) if isinstance(entry, dict) else entry.rpartition("/")[::2]
@@ -148,11 +149,7 @@ class ConfigFiles(ConfigSource):
                 # These two are the command's defaults, so a recipe may still choose otherwise.
                 choices |= {chosen: option} if "override" in name or option not in (None, "demo") else {}
                 precedes += [chosen] if _SELF in defaults and "override" not in name else []
-            elif entry in (line.command, f"{line.command}_keys") and self.find(entry) in (
-                None,
-                path,
-                CONF / f"{entry}.yaml",
-            ):
+            elif entry in own and self.find(entry) in (None, path, CONF / f"{entry}.yaml"):
                 continue
             elif isinstance(entry, str) and self.find(f"{group}/{entry}".lstrip("/")) == path:
                 if not (built_in := _file_in(CONF / group, entry)):
@@ -160,6 +157,12 @@ class ConfigFiles(ConfigSource):
                 defaults.append(self._named(group, built_in))
             elif chosen != "experiment_task":
                 defaults.append(entry)
+        for later in set(choices) & set(
+            self.groups[self.groups.index(group) :] if group in self.groups else ()
+        ):
+            raise UserError(
+                f"{path}: a {group} cannot choose the {later}. Give {later}= yourself, or in a recipe."
+            )
         if package is None:
             sections = {key.partition(".")[0] for key in (*line.keys, "hydra.") if "." in key}
             is_section = group.partition("/")[0] in sections - {str(key).partition(".")[0] for key in tree}
@@ -174,6 +177,16 @@ class ConfigFiles(ConfigSource):
             if key not in replaced and (group != "task" or "model" in self.groups or key.startswith("data.")):
                 values[name] = _as_if_typed(key, value, line.keys)
         return ConfigFile(path, group, package, defaults, choices, precedes, values)
+
+    def _with_choices(self, entry: Any) -> Any:
+        """Fill in `${task}`, which Hydra does not know yet when it reads a file after that group."""
+        chosen = (self.main.choices if self.main else {}) | self._line.typed
+        known = {f"${{{group}}}": chosen[group] for group in self.groups if group in chosen}
+        return (
+            {name: known.get(str(one), one) for name, one in entry.items()}
+            if isinstance(entry, dict)
+            else entry
+        )
 
     def _add_main(self, name: str) -> ConfigFile | None:
         folders = self.folders or [Path.cwd()]
@@ -218,7 +231,9 @@ def prefix_of(package: str) -> str:
 
 def _as_if_typed(key: str, value: Any, keys: dict[str, Key]) -> Any:
     if isinstance(value, list):
-        return [_as_if_typed("", item, keys) for item in value]
+        return [_as_if_typed("" if key in keys else key, item, keys) for item in value]
+    if value is None and key in keys and keys[key].is_list and not keys[key].is_optional:
+        return []
     if not isinstance(value, str):
         return value
     # Hydra knows it only in a running job.

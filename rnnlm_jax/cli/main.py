@@ -100,12 +100,12 @@ def _run(command: str, arguments: list[str]) -> None:
         return module.run(arguments)
     # Hydra takes a fifth of a second to import, which --help and rnnlm-compat do without.
     from rnnlm_jax.cli.composition import show
-    from rnnlm_jax.cli.given_keys import given_keys
+    from rnnlm_jax.cli.given_keys import given_keys, is_sweep
     from rnnlm_jax.cli.presets import settings_of
 
     line = read_command_line(command, arguments)
     given = given_keys(line)
-    if line.multirun or given.get("hydra.mode", "").upper() == "MULTIRUN":
+    if is_sweep(line, given):
         from rnnlm_jax.cli.sweep import sweep  # Its report needs Matplotlib, which is slow to import.
 
         return sweep(line, given)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnlm_jax.cli.command_line import read_command_line
 from rnnlm_jax.cli.commands import COMMANDS
-from rnnlm_jax.cli.given_keys import given_keys
+from rnnlm_jax.cli.given_keys import given_keys, is_sweep
 from rnnlm_jax.cli.presets import settings_of
 from rnnlm_jax.core.errors import UserError, require_type
 from rnnlm_jax.core.files import PathLike
@@ -101,6 +101,6 @@ def _named(command: str, kind: type[Kind], file: Any, overrides: Any, **choices:
     line = read_command_line(
         command, [*flags, *(f"{key}={as_typed(value)}" for key, value in values.items())]
     )
-    if (given := given_keys(line)).get("hydra.mode", "").upper() == "MULTIRUN":
+    if is_sweep(line, given := given_keys(line)):
         raise UserError(f"{file} describes a sweep, and this gives one configuration. Take out hydra.mode.")
     return from_keys(kind, settings_of(line, given).values)

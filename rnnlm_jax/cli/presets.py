@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rnnlm_jax.cli.command_line import YAML_SUFFIXES, CommandLine
-from rnnlm_jax.cli.composition import Composed, compose
+from rnnlm_jax.cli.composition import Composed, compose, split_options
 from rnnlm_jax.cli.config_files import is_for_sweep
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import STANDARD_STREAM, output_path
@@ -22,6 +22,9 @@ _DECAYS = ("optimizer.weight_decay", "optimizer.table_decay")
 
 def settings_of(line: CommandLine, given: dict[str, str]) -> Composed:
     """`given` is what `given_keys` makes of the `line`."""
+    for group in {"task", "model", "recipe"} & set(given) - set(line.keys):
+        if split_options(given[group])[1:]:
+            raise UserError(f"{group}={given[group]} is a list. To sweep over it, add -m.")
     own_text = any(key == "data.train" or key.startswith("parallel.") for key in given)
     implied = {"task": "custom"} if own_text and "data.corpus" in line.keys else {}
     if given.get("translator") == "tuple":

@@ -64,7 +64,10 @@ def as_override(key: str, typed: str, keys: Mapping[str, Key]) -> str:
     if typed == "null" and declared.default != "":
         return f"{key}={'[]' if declared.is_list and not declared.is_optional else typed}"
     if declared.is_list:
-        return f"{key}=[{','.join(map(quoted, list_items(typed)))}]"
+        items = (
+            one if one == "null" and declared.type != list[str] else quoted(one) for one in list_items(typed)
+        )
+        return f"{key}=[{','.join(items)}]"
     is_path_or_text = declared.type is str and not declared.rules.choices
     if is_path_or_text:
         return f"{key}={quoted(unquoted(typed))}"

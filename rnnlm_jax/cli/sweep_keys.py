@@ -93,12 +93,12 @@ def sweep_override(line: CommandLine, key: str, value: str) -> str | None:
         return None
     try:
         override = OverridesParser.create().parse_override(f"{key}={value}")
+        choices = list(override.sweep_string_iterator()) if override.is_choice_sweep() else []
     except HydraException as error:
         raise UserError(f"{key}={value} is not valid. Write a list as 50,100,200 or range(1,4).") from error
     if not override.is_sweep_override():
         return None
     require_key(key, line.keys | dict.fromkeys(ConfigFiles(line).groups, line.keys["out"]), ())
-    choices = list(override.sweep_string_iterator()) if override.is_choice_sweep() else []
     for choice in choices:
         compose(line, {key: choice})
     _refuse_repeats(key, value, choices)

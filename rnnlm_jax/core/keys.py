@@ -96,5 +96,6 @@ def _keyed_fields(kind: type[Settings], prefix: str | None) -> Iterator[tuple[st
 def _plain_type(annotation: Any) -> Any:
     first, *others = alternatives(annotation)
     if not others and get_origin(first) in (list, abc.Sequence):
-        return list[_plain_type(get_args(first)[0])]  # type: ignore[misc]
+        (item,) = get_args(first)
+        return list[item if NoneType in get_args(item) else _plain_type(item)]  # type: ignore[misc]
     return first if not others and (get_origin(first) or first) in (bool, int, float, dict) else str

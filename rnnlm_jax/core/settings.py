@@ -12,11 +12,13 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import Field, dataclass, field, fields
 from functools import partial
+from numbers import Real
 from types import NoneType, UnionType
 from typing import (
     Any,
     ClassVar,
     NamedTuple,
+    TextIO,
     TypeVar,
     Union,
     dataclass_transform,
@@ -121,17 +123,20 @@ def _checked(key: str, value: Any, annotation: Any, rules: Setting) -> Any:
     """The `value`, as a plain number if it is NumPy's, or whole and written as 1e4."""
     if value is None and rules.required:
         raise UserError(f"{key}={rules.required} is missing. Add it; see --help.")
-    kind, *others = alternatives(annotation)
-    if others or (value is None and (NoneType in get_args(annotation) or kind is bool)):
+    kinds = [get_origin(option) or option for option in alternatives(annotation)]
+    if kinds == [Any] or (value is None and (NoneType in get_args(annotation) or kinds == [bool])):
         return value
-    if get_origin(kind) in (list, abc.Sequence):
+    if kinds in ([list], [abc.Sequence]):
         require_type(key, value, list)
-        return [_checked(key, item, get_args(kind)[0], rules) for item in value]
-    if kind in (bool, int, float) or (kind is str and not rules.is_input):
-        value = value.item() if getattr(value, "shape", None) == () else value
-        value = int(value) if kind is int and isinstance(value, float) and value.is_integer() else value
-        require_type(key, value, kind)
-        require(rules.allows(value), key, value, rules.limits)
+        items = [_checked(key, item, get_args(alternatives(annotation)[0])[0], rules) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    value = value.item() if getattr(value, "shape", None) == () else value
+    value = int(value) if int in kinds and isinstance(value, float) and value.is_integer() else value
+    # An input may be lines or a model, and those are checked as they are used.
+    is_checked_later = (rules.is_input and not isinstance(value, Real)) or kinds[0] in (TextIO, dict)
+    if not is_checked_later and not (int in kinds and isinstance(value, int) and len(kinds) > 1):
+        require_type(key, value, str if str in kinds else kinds[0])
+    require(rules.allows(value), key, value, rules.limits)
     return value
 
 

@@ -29,8 +29,7 @@ class ParallelConfig(Settings, prefix="parallel."):
     train: str | None = setting(
         None,
         "A file of pairs; or a path without a language's suffix, to which the files may add `.gz`, `.xz`, "
-        "`.bz2` or "
-        "`.zst`. By default, the task's.",
+        "`.bz2` or `.zst`. By default, the task's.",
         is_input=True,
     )
     dev: str | None = setting(None, "Likewise. By default, it is held out of training.", is_input=True)
@@ -86,8 +85,7 @@ class ExperimentConfig(RunConfig):
     orders: list[int] | None = setting(
         None,
         "The networks' steps of BPTT or orders and, with phrases, the n-grams' orders. By default "
-        "`[2,3,4,5]`, or "
-        "`[3,4]` with tuples.",
+        "`[2,3,4,5]`, or `[3,4]` with tuples.",
         low=2,
         high=MAX_ORDER,
     )
@@ -184,7 +182,7 @@ class ExperimentConfig(RunConfig):
         super().check()
         self._check_texts()
         for key in ("orders", "min_counts"):
-            require(getattr(self, key) != [], key, [], "one or more, such as [3,5]")
+            require(getattr(self, key) not in ([], ()), key, [], "one or more, such as [3,5]")
         usable = self.columns is None or len(set(self.columns)) == len(self.columns) == 2
         require(usable, "columns", self.columns, "two numbers from 1 up, such as [2,3]")
         require(self.train.bptt is None, "train.bptt", self.train.bptt, "left out: it follows orders=")

@@ -150,8 +150,7 @@ def _lm_feature(requested: str | None, names: list[str]) -> str:
     matches = [name for name in ([requested] if requested else _LM_FEATURES) if name in [*names, "none"]]
     if not matches:
         raise UserError(
-            "Which feature is the language model's? The lists have "
-            f"{listed(names) or 'none'}. "
-            "Name it with lm_feature=, or keep them all with lm_feature=none."
+            f"Which feature is the language model's? The lists have {listed(names) or 'none'}. Name it with "
+            "lm_feature=, or keep them all with lm_feature=none."
         )
     return matches[0]

@@ -12,6 +12,7 @@ from rnnlm_jax.experiment.perplexities import Figures
 from rnnlm_jax.experiment.stages import Stage, Stages, stage
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.models.mixing import mix
+from rnnlm_jax.models.mixture_folder import relocate_mixture
 from rnnlm_jax.neural.cells.base import make_cell
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel
@@ -174,7 +175,11 @@ def _train_network(
     return Figures(None if text.of_tuples else result.valid.perplexity)
 
 
-@stage("mixture-{network.folder.name}-{ngram.folder.name}")
+def _relocate(out: Path, network: Stage[Figures], ngram: Stage[Figures], _: object) -> None:
+    relocate_mixture(out, [network.folder, ngram.folder])
+
+
+@stage("mixture-{network.folder.name}-{ngram.folder.name}", relocate=_relocate)
 def _mix(out: Path, network: Stage[Figures], ngram: Stage[Figures], dev: Stage[object]) -> Figures:
     options = TextOptions(verbatim=True, max_oov=1)
     result = mix([network.folder, ngram.folder], dev.folder / TEXT_FILE, out, options=options)

@@ -169,9 +169,9 @@ def _sections(
     ngram, rescored = result["best_ngram"], result["best_rescored"]
     yield page.paragraph(
         f"Chosen on dev, the best n-gram system is {ngram['name']}, with a test BLEU of "
-        f"{ngram['test_bleu']:.2f}. "
-        f"The best rescored one is {rescored['name']}, with {rescored['test_bleu']:.2f}: "
-        f"{rescored['gain']:+.2f} on the n-gram of its lists, with p = {rescored['p_value']:.3f}."
+        f"{ngram['test_bleu']:.2f}. The best rescored one is {rescored['name']}, with "
+        f"{rescored['test_bleu']:.2f}: {rescored['gain']:+.2f} on the n-gram of its lists, with p = "
+        f"{rescored['p_value']:.3f}."
     )
     if config.data.corpus == "demo" and config.parallel.train is None:
         yield page.paragraph(

@@ -57,7 +57,7 @@ class Timing(NamedTuple):
 
 
 def stage(
-    name: str, resumes: bool = False, revision: int = 1
+    name: str, resumes: bool = False, revision: int = 1, relocate: Callable[..., None] | None = None
 ) -> Callable[
     [Callable[Concatenate[Path, Inputs], Output]], Callable[Concatenate["Stages", Inputs], Stage[Output]]
 ]:
@@ -67,6 +67,7 @@ def stage(
     called with the `Stages` in that place. Its positional arguments are hashed: each by its `identity`, if it
     has one, and else as JSON. Keyword-only ones must follow from those or be in the `name`, which is a format
     string. Raise the `revision` with any change of code or of a default that changes the result.
+    `relocate` takes the same arguments, and corrects any paths in a copy from another experiment.
     """
 
     def decorate(
@@ -82,7 +83,12 @@ def stage(
 
             bound = signature.bind(None, *positional, **named)
             folder, manifest = stages.run(
-                name.format(**bound.arguments), bound.args[1:], build, resumes, revision
+                name.format(**bound.arguments),
+                bound.args[1:],
+                build,
+                resumes,
+                revision,
+                relocate and (lambda out: relocate(out, *positional)),
             )
             kind = signature.return_annotation
             return Stage(folder, manifest["stamp"], kind and kind(**manifest["output"]))
@@ -117,6 +123,7 @@ class Stages:
         build: Callable[[Path], dict[str, Any]],
         resumes: bool = False,
         revision: int = 1,
+        relocate: Callable[[Path], None] | None = None,
     ) -> tuple[Path, Manifest]:
         """A stage's folder and manifest. It is built unless it was made from the same `inputs`."""
         if name not in self._done:
@@ -126,7 +133,7 @@ class Stages:
                 for folder in (self.folder / STAGES_FOLDER / name, self._new / name)
                 if _is_made(folder, wanted)
             )
-            kept = next(own, None) or self._take_over(name, wanted)
+            kept = next(own, None) or self._take_over(name, wanted, relocate)
             if not kept:
                 log.info(f"== {name}")
                 _build(self._new / name, wanted, build, resumes)
@@ -135,13 +142,13 @@ class Stages:
             self.timings.append(Timing(name, manifest["seconds"], reused=bool(kept)))
         return self._done[name]
 
-    def _take_over(self, name: str, wanted: Manifest) -> Path | None:
+    def _take_over(self, name: str, wanted: Manifest, relocate: Callable[[Path], None] | None) -> Path | None:
         """Copy another experiment's stage. Its stamp is kept, so that its successors match too."""
         for other, place in product(self._others, (STAGES_FOLDER, PENDING_FOLDER)):
             # The other experiment may be replacing it.
             with suppress(OSError, UserError):
                 if _is_made(other / place / name, wanted):
-                    _copy(other / place / name, self._new / name, wanted)
+                    _copy(other / place / name, self._new / name, wanted, relocate)
                     log.info(f"== {name}: from {other}")
                     return self._new / name
         return None
@@ -226,7 +233,9 @@ def _build(folder: Path, wanted: Manifest, build: Callable[[Path], dict[str, Any
     write_manifest(folder, STAGE, wanted | made, files)
 
 
-def _copy(source: Path, target: Path, wanted: Manifest) -> None:
+def _copy(
+    source: Path, target: Path, wanted: Manifest, relocate: Callable[[Path], None] | None = None
+) -> None:
     manifest = read_manifest(source, STAGE)
     remove_committed(target, STAGE)
     # Unlike `copytree`, this leaves the folders writable, even if the source's are not.
@@ -241,7 +250,9 @@ def _copy(source: Path, target: Path, wanted: Manifest) -> None:
     verify(target, manifest)
     if manifest != _manifest(source) | wanted:
         raise UserError(f"{source} changed while it was copied.")
-    write_manifest(target, STAGE, manifest)
+    if relocate:
+        relocate(target)
+    write_manifest(target, STAGE, manifest, map(target.joinpath, manifest["checksums"] if relocate else ()))
 
 
 def _files(folder: Path) -> list[Path]:

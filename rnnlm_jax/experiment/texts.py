@@ -251,8 +251,8 @@ def _training_pairs(config: ExperimentConfig, sides: list[Sentences]) -> tuple[n
     kept, dropped = usable_pairs(sides, config.max_words, config.max_ratio)
     reasons = (
         f"{dropped['empty']:,} with an empty side, {dropped['overlong']:,} with over "
-        f"max_words={config.max_words}, "
-        f"and {dropped['unequal']:,} with one side over max_ratio={config.max_ratio:g} times the other"
+        f"max_words={config.max_words}, and {dropped['unequal']:,} with one side over "
+        f"max_ratio={config.max_ratio:g} times the other"
     )
     if not kept.any():
         raise UserError(f"No training pair is left: there are {reasons}. Check that the lines match.")

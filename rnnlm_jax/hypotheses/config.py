@@ -46,16 +46,14 @@ class DecoderOutput(Settings):
     size: int | None = setting(
         None,
         f"Distinct strings to draw from each graph: by default {USUAL_PATHS}, or 1 after rescoring whole "
-        f"graphs "
-        "without a bidirectional model. Or the hypotheses for each sentence in OpenNMT's output.",
+        "graphs without a bidirectional model. Or the hypotheses for each sentence in OpenNMT's output.",
         low=1,
         high=MAX_PATHS,
     )
     subwords: str = setting(
         "auto",
-        "The marks to undo before scoring. `auto` follows the tuned weights, and otherwise undoes any marks "
-        "that "
-        "the models or the references lack.",
+        "The marks to undo before scoring. `auto` follows the tuned weights, and otherwise undoes any "
+        "marks that the models or the references lack.",
         choices=("auto", "none", "bpe", "sentencepiece"),
     )
     encoding: str = encoding_setting()

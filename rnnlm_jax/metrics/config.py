@@ -33,8 +33,7 @@ class MetricOptions(Settings):
     tokenize: str = setting(
         "auto",
         "One of sacreBLEU's tokenisers, such as `none`, `13a` or `zh`. `auto` chooses from the references: "
-        "`none` "
-        "if they are tokenised, `13a` if raw, and `zh` for Chinese.",
+        "`none` if they are tokenised, `13a` if raw, and `zh` for Chinese.",
     )
     lowercase: bool | None = setting(
         None, "Ignore case. By default it counts, and texts of which only one side has capitals are refused."

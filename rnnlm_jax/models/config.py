@@ -39,15 +39,13 @@ class EvaluateArguments(Arguments):
     general_lm: ModelSource | None = setting(
         None,
         "A model of general text. The default column is then `difference`: the line's cross-entropy under "
-        "the "
-        "first model less that under this one, as in Moore and Lewis's data selection.",
+        "the first model less that under this one, as in Moore and Lewis's data selection.",
         is_input=True,
     )
     stream: TextIO | None = setting(
         None,
         "An open file that gets the lines of sentences.txt, or with `per_word` those of words.jsonl, as "
-        "soon as "
-        "they are scored.",
+        "soon as they are scored.",
         key=None,
     )
     options: TextOptions = text_options_section()

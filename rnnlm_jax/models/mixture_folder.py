@@ -34,8 +34,7 @@ def save_mixture(
     """
     components = [
         {
-            "path": str(path.resolve()),
-            "relative_path": os.path.relpath(path.resolve(), folder.resolve()),
+            **_location(path, folder),
             "weight": weight,
             "fingerprint": model.fingerprint(),
             **({} if encoding == "utf-8" else {"encoding": encoding}),
@@ -43,6 +42,18 @@ def save_mixture(
         for path, model, weight in zip(paths, models, weights, strict=True)
     ]
     write_manifest(staging, MIXTURE, {"components": components})
+
+
+def relocate_mixture(folder: Path, paths: Sequence[Path]) -> None:
+    """Point a saved mixture at copies of its models."""
+    stored = read_manifest(folder, MIXTURE)
+    for component, path in zip(stored["components"], paths, strict=True):
+        component.update(_location(path, folder))
+    write_manifest(folder, MIXTURE, stored)
+
+
+def _location(path: Path, folder: Path) -> dict[str, str]:
+    return {"path": str(path.resolve()), "relative_path": os.path.relpath(path.resolve(), folder.resolve())}
 
 
 def load_mixture(folder: Path, open_model: Callable[[Path, str], IncrementalModel]) -> Mixture:

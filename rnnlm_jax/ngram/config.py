@@ -86,9 +86,8 @@ class NgramArguments(Arguments):
     )
     memory: str | int | None = setting(
         None,
-        "The most to use for building, such as `500M` or `2G`, in powers of 1,024; at least `32M`. The rest "
-        "is "
-        "sorted on disk. By default, half of what is free.",
+        "The most to use for building, such as `500M` or `2G`, in powers of 1,024; at least `32M`. The "
+        "rest is sorted on disk. By default, half of what is free.",
     )
 
 

@@ -55,9 +55,9 @@ class Order:
             substitute = ", ".join(f"{d:g}" for d in discounts) or "one unseen word in each context"
             warn(
                 f"The discounts of order {self.n} cannot be estimated: {ones:,}, {twos:,} and {threes:,} of "
-                f"its {self.counts_of_counts[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back to "
-                f"{substitute}. A tiny text, characters or a "
-                "capped vocabulary can cause this; ngram.smoothing=witten_bell needs no discounts."
+                f"its {self.counts_of_counts[1:].sum():,} n-grams have counts of 1, 2 and 3. Falling back "
+                f"to {substitute}. A tiny text, characters or a capped vocabulary can cause this; "
+                "ngram.smoothing=witten_bell needs no discounts."
             )
         return _less(*discounts)
 

@@ -54,8 +54,7 @@ class _ListArguments(Arguments):
     weights: Text | None = setting(
         None,
         "A folder of tuned weights, a moses.ini, a joshua.config or a file of weights. Tuning starts from "
-        "them. "
-        "By default, the decoder's ranking.",
+        "them. By default, the decoder's ranking.",
         is_input=True,
     )
     options: MetricOptions = metric_options_section()

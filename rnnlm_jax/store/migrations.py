@@ -17,6 +17,7 @@ from rnnlm_jax.store.checksums import checksum, crc32
 from rnnlm_jax.store.kinds import (
     CHECKPOINT,
     EXPERIMENT,
+    JOB,
     NGRAM,
     RESULT,
     RUN,
@@ -62,6 +63,8 @@ _UNNAMED_RESULTS = {
 def migrated(folder: Path, kind: Kind, manifest: Manifest) -> Manifest:
     if kind == RESULT and "command" not in manifest:
         _name_command(folder, manifest)
+    if kind == JOB:
+        _without_looped(manifest["settings"], "train.word_layer")
     for version in range(manifest.get("version", 1), kind.version):
         if step := _STEPS.get((kind, version)):
             step(folder, manifest)
@@ -144,8 +147,10 @@ def _experiment_3_to_4(_: Path, experiment: Manifest) -> None:
 
 
 def _stage_3_to_4(folder: Path, stage: Manifest) -> None:
-    # Networks of tuples had a revision of their own, which was one ahead.
-    stage["revision"] = stage.get("revision", 1) - folder.match("network-*-tuples")
+    stage.setdefault("revision", 1)
+    if folder.match("network-*-tuples"):
+        # They counted one revision more than the networks of words.
+        stage["revision"] -= 1
     # Only a finished stage had sizes.
     if "sizes" in stage:
         stage["checksums"] = {file: {"size": size} for file, size in stage.pop("sizes").items()}

@@ -51,8 +51,7 @@ class OptimizerConfig(Settings, prefix="optimizer."):
     weight_decay: float | None = setting(
         None,
         "Each step shrinks matrices by rate * decay; under `row_adagrad` and `sgd`, only the table rows in "
-        "use. "
-        "Automatic by default.",
+        "use. Automatic by default.",
         low=0,
     )
     options: dict[str, Any] = setting(
@@ -286,8 +285,7 @@ class TrainArguments(Arguments):
     optimizer: Any = setting(
         None,
         "An Optax transformation for all parameters, in place of all of `config.optimizer` but `clip`. It "
-        "runs "
-        "on one device. It is not stored, so pass it again to resume.",
+        "runs on one device. It is not stored, so pass it again to resume.",
         key=None,
     )
     schedule: Callable[[Any], Any] | None = setting(
@@ -299,6 +297,10 @@ class TrainArguments(Arguments):
 
     def check(self) -> None:
         super().check()
+        is_transformation = self.optimizer is None or hasattr(self.optimizer, "update")
+        require(
+            is_transformation, "optimizer", self.optimizer, "an Optax transformation, as optax.adam(0.001)"
+        )
         if self.resume and self.out is None:
             raise UserError("resume=true needs the run's folder. Add out=FOLDER.")
         require(not (self.resume and self.overwrite), "overwrite", "true", "left out with resume=true")

@@ -24,9 +24,8 @@ class TuneConfig(Settings):
     )
     features: str = setting(
         "auto",
-        "Which to tune: `added` by rescoring, `all`, `listed` (all, without the decoder's total), or names, "
-        "as "
-        "`[added,GPT0]`. `auto` is `added` if there are any, and else `all`.",
+        "Which to tune: `added` by rescoring, `all`, `listed` (all, without the decoder's total), or "
+        "names, as `[added,GPT0]`. `auto` is `added` if there are any, and else `all`.",
     )
     fixed: list[str] = setting([], "Features whose weights stay as they are.")
     nonnegative: list[str] = setting([], "Features whose weights stay at 0 or above.")

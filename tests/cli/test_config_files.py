@@ -183,6 +183,9 @@ def test_a_typed_choice_wins_over_saved_keys(command, keys_of):
         ("defaults: [task: pbt]", "-cn x", "There is no task=pbt. Choose from: btec"),
         ("defaults: [tsak: ptb]", "-cn x", "x.yaml: Could not find 'tsak/ptb'"),
         ("defaults: [override tsak: ptb]", "-cn x", "x.yaml: Could not override 'tsak'"),
+        ("task: [ptb, demo]", "-cn x", "add -m"),
+        ("model: lstm", "task=x.yaml", "a task cannot choose the model"),
+        ("", "-m model=glob(*)", "is not valid"),
         ("defaults: [x]", "-cn x", "x.yaml includes itself"),
         ("hydra: {run: {dir: a}}", "-cn x", "x.yaml: hydra.run.dir has no effect"),
         ("", "-cn y", "There is no YAML file y"),
@@ -197,6 +200,32 @@ def test_mistakes(text, arguments, message, command):
     write({"x.yaml": text})
     assert message in command(f"train {arguments}", 2)
     assert not Path("outputs").exists()
+
+
+def test_files_that_include_each_other_are_refused(command):
+    write({"a.yaml": "defaults: [b]", "b.yaml": "defaults: [a]"})
+    assert "include each other" in command("train -cn a", 2)
+
+
+def test_one_recipes_choice_is_not_given_to_the_other_jobs_of_a_sweep(keys_of):
+    write({"a.yaml": "model: gru", "b.yaml": "train: {dropout: 0.1}"})
+    assert set(keys_of("train -m recipe=a.yaml,b.yaml")) == {"hydra.mode", "recipe"}
+    assert keys_of("train -m recipe=a.yaml seed=1,2")["model"] == "gru"
+
+
+def test_a_defaults_list_may_follow_the_task_and_values_keep_their_types(keys_of):
+    files = {
+        "main.yaml": "defaults: [task: ptb, optional site: '${task}']\noptimizer: {options: {mask: [1, 2]}}",
+        "site/ptb.yaml": "seed: 9",
+        "bench.yaml": "devices: null",
+    }
+    write(files, "conf")
+    keys = keys_of("train -cd conf -cn main")
+    assert (keys["seed"], keys["optimizer.options.mask"]) == (9, [1, 2])
+    assert keys_of("bench -cp conf")["devices"] == [] and keys_of("bench devices=null,1")["devices"] == [
+        None,
+        1,
+    ]
 
 
 def test_a_tasks_key_that_the_model_does_not_use_is_dropped():

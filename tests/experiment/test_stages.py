@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import shutil
@@ -97,6 +98,8 @@ def test_another_experiments_stages_are_taken_over(copy, command, result_of):
     assert remade(result_of("second")) == ["system-rnn-2-test", "scores"]
     assert result.rows == result_of("run")["rows"][:3] and snapshot("run") == before
     assert len(list(Path("second/stages/lists-2-dev/graphs").iterdir())) == 43
+    mixture = json.loads(Path("second", result.rows[2]["model"], "mixture.json").read_text())
+    assert {Path(model["path"]).parent for model in mixture["components"]} == {Path.cwd() / "second/stages"}
     shutil.rmtree("run")
     assert rnnlm_jax.load(Path("second", result.rows[2]["model"])).components
     command("translate system=second text=test.x out=out")

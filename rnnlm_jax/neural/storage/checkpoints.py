@@ -88,8 +88,7 @@ class Checkpoints:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"The checkpoint {folder} is damaged: {_summary(error)}. Restore it from a copy. If an "
-                f"earlier "
-                "checkpoint lies beside it, move this one away to use that."
+                "earlier checkpoint lies beside it, move this one away to use that."
             ) from error
         return tree
 
