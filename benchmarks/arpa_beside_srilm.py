@@ -113,7 +113,7 @@ def merged_and_pruned(task: str, work: Work) -> Figures:
     cases = []
     for name, (lm, options) in models.items():
         for threshold in (*([0] if lm.is_dir() else []), *THRESHOLDS[task]):
-            ours = rnnlm_jax.export(lm, file=scratch / "ours.arpa", format="arpa", prune=threshold)
+            ours = rnnlm_jax.export(lm, file=scratch / "ours.arpa", prune=threshold, overwrite=True)
             theirs = scratch / "srilm.arpa"
             order = 3 if lm == gt3 else 5
             command = [work.ngram, "-order", order, *options, "-prune", threshold, "-write-lm", theirs]
@@ -131,7 +131,7 @@ def europarl(work: Work) -> Figures:
     run_ours("rnnlm-ngram", scratch, f"data.train={train}", f"out={folder}", f"arpa={arpa}")
 
     def prune(lm: Path) -> Figures:
-        keys = ("format=arpa", f"prune={EUROPARL_THRESHOLD}", f"file={ours}", f"out={scratch / 'out'}")
+        keys = ("overwrite=true", f"prune={EUROPARL_THRESHOLD}", f"file={ours}", f"out={scratch / 'out'}")
         with tempfile.TemporaryDirectory(dir=scratch) as caches:
             return run_ours("rnnlm-export", Path(caches), f"lm={lm}", *keys)
 

@@ -50,6 +50,7 @@ def held_out_gain(
             refs,
             scratch / "tuned",
             config=TuneConfig(seed=seed),
+            overwrite=True,
         )
         after = rescore(
             DecoderOutput([scored], sentences=halves[1]),
@@ -125,9 +126,7 @@ def rescoring(scratch: Path) -> Figures:
 
 def tuning(scratch: Path) -> Figures:
     run, refs = moses_file("run3.best100.out.gz"), moses_file("dev.sw")
-    from_ranking = [
-        tune(DecoderOutput([run]), [refs], scratch, config=TuneConfig(seed=seed)).bleu for seed in SEEDS
-    ]
+    from_ranking = [tune(DecoderOutput([run]), [refs], config=TuneConfig(seed=seed)).bleu for seed in SEEDS]
     from_random = []
     for seed in SEEDS:
         cost = from_cold(
@@ -138,6 +137,7 @@ def tuning(scratch: Path) -> Figures:
             "features=listed",
             f"seed={seed}",
             f"out={scratch}",
+            "overwrite=true",
         )
         from_random.append(cost | {"bleu": json.loads((scratch / "result.json").read_text())["bleu"]})
     targets = [
