@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,8 @@ import yaml
 import rnnlm_jax
 from rnnlm_jax.cli import sweep as sweeping
 from rnnlm_jax.cli.main import main
+from rnnlm_jax.core.cache import cache_folder
+from rnnlm_jax.neural.kernels import loading
 from rnnlm_jax.sweeps import job_devices
 from rnnlm_jax.sweeps.job_devices import Accelerators
 from rnnlm_jax.sweeps.jobs import is_running, job_folder
@@ -199,6 +202,9 @@ def test_slurm_jobs_get_the_gpus_they_require_and_end_with_the_sweep(keys, asked
 
 
 def test_jobs_share_the_encoded_corpus_and_compiled_programs(monkeypatch, result_of):
+    assert loading.available()
+    # Building the kernels again would take most of this test's time.
+    shutil.copytree(cache_folder("kernels"), "cache/kernels")
     monkeypatch.setenv("RNNLM_CACHE", str(Path("cache").absolute()))
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
 
