@@ -19,7 +19,7 @@ from rnnlm_jax.cli.schema import is_in_dict, literal, nested, structured_config
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.keys import Key, flattened
-from rnnlm_jax.core.typed_values import list_items
+from rnnlm_jax.core.typed_values import is_several_lists, list_items
 from rnnlm_jax.store.checksums import digest
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -221,7 +221,7 @@ def is_for_sweep(key: str, value: Any, keys: dict[str, Key]) -> bool:
     if (declared := keys.get(key)) is None:
         return key.startswith("hydra")
     if declared.is_list:
-        return bool(re.search(r"\],\s*\[", str(value))) and isinstance(value, str)
+        return isinstance(value, str) and is_several_lists(value)
     return isinstance(value, list) or (declared.type is not str and bool(re.match(r"[^$]*[,(]", str(value))))
 
 
@@ -238,7 +238,7 @@ def _as_if_typed(key: str, value: Any, keys: dict[str, Key]) -> Any:
         return value
     # Hydra knows it only in a running job.
     value = value.replace("${hydra:runtime.cwd}", literal(str(Path.cwd())))
-    if key in keys and keys[key].is_list and not re.search(r"\],\s*\[|^\?\?\?$", value):
+    if key in keys and keys[key].is_list and value != "???" and not is_several_lists(value):
         return [value] if "${" in value else list_items(value)
     # No schema gives these a type.
     return OmegaConf.from_dotlist([f"v={value}"]).v if is_in_dict(key, keys) and "${" not in value else value

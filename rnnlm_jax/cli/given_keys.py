@@ -8,7 +8,7 @@ from rnnlm_jax.cli.composition import Composed, compose, first_option, split_opt
 from rnnlm_jax.cli.config_files import CONF, ConfigFiles
 from rnnlm_jax.cli.schema import is_single
 from rnnlm_jax.core.keys import Key
-from rnnlm_jax.core.typed_values import as_typed
+from rnnlm_jax.core.typed_values import as_typed, is_several_lists
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.neural.cells.registry import is_import_path
 
@@ -76,7 +76,7 @@ def _from_files(line: CommandLine, composed: Composed) -> dict[str, str]:
 
 def _is_one(key: Key, typed: str) -> bool:
     if key.is_list:
-        return not re.search(r"\],\s*\[", typed)
+        return not is_several_lists(typed)
     return (key.type is str and not key.rules.choices) or is_single(typed)
 
 

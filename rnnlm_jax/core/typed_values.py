@@ -30,6 +30,11 @@ def list_items(typed: str) -> list[str]:
     return [typed] if os.path.lexists(typed) else list(filter(None, map("".join, _LIST_ITEM.findall(inner))))
 
 
+def is_several_lists(typed: str) -> bool:
+    """As `[2,3],[4,5]`, which only a sweep takes."""
+    return bool(re.search(r"\],\s*\[", typed))
+
+
 def _list_item(text: str) -> str:
     for written in (text, f"'{text}'", f'"{text}"'):
         # A later item's quote could close one that this item opens.

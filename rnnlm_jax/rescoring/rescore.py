@@ -20,17 +20,15 @@ from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
 from rnnlm_jax.hypotheses.formats.lists.thot import write_thot_list
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source, chunks
-from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights, sentence_digests
+from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, sentence_digests
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.preparation import chosen_options, has_words
-from rnnlm_jax.metrics.references import read_references
-from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import GRAPH_SUFFIXES, RescoreArguments, SearchConfig
 from rnnlm_jax.rescoring.features import FeatureAdder
+from rnnlm_jax.rescoring.inputs import open_inputs
 from rnnlm_jax.rescoring.ranking import Choices, oracle_bleu, warn_of_other_ranking
 from rnnlm_jax.store.output import OutputFolder
-from rnnlm_jax.text.sources import as_file, as_files
 
 if TYPE_CHECKING:
     from rnnlm_jax.rescoring.drawing import GraphWriter
@@ -98,33 +96,16 @@ def rescore(arguments: RescoreArguments) -> RescoreResult:
         >>> result.changed, (result.folder / "best.txt").read_text().splitlines()[0]
         (2, 'we need a quiet room .')
     """
-    lms, options, text_options, search = (
-        arguments.lms,
-        arguments.options,
-        arguments.text_options,
-        arguments.search,
-    )
-    output = arguments.output.with_files()
-    weights = as_file(arguments.weights, "weights", output.encoding)
-    ref_files = (
-        None
-        if arguments.refs is None
-        else as_files(arguments.refs, "refs", options.refs_encoding or output.encoding)
-    )
-    user_weights = None if weights is None else read_weights(weights, output.encoding)
-    source = Source(output, user_weights, text_options.verbatim)
-    if search is not None and (not (output.graphs and lms and weights) or source.subwords != "none"):
+    source, user_weights, references, inputs = open_inputs(arguments)
+    output, lms, options, search = source.config, arguments.lms, arguments.options, arguments.search
+    if search is not None and (not (output.graphs and lms and user_weights) or source.subwords != "none"):
         raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
-    references = None if ref_files is None else read_references(ref_files, output.encoding, options)
-    if references is not None:
-        source.expect(references)
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     if arguments.write_graphs:
         writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[arguments.graph_format]}")
-    inputs = [*source.files(), *map(path_of, lms), *(ref_files or ()), weights]
 
     with OutputFolder(arguments.out, "rescore", writes, inputs) as folder:
-        adder = FeatureAdder(lms, arguments.lm_encoding, source, text_options, output.require_fit)
+        adder = FeatureAdder(lms, arguments.lm_encoding, source, arguments.text_options, output.require_fit)
         run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
         writer = None
         if arguments.write_graphs:

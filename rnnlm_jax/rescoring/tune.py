@@ -22,21 +22,17 @@ from rnnlm_jax.hypotheses.weights import (
     FeatureWeights,
     is_added,
     listed,
-    read_weights,
     sentence_digests,
-    weights_file,
 )
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
-from rnnlm_jax.metrics.references import read_references
-from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import TuneArguments
 from rnnlm_jax.rescoring.features import FeatureAdder
+from rnnlm_jax.rescoring.inputs import open_inputs
 from rnnlm_jax.rescoring.ranking import warn_of_other_ranking
 from rnnlm_jax.store.kinds import WEIGHTS
 from rnnlm_jax.store.output import OutputFolder
-from rnnlm_jax.text.sources import as_file, as_files
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
 from rnnlm_jax.tuning.pool import Pool
@@ -112,26 +108,12 @@ def tune(arguments: TuneArguments) -> TuneResult:
         >>> round(result.bleu_before), round(result.bleu)
         (56, 100)
     """
-    config, lms, options, text_options = (
-        arguments.config,
-        arguments.lms,
-        arguments.options,
-        arguments.text_options,
-    )
-    output = arguments.output.with_files()
-    weights = as_file(arguments.weights, "weights", output.encoding)
-    ref_files = as_files(arguments.refs, "refs", options.refs_encoding or output.encoding)
-    start = FeatureWeights() if weights is None else read_weights(weights, output.encoding)
-    source = Source(output, start, text_options.verbatim)
-    inputs = [*source.files(), *map(path_of, lms), *ref_files]
-    if weights is not None:
-        inputs.append(weights_file(weights))
+    source, start, reference_files, inputs = open_inputs(arguments, FeatureWeights())
+    assert start is not None and reference_files is not None
+    output, config, lms, options = source.config, arguments.config, arguments.lms, arguments.options
     folder = OutputFolder(arguments.out, "tune", [WEIGHTS.file, PROGRESS_FILE], inputs)
-    reference_files = read_references(ref_files, output.encoding, options)
-
-    source.expect(reference_files)
     # The weights are only a start, so those of other models do no harm.
-    adder = FeatureAdder(lms, arguments.lm_encoding, source, text_options, on_misfit=warn)
+    adder = FeatureAdder(lms, arguments.lm_encoding, source, arguments.text_options, on_misfit=warn)
     adds_features = bool(lms) or any(map(start.is_added, start.features))
     supply = _HypothesisSupply(source, adder, adds_features)
     lists = supply.initial(start)
@@ -165,7 +147,7 @@ def tune(arguments: TuneArguments) -> TuneResult:
         # Lists that are drawn from graphs in later rounds may bring new features.
         return _tuned_names(pool.lists.widths, config, adder.feature_models)
 
-    if config.features == "listed" and weights:
+    if config.features == "listed" and arguments.weights is not None:
         start = replace(start, total=0.0)
     elif config.features == "listed":
         start = _random_weights(pool.lists.widths, tuned_names(), config.seed)

@@ -1,0 +1,35 @@
+"""Opening what `rescore` and `tune` both read: the hypotheses, any weights, and any references."""
+
+from typing import NamedTuple
+
+from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights, weights_file
+from rnnlm_jax.metrics.references import References, read_references
+from rnnlm_jax.models.loading import path_of
+from rnnlm_jax.rescoring.config import RescoreArguments, TuneArguments
+from rnnlm_jax.text.sources import as_file, as_files
+
+
+class Inputs(NamedTuple):
+    source: Source
+    weights: FeatureWeights | None
+    references: References | None
+    files: list[PathLike | None]  # which the results may not replace
+
+
+def open_inputs(
+    arguments: RescoreArguments | TuneArguments, default_weights: FeatureWeights | None = None
+) -> Inputs:
+    output, options = arguments.output.with_files(), arguments.options
+    files: list[PathLike | None] = list(map(path_of, arguments.lms))
+    weights = default_weights
+    if (path := as_file(arguments.weights, "weights", output.encoding)) is not None:
+        weights = read_weights(path, output.encoding)
+        files.append(weights_file(path))
+    source = Source(output, weights, arguments.text_options.verbatim)
+    references = None
+    if arguments.refs is not None:
+        files += (ref_files := as_files(arguments.refs, "refs", options.refs_encoding or output.encoding))
+        source.expect(references := read_references(ref_files, output.encoding, options))
+    return Inputs(source, weights, references, [*source.files(), *files])
