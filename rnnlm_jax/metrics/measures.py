@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 from rnnlm_jax.metrics.config import MetricOptions, composed
-from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, nist
+from rnnlm_jax.metrics.ngrams import ReferenceCharacters, ReferenceNgrams, Words, bleu, chrf, nist
 from rnnlm_jax.text.scripts import needs_no_spaces, unsegmented_script
 
 # These mean nothing for a text without spaces.
@@ -99,6 +99,29 @@ class Measures:
         """BLEU equal to sacreBLEU's, vectorised for N-best lists. Its `score` takes many sums at once."""
         return self._on_words(self._ngrams.bleu_statistics, bleu)
 
+    def _chrf(self) -> Measure:
+        """chrF equal to sacreBLEU's, vectorised for N-best lists."""
+        metric = CHRF(
+            references=[lines[:1] for lines in self._files], lowercase=bool(self._options.lowercase)
+        )
+
+        def characters(line: str) -> str:
+            return "".join(metric._preprocess_segment(self._prepared(line)).split())
+
+        def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
+            # An index of all the references' characters would take hundreds of bytes for each.
+            needed, places = np.unique(sentences, return_inverse=True)
+            references = ReferenceCharacters(
+                [[characters(lines[at]) for at in needed] for lines in self._files]
+            )
+            return references.chrf_statistics(places, list(map(characters, hypotheses)))
+
+        return Measure(of_block, chrf, f"{metric.get_signature()}{self._punctuation}")
+
+    def _prepared(self, line: str) -> str:
+        """A line as sacreBLEU is given it."""
+        return " ".join(self._options.words(line)) if self._options.ignore_punctuation else composed(line)
+
     def _character_errors(self) -> Measure:
         has_spaces = not needs_no_spaces(self._files[0])
         characters = partial(self._options.characters, has_spaces=has_spaces)
@@ -131,21 +154,17 @@ class Measures:
 
         sacreBLEU gives each sentence's statistics only through private methods.
         """
-
-        def prepared(line: str) -> str:
-            return " ".join(self._options.words(line)) if self._options.ignore_punctuation else composed(line)
-
         metric = kind(references=[lines[:1] for lines in self._files], **settings)
 
-        # A sentence's n-grams of characters take 50 kB, and its hypotheses mostly come together.
+        # A sentence's n-grams take much memory, and its hypotheses mostly come together.
         @lru_cache(maxsize=128)
         def references(sentence: int) -> Any:
-            return metric._cache_references([[prepared(lines[sentence])] for lines in self._files])[0]
+            return metric._cache_references([[self._prepared(lines[sentence])] for lines in self._files])[0]
 
         def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
             @cache
             def statistics(sentence: int, hypothesis: str) -> Any:
-                segment = metric._preprocess_segment(prepared(hypothesis))
+                segment = metric._preprocess_segment(self._prepared(hypothesis))
                 return metric._compute_segment_statistics(segment, references(sentence))
 
             return list(map(statistics, sentences.tolist(), hypotheses))
@@ -160,7 +179,7 @@ _METRICS: dict[str, Callable[[Measures], Measure]] = {
     "bleu": Measures._bleu,
     "nist": lambda self: self._on_words(self._ngrams.nist_statistics, nist, "|as:mteval-v13a"),
     "ter": Measures._ter,
-    "chrf": lambda self: self._of_sacrebleu(CHRF, lowercase=self._options.lowercase),
+    "chrf": Measures._chrf,
     "wer": lambda self: self._by_sentence(_edits),
     "cer": Measures._character_errors,
     "per": lambda self: self._by_sentence(_bag_errors),

@@ -1,4 +1,4 @@
-"""BLEU's and NIST's statistics for many hypotheses at once, and their scores from sums of those."""
+"""The statistics of BLEU, NIST and chrF for many hypotheses at once, and their scores from sums of those."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLEU_ORDER, _NIST_ORDER = 4, 5
+_BLEU_ORDER, _NIST_ORDER, _CHRF_ORDER = 4, 5, 6
+_CHRF_BETA = 2
 _NIST_BETA = math.log(2) / math.log(1.5) ** 2
 
 Words = Sequence[str]
@@ -25,7 +26,7 @@ class _Order(NamedTuple):
 class ReferenceNgrams:
     """The references' n-grams, indexed for matching. `references[sentence][reference]` is its words."""
 
-    def __init__(self, references: Sequence[Sequence[Words]]) -> None:
+    def __init__(self, references: Sequence[Sequence[Words]], orders: int = _NIST_ORDER) -> None:
         flat = list(chain.from_iterable(references))
         self._ids = {word: index for index, word in enumerate(dict.fromkeys(chain.from_iterable(flat)))}
         self._base = len(self._ids) + 1
@@ -38,7 +39,7 @@ class ReferenceNgrams:
         corpus_ngrams = np.zeros(len(words), np.int64)
         corpus_counts = np.array([len(words)])
         self._orders = []
-        for n in range(_NIST_ORDER):
+        for n in range(orders):
             fits = remaining[starts] > n
             starts, sentence_ngrams, corpus_ngrams = starts[fits], sentence_ngrams[fits], corpus_ngrams[fits]
             keys, sentence_ngrams = np.unique(
@@ -72,6 +73,13 @@ class ReferenceNgrams:
         lengths, matches, totals = self._matches(sentences, hypotheses, _NIST_ORDER, weighted=True)
         return np.column_stack([lengths, self._lengths[sentences].mean(axis=1), matches, totals])
 
+    def chrf_statistics(self, sentences: np.ndarray, hypotheses: Sequence[Words]) -> np.ndarray:
+        """[hypotheses, 18]: for 6 orders, the n-grams of the hypothesis, of its one reference and of both."""
+        _, matches, totals = self._matches(sentences, hypotheses, _CHRF_ORDER, weighted=False)
+        wanted = np.maximum(self._lengths[sentences] - np.arange(_CHRF_ORDER), 0)
+        # sacreBLEU counts no n-grams of an order that the reference lacks.
+        return np.stack([totals * (wanted > 0), wanted, matches], axis=-1).reshape(len(hypotheses), -1)
+
     def _encoded(self, texts: Sequence[Words]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each token: its word id, the index of its text, and the tokens from it to that text's end."""
         lengths = np.fromiter(map(len, texts), np.int64)
@@ -99,6 +107,29 @@ class ReferenceNgrams:
             matches[:, n] = np.bincount(pairs >> 32, clipped, len(hypotheses))
         lengths = np.bincount(owners, minlength=len(hypotheses))
         return lengths, matches, np.maximum(lengths[:, None] - np.arange(orders), 0)
+
+
+class ReferenceCharacters:
+    """The references' n-grams of characters. `files[reference][sentence]` is a line without its spaces."""
+
+    def __init__(self, files: Sequence[Sequence[str]]) -> None:
+        self._files = [ReferenceNgrams([[line] for line in lines], _CHRF_ORDER) for lines in files]
+
+    def chrf_statistics(self, sentences: np.ndarray, hypotheses: Sequence[str]) -> np.ndarray:
+        """[hypotheses, 18]: each one's statistics against the reference that gives it the highest chrF."""
+        each = np.stack([file.chrf_statistics(sentences, hypotheses) for file in self._files])
+        return each[chrf(each).argmax(axis=0), np.arange(len(hypotheses))]
+
+
+def chrf(sums: np.ndarray) -> np.ndarray:
+    """chrF from 0 to 100, as sacreBLEU gives it by default, from summed `chrf_statistics` [..., 18]."""
+    totals, wanted, matches = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
+    orders = np.maximum((totals > 0).sum(axis=-1), 1)
+    precision, recall = (
+        (matches / np.maximum(counts, 1)).sum(axis=-1) / orders for counts in (totals, wanted)
+    )
+    factor = _CHRF_BETA**2
+    return 100 * ((1 + factor) * precision * recall / np.maximum(factor * precision + recall, 1e-16))
 
 
 def bleu(sums: np.ndarray) -> np.ndarray:

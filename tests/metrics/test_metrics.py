@@ -53,6 +53,22 @@ def test_bleu_and_nist_equal_sacrebleu_and_the_slow_twin(monkeypatch):
         )
 
 
+@pytest.mark.parametrize("lowercase", [False, True])
+def test_chrf_and_its_statistics_equal_sacrebleus(lowercase, monkeypatch):
+    monkeypatch.setattr(measures, "_BLOCK_HYPOTHESES", 3)
+    generator, metric = np.random.default_rng(0), sacrebleu.CHRF(lowercase=lowercase)
+    for _ in range(100):
+        size, letters = generator.integers(1, 8), [*"a0 Aé字\t"][: generator.integers(1, 8)]
+        hypotheses, *files = (
+            ["".join(generator.choice(letters, generator.integers(14))) for _ in range(size)]
+            for _ in range(generator.integers(2, 5))
+        )
+        found = Measures(files, MetricOptions(lowercase=lowercase))["chrf"]
+        expected = metric._extract_corpus_statistics(hypotheses, files)
+        assert found.statistics(np.arange(size)[::-1], hypotheses[::-1]).tolist() == expected[::-1]
+        assert corpus_score(found, hypotheses) == pytest.approx(metric.corpus_score(hypotheses, files).score)
+
+
 def test_error_rates_and_meteor_by_hand():
     found = Measures([["a b c d", "the cats sat"], ["x y", "z"]], MetricOptions())
     scores = {name: corpus_score(found[name], ["b a c", "z"]) for name in ("wer", "per", "ser")}
