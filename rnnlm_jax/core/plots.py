@@ -96,7 +96,7 @@ def plot_tuning(
         best.min() - margin * (0.5 if is_maximised else 0.1),
         best.max() + margin * (0.1 if is_maximised else 0.5),
     )
-    axes.set(xlabel="evaluations", ylabel=label, title="Tuning by downhill simplex")
+    axes.set(xlabel="evaluations", ylabel=label, title="Tuning")
     _finish(figure, path, legend_at="lower right" if is_maximised else "upper right")
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, is_dataclass, replace
 from operator import attrgetter
+from typing import Any
 
 from rnnlm_jax.core.arguments import Arguments, out_setting
 from rnnlm_jax.core.errors import UserError, require
@@ -18,7 +19,7 @@ from rnnlm_jax.text.sources import Text, with_absolute_paths
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import MAX_WINDOW, RunConfig, accelerator_setting
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
-from rnnlm_jax.tuning.config import OBJECTIVES, TuneConfig
+from rnnlm_jax.tuning.config import METHODS, OBJECTIVES, TuneConfig
 
 MAX_ORDER = 20
 # The settings that a given network leaves unused.
@@ -54,8 +55,9 @@ class SystemTuning(Settings, prefix="tune."):
     objective: str | None = setting(
         None, "By default `bleu`, or `bleu_nist` with tuples.", choices=OBJECTIVES
     )
-    restarts: int = setting(8, "Searches after the first.", low=0)
+    restarts: int = setting(8, "The simplex's searches after the first.", low=0)
     max_rounds: int = setting(12, "The most times that the translator decodes dev and is tuned again.", low=1)
+    method: str = setting("expected", "How to search. The thesis used `simplex`.", choices=METHODS)
 
 
 class ExperimentConfig(RunConfig):
@@ -112,7 +114,7 @@ class ExperimentConfig(RunConfig):
         DecoderConfig, "The first pass's beam, distortion limit and translation options."
     )
     tune: SystemTuning = section(
-        SystemTuning, "The `objective`, `restarts` and `max_rounds`, as in `TuneConfig`."
+        SystemTuning, "The `objective`, `restarts`, `max_rounds` and `method`, as in `TuneConfig`."
     )
     write_tables: bool = setting(False, "Also write the phrase and reordering tables in Moses's format.")
     nbest: GivenOutput = section(GivenOutput, "Your decoder's N-best lists for `dev` and `test`.", "nbest.")
@@ -174,9 +176,8 @@ class ExperimentConfig(RunConfig):
 
     def tuning(self) -> TuneConfig:
         objective = self.tune.objective or ("bleu_nist" if self.by_tuples else "bleu")
-        return TuneConfig(
-            objective, restarts=self.tune.restarts, max_rounds=self.tune.max_rounds, seed=self.seed
-        )
+        settings: dict[str, Any] = vars(self.tune) | {"objective": objective, "seed": self.seed}
+        return TuneConfig(**settings)
 
     def check(self) -> None:
         super().check()

@@ -167,7 +167,7 @@ def cut_tuples(
     return TableSize(len(model.table.sources), len(model.patterns.sources))
 
 
-@stage("translator-{order}", resumes=True)
+@stage("translator-{order}", resumes=True, revision=2)
 def _tune(
     out: Path,
     models: TranslationModels,

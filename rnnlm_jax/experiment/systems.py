@@ -180,7 +180,7 @@ def _stand_in(out: Path, fingerprint: str, source: str, *, number: int) -> Figur
     return Figures()
 
 
-@stage("system-{name}")
+@stage("system-{name}", revision=2)
 def _tune(
     out: Path, rescoring: _Rescoring, references: References, config: TuneConfig, *, name: str
 ) -> Tuned:

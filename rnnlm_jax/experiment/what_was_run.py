@@ -82,7 +82,9 @@ def section(config: ExperimentConfig, result: Fields) -> Iterator[str]:
         **({"pretrained": ", ".join(config.lm)} if config.lm else {}),
         "tokenising": str(config.data.normalizer()),
         **({"subwords": str(config.data.subwords)} if config.data.subwords else {}),
-        "tuning": f"{tuning.objective} on dev, with {tuning.restarts} restarts",
+        "tuning": f"{tuning.objective} on dev, by simplex with {tuning.restarts} restarts"
+        if tuning.method == "simplex"
+        else f"expected {tuning.objective} on dev",
         "seed": str(config.seed),
         "release": f"rnnlm-jax {version('rnnlm-jax')}",
     }

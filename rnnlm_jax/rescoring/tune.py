@@ -25,7 +25,7 @@ from rnnlm_jax.hypotheses.weights import (
     sentence_digests,
 )
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
-from rnnlm_jax.metrics.measures import Measures
+from rnnlm_jax.metrics.measures import ON_CHARACTERS, Measures
 from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
 from rnnlm_jax.rescoring.config import TuneArguments
 from rnnlm_jax.rescoring.features import FeatureAdder
@@ -45,6 +45,7 @@ MAX_WEIGHTS = 200
 _OBJECTIVE_LABELS = {
     "bleu": "BLEU",
     "bleu_nist": "100 BLEU + 4 NIST",
+    "chrf": "chrF",
     "ter": "TER",
     "wer": "WER",
     "cer": "CER",
@@ -68,6 +69,8 @@ class TuneResult(ErrorRates):
         rounds: Rounds of tuning and drawing from graphs. It is 1 for lists.
         signature: BLEU's settings.
         untuned: The features whose weights were left alone.
+        cross_validated_gain: The objective's gain on sentences that were not tuned on, from five folds. It is
+            positive if tuning helps, also for an error rate, and None with fewer than 10 sentences.
         wer_before: The word error rate, in percent, under the starting weights. `wer` is that afterwards, and
             `wer_oracle` the lowest that any choice gives.
         cer: The character error rate, with `cer_before` and `cer_oracle` for the same choices.
@@ -93,11 +96,12 @@ class TuneResult(ErrorRates):
     rounds: int
     signature: str
     untuned: list[str] = field(default_factory=list)
+    cross_validated_gain: float | None = None
 
 
 @takes(TuneArguments)
 def tune(arguments: TuneArguments) -> TuneResult:
-    """Tune the log-linear weights of hypotheses' features against references, by downhill simplex.
+    """Tune the log-linear weights of hypotheses' features against references.
 
     Returns:
         A `TuneResult`, whose `folder` is what `rescore` takes as `weights`.
@@ -124,7 +128,9 @@ def tune(arguments: TuneArguments) -> TuneResult:
     if config.objective == "wer" and not counts_words:
         raise no_words_error("objective")
     decoder_rows = lists.best_rows(FeatureWeights())
-    options = chosen_options(options, references, [lists.texts(decoder_rows)], config.objective != "cer")
+    options = chosen_options(
+        options, references, [lists.texts(decoder_rows)], config.objective not in ON_CHARACTERS
+    )
     start = adder.matched(start)
     census = FeatureCensus()
     census.count(lists)
@@ -164,7 +170,9 @@ def tune(arguments: TuneArguments) -> TuneResult:
     )
     hypotheses = zip((pool.lists.sentences - pool.first_id).tolist(), supply.texts, strict=True)
     result = replace(
-        result, **vars(error_rates(references, options, before, after, hypotheses, counts_words))
+        result,
+        cross_validated_gain=pool.cross_validated_gain(start, tuned_names(), config),
+        **vars(error_rates(references, options, before, after, hypotheses, counts_words)),
     )
     with folder:
         tuned_on = sentence_digests(references[0])
@@ -180,7 +188,7 @@ class _Search(NamedTuple):
 
     weights: FeatureWeights
     start_sums: np.ndarray  # the objective's statistics under the starting weights
-    costs: list[float]  # of every point that the simplex tried
+    costs: list[float]  # of every point that the search tried
     round_ends: list[int]  # the number of `costs` at the end of each round on graphs
 
 
@@ -248,7 +256,7 @@ def _tuned_names(widths: dict[str, int], config: TuneConfig, models: Container[s
     names = [name for name in widths if name in chosen and name not in config.fixed]
     if not 0 < (size := sum(widths[name] for name in names)) <= MAX_WEIGHTS:
         raise UserError(
-            f"features={config.features} leaves {size:,} weights to tune, and the simplex takes from 1 "
+            f"features={config.features} leaves {size:,} weights to tune, and tuning takes from 1 "
             f"to {MAX_WEIGHTS}. Add a model with lm=MODEL, and tune features=added."
         )
     return names

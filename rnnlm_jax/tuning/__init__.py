@@ -1,1 +1,1 @@
-"""Tuning feature weights by downhill simplex."""
+"""Tuning feature weights by minimum risk training or by downhill simplex."""

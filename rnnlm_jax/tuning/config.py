@@ -5,14 +5,15 @@ import re
 from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.settings import Settings, setting
 
-OBJECTIVES = ("bleu", "bleu_nist", "ter", "wer", "cer")
+OBJECTIVES = ("bleu", "bleu_nist", "chrf", "ter", "wer", "cer")
+METHODS = ("expected", "simplex")
 
 
 class TuneConfig(Settings):
     """What `tune` optimises, and how it searches.
 
     Example:
-        >>> config = rnnlm_jax.TuneConfig(objective="wer", fixed=["Length0"], restarts=2)
+        >>> config = rnnlm_jax.TuneConfig(objective="wer", fixed=["Length0"])
         >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
         >>> result = rnnlm_jax.tune(output, ["dev.ref"], "tuned", config=config, lms=["my-ngram"])
         >>> result.tuned, result.objective
@@ -29,9 +30,17 @@ class TuneConfig(Settings):
     )
     fixed: list[str] = setting([], "Features whose weights stay as they are.")
     nonnegative: list[str] = setting([], "Features whose weights stay at 0 or above.")
-    restarts: int = setting(20, "Searches after the first, from random points near the best so far.", low=0)
+    restarts: int = setting(
+        20, "The simplex's searches after the first, from near the best point so far.", low=0
+    )
     max_rounds: int = setting(20, "On graphs, the most rounds of tuning and drawing.", low=1)
-    seed: int = setting(1, "For the restarts and any random weights.", low=0)
+    seed: int = setting(1, "For the simplex's restarts and any random weights.", low=0)
+    method: str = setting(
+        "expected",
+        "`expected` follows the gradient of the objective's expectation over each list, and draws nothing at "
+        "random. `simplex` searches the objective itself.",
+        choices=METHODS,
+    )
 
     @property
     def feature_names(self) -> list[str]:

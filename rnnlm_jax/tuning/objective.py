@@ -16,7 +16,7 @@ class Objective:
 
     def __init__(self, name: str, measures: Measures) -> None:
         self.name = name
-        self.is_maximised = name.startswith("bleu")
+        self.is_maximised = name in ("bleu", "bleu_nist", "chrf")
         self.bleu_measure = measures.fast_bleu()
         self._other: Measure | None = None if name == "bleu" else measures[name.removeprefix("bleu_")]
 
@@ -29,7 +29,7 @@ class Objective:
         return float(bleu(sums[:_BLEU_COLUMNS]))
 
     def value(self, sums: np.ndarray) -> float:
-        """The metric as it is reported, with BLEU, TER and WER in percent, from summed statistics."""
+        """The metric as it is reported, in percent, from summed statistics."""
         if self._other is None:
             return self.bleu(sums)
         if self.name == "bleu_nist":
@@ -37,7 +37,7 @@ class Objective:
         return float(self._other.score(sums[_BLEU_COLUMNS:]))
 
     def cost(self, sums: np.ndarray) -> float:
-        """What the simplex minimises: 1 - BLEU, or the error rate, as a fraction."""
+        """What a search minimises: 1 - BLEU, 1 - chrF or the error rate, as a fraction."""
         return 1 - self.value(sums) / 100 if self.is_maximised else self.value(sums) / 100
 
     def value_at(self, cost: Any) -> Any:

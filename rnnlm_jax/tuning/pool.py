@@ -1,4 +1,4 @@
-"""The hypotheses that tuning chooses among, and one search over them."""
+"""The hypotheses that tuning chooses among, one search over them, and its cross-validation."""
 
 from dataclasses import replace
 
@@ -9,7 +9,11 @@ from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
+from rnnlm_jax.tuning.search import search_surface
 from rnnlm_jax.tuning.surface import Surface
+
+_FOLDS = 5
+_LEAST_SENTENCES = 2 * _FOLDS
 
 
 class Pool:
@@ -41,22 +45,15 @@ class Pool:
     ) -> FeatureWeights:
         """The best weights found for the features `names`, never worse than `start`.
 
-        The cost of every point that the simplex tries is appended to `costs`.
+        The cost of every point that the search tries is appended to `costs`.
         """
         lists = self.lists
         column_names = lists.column_names(names)
         initial = np.array(column_weights(start, column_names))
-        lower_bounds = np.where(np.isin(column_names, config.nonnegative), 0, -np.inf)
-        surface = Surface(
-            lists.sentences - self.first_id, lists.scores(start), lists.matrix(names), self._statistics
-        )
-        searched = surface.search(
-            self.objective,
-            initial,
-            lower_bounds,
-            config.restarts,
-            config.seed,
-            [] if costs is None else costs,
+        surface = Surface(lists.sentences, lists.scores(start), lists.matrix(names), self._statistics)
+        nonnegative = np.isin(column_names, config.nonnegative)
+        searched = search_surface(
+            surface, self.objective.cost, initial, nonnegative, config, [] if costs is None else costs
         )
         # The search ran in float32, so check its result as rescoring will compute it.
         vectors = (
@@ -64,3 +61,31 @@ class Pool:
         )
         candidates = (replace(start, features=start.features | tuned, of_decoder=False) for tuned in vectors)
         return min(candidates, key=self.cost)
+
+    def cross_validated_gain(
+        self, start: FeatureWeights, names: list[str], config: TuneConfig
+    ) -> float | None:
+        """How much better than `start` the objective is, with each fold ranked by a search on the others.
+
+        A fold is a run of sentences, since neighbours share a document. None if the sentences are too few.
+        """
+        lists, objective = self.lists, self.objective
+        ids, places = np.unique(lists.sentences, return_inverse=True)
+        if len(ids) < _LEAST_SENTENCES:
+            return None
+        folds = places * _FOLDS // len(ids)
+        column_names = lists.column_names(names)
+        initial = np.array(column_weights(start, column_names))
+        nonnegative = np.isin(column_names, config.nonnegative)
+        arrays = (lists.sentences, lists.scores(start), lists.matrix(names), self._statistics)
+        # With its restarts, the simplex would take five times as long.
+        config = replace(config, restarts=0)
+        before, after = np.zeros((2, self._statistics.shape[1]))
+        for fold in range(_FOLDS):
+            others, own = (
+                Surface(*(array[rows] for array in arrays)) for rows in (folds != fold, folds == fold)
+            )
+            searched = search_surface(others, objective.cost, initial, nonnegative, config, [])
+            before += own.sums_after(np.zeros(len(initial)))
+            after += own.sums_after(searched - initial)
+        return 100 * (objective.cost(before) - objective.cost(after))

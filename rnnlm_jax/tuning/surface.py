@@ -3,8 +3,6 @@
 import numpy as np
 
 from rnnlm_jax.core.jit import njit
-from rnnlm_jax.core.simplex import minimize
-from rnnlm_jax.tuning.objective import Objective
 
 
 class Surface:
@@ -18,26 +16,29 @@ class Surface:
         self, sentences: np.ndarray, scores: np.ndarray, columns: np.ndarray, statistics: np.ndarray
     ) -> None:
         order = np.argsort(sentences, kind="stable")
-        self._bounds = np.searchsorted(sentences[order], np.arange(sentences.max() + 2))
+        self.sizes = sizes = np.unique(sentences, return_counts=True)[1]
+        self._bounds = np.append(0, sizes.cumsum())
         firsts = self._bounds[:-1]
-        sizes = np.diff(self._bounds)
         table = np.column_stack([scores, columns])[order]
         # Only differences within a sentence count, and those survive the rounding to float32.
         table -= np.repeat(table[firsts], sizes, axis=0)
         centred = table - np.repeat(np.add.reduceat(table, firsts) / sizes[:, None], sizes, axis=0)
         covariance = centred.T @ centred / len(table)
         self.spread = float(np.sqrt(covariance[0, 0]))  # the scores' standard deviation within sentences
+        spreads = np.sqrt(np.add.reduceat(centred[:, 0] ** 2, firsts) / sizes)
+        # A large penalty in a few sentences does not move this one.
+        self.median_spread = float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
         self._covariance = covariance[1:, 1:]
         self._table = np.concatenate(
             [block.T.ravel() for block in np.split(table, firsts[1:])], dtype=np.float32
         )
-        self._statistics = statistics[order]
+        self.statistics = statistics[order]
         self._longest = sizes.max()
 
     def directions(self) -> np.ndarray:
         """Changes of the weights, [directions, weights], that move the scores independently and by 1.
 
-        Features differ in scale and go together, which would leave the simplex a narrow, slanting valley.
+        Features differ in scale and go together, which would leave the search a narrow, slanting valley.
         A weight that can change no ranking stays as it is.
         """
         scales = np.sqrt(np.diag(self._covariance))
@@ -46,38 +47,18 @@ class Surface:
         useful = variances > 1e-7
         return (axes[:, useful] / np.sqrt(variances[useful])).T * scales
 
-    def search(
-        self,
-        objective: Objective,
-        initial: np.ndarray,
-        lower_bounds: np.ndarray,
-        restarts: int,
-        seed: int,
-        costs: list[float],
-    ) -> np.ndarray:
-        """The best weights that the simplex finds from `initial`. Each point's cost is added to `costs`."""
-        directions = self.directions() * (self.spread or 1)
-
-        def weights_at(point: np.ndarray) -> np.ndarray:
-            return np.maximum(initial + point @ directions, lower_bounds)
-
-        def cost(point: np.ndarray) -> float:
-            value = objective.cost(self.sums_after(weights_at(point) - initial))
-            costs.append(value)
-            return value
-
-        point = np.zeros(len(directions))
-        if len(directions):
-            point = minimize(cost, point, restarts=restarts, seed=seed, flat=True)
-        return weights_at(point)
+    def along(self, directions: np.ndarray) -> np.ndarray:
+        """[hypotheses, 1 + directions]: the scores, and how each of these changes of weights moves them."""
+        width = 1 + len(self._covariance)
+        blocks = np.split(self._table, self._bounds[1:-1] * width)
+        table = np.hstack([block.reshape(width, -1) for block in blocks])
+        return np.vstack([table[0], directions @ table[1:]]).T
 
     def sums_after(self, change: np.ndarray) -> np.ndarray:
         """The summed statistics of each sentence's best hypothesis, after this `change` of the weights."""
-        sums = np.zeros(self._statistics.shape[1])
+        sums = np.zeros(self.statistics.shape[1])
         scores = np.empty(self._longest, np.float32)
-        _add_best(
-            self._table, self._bounds, self._statistics, np.append(1, change).astype("f4"), scores, sums
-        )
+        _add_best(self._table, self._bounds, self.statistics, np.append(1, change).astype("f4"), scores, sums)
         return sums
 
 

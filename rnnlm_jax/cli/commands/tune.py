@@ -1,4 +1,4 @@
-"""Tune the log-linear weights of a decoder's output by downhill simplex.
+"""Tune the log-linear weights of a decoder's output against references.
 
 usage: rnnlm-tune nbest=FILE | graphs=PATH refs=[FILE,...] [key=value ...]
 
@@ -30,4 +30,6 @@ def run(keys: Keys) -> None:
             print(f"Objective:  {result.objective_before:.2f} before, {result.objective:.2f} after")
         print(f"BLEU:       {result.bleu_before:.2f} before, {result.bleu:.2f} after ({result.signature})")
         print_error_rates(result, 12)
+        if (gain := result.cross_validated_gain) is not None:
+            print(f"Held out:   a gain of {gain:.2f} in {keys.config.objective}, by cross-validation")
         out.show("Weights:   ", result.folder)
