@@ -156,7 +156,7 @@ def tune(arguments: TuneArguments) -> TuneResult:
     if config.features == "listed" and arguments.weights is not None:
         start = replace(start, total=0.0)
     elif config.features == "listed":
-        start = _random_weights(pool.lists.widths, tuned_names(), config.seed)
+        start = _uninformed_weights(pool.lists.widths, tuned_names(), config)
     source.require_usable_totals(start)
     start = _within_bounds(start, config)
 
@@ -262,9 +262,12 @@ def _tuned_names(widths: dict[str, int], config: TuneConfig, models: Container[s
     return names
 
 
-def _random_weights(widths: dict[str, int], names: list[str], seed: int) -> FeatureWeights:
-    generator = np.random.default_rng(seed)
-    return FeatureWeights(0.0, {name: generator.random(widths[name]).tolist() for name in names})
+def _uninformed_weights(widths: dict[str, int], names: list[str], config: TuneConfig) -> FeatureWeights:
+    """Random for the simplex. The other method stays near its start, so a seed would show in its result."""
+    draw: Callable[[int], np.ndarray] = (
+        np.random.default_rng(config.seed).random if config.method == "simplex" else np.ones
+    )
+    return FeatureWeights(0.0, {name: draw(widths[name]).tolist() for name in names})
 
 
 def _within_bounds(weights: FeatureWeights, config: TuneConfig) -> FeatureWeights:

@@ -34,7 +34,7 @@ class TuneConfig(Settings):
         20, "The simplex's searches after the first, from near the best point so far.", low=0
     )
     max_rounds: int = setting(20, "On graphs, the most rounds of tuning and drawing.", low=1)
-    seed: int = setting(1, "For the simplex's restarts and any random weights.", low=0)
+    seed: int = setting(1, "For the simplex's restarts and any random start.", low=0)
     method: str = setting(
         "expected",
         "`expected` follows the gradient of the objective's expectation over each list, and draws nothing at "

@@ -73,6 +73,8 @@ def test_the_default_method_depends_on_neither_the_seed_nor_a_features_scale():
     first = tune(OUTPUT, ["ref"])
     again = tune(OUTPUT, ["ref"], config=TuneConfig(seed=2, restarts=1))
     assert (again.weights, again.cross_validated_gain) == (first.weights, first.cross_validated_gain)
+    one, other = (tune(OUTPUT, ["ref"], config=TuneConfig(features="listed", seed=seed)) for seed in (1, 2))
+    assert one.weights == other.weights
     Path("list").write_text(Path("list").read_text().replace(" bad=", "e3 bad="))
     scaled = first.weights | {"good": first.weights["good"] / 1000}
     for name, weight in tune(OUTPUT, ["ref"]).weights.items():
