@@ -1,4 +1,4 @@
-"""Causal language models of Hugging Face `transformers`, as scorers of whole sentences."""
+"""Language and translation models of Hugging Face `transformers`, as scorers of whole sentences."""
 
 import hashlib
 import logging
@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import UnpicklingError
@@ -16,6 +17,8 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import user_path
+from rnnlm_jax.core.warning_log import warn
+from rnnlm_jax.models.pair_encoding import PairEncoder
 from rnnlm_jax.text.encoded_lines import EncodedLines, count_words
 from rnnlm_jax.text.moses import unescaped
 from rnnlm_jax.text.reading import END, START
@@ -24,15 +27,22 @@ log = logging.getLogger(__name__)
 
 PREFIX = "hf:"
 _FINGERPRINT_VALUES = 1024
+# As in hf:NAME@from:en@to:fr. Neither a shell nor Hydra gives these marks a meaning.
+_OPTION = re.compile(r"@(from|to|prefix):")
 
 
 def names_pretrained(lm: object) -> bool:
     return isinstance(lm, (str, os.PathLike)) and os.fspath(lm).startswith(PREFIX)
 
 
+def _name_and_options(source: Any) -> tuple[str, dict[str, str]]:
+    name, *rest = _OPTION.split(os.fspath(source).removeprefix(PREFIX))
+    return name, dict(sorted(zip(rest[::2], map(str.strip, rest[1::2]), strict=True)))
+
+
 def local_folder(name: Any) -> Path | None:
     """The folder in `hf:FOLDER`, or None if that is a name on the Hub."""
-    path = user_path(os.fspath(name).removeprefix(PREFIX))
+    path = user_path(_name_and_options(name)[0])
     return path.absolute() if path.is_dir() else None
 
 
@@ -47,22 +57,58 @@ def as_written(sentence: str) -> str:
     return text if text[-1] in ".?!" else f"{text}."
 
 
-class PretrainedModel:
+def open_pretrained(source: Any) -> "PretrainedModel | PretrainedTranslator":
+    """The model `hf:NAME` or `hf:FOLDER`, of the class that its configuration calls for."""
+    return PretrainedTranslator(source) if _translates(source) else PretrainedModel(source)
+
+
+class Pretrained:
+    """A model and its tokenizer. `source` opens them again from any folder."""
+
+    name: str
+    _auto_class: str
+
+    def __init__(self, source: Any) -> None:
+        """`source` is `hf:NAME` or `hf:FOLDER`, with any options."""
+        name, self._options = _name_and_options(source)
+        self.path = local_folder(source)
+        self._suffix = "".join(f"@{key}:{value}" for key, value in self._options.items())
+        self.source = f"{PREFIX}{self.path or name}{self._suffix}"
+        self._tokenizer, self._model = _open(self.source, self._auto_class)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.source,)
+
+    def fingerprint(self) -> str:
+        """A SHA-256 of the options and of the start of each array of weights."""
+        digest = hashlib.sha256(self._suffix.encode())
+        for weights in self._model.parameters():
+            digest.update(weights.detach().flatten()[:_FINGERPRINT_VALUES].float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def _lines(self, text: str, sentences: list[list[int]], keep_tokens: bool) -> EncodedLines:
+        ids = np.array([token for sentence in sentences for token in sentence], np.int32)
+        tokens = list(map(self._tokenizer.convert_ids_to_tokens, sentences)) if keep_tokens else None
+        return EncodedLines(text, ids, np.array(list(map(len, sentences))), tokens, count_words(text))
+
+
+class PretrainedModel(Pretrained):
     """A `SentenceScorer` that `evaluate` and `score` take too. docs/scoring.md says how it reads text."""
 
     name = "PretrainedLM"
+    _auto_class = "AutoModelForCausalLM"
 
     def __init__(self, source: Any) -> None:
-        """`source` is `hf:NAME` or `hf:FOLDER`."""
-        self.path = local_folder(source)
-        self.source = f"{PREFIX}{self.path}" if self.path else os.fspath(source)
-        if not (find_spec("torch") and find_spec("transformers")):
+        if _translates(source):
             raise UserError(
-                f'{source} needs PyTorch and transformers. In the clone, run: pip install ".[hf]"'
+                f"{source} is an encoder-decoder model, which scores a sentence only beside its source. "
+                "Give a causal language model here."
             )
+        if options := _name_and_options(source)[1]:
+            raise UserError(f"{source} is no translation model. Leave out @{min(options)}:")
+        super().__init__(source)
         from rnnlm_jax.models.transformer_scoring import TokenScorer  # PyTorch takes seconds to import.
 
-        self._tokenizer, self._model = _open(self.source)
         self._scorer = TokenScorer(self._model, self.source)
         tokenizer = self._tokenizer
         start = next((mark for mark in _start_tokens(tokenizer) if mark is not None), None)
@@ -72,16 +118,6 @@ class PretrainedModel:
             )
         self._start = start
         self._end = start if tokenizer.eos_token_id is None else tokenizer.eos_token_id
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return PretrainedModel, (self.source,)
-
-    def fingerprint(self) -> str:
-        """A SHA-256 of the start of each array of weights."""
-        digest = hashlib.sha256()
-        for weights in self._model.parameters():
-            digest.update(weights.detach().flatten()[:_FINGERPRINT_VALUES].float().cpu().numpy().tobytes())
-        return digest.hexdigest()
 
     def score(self, sentences: str | Iterable[str]) -> Any:
         """Each sentence's log10 probability. An empty one gets that of the end token, so it is not free.
@@ -96,10 +132,7 @@ class PretrainedModel:
     def score_lines(self, text: str, keep_tokens: bool) -> tuple[EncodedLines, np.ndarray]:
         """The tokens of a block of lines, and their log10 probabilities. An empty line has none."""
         sentences = self._encoded(text.split("\n"))
-        ids = np.array([token for sentence in sentences for token in sentence], np.int32)
-        tokens = list(map(self._tokenizer.convert_ids_to_tokens, sentences)) if keep_tokens else None
-        lines = EncodedLines(text, ids, np.array(list(map(len, sentences))), tokens, count_words(text))
-        return lines, np.concatenate(self._log10_probs(sentences))
+        return self._lines(text, sentences, keep_tokens), np.concatenate(self._log10_probs(sentences))
 
     def _encoded(self, sentences: list[str]) -> list[list[int]]:
         if not sentences:
@@ -113,6 +146,66 @@ class PretrainedModel:
         return [values / np.float32(math.log(10)) for values in scores]
 
 
+class PretrainedTranslator(Pretrained):
+    """An encoder-decoder model, which scores a translation given its source. See docs/scoring.md."""
+
+    name = "PretrainedTM"
+    _auto_class = "AutoModelForSeq2SeqLM"
+
+    def __init__(self, source: Any) -> None:
+        if not _translates(source):
+            raise UserError(f"{source} takes no source sentence. Give an encoder-decoder model.")
+        super().__init__(source)
+        from rnnlm_jax.models.translation_scoring import PairScorer  # PyTorch takes seconds to import.
+
+        self._scorer = PairScorer(self._model, self.source)
+        self._encoder = PairEncoder(self._tokenizer, self._options, self._scorer.context, self.source)
+        self._given = self._scorer.given_tokens(self._encoder.marks, self._encoder.end)
+        tasks = getattr(self._model.config, "task_specific_params", None) or {}
+        prefixes = [
+            task["prefix"] for key, task in tasks.items() if "translation" in key and task.get("prefix")
+        ]
+        # A fine-tuned model inherits these, and may need none.
+        if prefixes and "prefix" not in self._options:
+            warn(
+                f"{source} may need its task named. If so, add a prefix such as @prefix:{prefixes[0].strip()}"
+            )
+
+    def score_pairs(self, sources: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
+        """Each hypothesis's log10 probability, with its end token, given the source at the same index."""
+        return np.array([values.sum(dtype=np.float64) for values in self._scored(sources, hypotheses)[1]])
+
+    def score_lines(
+        self, text: str, keep_tokens: bool, sources: Sequence[str]
+    ) -> tuple[EncodedLines, np.ndarray]:
+        """The tokens of a block of lines, and their log10 probabilities. An empty line has none."""
+        lines = text.split("\n")
+        sentences, scores = self._scored(sources, lines)
+        for index, line in enumerate(lines):
+            if not as_written(line):
+                sentences[index], scores[index] = [], scores[index][:0]
+        return self._lines(text, sentences, keep_tokens), np.concatenate(scores)
+
+    def _scored(
+        self, sources: Sequence[str], hypotheses: Sequence[str]
+    ) -> tuple[list[list[int]], list[np.ndarray]]:
+        """Each hypothesis's tokens, and their log10 probabilities."""
+        if len(sources) != len(hypotheses):
+            raise UserError(
+                f"There are {len(sources):,} sources for {len(hypotheses):,} sentences. Give one each."
+            )
+        encoded = self._encoder.encoded(list(map(as_written, sources)), list(map(as_written, hypotheses)))
+        pairs = [pair for parts in encoded for pair in parts]
+        scores = dict(zip(pairs, self._scorer.log_probs(pairs, self._given), strict=True))
+        return (
+            [[token for _, target in parts for token in target] for parts in encoded],
+            [
+                np.concatenate([scores[pair] for pair in parts]) / np.float32(math.log(10))
+                for parts in encoded
+            ],
+        )
+
+
 def _start_tokens(tokenizer: Any) -> Iterator[int | None]:
     """The tokens that a text may have followed in training, the surest first."""
     plain, marked = (tokenizer("a", add_special_tokens=adds)["input_ids"] for adds in (False, True))
@@ -124,22 +217,23 @@ def _start_tokens(tokenizer: Any) -> Iterator[int | None]:
     yield tokenizer.eos_token_id
 
 
-def _open(source: str) -> tuple[Any, Any]:
-    import torch
+def _translates(source: Any) -> bool:
+    """Whether it is an encoder-decoder model. Only its configuration is read."""
+    if not (find_spec("torch") and find_spec("transformers")):
+        raise UserError(f'{source} needs PyTorch and transformers. In the clone, run: pip install ".[hf]"')
     import transformers
+
+    name = local_folder(source) or _name_and_options(source)[0]
+    with _explaining_failures(source):
+        return bool(transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder)
+
+
+@contextmanager
+def _explaining_failures(source: Any) -> Iterator[None]:
     from safetensors import SafetensorError
 
-    name = source.removeprefix(PREFIX)
-    on_gpu = torch.cuda.is_available()
     try:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name,
-            trust_remote_code=False,
-            weights_only=True,
-            dtype="auto" if on_gpu else torch.float32,
-            output_loading_info=True,
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        yield
     except (OSError, ValueError, RuntimeError, ImportError, UnpicklingError, SafetensorError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(
@@ -148,14 +242,31 @@ def _open(source: str) -> tuple[Any, Any]:
             ) from error
         problem = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"Cannot open {source}: {problem}. Give a causal language model's name on the Hub, or "
-            "a folder that save_pretrained wrote with both the model and its tokenizer."
+            f"Cannot open {source}: {problem}. Give a causal language model's or a translation model's name "
+            "on the Hub, or a folder that save_pretrained wrote with both the model and its tokenizer."
         ) from error
-    model, report = loaded
+
+
+def _open(source: str, kind: str) -> tuple[Any, Any]:
+    """The tokenizer and the model, which the class of `transformers` that is named `kind` loads."""
+    import torch
+    import transformers
+
+    name = _name_and_options(source)[0]
+    on_gpu = torch.cuda.is_available()
+    with _explaining_failures(source):
+        model, report = getattr(transformers, kind).from_pretrained(
+            name,
+            trust_remote_code=False,
+            weights_only=True,
+            dtype="auto" if on_gpu else torch.float32,
+            output_loading_info=True,
+        )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     if report["missing_keys"]:
         raise UserError(
             f"{source} lacks weights such as {min(report['missing_keys'])}, which would be random. Give a "
-            "whole causal language model."
+            "whole model."
         )
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:
         raise UserError(f"{source} has no tokenizer. Save it into the same folder, with save_pretrained.")

@@ -1,7 +1,7 @@
 """Each token's log probability under a causal transformer, with shared prefixes scored once."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,12 +23,12 @@ _MAX_LOGITS = {"cpu": 1 << 25, "cuda": 1 << 28}
 _MAX_CONTEXT = 2048
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _WINDOW_KEYS = ("sliding_window", "window_size", "attention_chunk_size")
-_PROBE = [(5, 6, 7, 8, 9), (5, 6, 10, 11, 12, 13), (5, 14, 7, 8)]
+PROBE = [(5, 6, 7, 8, 9), (5, 6, 10, 11, 12, 13), (5, 14, 7, 8)]
 _TOLERANCE = 1e-3
 _SUMMING = {"addmm", "baddbmm", "bmm", "linear", "matmul", "scaled_dot_product_attention", "softmax"}
 
 
-class _Float64Sums(TorchFunctionMode):
+class Float64Sums(TorchFunctionMode):
     """Does matmuls and softmaxes in float64, and rounds only their results.
 
     Otherwise a batch's shape changes the order of the sums. In bfloat16 that moves a log probability as far
@@ -49,7 +49,7 @@ class _Float64Sums(TorchFunctionMode):
 
 
 @dataclass
-class _Row:
+class Row:
     """A row of a batch: a tree of prefixes, in which a node comes after its parent."""
 
     tokens: list[int] = field(default_factory=list)
@@ -61,26 +61,14 @@ class _Row:
 class TokenScorer:
     def __init__(self, model: Any, name: str) -> None:
         self._model = model
-        config = model.config.get_text_config()
-        self._context = _least_setting(config, _CONTEXT_KEYS, _MAX_CONTEXT)
-        self._batch_tokens = _MAX_LOGITS[model.device.type] // config.vocab_size
-        # Our mask takes the place of the model's own, so a tree must fit in any window of local attention.
-        self._tree_nodes = _least_setting(config, _WINDOW_KEYS, min(_TREE_NODES, self._context))
-        with _Float64Sums():
-            alone = self._scored(_PROBE, as_trees=False)
-            self.shares_prefixes = self._takes_trees(alone)
+        self._context, self._batch_tokens, self._tree_nodes = size_limits(model)
+        with Float64Sums():
+            alone = self._scored(PROBE, as_trees=False)
+            self.shares_prefixes = takes_trees(self._scored, alone)
         if abs(alone[0][0] - alone[1][0]) > _TOLERANCE:
             raise UserError(f"{name} also looks at the words that follow, as BERT does. Give a causal model.")
         if not self.shares_prefixes:
             log.info(f"{name} takes no attention mask for a tree, so shared prefixes are scored again.")
-
-    def _takes_trees(self, alone: list[np.ndarray]) -> bool:
-        """Recurrent models, and those that infer positions from the mask, fail or give other scores."""
-        try:
-            together = self._scored(_PROBE, as_trees=True)
-        except (RuntimeError, ValueError, TypeError, IndexError):
-            return False
-        return bool(np.abs(np.concatenate(together) - np.concatenate(alone)).max() <= _TOLERANCE)
 
     def log_probs(self, sequences: Sequence[Tokens]) -> list[np.ndarray]:
         """For each sequence, the natural log probability of every token but the first."""
@@ -97,47 +85,95 @@ class TokenScorer:
         ]
 
     def _scored(self, sequences: Sequence[Tokens], as_trees: bool) -> list[np.ndarray]:
-        rows = sorted(_rows(sequences, self._tree_nodes if as_trees else 0), key=lambda row: -len(row.tokens))
         scores: dict[int, np.ndarray] = {}
-        shown = None if log.isEnabledFor(logging.INFO) else True
-        with tqdm(total=len(sequences), unit=" sentences", delay=5, leave=False, disable=shown) as progress:
-            first = 0
-            while first < len(rows):
-                batch = rows[first : first + max(self._batch_tokens // len(rows[first].tokens), 1)]
+        with progress_bar(len(sequences)) as progress:
+            for batch in batches(sequences, self._tree_nodes if as_trees else 0, self._batch_tokens):
                 scores.update(self._score_batch(batch, sequences, as_trees))
                 progress.update(len(scores) - progress.n)
-                first += len(batch)
         return [scores[index] for index in range(len(sequences))]
 
     @torch.inference_mode()
     def _score_batch(
-        self, rows: list[_Row], sequences: Sequence[Tokens], as_trees: bool
+        self, rows: list[Row], sequences: Sequence[Tokens], as_trees: bool
     ) -> dict[int, np.ndarray]:
-        model, width = self._model, len(rows[0].tokens)
-        # Padding comes last, where no real token attends to it.
-        tokens = [row.tokens + row.tokens[-1:] * (width - len(row.tokens)) for row in rows]
-        inputs = {"input_ids": torch.tensor(tokens, device=model.device)}
+        model = self._model
+        inputs = {"input_ids": padded_tokens(rows, model)}
         if as_trees:
-            sees = torch.from_numpy(np.stack([_ancestors(row.parents, width) for row in rows])).to(
-                model.device
-            )
-            mask = torch.zeros(sees.shape, dtype=model.dtype, device=model.device)
-            inputs["attention_mask"] = mask.masked_fill_(~sees, torch.finfo(model.dtype).min)[:, None]
-            inputs["position_ids"] = sees.sum(dim=2) - 1
+            inputs["attention_mask"], inputs["position_ids"] = tree_mask(rows, model)
         else:
             inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-        logits = model(**inputs, use_cache=False).logits.flatten(0, 1).float()
+        return path_log_probs(model(**inputs, use_cache=False).logits, rows, sequences)
 
-        paths = [(index, number, nodes) for number, row in enumerate(rows) for index, nodes in row.paths]
-        places = torch.tensor([number * width + node for _, number, nodes in paths for node in nodes])
-        targets = torch.tensor([token for index, _, _ in paths for token in sequences[index][1:]])
-        chosen = logits[places, targets]
-        # In place, since a second array of this size would cost more than the sums.
-        largest = logits.amax(dim=1)
-        log_normalizers = logits.sub_(largest[:, None]).exp_().sum(dim=1).log_() + largest
-        values = (chosen - log_normalizers[places]).cpu().numpy()
-        parts = np.split(values, np.cumsum([len(nodes) for _, _, nodes in paths])[:-1])
-        return {index: part for (index, _, _), part in zip(paths, parts, strict=True)}
+
+def size_limits(model: Any) -> tuple[int, int, int]:
+    """The most tokens in a sequence, in a batch and in a tree."""
+    # An encoder-decoder model may have a configuration for each half.
+    config = getattr(model.config, "decoder", None) or model.config.get_text_config()
+    context = _least_setting(config, _CONTEXT_KEYS, _MAX_CONTEXT)
+    # Our mask takes the place of the model's own, so a tree must fit in any window of local attention.
+    tree_nodes = _least_setting(config, _WINDOW_KEYS, min(_TREE_NODES, context))
+    return context, _MAX_LOGITS[model.device.type] // config.vocab_size, tree_nodes
+
+
+def takes_trees(
+    scored: Callable[[Sequence[Tokens], bool], list[np.ndarray]], alone: list[np.ndarray]
+) -> bool:
+    """Whether `PROBE` scores as a tree what it does `alone`.
+
+    Recurrent models, and those that infer positions from the mask, fail or give other scores.
+    """
+    try:
+        together = scored(PROBE, True)
+    except (RuntimeError, ValueError, TypeError, IndexError):
+        return False
+    return bool(np.abs(np.concatenate(together) - np.concatenate(alone)).max() <= _TOLERANCE)
+
+
+def progress_bar(sentences: int) -> tqdm:
+    shown = None if log.isEnabledFor(logging.INFO) else True
+    return tqdm(total=sentences, unit=" sentences", delay=5, leave=False, disable=shown)
+
+
+def batches(sequences: Sequence[Tokens], max_nodes: int, max_tokens: int) -> Iterator[list[Row]]:
+    """Rows of similar length, the longest first. A batch has at most `max_tokens`, or one row."""
+    rows = sorted(_rows(sequences, max_nodes), key=lambda row: -len(row.tokens))
+    first = 0
+    while first < len(rows):
+        batch = rows[first : first + max(max_tokens // len(rows[first].tokens), 1)]
+        yield batch
+        first += len(batch)
+
+
+def padded_tokens(rows: list[Row], model: Any) -> torch.Tensor:
+    """[rows, width]. Padding comes last, where no real token attends to it."""
+    width = len(rows[0].tokens)
+    tokens = [row.tokens + row.tokens[-1:] * (width - len(row.tokens)) for row in rows]
+    return torch.tensor(tokens, device=model.device)
+
+
+def tree_mask(rows: list[Row], model: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The mask [rows, 1, width, width] that shows each node its prefix, and the positions [rows, width]."""
+    width = len(rows[0].tokens)
+    sees = torch.from_numpy(np.stack([_ancestors(row.parents, width) for row in rows])).to(model.device)
+    mask = torch.zeros(sees.shape, dtype=model.dtype, device=model.device)
+    return mask.masked_fill_(~sees, torch.finfo(model.dtype).min)[:, None], sees.sum(dim=2) - 1
+
+
+def path_log_probs(
+    logits: torch.Tensor, rows: list[Row], sequences: Sequence[Tokens]
+) -> dict[int, np.ndarray]:
+    """The log probabilities of the rows' sequences, by index. `logits` [rows, width, tokens] is used up."""
+    width, logits = logits.shape[1], logits.flatten(0, 1).float()
+    paths = [(index, number, nodes) for number, row in enumerate(rows) for index, nodes in row.paths]
+    places = torch.tensor([number * width + node for _, number, nodes in paths for node in nodes])
+    targets = torch.tensor([token for index, _, _ in paths for token in sequences[index][1:]])
+    chosen = logits[places, targets]
+    # In place, since a second array of this size would cost more than the sums.
+    largest = logits.amax(dim=1)
+    log_normalizers = logits.sub_(largest[:, None]).exp_().sum(dim=1).log_() + largest
+    values = (chosen - log_normalizers[places]).cpu().numpy()
+    parts = np.split(values, np.cumsum([len(nodes) for _, _, nodes in paths])[:-1])
+    return {index: part for (index, _, _), part in zip(paths, parts, strict=True)}
 
 
 def _least_setting(config: Any, keys: Sequence[str], limit: int) -> int:
@@ -157,9 +193,9 @@ def _windows(sequence: Tokens, context: int) -> Iterator[tuple[Tokens, int]]:
         done = end
 
 
-def _rows(sequences: Sequence[Tokens], max_nodes: int) -> Iterator[_Row]:
+def _rows(sequences: Sequence[Tokens], max_nodes: int) -> Iterator[Row]:
     """Trees of at most `max_nodes`; a longer sequence has a row to itself. A last token needs no node."""
-    row = _Row()
+    row = Row()
     path: list[int] = []
     # In sorted order, a sequence shares most with the one before.
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
@@ -169,7 +205,7 @@ def _rows(sequences: Sequence[Tokens], max_nodes: int) -> Iterator[_Row]:
             shared += 1
         if row.paths and len(row.tokens) + len(inputs) - shared > max_nodes:
             yield row
-            row, shared = _Row(), 0
+            row, shared = Row(), 0
         path = path[:shared]
         for token in inputs[shared:]:
             row.parents.append(path[-1] if path else -1)
