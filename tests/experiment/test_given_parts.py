@@ -46,7 +46,8 @@ def test_other_tools_files_take_the_place_of_stages(copy, result_of):
 
 def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, capsys):
     stages, weights = Path("run/stages"), read_weights("run/stages/translator-2", "utf-8")
-    Path("list").write_text("".join(load_lists(stages / "lists-2-dev/lists.npz").ranked_lines(weights)))
+    lists = load_lists(stages / "lists-2-dev/lists.npz")
+    Path("list").write_text("".join(lists.ranked_lines(weights)))
     shutil.copytree(stages / "lists-2-test/graphs", "graphs")
     for source in Path().glob("*.x"):
         source.unlink()
@@ -59,8 +60,12 @@ def test_a_users_decoder_takes_the_place_of_the_first_pass(copy, result_of, caps
         assert message in capsys.readouterr().err.replace(f"{Path.cwd()}/", "")
     assert main("experiment", [*keys, "graphs.test=graphs"]) == 0
     found = read_weights("given/stages/lists-dev", "utf-8").features
-    for name in ("LM0", "LexicalReordering0", "Distortion0"):
+    for name in ("LM0", "Distortion0"):
         assert found[name] == pytest.approx(weights.features[name], abs=1e-3)
+    # Some of these columns are equal or constant in the lists, so only their weighted sum can be recovered.
+    name = "LexicalReordering0"
+    columns = lists.matrix([name])
+    assert columns @ found[name] == pytest.approx(columns @ weights.features[name], abs=1e-3)
     assert all(row["test_bleu"] > 30 for row in result_of("given")["rows"])
     assert main("translate", ["system=given", "text=list"]) == 2
     assert "has no translator" in capsys.readouterr().err
