@@ -58,15 +58,16 @@ def table_of(pairs, links, max_length=7, smoothing="none", folder=None):
 
 
 def hmm_counts(pairs, probability, jumps):
-    """Over every alignment in turn: expected pairs of words, with None for no word, and jumps."""
+    """Over every alignment in turn: the expected jumps, and each pair's posteriors [target, 1 + source]."""
     counts, posteriors = Counter(), []
     for source, target in pairs:
         size, paths = len(source), {}
         for path in product(range(size + 1), repeat=len(target)):
             chance, here, events = 1.0, 0, []
             for there, word in zip(path, target, strict=True):
-                events.append((source[there - 1] if there else None, word))
-                chance *= probability[events[-1]] * (1 if there else NULL_PROB)
+                chance *= (
+                    probability[source[there - 1], word] if there else NULL_PROB * probability[None, word]
+                )
                 if there:
                     learned = jumps[there - here] / sum(jumps[other - here] for other in range(1, size + 1))
                     chance *= (1 - NULL_PROB) * ((1 - EVEN_JUMPS) * learned + EVEN_JUMPS / size)
@@ -75,11 +76,22 @@ def hmm_counts(pairs, probability, jumps):
             paths[path] = chance, events
         total, by_place = sum(chance for chance, _ in paths.values()), np.zeros((len(target), size + 1))
         for path, (chance, events) in paths.items():
-            by_place[range(len(target)), path] += chance
+            by_place[range(len(target)), path] += chance / total
             for event in events:
                 counts[event] += chance / total
-        posteriors += list(by_place)
+        posteriors.append(by_place)
     return counts, posteriors
+
+
+def agreed_counts(pairs, posteriors, reverse_posteriors):
+    """Expected pairs of words, with None for no word, from the two directions' `hmm_counts`."""
+    counts = Counter()
+    for (source, target), own, reverse in zip(pairs, posteriors, reverse_posteriors, strict=True):
+        for j, word in enumerate(target):
+            counts[None, word] += own[j, 0]
+            for i, partner in enumerate(source):
+                counts[partner, word] += math.sqrt(own[j, i + 1] * reverse[i, j + 1])
+    return counts
 
 
 def grow_diag_final_and(one_way, other_way):

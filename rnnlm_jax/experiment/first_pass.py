@@ -121,7 +121,7 @@ def run_first_pass(
     return FirstPass(tuned, dev, test, models)
 
 
-@stage("alignment", resumes=True)
+@stage("alignment", resumes=True, revision=2)
 def _align(out: Path, pairs: TrainingPairs, config: AlignConfig) -> None:
     align(pairs.bitext, config, out / LINKS_FILE, work_folder(out) / "round.npz")
 

@@ -12,6 +12,7 @@ from rnnlm_jax.core.machine import usable_cores
 from rnnlm_jax.core.progress import ProgressBar
 from rnnlm_jax.core.threads import map_in_order
 from rnnlm_jax.text.parallel import Bitext
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.alignment_models import Aligner
 from rnnlm_jax.translation.config import AlignConfig
 from rnnlm_jax.translation.links import Links, links_as_text
@@ -21,12 +22,13 @@ log = logging.getLogger(__name__)
 _NEIGHBOURS = np.array([(-1, 0), (0, -1), (1, 0), (0, 1), (-1, -1), (-1, 1), (1, -1), (1, 1)])
 # How long a round of each model takes, for the time that is left.
 _COSTS = {"ibm1": 1, "ibm2": 2, "hmm": 2}
+_STEM_LETTERS = 5
 
 
 def align(bitext: Bitext, config: AlignConfig, links_file: Path, checkpoint: Path) -> None:
     """Write the links. The `checkpoint` is rewritten after each round, and a later call goes on from it."""
     models = ["ibm1"] * config.ibm1 + ["ibm2"] * config.ibm2 + ["hmm"] * config.hmm
-    aligner = Aligner(bitext, with_ibm2=config.ibm2 > 0)
+    aligner = Aligner(Bitext(*map(stemmed, bitext)), with_ibm2=config.ibm2 > 0)
     done = _restore(aligner, checkpoint)
     if done:
         log.info(f"  going on after round {done} of {len(models)}")
@@ -50,6 +52,12 @@ def align(bitext: Bitext, config: AlignConfig, links_file: Path, checkpoint: Pat
             for text in map_in_order(linked, aligner.blocks, usable_cores()):
                 file.write(text)
                 progress.advance(_COSTS[models[-1]])
+
+
+def stemmed(text: Sentences) -> Sentences:
+    """Each word's first letters in lower case, so that a rare form shares the counts of its relatives."""
+    stems = Sentences.of([word.lower()[:_STEM_LETTERS]] for word in text.types)
+    return Sentences(stems.types, stems.ids[text.ids], text.bounds)
 
 
 def _restore(aligner: Aligner, checkpoint: Path) -> int:

@@ -1,8 +1,8 @@
 """Word alignment by EM: IBM models 1 and 2 (Brown et al., 1993), and the HMM of Vogel et al. (1996).
 
 In each direction, every *observed* word comes from one *hidden* word of the other side, or from NULL.
-Direction 0 observes the target, and direction 1 the source. They are independent, and are trained in the same
-pass over the text because they look up the same pairs of words.
+Direction 0 observes the target, and direction 1 the source. They are trained in the same pass over the text,
+and the two HMMs by agreement (after Liang et al., 2006).
 """
 
 from collections.abc import Callable, Iterator
@@ -118,7 +118,7 @@ class Aligner:
         threads = min(usable_cores(), len(self.blocks))
         with ThreadPoolExecutor(threads) as pool:
             for wave in _groups_of(self.blocks, 2 * threads):
-                blocks = list(pool.map(partial(self.posteriors, model), wave))
+                blocks = list(pool.map(partial(self._link_counts, model), wave))
                 # Each thread adds to the counts of its own words, so every sum is in the text's order.
                 list(pool.map(partial(_add_word_counts, counts, blocks, threads), range(threads)))
                 for block in blocks:
@@ -143,6 +143,12 @@ class Aligner:
         for direction in (0, 1):
             _find_best(block.probs[direction], block.row_lengths(direction), links[direction])
         return links
+
+    def _link_counts(self, model: str, pairs: slice) -> Block:
+        block = self.posteriors(model, pairs)
+        if model == "hmm":
+            _agree(block.bitext.source.lengths, block.bitext.target.lengths, *block.probs)
+        return block
 
     def _add_other_counts(self, model: str, counts: Counts, block: Block) -> None:
         for direction, tables in enumerate(counts.tables):
@@ -193,6 +199,24 @@ def _read_lexicon(
             for j in range(columns):
                 probs = slots[np.uint64(row[j])]["probs"]
                 by_target[np.uint64(j * (rows + 1))], by_source[np.uint64(j + 1)] = probs[0], probs[1]
+        cell, source, target = cell + rows * columns, source + rows, target + columns
+
+
+@njit(nogil=True, _nrt=False)
+def _agree(
+    source_lengths: np.ndarray, target_lengths: np.ndarray, target_probs: np.ndarray, source_probs: np.ndarray
+) -> None:
+    """Give each link the geometric mean of its two posteriors. Their product would leave too few links."""
+    cell = source = target = 0
+    for pair in range(len(source_lengths)):
+        rows, columns = source_lengths[pair], target_lengths[pair]
+        for i in range(rows):
+            by_target = target_probs[cell + target + i + 1 :]
+            by_source = source_probs[cell + source + i * (columns + 1) + 1 :]
+            for j in range(columns):
+                there = np.uint64(j * (rows + 1))
+                # In float32 the product could be denormal.
+                by_target[there] = by_source[j] = np.sqrt(np.float64(by_target[there]) * by_source[j])
         cell, source, target = cell + rows * columns, source + rows, target + columns
 
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from rnnlm_jax.core.jit import njit
 
 # The probability of NULL, and the share of jumps that is spread evenly.
-NULL_PROB, EVEN_JUMPS = 0.2, 0.1
+NULL_PROB, EVEN_JUMPS = 0.05, 0.1
 # `_combine_rows` works on so many columns and rows at once.
 _LANES, _ROWS = 16, 2
 # Smaller numbers could become denormal, which some processors are slow with.

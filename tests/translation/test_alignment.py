@@ -5,14 +5,16 @@ import pytest
 from nltk.translate import AlignedSent, IBMModel1, IBMModel2
 
 from rnnlm_jax import UserError
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation import alignment_models, lexicon, links
-from rnnlm_jax.translation.alignment import align, symmetrized
+from rnnlm_jax.translation.alignment import align, stemmed, symmetrized
 from rnnlm_jax.translation.alignment_models import Aligner
 from rnnlm_jax.translation.config import AlignConfig
 from rnnlm_jax.translation.hmm import EVEN_JUMPS, NULL_PROB, expect_hmm
 from rnnlm_jax.translation.links import import_links, links_as_text, read_links
 from tests.helpers import Stopped, stopping
 from tests.slow_translation import (
+    agreed_counts,
     as_links,
     bitext_of,
     grow_diag_final_and,
@@ -76,20 +78,27 @@ def test_the_ibm_models_are_nltks(nltk_model, models, direction):
         assert actual == pytest.approx(expected[observed][hidden], rel=1e-5)
 
 
-@pytest.mark.parametrize("direction", [0, 1])
-def test_the_hmm_sums_over_every_alignment(direction):
-    pairs = random_pairs(1, 25, 4)
+def summed_over_alignments(pairs, direction):
     aligner, probabilities, named = trained(pairs, direction, ["ibm1", "hmm", "hmm"])
     jumps = dict(enumerate(aligner.tables[direction].jumps, -(len(aligner.tables[direction].jumps) // 2)))
-    expected, posteriors = hmm_counts(pairs, probabilities, jumps)
+    return aligner, named, jumps, *hmm_counts(pairs, probabilities, jumps)
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_the_hmms_sum_over_every_alignment_and_agree(direction):
+    pairs = random_pairs(1, 25, 4)
+    aligner, named, jumps, expected, posteriors = summed_over_alignments(pairs, direction)
+    *_, reverse_posteriors = summed_over_alignments([pair[::-1] for pair in pairs], 1 - direction)
+    expected.update(agreed_counts(pairs, posteriors, reverse_posteriors))
     counts = aligner.expect("hmm")
     null_counts, _, jump_counts = counts.tables[direction]
     events = named(counts.lexicon, null_counts) | dict(zip(jumps, jump_counts, strict=True))
     for event, count in events.items():
         assert count == pytest.approx(expected[event], rel=1e-5)
     best = aligner.best_links("hmm", slice(None))[direction]
-    assert [row[link + 1] for row, link in zip(posteriors, best, strict=True)] == pytest.approx(
-        list(map(max, posteriors))
+    rows = [row for matrix in posteriors for row in matrix]
+    assert [row[link + 1] for row, link in zip(rows, best, strict=True)] == pytest.approx(
+        list(map(max, rows))
     )
 
 
@@ -169,6 +178,20 @@ def test_a_cipher_with_a_swap_is_aligned():
     )
     expected = [{(0, 1), (1, 0), *((at, at) for at in range(2, len(words)))} for words in sources]
     np.testing.assert_array_equal(aligned(bitext, AlignConfig()), as_links(bitext, expected))
+
+
+def test_stems_are_lower_case_prefixes():
+    stems = stemmed(Sentences.of([["Élections", "in", "élection"], [], ["IN", "elect"]]))
+    assert list(stems) == ["élect in élect", "", "in elect"]
+    assert stems.ids.tolist() == [1, 2, 1, 2, 3]
+
+
+def test_forms_that_occur_once_are_aligned_by_their_stems():
+    pairs = [(["house", "green"], ["maison", "verte"]), (["green", "house"], ["verte", "maison"])] * 5
+    pairs += [(["house"], ["maison"]), (["green"], ["verte"])] * 5
+    bitext = bitext_of([*pairs, (["Greens", "houses"], ["maisons", "vertes"])])
+    last_line = links_as_text(aligned(bitext, AlignConfig()), bitext).splitlines()[-1]
+    assert last_line == b"0-1 1-0"
 
 
 def test_links_survive_their_file_however_it_is_saved():
