@@ -33,7 +33,7 @@ from rnnlm_jax.translation.links import links_as_text, read_links
 KEEP = Path("outputs/europarl").absolute()
 SETTINGS = ("orders=[5]", "max_sentences=1000")
 # Where only the translator is of interest.
-TINY_NETWORK = ("model.hidden=4", "model.learn_classes=false", "train.max_steps=1")
+TINY_NETWORK = ("attention.models=[]", "model.hidden=4", "model.learn_classes=false", "train.max_steps=1")
 TRANSLATOR_STAGES = ("alignment", "phrases", "translator-5", "lists-5-dev", "lists-5-test")
 
 
@@ -108,7 +108,8 @@ def whole(eflomal: Path, scratch: Path) -> Figures:
             mixture["test_bleu"] - run["best_ngram"]["test_bleu"],
             at_least=0.8,
         ),
-        target("its p-value", mixture["p_value"], at_most=0.05),
+        target("the gain of the system that dev chooses", run["best"]["gain"], at_least=2),
+        target("the mixture's p-value", mixture["p_value"], at_most=0.05),
     ]
     for stage in TRANSLATOR_STAGES:
         seconds = run["stage_seconds"][stage] / tenth["stage_seconds"][stage]

@@ -13,7 +13,7 @@ from command_line import run_benchmarks
 from programs import Figures
 from rescoring import from_cold, moses_file
 
-AT_MOST_1000 = "max_sentences=1000"
+AT_MOST_1000, WITHOUT_ATTENTION = "max_sentences=1000", "attention.models=[]"
 
 
 def experiment(folder: Path, scratch: Path, *overrides: str) -> Figures:
@@ -34,6 +34,7 @@ def tourist(keep: Path, scratch: Path) -> Figures:
     targets = [
         target("test BLEU of the best n-gram system", ngram, at_least=89.39),
         target("test BLEU of the best rescored system", rescored, at_least=max(90.28, ngram)),
+        target("test BLEU of the system that dev chooses", run["best"]["test_bleu"], at_least=96),
         target("seconds", run["seconds"], at_most=600),
     ]
     return run | {"targets": targets}
@@ -42,8 +43,17 @@ def tourist(keep: Path, scratch: Path) -> Figures:
 def moses(keep: Path, scratch: Path) -> Figures:
     parts = {"train": "train", "dev": "dev", "test": "heldout"}
     texts = [f"parallel.{part}={moses_file(name)}" for part, name in parts.items()]
-    run = experiment(keep / "moses", scratch, *texts, "source=en", "target=sw", "orders=[3]", AT_MOST_1000)
-    tuning = json.loads((keep / "moses/stages/translator-3/stage.json").read_text())["facts"]
+    run = experiment(
+        keep / "moses",
+        scratch,
+        *texts,
+        "source=en",
+        "target=sw",
+        "orders=[3]",
+        AT_MOST_1000,
+        WITHOUT_ATTENTION,
+    )
+    tuning = json.loads((keep / "moses/stages/translator-3/stage.json").read_text())["output"]
     seconds = next(stage["seconds"] for stage in run["stages"] if stage["stage"] == "lists-3-test")
     targets = [
         target("dev BLEU of the first pass", max(tuning["rounds"]), at_least=33.06 - 1.5),
@@ -52,18 +62,20 @@ def moses(keep: Path, scratch: Path) -> Figures:
     return run | {"targets": targets}
 
 
-def at_order_5(task: str, keep: Path, scratch: Path) -> Figures:
-    run = experiment(keep / task, scratch, f"task={task}", "orders=[5]", AT_MOST_1000)
+def at_order_5(task: str, keep: Path, scratch: Path, *overrides: str) -> Figures:
+    run = experiment(keep / task, scratch, f"task={task}", "orders=[5]", AT_MOST_1000, *overrides)
     targets = [target("seconds", run["seconds"], at_most=5400), target("GB", run["peak_gb"], at_most=8)]
     return run | {"targets": targets}
 
 
 def pydocs(keep: Path, scratch: Path) -> Figures:
-    return at_order_5("pydocs", keep, scratch)
+    return at_order_5("pydocs", keep, scratch, WITHOUT_ATTENTION)
 
 
 def europarl_small(keep: Path, scratch: Path) -> Figures:
-    return at_order_5("europarl_small", keep, scratch)
+    run = at_order_5("europarl_small", keep, scratch)
+    run["targets"].append(target("gain of the system that dev chooses", run["best"]["gain"], at_least=1.7))
+    return run
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def speed(_: Path) -> Figures:
 
 
 def word_errors(scratch: Path) -> Figures:
-    lms, config = [f"hf:{MODEL}"], rnnlm_jax.TuneConfig("wer")
+    lms, config = [f"hf:{MODEL}"], rnnlm_jax.TuneConfig("wer", method="simplex")
     tuned = rnnlm_jax.tune(
         DecoderOutput([lists("dev_other")]), [lists("dev_other.text")], config=config, lms=lms
     )

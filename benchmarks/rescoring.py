@@ -49,7 +49,7 @@ def held_out_gain(
             DecoderOutput([scored], sentences=halves[0]),
             refs,
             scratch / "tuned",
-            config=TuneConfig(seed=seed),
+            config=TuneConfig(seed=seed, method="simplex"),
             overwrite=True,
         )
         after = rescore(
@@ -126,7 +126,10 @@ def rescoring(scratch: Path) -> Figures:
 
 def tuning(scratch: Path) -> Figures:
     run, refs = moses_file("run3.best100.out.gz"), moses_file("dev.sw")
-    from_ranking = [tune(DecoderOutput([run]), [refs], config=TuneConfig(seed=seed)).bleu for seed in SEEDS]
+    from_ranking = [
+        tune(DecoderOutput([run]), [refs], config=TuneConfig(seed=seed, method="simplex")).bleu
+        for seed in SEEDS
+    ]
     from_random = []
     for seed in SEEDS:
         cost = from_cold(
@@ -135,6 +138,7 @@ def tuning(scratch: Path) -> Figures:
             f"nbest={run}",
             f"refs={refs}",
             "features=listed",
+            "method=simplex",
             f"seed={seed}",
             f"out={scratch}",
             "overwrite=true",

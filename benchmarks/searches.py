@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from beside_peers import target
 from command_line import run_benchmarks
-from experiments import experiment
+from experiments import WITHOUT_ATTENTION, experiment
 from networks import data_file
 from programs import Figures, run_ours
 
@@ -45,7 +45,7 @@ def warm(command: str, scratch: Path, trial: str, *overrides: str) -> Figures:
 
 
 def tuples(keep: Path, scratch: Path) -> Figures:
-    run = experiment(keep / "tuples", scratch, "task=tourist", "translator=tuple")
+    run = experiment(keep / "tuples", scratch, "task=tourist", "translator=tuple", WITHOUT_ATTENTION)
     ngram, rescored = (run[f"best_{kind}"]["test_bleu"] for kind in ("ngram", "rescored"))
     phrases = result_of(keep / "tourist")["best_ngram"]["test_bleu"]
     return run | {

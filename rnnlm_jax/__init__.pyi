@@ -12,7 +12,11 @@ from .experiment.pipeline import ExperimentResult as ExperimentResult, run_exper
 from .hypotheses.config import DecoderOutput as DecoderOutput
 from .lm.incremental import IncrementalModel as IncrementalModel
 from .lm.perplexity import Perplexity as Perplexity
-from .lm.protocols import LanguageModel as LanguageModel, SentenceScorer as SentenceScorer
+from .lm.protocols import (
+    LanguageModel as LanguageModel,
+    PairScorer as PairScorer,
+    SentenceScorer as SentenceScorer,
+)
 from .metrics.config import MetricOptions as MetricOptions
 from .metrics.run import TranslationScores as TranslationScores, score_translations as score_translations
 from .models.exporting import export as export
@@ -36,7 +40,7 @@ from .rescoring.rescore import RescoreResult as RescoreResult, rescore as rescor
 from .rescoring.tune import TuneResult as TuneResult, tune as tune
 from .serving.translate_file import TranslateResult as TranslateResult, translate as translate
 from .serving.translator import Translator as Translator
-from .text.config import DataConfig as DataConfig
+from .text.config import DataConfig as DataConfig, SourceConfig as SourceConfig
 from .text.coverage import TextOptions as TextOptions
 from .text.normalizer import Normalizer as Normalizer
 from .text.vocabulary import Vocabulary as Vocabulary

@@ -13,7 +13,8 @@ from rnnlm_jax.experiment.stages import _key
 from rnnlm_jax.experiment.systems import in_place_of, model_scores
 from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.weights import read_weights
-from rnnlm_jax.text.tasks import locate_texts
+from rnnlm_jax.text.tasks import locate_sources, locate_texts
+from rnnlm_jax.training.automatic import with_schedule
 from tests.helpers import read_keys
 from tests.stored import STORED
 
@@ -26,7 +27,13 @@ def test_a_stored_run_scores_as_it_did(name):
     assert found.as_dict() == pytest.approx(recorded["test"], rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5", "run_v6"])
+def test_a_stored_attention_model_scores_as_it_did(result_of):
+    data = rnnlm_jax.DataConfig(corpus="demo")
+    found = rnnlm_jax.evaluate(STORED / "run_v7", locate_texts(data)[2], source=locate_sources(data)[2])
+    assert found.as_dict() == pytest.approx(result_of(STORED / "run_v7")["test"], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5", "run_v6", "run_v7"])
 def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
@@ -67,6 +74,7 @@ def test_a_run_with_the_looped_word_layer_resumes():
 
 def test_settings_have_the_hash_that_stored_stages_are_kept_under():
     config = rnnlm_jax.ExperimentConfig()
+    config.train = with_schedule(config.train)
     names = ["data", "model", "train", "optimizer", "metrics", "align", "phrases", "tuples", "decoder"]
     settings = [*(getattr(config, name) for name in names), config.tuning(), rnnlm_jax.Normalizer(True)]
     assert _key(settings) == "9c92b7f8f7e6b816b9c17fe3b9fcba7fc6e0c45812b79c0f720861eb553c895e"

@@ -7,6 +7,10 @@ phrases:
   max_length: 3
 train:
   max_epochs: 4
+attention:
+  models: [forward]
+  hidden: 48
+  max_epochs: 3
 tune:
   restarts: 2
   max_rounds: 5

@@ -13,3 +13,5 @@ train:
 optimizer:
   input_rate: 0.825
   output_rate: 0.094
+attention:
+  max_epochs: 1

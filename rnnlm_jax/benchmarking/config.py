@@ -65,6 +65,11 @@ class BenchConfig(Settings):
         require(len(self.vocabulary_size) > 0, "vocabulary_size", "[]", "one value or more")
         if self.target and (self.distributed.wanted or self.require_accelerator):
             raise UserError("target= needs no hardware. Leave out distributed.* and require_accelerator.")
+        if any(model.attends for model in self.models or [self.run.model]):
+            raise UserError(
+                "Random words make no pairs. Time model=attention on your own: rnnlm-train "
+                "train.max_steps=200"
+            )
         if any(
             model.class_file is not None or model.learn_classes for model in self.models or [self.run.model]
         ):

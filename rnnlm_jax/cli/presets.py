@@ -57,13 +57,12 @@ def settings_of(line: CommandLine, given: dict[str, str]) -> Composed:
                 if not any(f"{one}.".startswith(f"{key}.") for one in changed)
             }
         )
-    if is_import_path(cell := given.get("model.name", given.get("model", ""))) and not cell.endswith(
-        YAML_SUFFIXES
-    ):
-        from rnnlm_jax.neural.cells.base import register_cell  # Flax takes seconds to import.
+    for cell in (given.get("model.name", given.get("model", "")), given.get("model.cell", "")):
+        if is_import_path(cell) and not cell.endswith(YAML_SUFFIXES):
+            from rnnlm_jax.neural.cells.base import register_cell  # Flax takes seconds to import.
 
-        # Giving an import path is what allows its import.
-        register_cell(cell)
+            # Giving an import path is what allows its import.
+            register_cell(cell)
     if "init" in line.keys:
         _drop_unused(line, composed.values, given, names_text)
     return composed

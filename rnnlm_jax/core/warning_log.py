@@ -11,9 +11,12 @@ _given: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 def warn(message: str) -> None:
-    log.warning(message)
-    if (given := _given.get()) is not None and message not in given:
-        given.append(message)
+    """A command gives each one once, even if it reads a file twice."""
+    given = _given.get()
+    if given is None or message not in given:
+        log.warning(message)
+        if given is not None:
+            given.append(message)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 
+from rnnlm_jax.experiment.attention_models import attention_models
 from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.first_pass import (
     TranslationModels,
@@ -14,8 +15,9 @@ from rnnlm_jax.experiment.first_pass import (
 from rnnlm_jax.experiment.given_lists import given_lists
 from rnnlm_jax.experiment.inputs import SourceText
 from rnnlm_jax.experiment.language_models import LanguageModels
-from rnnlm_jax.experiment.systems import MIXTURE, NETWORK, NGRAM, PRETRAINED, TUPLE_NETWORK, Row
-from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.experiment.systems import MIXTURE, NETWORK, NGRAM, PRETRAINED, TRANSLATION, TUPLE_NETWORK, Row
+from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.models.pretrained import AnyPretrained
 
 _PAPERS_MIN_COUNTS = (3, 5)
 
@@ -71,7 +73,26 @@ def compare_on_tuples(systems: Comparison, lms: LanguageModels) -> None:
             systems.add(row, lists, {NGRAM: ngram, feature: own_lms.network(network_order, min_count)})
 
 
-def add_pretrained(systems: Comparison, models: Sequence[PretrainedModel]) -> None:
+def add_attention(systems: Comparison) -> None:
+    """The models that see the source, as features beside those of the best system so far."""
+    if systems.config.attention.models and systems.texts.has_source:
+        best = systems.best_rescored()
+        ngram = systems.baseline_of(best) or best
+        models = ngram.models | best.models | attention_models(systems.stages, systems.config, systems.texts)
+        systems.add(Row(TRANSLATION, ngram.row.order, smoothing=ngram.row.smoothing), best.first_pass, models)
+
+
+def compare_on_news(systems: Comparison, news: Texts) -> Comparison:
+    """The same systems, with their models as they are and all weights tuned on another domain."""
+    others = systems.on(systems.stages.prefixed("news-"), news)
+    for system in systems:
+        order = (systems.baseline_of(system) or system).row.order
+        lists = run_first_pass(others.stages, others.config, news, system.first_pass.models, order)
+        others.add(system.row, lists, system.models)
+    return others
+
+
+def add_pretrained(systems: Comparison, models: Sequence[AnyPretrained]) -> None:
     """Each as a feature beside the best n-gram."""
     best = systems.best_ngram()
     for number, model in enumerate(models, 1):

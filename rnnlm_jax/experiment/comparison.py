@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from rnnlm_jax.experiment.first_pass import FirstPass
 from rnnlm_jax.experiment.inputs import References
 from rnnlm_jax.experiment.language_models import LanguageModels, truecaser_stage
 from rnnlm_jax.experiment.perplexities import Figures, vocabulary_cautions
+from rnnlm_jax.experiment.results_page import Changed
 from rnnlm_jax.experiment.scores import TestedSystems, score_on_test, write_test_files
 from rnnlm_jax.experiment.stages import Stage, Stages
 from rnnlm_jax.experiment.systems import (
@@ -19,6 +21,7 @@ from rnnlm_jax.experiment.systems import (
     MIXTURE,
     NGRAM,
     PRETRAINED,
+    TRANSLATION,
     ListScorer,
     Row,
     System,
@@ -30,6 +33,8 @@ from rnnlm_jax.store.kinds import RESULT
 from rnnlm_jax.store.manifests import read_manifest
 from rnnlm_jax.store.migrations import Manifest
 
+_NEWS_FIELDS = ("dev_bleu", "test_bleu", "test_bleu_interval", "gain", "p_value", "translations")
+
 
 class Comparison:
     def __init__(self, stages: Stages, config: ExperimentConfig, texts: Texts, lms: LanguageModels) -> None:
@@ -38,11 +43,20 @@ class Comparison:
         self._lms = lms
         self._systems: dict[str, System] = {}
 
+    def __iter__(self) -> Iterator[System]:
+        return iter(self._systems.values())
+
+    def on(self, stages: Stages, texts: Texts) -> "Comparison":
+        """An empty one, for the same models on other texts."""
+        other = Comparison(stages, self.config, texts, self._lms)
+        other.scorer.pretrained = self.scorer.pretrained
+        return other
+
     def add(self, row: Row, lists: FirstPass, models: dict[str, Stage[Figures]]) -> None:
         """Rescore the `lists` with the `models`, by their features' names."""
         if self.config.network is not None:
             row = replace(row, bptt=None)
-        if self._lms.has_subwords and row.lm != "ngram" and PRETRAINED not in models:
+        if self._lms.has_subwords and row.lm not in ("ngram", TRANSLATION) and PRETRAINED not in models:
             row = replace(row, units="subwords")
         name = row.name(self.config.usual_smoothing)
         self._systems[name] = rescored_system(self.scorer, name, row, lists, models, self.config.tuning())
@@ -58,31 +72,35 @@ class Comparison:
         )
 
     def best_ngram(self) -> System:
-        return next(system for system in self._ranked() if self._baseline(system) is None)
+        return next(system for system in self._ranked() if self.baseline_of(system) is None)
 
-    def _best_rescored(self) -> System:
-        return next(system for system in self._ranked() if system.row.lm != "ngram")
+    def best_rescored(self) -> System:
+        """Of those that have only language models."""
+        return next(system for system in self._ranked() if system.row.lm not in ("ngram", TRANSLATION))
 
-    def _baseline(self, system: System) -> System | None:
+    def baseline_of(self, system: System) -> System | None:
         """The system with the n-gram of the first pass, on the same lists."""
         name = f"ngram-{self.config.tuples.order if self.config.by_tuples else system.row.order}"
         return None if name == system.name else self._systems[name]
 
-    def results(self) -> dict[str, Any]:
-        """Score every system on test. Returns the fields of result.json."""
-        texts, systems = self.texts, list(self._systems.values())
-        test_files = write_test_files(self.stages, self.config, texts)
-        baselines = {one.name: baseline.name for one in systems if (baseline := self._baseline(one))}
+    def _rows(self) -> tuple[dict[str, dict[str, Any]], str]:
+        """Score every system on test. Returns the rows by name, and BLEU's signature."""
+        baselines = {one.name: baseline.name for one in self if (baseline := self.baseline_of(one))}
         per_word = self._lms.has_subwords or bool(self.config.lm)
-        scores = score_on_test(
-            self.stages,
-            TestedSystems(systems, baselines, self.scorer.pretrained, per_word),
-            References(texts, "test"),
-            self.config.seed,
-        ).output
+        tested = TestedSystems(list(self), baselines, self.scorer.pretrained, per_word)
+        scores = score_on_test(self.stages, tested, References(self.texts, "test"), self.config.seed).output
         rows = {
-            one.name: self._fields(one, baselines.get(one.name)) | scores.systems[one.name] for one in systems
+            one.name: self._fields(one, baselines.get(one.name)) | scores.systems[one.name] for one in self
         }
+        return rows, scores.signature
+
+    def results(self, news: "Comparison | None") -> dict[str, Any]:
+        """The fields of result.json."""
+        texts, systems = self.texts, list(self)
+        test_files = write_test_files(self.stages, self.config, texts)
+        rows, signature = self._rows()
+        for name, row in news._rows()[0].items() if news else ():
+            rows[name] |= {f"news_{key.removeprefix('test_')}": row[key] for key in _NEWS_FIELDS}
         main = [one.name for one in systems if self._is_main(one)]
         models = systems[0].first_pass.models.stages
         sizes: dict[str, Any] = {role: made.output for role, made in models.items()}
@@ -91,8 +109,8 @@ class Comparison:
             "further_rows": [row for name, row in rows.items() if name not in main],
             "best": rows[self._ranked()[0].name],
             "best_ngram": rows[self.best_ngram().name],
-            "best_rescored": rows[self._best_rescored().name],
-            "signature": scores.signature,
+            "best_rescored": rows[self.best_rescored().name],
+            "signature": signature,
             "corpus": texts.statistics(),
             "dropped": texts.dropped,
             "held_out": texts.held_out,
@@ -107,6 +125,8 @@ class Comparison:
         }
 
     def _is_main(self, system: System) -> bool:
+        if system.row.lm == TRANSLATION:
+            return True
         if system.row.min_count:
             return system.row.units == "words"
         return len(system.models) == 1 and system.name == f"{system.row.lm}-{system.row.order}"
@@ -128,7 +148,11 @@ class Comparison:
 
     def _networks(self) -> list[Path]:
         names = (timing.stage for timing in self.stages.timings)
-        return [self.stages.folder_of(name) for name in names if re.fullmatch(r"network-(given|\d.*)", name)]
+        return [
+            self.stages.folder_of(name)
+            for name in names
+            if re.fullmatch(r"network-(given|\d.*)|attention-.*", name)
+        ]
 
     def _cautions(self) -> list[str]:
         if self._lms.has_subwords:
@@ -141,10 +165,11 @@ class Comparison:
         ngram = self.best_ngram().models[NGRAM]
         return vocabulary_cautions(self._networks()[0], ngram.folder, self.texts.target("dev"))
 
-    def changed_translations(self) -> list[list[str]]:
-        """The test translations of the best rescored system's baseline, and of that system."""
-        best = self._best_rescored()
-        return [system.translations() for system in (self._baseline(best), best) if system]
+    def changed_translations(self) -> Changed:
+        """Of the best system that is more than an n-gram."""
+        best = next(system for system in self._ranked() if system.row.lm != "ngram")
+        baseline = self.baseline_of(best) or best
+        return Changed(baseline.name, best.name, baseline.translations(), best.translations())
 
     def mixing_curves(self) -> dict[str, list[list[float]]]:
         """Each mixture's dev perplexity as a function of λ, under its row's name."""

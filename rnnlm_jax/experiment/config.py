@@ -13,9 +13,11 @@ from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.core.settings import Settings, section, setting
 from rnnlm_jax.hypotheses.config import MAX_PATHS
 from rnnlm_jax.metrics.config import MetricOptions, metric_options_section
-from rnnlm_jax.models.pretrained import PREFIX, local_folder, names_pretrained
+from rnnlm_jax.models.pretrained import absolute_name, names_pretrained
+from rnnlm_jax.neural.config import ATTENTION, MAX_HIDDEN, MAX_LAYERS, ModelConfig
 from rnnlm_jax.ngram.config import SMOOTHINGS
 from rnnlm_jax.text.sources import Text, with_absolute_paths
+from rnnlm_jax.text.subwords import MAX_PIECES
 from rnnlm_jax.text.tasks import CORPORA
 from rnnlm_jax.training.config import MAX_WINDOW, RunConfig, accelerator_setting
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
@@ -58,6 +60,39 @@ class SystemTuning(Settings, prefix="tune."):
     restarts: int = setting(8, "The simplex's searches after the first.", low=0)
     max_rounds: int = setting(12, "The most times that the translator decodes dev and is tuned again.", low=1)
     method: str = setting("expected", "How to search. The thesis used `simplex`.", choices=METHODS)
+
+
+class AttentionConfig(Settings, prefix="attention."):
+    models: list[str] = setting(
+        ["forward", "backward", "channel"],
+        "The attention models of the row `translation`, which `[]` leaves out.",
+        choices=("forward", "backward", "channel"),
+    )
+    hidden: int = setting(ModelConfig.hidden, "Their `model.hidden`.", low=2, high=MAX_HIDDEN)
+    layers: int = setting(1, "Their `model.layers`.", low=1, high=MAX_LAYERS)
+    subwords: int | None = setting(None, "Their `data.subwords`.", low=4, high=MAX_PIECES)
+    max_epochs: int | None = setting(None, "Their `train.max_epochs`.", low=1)
+    max_steps: int | None = setting(None, "Their `train.max_steps`.", low=1)
+    max_length: int | None = setting(None, "Their `train.max_length`.", low=2, high=MAX_WINDOW)
+
+    def check(self) -> None:
+        super().check()
+        require(self.hidden % 2 == 0, "attention.hidden", self.hidden, "even")
+
+
+class NewsConfig(Settings, prefix="news."):
+    dev: str | None = setting(
+        None,
+        "Pairs of another domain, given like `parallel.dev`, on which every system is tuned again. By "
+        "default, the task's if it has any.",
+        is_input=True,
+    )
+    test: str | None = setting(None, "Those on which it is then tested, for `news_bleu`.", is_input=True)
+
+    def check(self) -> None:
+        super().check()
+        if (self.dev is None) != (self.test is None):
+            raise UserError("Give both news.dev and news.test, or neither.")
 
 
 class ExperimentConfig(RunConfig):
@@ -137,6 +172,8 @@ class ExperimentConfig(RunConfig):
         "The source's and the target's in a file of pairs, as `[2,3]`. By default, the only two with text.",
         low=1,
     )
+    attention: AttentionConfig = section(AttentionConfig, "Which models see the source, and their sizes.")
+    news: NewsConfig = section(NewsConfig, "A `dev` and a `test` text of another domain.")
 
     @property
     def languages(self) -> list[str | None]:
@@ -195,6 +232,10 @@ class ExperimentConfig(RunConfig):
         self._refuse_changes(
             "more_refs.* and data.encoding serve here", "metrics.num_refs", "metrics.refs_encoding"
         )
+        self.data.require_no_source("parallel.train, .dev and .test give the texts")
+        require(
+            not self.model.attends, "model.name", ATTENTION, "a language model's: attention.* has the others"
+        )
         self._refuse_changes("data.verbatim serves here", "metrics.verbatim")
         self._check_first_pass()
         self._check_translator()
@@ -210,7 +251,7 @@ class ExperimentConfig(RunConfig):
 
     def absolute(self) -> "ExperimentConfig":
         """A copy with absolute paths, and with files in the place of lists of lines."""
-        lm = [f"{PREFIX}{folder}" if (folder := local_folder(name)) else name for name in self.lm]
+        lm = list(map(absolute_name, self.lm))
         return replace(with_absolute_paths(self, self.data.encoding), lm=lm)
 
     def _check_texts(self) -> None:
@@ -260,7 +301,7 @@ class ExperimentConfig(RunConfig):
                 raise UserError(
                     f"Give your decoder's output for {split} too, as either nbest.{split} or graphs.{split}."
                 )
-        unused = ("translator", "align", "phrases", "decoder", "write_tables")
+        unused = ("translator", "align", "phrases", "decoder", "write_tables", "news")
         self._refuse_changes("With nbest.* or graphs.* nothing is decoded", *unused)
 
     def _check_translator(self) -> None:

@@ -1,7 +1,7 @@
 """Deciding whether an experiment may take the place of the one that its folder holds."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,12 @@ from rnnlm_jax.store.checksums import contents_hash, digest
 from rnnlm_jax.store.migrations import Manifest
 from rnnlm_jax.store.output import would_be_lost
 from rnnlm_jax.text.tasks import CORPORA
+from rnnlm_jax.training.automatic import with_schedule
 
 # A longer list adds rows, and changes none.
 _ADDING_ROWS = ("orders", "min_counts", "more_bptt", "more_smoothings", "lm")
+# These add a row or columns, where there were none.
+_ADDED_SECTIONS = {"attention.": "attention.models", "news.": "news.dev"}
 # These name the corpus, which is compared by its contents, or only allow an input.
 _NOT_COMPARED = ("data.corpus", "data.encoding", "data.verbatim", "data.max_oov", "parallel.")
 
@@ -50,7 +53,9 @@ def _differences(
     before: ExperimentConfig, now: ExperimentConfig, texts: Texts, resume: bool
 ) -> Iterator[str]:
     def settings(config: ExperimentConfig) -> dict[str, Any]:
-        found = dict(flattened(asdict(config))) | {"orders": config.all_orders}
+        found = dict(flattened(asdict(replace(config, train=with_schedule(config.train))))) | {
+            "orders": config.all_orders
+        }
         # What is left open counts as what it came to.
         found |= {"metrics.lowercase": bool(config.metrics.lowercase)}
         found |= {"model.learn_classes": bool(config.model.learn_classes)}
@@ -64,6 +69,9 @@ def _differences(
     for key in old | new:
         adds = resume and key in _ADDING_ROWS and set(old[key] or ()) <= set(new[key] or ())
         adds |= resume and key == "write_tables" and not old[key]
+        adds |= any(
+            key.startswith(section) and not old[needed] for section, needed in _ADDED_SECTIONS.items()
+        )
         if old.get(key) != new.get(key) and not adds:
             yield key
 

@@ -25,7 +25,7 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.coverage import TextOptions
 from rnnlm_jax.text.normalizer_models import read_subwords, save_normalizer
 from rnnlm_jax.text.word_list import read_word_list
-from rnnlm_jax.training.automatic import gains_from_decay, with_precision
+from rnnlm_jax.training.automatic import gains_from_decay, with_precision, with_schedule
 from rnnlm_jax.training.config import OptimizerConfig, RunConfig, TrainConfig
 from rnnlm_jax.training.run import train
 
@@ -110,7 +110,7 @@ class LanguageModels:
         config = self._config
         # The papers that an experiment repeats have classes from counts.
         model = replace(config.model, learn_classes=bool(config.model.learn_classes), class_file=None)
-        settings = with_precision(config.train, model, default_platform())
+        settings = with_schedule(with_precision(config.train, model, default_platform()))
         if self._has_order:
             model = replace(model, order=order)
         elif "train.bptt" in make_cell(model).uses:

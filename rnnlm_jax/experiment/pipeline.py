@@ -10,11 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.arguments import takes
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.machine import describe_machine
 from rnnlm_jax.experiment import results_page
-from rnnlm_jax.experiment.algorithm import add_pretrained, compare_on_phrases, compare_on_tuples
+from rnnlm_jax.experiment.algorithm import (
+    add_attention,
+    add_pretrained,
+    compare_on_news,
+    compare_on_phrases,
+    compare_on_tuples,
+)
 from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.config import ExperimentArguments, ExperimentConfig
 from rnnlm_jax.experiment.description import describe, read_experiment
@@ -23,10 +29,11 @@ from rnnlm_jax.experiment.given_network import open_network
 from rnnlm_jax.experiment.language_models import LanguageModels
 from rnnlm_jax.experiment.result_plots import Fields
 from rnnlm_jax.experiment.stages import PENDING_FOLDER, STAGES_FOLDER, Stages
-from rnnlm_jax.experiment.texts import read_texts
+from rnnlm_jax.experiment.texts import read_news, read_texts
 from rnnlm_jax.hypotheses.formats.lines import files_of
 from rnnlm_jax.hypotheses.formats.list_reader import recogniser_files
-from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.lm.protocols import PairScorer
+from rnnlm_jax.models.pretrained import open_pretrained
 from rnnlm_jax.store.checksums import digest
 from rnnlm_jax.store.kinds import EXPERIMENT
 from rnnlm_jax.store.manifests import holds, write_manifest
@@ -86,8 +93,9 @@ def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
         >>> config = rnnlm_jax.ExperimentConfig(model=model, train=train, orders=[3], size=5)
         >>> config.parallel.train, config.parallel.dev, config.parallel.test = "train", "dev", "test"
         >>> config.source, config.target = "es", "en"
+        >>> config.attention.models, config.attention.hidden, config.attention.max_epochs = ["forward"], 8, 2
         >>> [row["name"] for row in rnnlm_jax.run_experiment(config, "es-en").rows]
-        ['ngram-3', 'rnn-3', 'mixture-3']
+        ['ngram-3', 'rnn-3', 'mixture-3', 'translation-3']
     """
     began = time.monotonic()
     config, out = arguments.config, arguments.out
@@ -98,11 +106,16 @@ def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
         # A sweep's best run is recorded, so that resuming and repeating take the same one.
         config = replace(config, network=str(model_in(Path(config.network), announce=True)))
     texts = read_texts(config)
+    news = read_news(config, texts)
     given = None if config.network is None else open_network(config, texts, out)
-    pretrained = list(map(PretrainedModel, config.lm))
+    pretrained = list(map(open_pretrained, config.lm))
+    for model in pretrained:
+        usable = texts.has_source or not isinstance(model, PairScorer)
+        require(usable, "lm", model.source, "a language model, unless the parallel text has its source")
     further = _further_inputs(config)
     inputs = [
         *chain(*texts.files.values()),
+        *chain(*(news.files.values() if news else ())),
         *further,
         config.network,
         config.vocabulary,
@@ -127,8 +140,9 @@ def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
             lms = LanguageModels(stages, config, texts, given)
             systems = Comparison(stages, config, texts, lms)
             (compare_on_tuples if config.by_tuples else compare_on_phrases)(systems, lms)
+            add_attention(systems)
             add_pretrained(systems, pretrained)
-            fields: Fields = systems.results() | {
+            fields: Fields = systems.results(compare_on_news(systems, news) if news else None) | {
                 "seconds": time.monotonic() - began,
                 "hardware": describe_machine(),
             }

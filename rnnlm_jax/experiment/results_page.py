@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from functools import partial
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from rnnlm_jax.experiment import result_plots, what_was_run
 from rnnlm_jax.experiment.config import ExperimentConfig
 from rnnlm_jax.experiment.result_plots import SIGNIFICANT, Fields, label_of
 from rnnlm_jax.experiment.scores import WITH_INTERVALS
+from rnnlm_jax.experiment.systems import TRANSLATION
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.metrics.ngrams import bleu
 from rnnlm_jax.reports import page
@@ -24,6 +26,12 @@ from rnnlm_jax.reports.tables import Column, as_csv, as_html, as_latex, as_text
 PAGE_FILE, TABLES_FOLDER = "report.html", "tables"
 PRODUCTS = (PAGE_FILE, f"{TABLES_FOLDER}/*.csv", f"{TABLES_FOLDER}/*.tex")
 _EXAMPLES = 8
+_NEWS_COLUMNS = (
+    ("news_dev_bleu", "news dev BLEU", ".2f"),
+    ("news_bleu", "news BLEU", ".2f"),
+    ("news_gain", "news gain", "+.2f"),
+    ("news_p_value", "p", ".3f"),
+)
 _STAGES = {
     "alignment": "aligning words",
     "phrases": "building the phrase table",
@@ -33,6 +41,8 @@ _STAGES = {
     "ngram": "n-gram models",
     "network": "networks",
     "mixture": "mixtures",
+    "attention": "attention models",
+    "news": "decoding, rescoring and tuning on the news",
     "pretrained": "rescoring and tuning",
     "translator": "tuning the translator",
     "lists": "making the N-best lists",
@@ -41,18 +51,26 @@ _STAGES = {
 }
 
 
+class Changed(NamedTuple):
+    """Two systems' names, and their test translations."""
+
+    baseline: str
+    name: str
+    before: list[str]
+    after: list[str]
+
+
 def write_report(
     folder: Path,
     config: ExperimentConfig,
     result: Fields,
     texts: Texts,
-    changed: Sequence[list[str]],
+    changed: Changed,
     curves: Fields,
 ) -> str:
     """Write the page and the tables, and return a plain table for the terminal.
 
-    `changed` has the best rescored system's translations before and after rescoring. `curves` has each
-    mixture's perplexity by λ, under its row's name.
+    `curves` has each mixture's perplexity by λ, under its row's name.
     """
     tables = _tables(result)
     for name, columns in tables.items():
@@ -60,7 +78,7 @@ def write_report(
         write_text(folder / TABLES_FOLDER / f"{name}.tex", as_latex(columns))
     subject = Path(config.parallel.train).name if config.parallel.train else config.data.corpus
     title = f"Rescoring {' to '.join(map(shown, texts.languages))} ({shown(subject)})"
-    parts = [*_sections(curves, config, result, texts, tables), *_examples(result, texts, *changed)]
+    parts = [*_sections(curves, config, result, texts, tables), *_examples(texts, changed)]
     write_text(folder / PAGE_FILE, page.page(title, parts))
     rows = _all_rows(result)
     table = as_text(
@@ -72,6 +90,7 @@ def write_report(
                 for column in tables["bleu"]
                 if column.key in ("dev_bleu", "test_bleu", "gain", "p_value")
             ),
+            *(column for column in tables.get("news", ()) if column.key in ("news_bleu", "news_gain")),
         ]
     )
     return "\n".join([table, *result["cautions"]])
@@ -134,6 +153,7 @@ def _tables(result: Fields) -> dict[str, list[Column]]:
             ("gain", "gain", "+.2f"),
             ("p_value", "p", ".3f"),
         ),
+        **({"news": table(rows, *_NEWS_COLUMNS)} if "news_bleu" in rows[0] else {}),
         "metrics": table(
             rows,
             *(
@@ -169,10 +189,15 @@ def _sections(
     ngram, rescored = result["best_ngram"], result["best_rescored"]
     yield page.paragraph(
         f"Chosen on dev, the best n-gram system is {ngram['name']}, with a test BLEU of "
-        f"{ngram['test_bleu']:.2f}. The best rescored one is {rescored['name']}, with "
+        f"{ngram['test_bleu']:.2f}. The best one with a neural language model is {rescored['name']}, with "
         f"{rescored['test_bleu']:.2f}: {rescored['gain']:+.2f} on the n-gram of its lists, with p = "
         f"{rescored['p_value']:.3f}."
     )
+    for row in (row for row in rows if row["lm"] == TRANSLATION):
+        yield page.paragraph(
+            f"With attention models too, which see the source, {row['name']} has {row['test_bleu']:.2f}: "
+            f"{row['gain']:+.2f}, with p = {row['p_value']:.3f}."
+        )
     if config.data.corpus == "demo" and config.parallel.train is None:
         yield page.paragraph(
             "The demo corpus is synthetic, so these figures say nothing about real text.", "caution"
@@ -203,6 +228,13 @@ def _sections(
         files = f"{' '.join(result['references'])} -i {result['best']['translations']}"
         yield f"<pre>{escape(f'sacrebleu {files} -m bleu chrf ter -w 2{flags}')}</pre>"
     yield table("bleu", [row["name"] for row in rows].index(result["best"]["name"]))
+    if "news" in tables:
+        yield page.heading("Another domain")
+        yield page.paragraph(
+            "The same models, with all weights but λ tuned again on the news's dev text. The marked row has "
+            "the highest BLEU there."
+        )
+        yield table("news", int(np.argmax([row["news_dev_bleu"] for row in rows])))
     mixtures = [row for row in rows if row["lm"] == "mixture"]
     if config.more_bptt:
         plotted = [
@@ -222,7 +254,8 @@ def _sections(
     yield from (page.paragraph(note, "caution") for note in result["cautions"])
     if mixtures:
         yield page.picture(
-            partial(result_plots.perplexities, result["rows"], curves), "Perplexity by order and by λ"
+            partial(result_plots.perplexities, [row for row in result["rows"] if row["perplexity"]], curves),
+            "Perplexity by order and by λ",
         )
     remark = "λ is fitted on dev." if mixtures else "They compare only at one k, which sets the vocabulary."
     if "test_word_perplexity" in rows[0]:
@@ -270,7 +303,8 @@ def _timings_summary(result: Fields) -> str:
     return text
 
 
-def _examples(result: Fields, texts: Texts, before: list[str], after: list[str]) -> Iterator[str]:
+def _examples(texts: Texts, systems: Changed) -> Iterator[str]:
+    baseline, name, before, after = systems
     sides = [list(side.texts()) for side in texts.sides["test"]]
     if texts.is_raw:
         sides = [texts.as_given("test", index) for index in range(len(sides))]
@@ -278,11 +312,10 @@ def _examples(result: Fields, texts: Texts, before: list[str], after: list[str])
     old, new = (measure.statistics(np.arange(len(before)), lines) for lines in (before, after))
     # What each change alone does to the whole text's BLEU.
     gains = bleu(old.sum(axis=0) - old + new) - bleu(old.sum(axis=0))
-    row = result["best_rescored"]
     changed = sum(map(str.__ne__, before, after))
     yield page.heading("What rescoring changed")
     yield page.paragraph(
-        f"From {row['baseline']} to {row['name']}, {changed:,} of the {len(before):,} test translations "
+        f"From {baseline} to {name}, {changed:,} of the {len(before):,} test translations "
         f"changed: {(gains > 1e-9).sum():,} raise BLEU and {(gains < -1e-9).sum():,} lower it. "
         "These move it most."
     )

@@ -14,9 +14,10 @@ from rnnlm_jax.experiment.perplexities import totals_on
 from rnnlm_jax.experiment.stages import Stages, stage
 from rnnlm_jax.experiment.systems import PRETRAINED, System
 from rnnlm_jax.experiment.texts import Texts
+from rnnlm_jax.lm.protocols import PairScorer
 from rnnlm_jax.metrics.measures import NAMES, Measures
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
-from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.models.pretrained import AnyPretrained
 from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.text.encoded_lines import count_words
 
@@ -27,7 +28,7 @@ WITH_INTERVALS = ("bleu", "nist", "meteor")
 class TestedSystems:
     systems: Sequence[System]
     baselines: dict[str, str]  # by name
-    pretrained: dict[Path, PretrainedModel]  # by their stages' folders
+    pretrained: dict[Path, AnyPretrained]  # by their stages' folders
     per_word: bool  # the models differ in units, so their perplexities are also given per word
 
     @property
@@ -55,7 +56,9 @@ def score_on_test(out: Path, tested: TestedSystems, references: References, seed
         if tested.per_word:
             given = texts.given_references("test")[0]
             if PRETRAINED in system.models:
-                totals = evaluate(tested.pretrained[system.models[PRETRAINED].folder], given)
+                model = tested.pretrained[system.models[PRETRAINED].folder]
+                # A translation model's perplexity would not compare.
+                totals = None if isinstance(model, PairScorer) else evaluate(model, given)
             own["test_word_perplexity"] = (
                 totals and replace(totals, words=count_words("\n".join(given))).word_perplexity
             )

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import asdict, dataclass
 from functools import wraps
 from itertools import product
@@ -20,7 +21,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import SCRATCH, naming
 from rnnlm_jax.store.kinds import STAGE
 from rnnlm_jax.store.manifests import changed_files, read_manifest, remove_committed, verify, write_manifest
-from rnnlm_jax.store.migrations import ALWAYS_HASHED, Manifest
+from rnnlm_jax.store.migrations import ALWAYS_HASHED, NAMESAKES, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -110,11 +111,18 @@ class Stages:
         # A stage matches only if those before it came from the same experiment, so the fullest goes first.
         self._others = sorted(others, key=lambda other: -len(list(other.glob(f"{STAGES_FOLDER}/*"))))
         self.timings: list[Timing] = []
+        self._prefix = ""
         self._done: dict[str, tuple[Path, Manifest]] = {}
         # A rerun that was stopped while it moved its stages has left some in both.
         self._new = folder / (
             PENDING_FOLDER if keeps_old or (folder / PENDING_FOLDER).exists() else STAGES_FOLDER
         )
+
+    def prefixed(self, prefix: str) -> "Stages":
+        """A view in which stages' names begin so, for running the same ones on other texts."""
+        view = copy(self)
+        view._prefix = prefix
+        return view
 
     def run(
         self,
@@ -126,6 +134,7 @@ class Stages:
         relocate: Callable[[Path], None] | None = None,
     ) -> tuple[Path, Manifest]:
         """A stage's folder and manifest. It is built unless it was made from the same `inputs`."""
+        name = self._prefix + name.removeprefix(self._prefix)
         if name not in self._done:
             wanted = {"key": _key(inputs), "revision": revision}
             own = (
@@ -183,7 +192,9 @@ def _key(inputs: Iterable[object]) -> str:
 
     def changed(settings: Any) -> dict[str, Any]:
         defaults = vars(type(settings)())
-        return {name: v for name, v in vars(settings).items() if name in ALWAYS_HASHED or v != defaults[name]}
+        prefix = getattr(settings, "key_prefix", "")
+        always = {name for name in ALWAYS_HASHED if prefix + name not in NAMESAKES}
+        return {name: v for name, v in vars(settings).items() if name in always or v != defaults[name]}
 
     return hashlib.sha256(
         json.dumps(list(identities(inputs)), default=changed, sort_keys=True).encode()

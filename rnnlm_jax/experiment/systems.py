@@ -18,10 +18,13 @@ from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, read_weights
 from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.pair_models import PairModel
+from rnnlm_jax.lm.protocols import PairScorer
 from rnnlm_jax.lm.sentence_scores import ModelScorer
-from rnnlm_jax.models.loading import open_model
-from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.models.loading import open_scorer
+from rnnlm_jax.models.pretrained import AnyPretrained
 from rnnlm_jax.text.reading import read_lines
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.options import UNKNOWN_PENALTY
 from rnnlm_jax.translation.tuple_model import TUPLE_LM
 from rnnlm_jax.tuning.config import TuneConfig
@@ -31,6 +34,8 @@ from rnnlm_jax.tuning.pool import Pool
 BEST_FILE = "best.txt"
 NGRAM, NETWORK, MIXTURE, TUPLE_NETWORK = "NgramLM0", "RNNLM0", "MixLM0", "TupleNetwork0"
 PRETRAINED = "PretrainedLM0"
+# The `Row.lm` of the system with the models that see the source.
+TRANSLATION = "translation"
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,13 @@ class System(NamedTuple):
         }
 
 
-def model_scores(lists: NBest, model: IncrementalModel, of_tuples: bool) -> np.ndarray:
+def model_scores(
+    lists: NBest, model: IncrementalModel | PairModel, of_tuples: bool, source: Sentences | None = None
+) -> np.ndarray:
     """Each hypothesis's log10 probability, as `rescore` gives it, so that weights serve there too."""
+    if isinstance(model, PairModel):
+        assert source is not None and isinstance(lists.hypotheses, Sentences)
+        return model.score_lists(source, lists.sentences, lists.hypotheses)
     text = lists.tuples if of_tuples else lists.hypotheses
     assert text is not None
     return ModelScorer(model).score(text)
@@ -110,20 +120,22 @@ class ListScorer:
 
     def __init__(self, stages: Stages, texts: Texts, dev_objective: Objective) -> None:
         self.stages, self.texts, self.objective = stages, texts, dev_objective
-        self.pretrained: dict[Path, PretrainedModel] = {}  # by their stages' folders
+        self.pretrained: dict[Path, AnyPretrained] = {}  # by their stages' folders
         self.lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
         self.statistics = lru_cache(1)(self._statistics)
         self._log10_probs = lru_cache(8)(self._scores)
-        self._fingerprint = cache(lambda folder: open_model(folder).fingerprint())
+        self._fingerprint = cache(lambda folder: open_scorer(folder).fingerprint())
 
-    def stage_for(self, model: PretrainedModel, number: int) -> Stage[Figures]:
+    def stage_for(self, model: AnyPretrained, number: int) -> Stage[Figures]:
         made = _stand_in(self.stages, model.fingerprint(), model.source, number=number)
         self.pretrained[made.folder] = model
         return made
 
-    def rescored(self, lists: Stage[object], replaced: str, models: dict[str, Stage[Figures]]) -> NBest:
+    def rescored(
+        self, lists: Stage[object], part: str, replaced: str, models: dict[str, Stage[Figures]]
+    ) -> NBest:
         added = {
-            name: self._log10_probs(lists.folder, one.folder, name == TUPLE_NETWORK)
+            name: self._log10_probs(lists.folder, part, one.folder, name == TUPLE_NETWORK)
             for name, one in models.items()
         }
         return in_place_of(self.lists(lists.folder), replaced, added)
@@ -133,10 +145,14 @@ class ListScorer:
             return FeatureModel(pretrained.source, pretrained.fingerprint(), "none")
         return FeatureModel(model.relative_path, self._fingerprint(model.folder), "none")
 
-    def _scores(self, lists: Path, model: Path, of_tuples: bool) -> np.ndarray:
-        if model in self.pretrained:
-            return self.pretrained[model].score(self.texts.readable(self.lists(lists).hypotheses))
-        return model_scores(self.lists(lists), open_model(model), of_tuples)
+    def _scores(self, lists: Path, part: str, model: Path, of_tuples: bool) -> np.ndarray:
+        if pretrained := self.pretrained.get(model):
+            hypotheses = self.texts.readable(self.lists(lists).hypotheses)
+            if not isinstance(pretrained, PairScorer):
+                return pretrained.score(hypotheses)
+            sources = self.texts.as_given(part, 0)
+            return pretrained.score_pairs([sources[line] for line in self.lists(lists).sentences], hypotheses)
+        return model_scores(self.lists(lists), open_scorer(model), of_tuples, self.texts.sides[part][0])
 
     def _statistics(self, folder: Path) -> np.ndarray:
         lists = self.lists(folder)
@@ -155,8 +171,9 @@ class _Rescoring:
     def identity(self) -> list[object]:
         return [self.first_pass.dev, *self.models.values()]
 
-    def of(self, lists: Stage[object]) -> NBest:
-        return self.scorer.rescored(lists, self.first_pass.tuned.output.lm_feature, self.models)
+    def of(self, part: str) -> NBest:
+        lists, replaced = getattr(self.first_pass, part), self.first_pass.tuned.output.lm_feature
+        return self.scorer.rescored(lists, part, replaced, self.models)
 
 
 def rescored_system(
@@ -185,7 +202,7 @@ def _tune(
     out: Path, rescoring: _Rescoring, references: References, config: TuneConfig, *, name: str
 ) -> Tuned:
     first_pass, scorer = rescoring.first_pass, rescoring.scorer
-    lists = rescoring.of(first_pass.dev)
+    lists = rescoring.of("dev")
     before, replaced = read_weights(first_pass.tuned.folder, "utf-8"), first_pass.tuned.output.lm_feature
     start = _starting_weights(
         scorer.lists(first_pass.dev.folder), before, replaced, lists, list(rescoring.models)
@@ -203,7 +220,7 @@ def _tune(
 
 @stage("{tuned.folder.name}-test")
 def _rerank(out: Path, tuned: Stage[Tuned], lists: Stage[object], *, rescoring: _Rescoring) -> None:
-    best = rescoring.of(lists).best(read_weights(tuned.folder, "utf-8"))
+    best = rescoring.of("test").best(read_weights(tuned.folder, "utf-8"))
     write_lines(out / BEST_FILE, rescoring.scorer.texts.readable(best))
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress, islice, repeat
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import write_lines
 from rnnlm_jax.core.warning_log import warn
-from rnnlm_jax.experiment.config import ExperimentConfig
+from rnnlm_jax.experiment.config import ExperimentConfig, MoreReferences
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
@@ -23,10 +23,12 @@ from rnnlm_jax.text.moses import train_truecaser
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.pair_files import split_pairs
 from rnnlm_jax.text.parallel import (
+    NOISE_IN_TRAINING,
     Bitext,
     paired_lines,
     pairs_to_hold_out,
     read_tags,
+    require_matching,
     require_short,
     side_file,
     sides_of,
@@ -35,16 +37,17 @@ from rnnlm_jax.text.parallel import (
 from rnnlm_jax.text.reading import split_words
 from rnnlm_jax.text.scripts import unsegmented_script
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.text.tasks import parallel_prefixes
+from rnnlm_jax.text.tasks import news_prefixes, parallel_prefixes
 
 log = logging.getLogger(__name__)
 
 PARTS = ("train", "dev", "test")
+_BY_PART = ("sides", "files", "lines", "references", "tags", "utterances", "used")
 
 
 @dataclass(frozen=True)
 class Texts:
-    """The corpus. Dictionaries are keyed by part. With another decoder's lists, the source is not read."""
+    """The corpus. Dictionaries are keyed by part. Another decoder's lists may come without a source."""
 
     languages: list[str]
     sides: dict[str, list[Sentences]]
@@ -66,6 +69,10 @@ class Texts:
     def is_raw(self) -> bool:
         """Whether translations are detokenised, and test is scored against the references as they are."""
         return self.data.tokenize == "moses"
+
+    @property
+    def has_source(self) -> bool:
+        return len(self.languages) == 2
 
     def readable(self, translations: Iterable[str]) -> list[str]:
         return list(map(self.normalizers[-1].readable, translations))
@@ -157,7 +164,15 @@ def read_texts(config: ExperimentConfig) -> Texts:
         assert config.data.corpus is not None
         corpus_prefixes = dict(zip(PARTS, parallel_prefixes(config.data.corpus), strict=True))
         prefixes = {part: prefixes[part] or corpus_prefixes[part] for part in PARTS}
-    count = 2 if config.decodes else 1
+    count = (
+        2
+        if config.decodes
+        or (
+            config.attention.models
+            and all(_has_source(config, prefix) for prefix in prefixes.values() if prefix)
+        )
+        else 1
+    )
     names = [name or side for name, side in zip(config.languages, ("source", "target"), strict=True)][-count:]
     normalizers = side_normalizers(config)[-count:]
     if config.data.tokenize == "moses" and not all(config.languages[-count:]):
@@ -211,6 +226,35 @@ def read_texts(config: ExperimentConfig) -> Texts:
     )
 
 
+def read_news(config: ExperimentConfig, texts: Texts) -> Texts | None:
+    """The `texts` with those of another domain as dev and test, if the user or the task has any."""
+    prefixes = list(filter(None, vars(config.news).values()))
+    if not prefixes and config.decodes and config.parallel.train is None:
+        prefixes = news_prefixes(str(config.data.corpus))
+    if not prefixes:
+        return None
+    config = replace(config, more_refs=MoreReferences())
+    by_part: dict[str, Any] = {name: dict(getattr(texts, name)) for name in _BY_PART}
+    for part, prefix in zip(PARTS[1:], prefixes, strict=True):
+        read = _read_part(config, part, prefix, _side_files(config, prefix, 2), texts.normalizers)
+        used = np.arange(len(read.texts[0]))[: config.max_sentences]
+        sides = [text.select(used) for text in read.texts]
+        for text, path in zip(sides, read.files, strict=True):
+            require_short(text, path)
+        tags = None if read.tags is None else read.tags.select(used)
+        values = sides, read.files, len(read.texts[0]), sides[1:], tags, read.utterances, used
+        for name, value in zip(_BY_PART, values, strict=True):
+            by_part[name][part] = value
+    return replace(texts, held_out=[], **by_part)
+
+
+def _has_source(config: ExperimentConfig, prefix: str) -> bool:
+    try:
+        return len(_side_files(config, prefix, 2)) == 2
+    except UserError:
+        return False
+
+
 def _side_files(config: ExperimentConfig, prefix: str, count: int) -> list[Path]:
     if config.is_one_file(prefix):
         require(
@@ -233,6 +277,8 @@ def _read_part(
             for pair in zip(paths, lines, strict=True)
         ]
     texts = sides_of(paths, lines, chain(normalizers, repeat(normalizers[-1])))
+    if len(sides) == 2 and config.attention.models and not config.data.verbatim:
+        require_matching(sides[0], sides[1], Bitext(*texts[:2]).lengths_in_characters(), NOISE_IN_TRAINING)
     tags = None
     if config.tuples.tags:
         tags = read_tags(side_file(prefix, config.tuples.tags), texts[0], config.data.encoding)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rnnlm_jax.core.errors import UserError, require, require_type
-from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.files import STANDARD_STREAM, PathLike, user_path
 from rnnlm_jax.core.settings import Settings, setting
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.config import encoding_setting
-from rnnlm_jax.text.sources import as_file, as_files
+from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.sources import as_file, as_files, rereadable
 
 # The default and the largest number of distinct strings to draw from a word graph.
 USUAL_PATHS = 200
@@ -85,6 +86,17 @@ class DecoderOutput(Settings):
         """A copy with files in the place of lists of lines."""
         nbest = as_files(self.nbest or (), "nbest", self.encoding)
         return replace(self, nbest=nbest, graphs=as_file(self.graphs, "graphs", self.encoding))
+
+    def rereadable(self) -> "DecoderOutput":
+        """A copy with files in the place of pipes."""
+
+        def kept(path: PathLike) -> PathLike:
+            is_pipe = (
+                str(path) == STANDARD_STREAM or user_path(path).is_fifo() or user_path(path).is_char_device()
+            )
+            return rereadable(existing_file(path)) if is_pipe else path
+
+        return replace(self, nbest=list(map(kept, self.nbest)), graphs=self.graphs and kept(self.graphs))
 
     def require_fit(self, problem: str) -> None:
         """Refuse weights that have this `problem`, unless the user has allowed it."""

@@ -7,6 +7,8 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import reading
 from rnnlm_jax.core.warning_log import warn
@@ -28,6 +30,7 @@ from rnnlm_jax.hypotheses.weights import FeatureModel, FeatureWeights, feature_m
 from rnnlm_jax.metrics.preparation import has_subwords
 from rnnlm_jax.metrics.references import References, filled_lines
 from rnnlm_jax.store.kinds import RESULT
+from rnnlm_jax.text.parallel import characters_in, require_matching
 from rnnlm_jax.text.transcripts import split_ids
 
 if TYPE_CHECKING:
@@ -49,15 +52,20 @@ class Source:
     """
 
     def __init__(
-        self, config: DecoderOutput, weights: FeatureWeights | None = None, verbatim: bool = False
+        self,
+        config: DecoderOutput,
+        weights: FeatureWeights | None = None,
+        verbatim: bool = False,
+        source_text: References | None = None,
     ) -> None:
         """The `weights` may say how to join subwords, and name the values of Moses's `core` vector.
 
-        With `verbatim`, a lattice's words may all be numbers.
+        With `verbatim`, a lattice's words may all be numbers, and the `source_text` need not suit the lists.
         """
         config.check()
         self._verbatim = verbatim
         self.config = config
+        self.source_text = source_text
         self._weights = weights or FeatureWeights()
         self.subwords = config.subwords
         self._name = listed(config.nbest) or str(config.graphs)
@@ -87,6 +95,10 @@ class Source:
 
     def expect(self, references: References) -> None:
         """Call this before reading: hypotheses are compared with `references` in the same units."""
+        if self.source_text and self.source_text.files[0] in references.files and not self._verbatim:
+            raise UserError(
+                f"source={self.source_text.paths[0]} has the references. Give the decoder's input."
+            )
         self._references_have_marks = any(map(has_subwords, references.files[0]))
         self.reading.takes_detokenized &= not self._references_have_marks
         self.join_unless_tuned()
@@ -247,6 +259,32 @@ class Source:
         skipped = present[0] - self._id_of_first_line(references, present)
         return [lines[skipped:][: len(present)] for lines in files]
 
+    def source_sentences(self) -> dict[int, str]:
+        """The `source_text` by sentence id. That takes a reading of its own, since it needs all the ids."""
+        assert self.source_text is not None
+        reader = Source(self.config, self._weights, self._verbatim)
+        entries = (
+            reader.lists()
+            if self.config.nbest
+            else (
+                entry
+                for sentence, graph in reader.graphs()
+                for entry in reader.along(sentence, graph, graph.best_paths(FeatureWeights(), 1))
+            )
+        )
+        firsts: dict[int, str] = {}
+        for entry in entries:
+            firsts.setdefault(entry.sentence, entry.text)
+        (lines,) = reader.matching_references(self.source_text)
+        sources = dict(zip(reader.sentences(need_all=True), lines, strict=True))
+        if not self._verbatim:
+            lengths = (
+                np.array([characters_in(side[sentence]) for sentence in sources])
+                for side in (sources, firsts)
+            )
+            require_matching(f"source={self.source_text.paths[0]}", self._name, lengths)
+        return sources
+
     def _id_of_first_line(self, references: References, present: list[int]) -> int:
         """The sentence id of the references' first line, judging by their number of lines."""
         paths, files = references.paths, references.files
@@ -270,7 +308,7 @@ class Source:
         # Naming all of the list's ids has no other purpose than to say which lines are theirs.
         if self.config.sentences == range(first, last + 1) and most > last:
             return 0
-        advice = "Give one reference line for each."
+        advice = "Give one line for each."
         if most > present[-1] + 1:
             advice += " If their first line is that of id 0, add refs_start=0"
         raise UserError(f"{sizes}, with ids from {first} to {last}. {advice}")

@@ -4,19 +4,28 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.vocabulary import Vocabulary
 
 
-def fingerprint_of(model: LanguageModel, arrays: Iterable[Any]) -> str:
+class _Model(Protocol):
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def normalizer(self) -> Normalizer: ...
+
+
+def fingerprint_of(model: _Model, arrays: Iterable[Any]) -> str:
     """A SHA-256 of a model's words, its normalizer, and the `arrays` that decide its scores."""
     return fingerprint_from(model, [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays])
 
 
-def fingerprint_from(model: LanguageModel, checksums: list[int]) -> str:
+def fingerprint_from(model: _Model, checksums: list[int]) -> str:
     """As `fingerprint_of`, from the arrays' CRC-32s."""
     normalizer = model.normalizer
     described = [model.vocabulary.words, normalizer.lowercase, normalizer.tokenize, checksums]

@@ -1,4 +1,4 @@
-"""The two public protocols, which stand between models and all that uses them."""
+"""The public protocols, which stand between models and all that uses them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -93,8 +93,36 @@ class SentenceScorer(Protocol):
         ...
 
 
+@runtime_checkable
+class PairScorer(Protocol):
+    """The protocol of anything that scores a hypothesis beside its source, for `rescore` and `tune`.
+
+    Attributes:
+        name: Its feature in an N-best list is this with a number, such as `Ratio0` for `Ratio`.
+
+    Example:
+        >>> class Ratio:
+        ...     name = "Ratio"
+        ...
+        ...     def score_pairs(self, sources, hypotheses):
+        ...         return [len(hypothesis) / len(source) for source, hypothesis in zip(sources, hypotheses)]
+        >>> output = rnnlm_jax.DecoderOutput(nbest=["dev.nbest"])
+        >>> rnnlm_jax.rescore(output, "rescored", lms=[Ratio()], source="dev.es").features_added
+        ['Ratio0', 'Length0']
+    """
+
+    @property
+    def name(self) -> str:
+        """Its feature in an N-best list is this with a number, such as `Ratio0` for `Ratio`."""
+        ...
+
+    def score_pairs(self, sources: Sequence[str], hypotheses: Sequence[str]) -> Iterable[float]:
+        """A log10 probability, or any other number, for each hypothesis and the source at the same index."""
+        ...
+
+
 ModelSource = PathLike | LanguageModel
-ScorerSource = ModelSource | SentenceScorer
+ScorerSource = ModelSource | SentenceScorer | PairScorer
 
 
 def direction_of(model: object) -> str:

@@ -12,7 +12,7 @@ from rnnlm_jax.core.settings import Settings, required, setting
 from rnnlm_jax.lm.protocols import ModelSource, ScorerSource
 from rnnlm_jax.models.line_scores import checked_columns
 from rnnlm_jax.ngram.config import MAX_ORDER
-from rnnlm_jax.text.config import encoding_setting, lm_encoding_setting
+from rnnlm_jax.text.config import encoding_setting, lm_encoding_setting, source_setting
 from rnnlm_jax.text.coverage import TextOptions, text_options_section
 from rnnlm_jax.text.sources import Text
 
@@ -49,6 +49,7 @@ class EvaluateArguments(Arguments):
         key=None,
     )
     options: TextOptions = text_options_section()
+    source: Text | None = source_setting()
 
     def check(self) -> None:
         super().check()

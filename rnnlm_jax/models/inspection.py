@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_type
-from rnnlm_jax.lm.protocols import LanguageModel, direction_of
-from rnnlm_jax.models.loading import as_model
+from rnnlm_jax.lm.protocols import LanguageModel, PairScorer, direction_of
+from rnnlm_jax.models.loading import as_model, needs_source_error
 from rnnlm_jax.text.reading import END
 from rnnlm_jax.text.sources import checked_strings
 
@@ -97,6 +97,8 @@ def hidden_states(model: LanguageModel, sentences: Iterable[str]) -> Iterator[np
 def _as_network(model: LanguageModel, wanted: str) -> "NeuralModel":
     from rnnlm_jax.neural.model import NeuralModel  # JAX takes seconds to import.
 
+    if isinstance(model, PairScorer):
+        raise needs_source_error(model)
     if not isinstance(model, NeuralModel):
         raise UserError(
             f"Only a network has {wanted}, and this is of type {type(model).__name__}. Load a run folder."

@@ -7,10 +7,11 @@ from typing import Any, cast
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.lm.protocols import ModelSource
+from rnnlm_jax.lm.pair_models import PairModel
+from rnnlm_jax.lm.protocols import ModelSource, PairScorer
 from rnnlm_jax.lm.user_models import UserModel
 from rnnlm_jax.models.mixture_folder import load_mixture
-from rnnlm_jax.models.pretrained import PretrainedModel, local_folder, names_pretrained
+from rnnlm_jax.models.pretrained import Pretrained, local_folder, names_pretrained, open_pretrained
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
 from rnnlm_jax.store.kinds import MIXTURE, MODELS, NGRAM, RNNLM_FILE, RUN
 from rnnlm_jax.store.manifests import holds
@@ -25,12 +26,13 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
     Args:
         path: A run folder, whose best network is taken; an n-gram model's or a mixture's folder; an ARPA
             file; an rnnlm model file; or a sweep's folder, whose best run on the validation text is taken.
-            `hf:NAME` or `hf:FOLDER` is a causal model of Hugging Face `transformers`.
+            `hf:NAME` or `hf:FOLDER` is a causal or encoder-decoder model of Hugging Face `transformers`.
         devices: How many devices to split a network over. By default one, or all if it is too large for one.
         encoding: The encoding of an ARPA or rnnlm file.
 
     Returns:
-        A `LanguageModel`; or for `hf:`, a `SentenceScorer` that `evaluate` and `score` take too.
+        A `LanguageModel`; or for `hf:`, a `SentenceScorer` that `evaluate` and `score` take too. A model that
+        reads the source is a `PairScorer`, which `evaluate` takes.
 
     Example:
         >>> model = rnnlm_jax.load("my-run")
@@ -38,13 +40,23 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
         (12, True)
     """
     if names_pretrained(path):
-        return cast(IncrementalModel, PretrainedModel(path))
-    return open_model(user_path(path), devices, encoding=encoding)
+        return cast(IncrementalModel, open_pretrained(path))
+    return cast(IncrementalModel, open_scorer(user_path(path), devices, encoding=encoding))
 
 
 def opened(model: Any) -> Any:
     """For scoring or sampling, each of which needs only part of a `LanguageModel`."""
-    return model if hasattr(model, "normalizer") or isinstance(model, PretrainedModel) else load(model)
+    if isinstance(model, PairScorer) and not hasattr(model, "score_lines"):
+        raise UserError(f"{name_of(model)} gives no score for each token. Use it in rescore or tune.")
+    return model if hasattr(model, "normalizer") or isinstance(model, Pretrained) else load(model)
+
+
+def needs_source_error(lm: object) -> UserError:
+    return UserError(
+        f"{name_of(lm)} scores only pairs of a source and its translation. Use it with source=, in "
+        f"rnnlm-eval, "
+        "rnnlm-rescore or rnnlm-tune."
+    )
 
 
 def holds_model(path: Path) -> bool:
@@ -56,7 +68,9 @@ def holds_model(path: Path) -> bool:
 
 def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
     """Open a path, or wrap a user's `LanguageModel`. `encoding` and `within` are as for `open_model`."""
-    if names_pretrained(lm) or isinstance(lm, PretrainedModel):
+    if isinstance(lm, PairScorer):
+        raise needs_source_error(lm)
+    if names_pretrained(lm) or isinstance(lm, Pretrained):
         raise UserError(
             f"{name_of(lm)} scores only whole sentences. Use it with rnnlm-eval, or with rnnlm-tune, "
             "where lm=[A,B] combines it with other models."
@@ -84,12 +98,12 @@ def path_of(lm: object) -> Path | None:
         return local_folder(lm)
     if isinstance(lm, (str, os.PathLike)):
         return model_in(user_path(lm))
-    return lm.path if isinstance(lm, IncrementalModel | PretrainedModel) else None
+    return lm.path if isinstance(lm, IncrementalModel | PairModel | Pretrained) else None
 
 
 def name_of(lm: object) -> str:
     """What messages call a model: its path, or else its name or class."""
-    if names_pretrained(lm) or isinstance(lm, PretrainedModel):
+    if names_pretrained(lm) or isinstance(lm, Pretrained):
         return str(getattr(lm, "source", lm))
     name = getattr(lm, "name", type(lm).__name__)
     return str(path_of(lm) or name)
@@ -98,12 +112,21 @@ def name_of(lm: object) -> str:
 def open_model(
     path: Path, devices: int | None = None, within: tuple[Path, ...] = (), encoding: str = "utf-8"
 ) -> IncrementalModel:
+    """As `open_scorer`, for a language model."""
+    if isinstance(model := open_scorer(path, devices, within, encoding), PairModel):
+        raise needs_source_error(model)
+    return model
+
+
+def open_scorer(
+    path: Path, devices: int | None = None, within: tuple[Path, ...] = (), encoding: str = "utf-8"
+) -> IncrementalModel | PairModel:
     """As `load`. `within` has the folders of the mixtures that contain this model, to refuse a cycle."""
     path = model_in(path, announce=True)
     if path.resolve() in within:
         raise UserError(f"The mixture {path} would be one of its own models. Give it another out=.")
     if path.name in _MANIFESTS and path.is_file():
-        return open_model(path.parent, devices, within)
+        return open_scorer(path.parent, devices, within)
     # JAX and Numba take seconds to import.
     if holds(path, RUN):
         from rnnlm_jax.neural.storage.run_folder import load_run

@@ -57,7 +57,17 @@ def as_written(sentence: str) -> str:
     return text if text[-1] in ".?!" else f"{text}."
 
 
-def open_pretrained(source: Any) -> "PretrainedModel | PretrainedTranslator":
+def _suffix(options: dict[str, str]) -> str:
+    return "".join(f"@{key}:{value}" for key, value in options.items())
+
+
+def absolute_name(source: Any) -> str:
+    """The name by which it opens from any working folder."""
+    name, options = _name_and_options(source)
+    return f"{PREFIX}{local_folder(source) or name}{_suffix(options)}"
+
+
+def open_pretrained(source: Any) -> "AnyPretrained":
     """The model `hf:NAME` or `hf:FOLDER`, of the class that its configuration calls for."""
     return PretrainedTranslator(source) if _translates(source) else PretrainedModel(source)
 
@@ -70,10 +80,8 @@ class Pretrained:
 
     def __init__(self, source: Any) -> None:
         """`source` is `hf:NAME` or `hf:FOLDER`, with any options."""
-        name, self._options = _name_and_options(source)
-        self.path = local_folder(source)
-        self._suffix = "".join(f"@{key}:{value}" for key, value in self._options.items())
-        self.source = f"{PREFIX}{self.path or name}{self._suffix}"
+        self._options = _name_and_options(source)[1]
+        self.path, self.source = local_folder(source), absolute_name(source)
         self._tokenizer, self._model = _open(self.source, self._auto_class)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -81,7 +89,7 @@ class Pretrained:
 
     def fingerprint(self) -> str:
         """A SHA-256 of the options and of the start of each array of weights."""
-        digest = hashlib.sha256(self._suffix.encode())
+        digest = hashlib.sha256(_suffix(self._options).encode())
         for weights in self._model.parameters():
             digest.update(weights.detach().flatten()[:_FINGERPRINT_VALUES].float().cpu().numpy().tobytes())
         return digest.hexdigest()
@@ -204,6 +212,9 @@ class PretrainedTranslator(Pretrained):
                 for parts in encoded
             ],
         )
+
+
+AnyPretrained = PretrainedModel | PretrainedTranslator
 
 
 def _start_tokens(tokenizer: Any) -> Iterator[int | None]:

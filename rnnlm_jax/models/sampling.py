@@ -7,9 +7,9 @@ import numpy as np
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.warning_log import warn
-from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.lm.protocols import PairScorer, direction_of
 from rnnlm_jax.models.config import SampleArguments
-from rnnlm_jax.models.loading import opened
+from rnnlm_jax.models.loading import needs_source_error, opened
 from rnnlm_jax.text.vocabulary import END_ID
 
 _BATCH = 16
@@ -27,6 +27,8 @@ def sample(arguments: SampleArguments) -> Iterator[str]:
         ['we need a quiet room .']
     """
     model, count, prefix = opened(arguments.model), arguments.count, arguments.prefix
+    if isinstance(model, PairScorer):
+        raise needs_source_error(model)
     backward = direction_of(model) == "backward"
     require(not (backward and prefix), "prefix", prefix, "left out: a backward model begins at the end")
     normalizer = model.normalizer

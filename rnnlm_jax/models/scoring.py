@@ -9,7 +9,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import chain, islice, repeat, tee
 from operator import attrgetter
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -17,19 +17,21 @@ from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike, open_output
 from rnnlm_jax.core.warning_log import warn
+from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.lm.perplexity import Perplexity, as_counted, measure_for, score_blocks
-from rnnlm_jax.lm.protocols import LanguageModel, direction_of
+from rnnlm_jax.lm.protocols import LanguageModel, PairScorer, direction_of
 from rnnlm_jax.lm.suitability import normalizer_for_text
 from rnnlm_jax.models.config import DYNAMIC_RATE, EvaluateArguments
 from rnnlm_jax.models.line_scores import LineScores, checked_columns, formatted_lines
-from rnnlm_jax.models.loading import opened
-from rnnlm_jax.models.pretrained import PretrainedModel
+from rnnlm_jax.models.loading import name_of, needs_source_error, opened
+from rnnlm_jax.models.pretrained import Pretrained, PretrainedModel
 from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.coverage import TextOptions, too_many_unknown
 from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
-from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks
+from rnnlm_jax.text.parallel import source_lines
+from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks, read_lines
 from rnnlm_jax.text.records import require_sentences
-from rnnlm_jax.text.sources import as_file, checked_strings
+from rnnlm_jax.text.sources import as_file, checked_strings, rereadable
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 SENTENCES_FILE = "sentences.txt"
@@ -94,7 +96,9 @@ def score(
         >>> round(fluent.log10_prob, 1), round(garbled.log10_prob, 1)
         (-1.3, -16.1)
     """
-    if isinstance(model := opened(model), PretrainedModel):
+    if isinstance(model := opened(model), PairScorer):
+        raise needs_source_error(model)
+    if isinstance(model, PretrainedModel):
         return _pretrained_scores(model, iter(checked_strings(sentences, "sentences")))
     require(
         end or direction_of(model) == "forward", "end", end, "True for a model that does not read forward"
@@ -138,10 +142,23 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
     model = opened(arguments.model)
     general_lm = None if arguments.general_lm is None else opened(arguments.general_lm)
     stream, options = arguments.stream, arguments.options
+    source = as_file(arguments.source, "source", arguments.encoding)
+    _check_source(source, model, general_lm)
+    inputs = [text, source]
+    sources = None
+    if source is not None:
+        source, text = (rereadable(existing_file(path)) for path in (source, text))
+        if isinstance(model, PairModel):
+            for file in (source, text):
+                model.require_known(
+                    file, read_lines(file, arguments.encoding), file == source, options.max_oov
+                )
+        sources = source_lines(source, text, arguments.encoding, options.verbatim)
     is_by_line = bool(arguments.columns or general_lm or stream)
     columns = checked_columns(arguments.columns, general_lm is not None)
     rate = DYNAMIC_RATE if arguments.dynamic_rate is None else arguments.dynamic_rate
     if arguments.dynamic:
+        require(sources is None, "dynamic", "true", "left out with source=")
         from rnnlm_jax.models.dynamic import learning_copy  # JAX takes seconds to import.
 
         model = learning_copy(cast(LanguageModel, model), rate)
@@ -152,17 +169,17 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
         folder = (
             None
             if arguments.out is None
-            else claim.enter_context(OutputFolder(arguments.out, "eval", writes, [text]))
+            else claim.enter_context(OutputFolder(arguments.out, "eval", writes, inputs))
         )
         with ExitStack() as files:
             sinks: list[tuple[str, IO[str]]] = [] if stream is None else [(writes[-1], stream)]
             if folder:
                 sinks += [(name, files.enter_context(open_output(folder.staged(name)))) for name in writes]
             for scores, general in _scored_text(
-                model, general_lm, text, arguments.encoding, arguments.per_word, options
+                model, general_lm, text, arguments.encoding, arguments.per_word, options, sources
             ):
                 ids = scores.lines.ids
-                if not isinstance(model, PretrainedModel):
+                if not isinstance(model, Pretrained):
                     ids = np.delete(ids, np.cumsum(scores.tokens[scores.tokens > 0]) - 1)
                 words, unknown_words = words + len(ids), unknown_words + int((ids == OOV_ID).sum())
                 totals = totals.plus(scores.lines.ids, scores.log10_probs, scores.lines.words)
@@ -189,6 +206,13 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
     return totals
 
 
+def _check_source(source: PathLike | None, *models: Any) -> None:
+    readers = [model for model in models if isinstance(model, PairScorer)]
+    if readers and source is None:
+        raise UserError(f"{name_of(readers[0])} scores a text given its source. Add source=FILE.")
+    require(bool(readers) or source is None, "source", source, "left out: the model reads no source")
+
+
 def _scored_text(
     model: _Scorable,
     general_lm: _Scorable | None,
@@ -196,13 +220,20 @@ def _scored_text(
     encoding: str,
     keep_tokens: bool,
     options: TextOptions,
+    sources: Iterator[str] | None,
 ) -> Iterator[tuple[LineScores, LineScores | None]]:
     """Each block of the file's lines under `model`, and under any `general_lm`."""
 
     def scored(model: _Scorable, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
+        if isinstance(model, PretrainedModel | PairScorer) and not options.verbatim:
+            require_sentences(text, opening)
+        if isinstance(model, PairScorer):
+            own, score_lines = unread_sources.pop(), cast(PairModel, model).score_lines
+            return (
+                LineScores(*score_lines(block, keep_tokens, list(islice(own, block.count("\n") + 1))))
+                for block in blocks
+            )
         if isinstance(model, PretrainedModel):
-            if not options.verbatim:
-                require_sentences(text, opening)
             return (LineScores(*model.score_lines(block, keep_tokens)) for block in blocks)
         normalizer = normalizer_for_text(model, text, opening, options)
         encoded = encode_blocks(blocks, normalizer, model.vocabulary, str(text), keep_tokens)
@@ -212,6 +243,7 @@ def _scored_text(
             for lines, ids, scores in score_blocks(model, encoded, attrgetter("ids"))
         )
 
+    unread_sources = list(tee(sources or (), sum(isinstance(one, PairScorer) for one in (model, general_lm))))
     blocks = read_blocks(text, encoding)
     # Only what has arrived is looked at, since a pipe's writer may be waiting for its scores.
     first_blocks = list(islice(blocks, 1))

@@ -4,6 +4,7 @@ from rnnlm_jax.core.errors import require
 from rnnlm_jax.core.settings import Settings, setting
 from rnnlm_jax.neural.cells.registry import check_cell_name
 
+ATTENTION = "attention"
 MAX_HIDDEN = 1_000_000
 MAX_LAYERS = 16
 MAX_ORDER = 20
@@ -22,7 +23,8 @@ class ModelConfig(Settings, prefix="model."):
 
     name: str = setting(
         "elman",
-        "The layer: `elman`, `feedforward`, `lstm`, `gru`, `mingru`, or the import path of your own cell.",
+        "The layer: `elman`, `feedforward`, `lstm`, `gru`, `mingru`, or the import path of your own cell. "
+        "`attention` is an encoder and a decoder, for pairs of sentences.",
     )
     hidden: int = setting(200, "Units in a layer.", low=1, high=MAX_HIDDEN)
     classes: int | None = setting(
@@ -46,7 +48,9 @@ class ModelConfig(Settings, prefix="model."):
         low=1,
         high=MAX_HIDDEN,
     )
-    layers: int = setting(1, "Stacked layers of `lstm`, `gru` or `mingru`.", low=1, high=MAX_LAYERS)
+    layers: int = setting(
+        1, "Stacked layers of `lstm`, `gru`, `mingru` or an encoder.", low=1, high=MAX_LAYERS
+    )
     order: int | None = setting(
         None, "The n-gram order of `feedforward`, by default 4.", low=2, high=MAX_ORDER
     )
@@ -60,7 +64,9 @@ class ModelConfig(Settings, prefix="model."):
     maxent_order: int = setting(
         3, "The longest n-gram of the maximum-entropy features.", low=2, high=MAX_ORDER
     )
-    tied: bool = setting(False, "Use the output layer's vectors as the input embeddings too.")
+    tied: bool = setting(
+        False, "Use the output layer's vectors as the input embeddings too. `attention` always does."
+    )
     class_cost: float | None = setting(
         None,
         "In learning classes, the nats that each word of a token's class costs, which keeps common words in "
@@ -68,10 +74,32 @@ class ModelConfig(Settings, prefix="model."):
         low=0,
         high=1,
     )
+    cell: str | None = setting(
+        None,
+        "The layer of `attention`: `lstm` (the default), `gru`, `mingru`, or the import path of your own.",
+    )
+    channel: bool = setting(False, "Let `attention` predict the source from its translation.")
+
+    @property
+    def attends(self) -> bool:
+        return self.name == ATTENTION
+
+    @property
+    def cell_name(self) -> str:
+        return (self.cell or "lstm") if self.attends else self.name
 
     def check(self) -> None:
         super().check()
-        check_cell_name(self.name)
+        check_cell_name(self.cell_name, "model.cell" if self.attends else "model.name")
+        if self.attends:
+            require(
+                self.direction != "both",
+                "model.direction",
+                "both",
+                "forward or backward with model=attention",
+            )
+            require(self.state == "reset", "model.state", self.state, "reset with model=attention")
+            require(self.hidden % 2 == 0, "model.hidden", self.hidden, "even with model=attention")
         one_source = not self.learn_classes or self.class_file is None
         require(one_source, "model.class_file", self.class_file, "left out with model.learn_classes=true")
         by_sentence = self.direction == "forward" or self.state == "reset"

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rnnlm_jax.neural.attention.layers import AttentionLayers, decoder_layers
 from rnnlm_jax.neural.cells.base import initial_kernel, make_cell
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.layers import layer_name
@@ -77,7 +78,8 @@ class Network:
     @cached_property
     def state_size(self) -> int:
         """The size of one direction's recurrent state, over all layers."""
-        return self.config.layers * make_cell(self.config).state_size
+        layers = decoder_layers(self.config) if self.config.attends else self.config.layers
+        return layers * make_cell(self.config).state_size
 
     @cached_property
     def maxent(self) -> Maxent | None:
@@ -184,6 +186,9 @@ class Network:
     def _initial_cell(self, seed: int | Array) -> dict[str, Any]:
         cell = make_cell(self.config)
         key = jax.random.key(seed)
+        if self.config.attends:
+            pair = jnp.zeros((2, 1, self.config.hidden)), jnp.zeros((2, 1), int), 1
+            return dict(AttentionLayers(self.config).init(key, *pair)["params"])
 
         def initial(key: Array, layer: int) -> dict[str, Any]:
             inputs = jnp.zeros((1, 1, self.config.hidden if layer else cell.input_size))

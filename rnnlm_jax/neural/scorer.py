@@ -110,7 +110,7 @@ class Scorer:
         slots, classes = (np.where(words == OOV_ID, OOV_ID, table[words]) for table in tables)
         return _Inputs(slots, classes, self.network.keeps_state(words))
 
-    def _targets(self, histories: np.ndarray, targets: np.ndarray) -> tuple[Any, ...]:
+    def _targets(self, histories: Any, targets: np.ndarray) -> tuple[Any, ...]:
         network = self.network
         classes = network.classes
         network.vocabulary.checked(targets)

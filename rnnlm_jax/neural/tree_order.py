@@ -32,22 +32,31 @@ def order_tree(
     root_histories: np.ndarray,
     batch: int,
     call_tokens: int,
+    node_roots: np.ndarray | None = None,
+    group: int = 1,
+    least_doublings: int = 1,
 ) -> TreeOrder:
     """Order nodes whose target ids are `words` and input ids `inputs`. Negative `parents` index the roots.
 
-    The positions fill whole calls, and `call_tokens` is a multiple of `batch`.
+    The positions fill whole calls, and `call_tokens` is a multiple of `batch`. With `node_roots`, each
+    `group` of positions holds the nodes of one root only.
     """
     bounds = [0]
     while bounds[-1] < len(words):
         bounds.append(int(np.searchsorted(parents, np.int32(bounds[-1]))))
-    sizes = np.diff(bounds)
+    room = np.ones(len(words), np.int64)  # each node's position, and any padding after it
+    level_ends = np.array(bounds[1:])
+    if node_roots is not None:
+        run_ends = np.union1d(np.flatnonzero(np.diff(node_roots)) + 1, level_ends)
+        room[run_ends - 1] += -np.diff(run_ends, prepend=0) % group
+    sizes = np.add.reduceat(room, bounds[:-1])
+    room[level_ends - 1] += (padding := -sizes % batch)
+    positions = room.cumsum() - room
     roots = len(root_histories)
-    padding = -sizes % batch
-    positions = np.arange(len(words)) + np.repeat(padding.cumsum() - padding, sizes)
     padded_sizes = np.append(roots, sizes + padding)
     two_levels = int((padded_sizes[:-1] + padded_sizes[1:]).max())
     # Rounded up by doubling, since each buffer size costs a compilation.
-    buffer_rows = call_tokens << max((two_levels - 1) // call_tokens, 1).bit_length()
+    buffer_rows = call_tokens << max(((two_levels - 1) // call_tokens).bit_length(), least_doublings)
 
     def spread(values: np.ndarray, fill: int) -> np.ndarray:
         length = positions[-1] // call_tokens * call_tokens + call_tokens

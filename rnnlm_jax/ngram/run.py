@@ -86,6 +86,7 @@ def train_ngram(arguments: NgramArguments) -> NgramResult:
         >>> round(result.valid.perplexity, 2)
         1.51
     """
+    arguments.data.require_no_source("an n-gram model reads no source")
     data = with_absolute_paths(arguments.data, arguments.data.encoding)
     ngram, vocabulary = arguments.ngram, arguments.vocabulary
     budget = memory_budget(arguments.memory)

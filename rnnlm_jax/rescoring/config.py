@@ -10,7 +10,7 @@ from rnnlm_jax.core.settings import Settings, required, section, setting
 from rnnlm_jax.hypotheses.config import DecoderOutput
 from rnnlm_jax.lm.protocols import ScorerSource
 from rnnlm_jax.metrics.config import MetricOptions, metric_options_section
-from rnnlm_jax.text.config import lm_encoding_setting
+from rnnlm_jax.text.config import lm_encoding_setting, source_setting
 from rnnlm_jax.text.coverage import TextOptions, text_options_section
 from rnnlm_jax.text.sources import Text
 from rnnlm_jax.tuning.config import TuneConfig
@@ -60,6 +60,7 @@ class _ListArguments(Arguments):
     options: MetricOptions = metric_options_section()
     lm_encoding: str = lm_encoding_setting()
     text_options: TextOptions = text_options_section()
+    source: Text | None = source_setting()
 
 
 class RescoreArguments(_ListArguments):

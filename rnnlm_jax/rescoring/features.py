@@ -1,52 +1,62 @@
 """Adding models' scores, and the length, to N-best lists."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import absolute_path
+from rnnlm_jax.core.files import absolute_path, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS, DETOKENIZED, plain_text
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureModel, FeatureWeights
 from rnnlm_jax.lm.incremental import IncrementalModel
-from rnnlm_jax.lm.protocols import ScorerSource, SentenceScorer
+from rnnlm_jax.lm.pair_models import PairModel
+from rnnlm_jax.lm.protocols import PairScorer, ScorerSource, SentenceScorer
 from rnnlm_jax.lm.sentence_scores import ModelScorer
 from rnnlm_jax.lm.suitability import require_same_case
-from rnnlm_jax.models.loading import as_model, name_of, path_of
-from rnnlm_jax.models.pretrained import PretrainedModel, names_pretrained
+from rnnlm_jax.models.loading import as_model, name_of, open_scorer, path_of
+from rnnlm_jax.models.pretrained import Pretrained, names_pretrained, open_pretrained
 from rnnlm_jax.text.coverage import TextOptions, in_case_of, require_known
 from rnnlm_jax.text.marked_pieces import marks_in, marks_of, recut
 
+Item = TypeVar("Item")
+Scorer = SentenceScorer | ModelScorer | PairScorer
 
-def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> SentenceScorer | ModelScorer:
+
+def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> Scorer:
     if names_pretrained(lm):
-        return PretrainedModel(lm)
+        return open_pretrained(lm)
+    if isinstance(lm, str | os.PathLike):
+        model = open_scorer(user_path(lm), encoding=encoding)
+        return model if isinstance(model, PairModel) else ModelScorer(model)
     # A model's own `score` takes one string, even if a user's subclass has a `name` too.
     if isinstance(lm, IncrementalModel) and type(lm).score is IncrementalModel.score:
         return ModelScorer(lm)
-    return lm if isinstance(lm, SentenceScorer) else ModelScorer(as_model(lm, encoding))
+    return lm if isinstance(lm, SentenceScorer | PairScorer) else ModelScorer(as_model(lm, encoding))
 
 
-def _cuts_words(scorer: SentenceScorer | ModelScorer) -> bool:
+def _cuts_words(scorer: Scorer) -> bool:
     """Whether it has subwords of its own, and so must get plain text."""
     if isinstance(scorer, ModelScorer):
         return scorer.model.normalizer.subwords is not None
-    return isinstance(scorer, PretrainedModel)
+    return isinstance(scorer, Pretrained | PairModel)
 
 
-def _marks_needed(scorer: SentenceScorer | ModelScorer) -> str:
+def _marks_needed(scorer: Scorer) -> str:
     """The subword marks of a model that was trained on text which was cut beforehand, or else `none`."""
     if isinstance(scorer, ModelScorer) and not _cuts_words(scorer):
         return marks_of(scorer.model.vocabulary)
     return "none"
 
 
-def _in_own_case(scorer: SentenceScorer | ModelScorer) -> SentenceScorer | ModelScorer:
+def _in_own_case(scorer: Scorer) -> Scorer:
     if not isinstance(scorer, ModelScorer):
         return scorer
     model = copy(scorer.model)
@@ -55,7 +65,7 @@ def _in_own_case(scorer: SentenceScorer | ModelScorer) -> SentenceScorer | Model
 
 
 class FeatureAdder:
-    """Adds to N-best lists a feature for each language model, and one for the length in words."""
+    """Adds to N-best lists a feature for each model, and one for the length in words."""
 
     def __init__(
         self,
@@ -81,7 +91,8 @@ class FeatureAdder:
         elif self._word_models():
             source.join_unless_tuned()
         self._subwords = source.joining
-        self._hwith_stored_choices = False
+        self._sources = _sources_for(lms, self._scorers, source)
+        self._has_begun = False
         self.names: list[str] = []  # of the added features: the models' in order, and then any length
         self.feature_models = source.earlier_models()
         # The last argument and result of `matched`, so that its warnings are given only once.
@@ -115,7 +126,9 @@ class FeatureAdder:
             taken.add(name)
             model = scorer.model if isinstance(scorer, ModelScorer) else scorer
             fingerprint = (
-                model.fingerprint() if isinstance(model, IncrementalModel | PretrainedModel) else scorer.name
+                model.fingerprint()
+                if isinstance(model, IncrementalModel | PairModel | Pretrained)
+                else scorer.name
             )
             path = absolute_path(path_of(lm)) or name_of(lm)
             self.feature_models[name] = FeatureModel(path, fingerprint, self._subwords)
@@ -132,11 +145,18 @@ class FeatureAdder:
         """The `lists` with the features added. Each distinct string is scored once."""
         entries = lists.entries or ()
         is_detokenized = any(entry.tokens for entry in entries)
-        if not self._hwith_stored_choices:
-            self._hwith_stored_choices = True
+        if not self._has_begun:
+            self._has_begun = True
             choices = lists.texts(lists.best_rows(FeatureWeights()))
             for lm, model in self._word_models():
                 require_same_case(model, f"The hypotheses under {name_of(lm)}", choices, self._options)
+            for lm, scorer in zip(self._lms, self._scorers, strict=True):
+                if isinstance(scorer, PairModel):
+                    max_oov = self._options.max_oov
+                    scorer.require_known(
+                        f"The sources under {name_of(lm)}", self._sources.values(), True, max_oov
+                    )
+                    scorer.require_known(f"The hypotheses under {name_of(lm)}", choices, False, max_oov)
             if is_detokenized:
                 self._subwords = DETOKENIZED
             elif self._subwords == ANY_MARKS:
@@ -144,19 +164,15 @@ class FeatureAdder:
         self.settle_names(lists.features)
         plain = _distinct(lists.hypotheses)
         for name, scorer, marks in zip(self.names, self._scorers, self._marks, strict=False):
-            distinct, inverse = plain
-            if marks != "none" and isinstance(scorer, ModelScorer):
-                lines = (entry.pieces for entry in entries) if entries else lists.hypotheses
-                distinct, inverse = _distinct(map(scorer.model.normalizer.respelled, lines))
-                distinct = [recut(line, scorer.model.vocabulary, marks) for line in distinct]
-            elif (
-                is_detokenized
-                and isinstance(scorer, ModelScorer)
-                and scorer.model.normalizer.tokenize == "none"
-            ):
-                # A model that does not tokenise was trained on text like the decoder's own.
-                distinct, inverse = _distinct(plain_text(entry.pieces, ANY_MARKS) for entry in entries)
-            scores = np.fromiter(scorer.score(list(distinct)), float)
+            if isinstance(scorer, PairScorer):
+                texts = _tokens_for(scorer, lists, is_detokenized) or lists.hypotheses
+                pairs, inverse = _distinct(zip(lists.sentences.tolist(), texts, strict=True))
+                distinct = [text for _, text in pairs]
+                values = scorer.score_pairs([self._sources[sentence] for sentence, _ in pairs], distinct)
+            else:
+                distinct, inverse = _as_trained_on(scorer, marks, lists, is_detokenized) or plain
+                values = scorer.score(list(distinct))
+            scores = np.fromiter(values, float)
             if len(scores) != len(distinct) or not np.isfinite(scores).all():
                 raise UserError(
                     f"{scorer.name} gave {np.isfinite(scores).sum():,} finite scores for {len(distinct):,} "
@@ -178,8 +194,46 @@ class FeatureAdder:
                 )
 
 
-def _distinct(texts: Iterable[str]) -> tuple[list[str], np.ndarray]:
+def _sources_for(lms: Sequence[ScorerSource], scorers: Sequence[Scorer], source: Source) -> dict[int, str]:
+    """By sentence id, and without any subword marks, if a model needs them."""
+    readers = [lm for lm, scorer in zip(lms, scorers, strict=True) if isinstance(scorer, PairScorer)]
+    if not readers:
+        if source.source_text:
+            warn("No model reads source=.")
+        return {}
+    if source.source_text is None:
+        raise UserError(f"{name_of(readers[0])} needs the sentences that were translated. Add source=FILE.")
+    return {sentence: plain_text(line, ANY_MARKS) for sentence, line in source.source_sentences().items()}
+
+
+def _as_trained_on(
+    scorer: Scorer, marks: str, lists: NBest, is_detokenized: bool
+) -> tuple[list[str], np.ndarray] | None:
+    """As `_distinct`, if the model needs another form of the hypotheses than their plain text."""
+    entries = lists.entries or ()
+    if not isinstance(scorer, ModelScorer):
+        return None
+    if marks != "none":
+        lines = (entry.pieces for entry in entries) if entries else lists.hypotheses
+        distinct, inverse = _distinct(map(scorer.model.normalizer.respelled, lines))
+        return [recut(line, scorer.model.vocabulary, marks) for line in distinct], inverse
+    tokens = _tokens_for(scorer.model, lists, is_detokenized)
+    return None if tokens is None else _distinct(tokens)
+
+
+def _tokens_for(model: object, lists: NBest, is_detokenized: bool) -> list[str] | None:
+    """The decoder's own tokens, for a model that does not tokenise and so was trained on text like them."""
+    if (
+        is_detokenized
+        and isinstance(model, IncrementalModel | PairModel)
+        and model.normalizer.tokenize == "none"
+    ):
+        return [plain_text(entry.pieces, ANY_MARKS) for entry in lists.entries or ()]
+    return None
+
+
+def _distinct(texts: Iterable[Item]) -> tuple[list[Item], np.ndarray]:
     """The distinct texts, and the index of each text among them."""
-    numbers: dict[str, int] = {}
+    numbers: dict[Item, int] = {}
     inverse = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
     return list(numbers), inverse

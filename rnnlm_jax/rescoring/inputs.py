@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.hypotheses.source import Source
 from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights, weights_file
+from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.references import References, read_references
 from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import RescoreArguments, TuneArguments
@@ -27,7 +28,14 @@ def open_inputs(
     if (path := as_file(arguments.weights, "weights", output.encoding)) is not None:
         weights = read_weights(path, output.encoding)
         files.append(weights_file(path))
-    source = Source(output, weights, arguments.text_options.verbatim)
+    verbatim, source_text = arguments.text_options.verbatim, None
+    if (path := as_file(arguments.source, "source", output.encoding)) is not None:
+        files.append(path)
+        source_text = read_references(
+            [path], output.encoding, MetricOptions(keyed=options.keyed, verbatim=verbatim)
+        )
+        output = output.rereadable()
+    source = Source(output, weights, verbatim, source_text)
     references = None
     if arguments.refs is not None:
         files += (ref_files := as_files(arguments.refs, "refs", options.refs_encoding or output.encoding))

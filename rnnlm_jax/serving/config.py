@@ -11,15 +11,23 @@ from rnnlm_jax.rescoring.config import MAX_HISTORY
 from rnnlm_jax.text.config import encoding_setting, lm_encoding_setting
 from rnnlm_jax.text.sources import Text
 
+SEARCH_BEAM = 80
+
 
 class TranslatorArguments(Settings):
-    system: PathLike = required("DIR", "A finished experiment's folder.")
+    system: PathLike = required(
+        "DIR", "A finished experiment's folder or, for `translate`, an attention model's."
+    )
     _: KW_ONLY
     lm: ModelSource | None = setting(
         None, "A forward model to use inside the search, in place of rescoring.", is_input=True
     )
-    beam: int = setting(
-        80, "How many hypotheses it scores for each number of covered words.", low=1, high=100_000
+    beam: int | None = setting(
+        None,
+        f"How many hypotheses it scores for each number of covered words, by default {SEARCH_BEAM}. Or an "
+        f"attention model's beam, by default 5.",
+        low=1,
+        high=100_000,
     )
     history: int | None = setting(
         8,

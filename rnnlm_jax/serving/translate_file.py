@@ -8,21 +8,25 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.arguments import takes
-from rnnlm_jax.core.files import PathLike, open_output, write_text
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike, open_output, user_path, write_lines, write_text
 from rnnlm_jax.experiment.texts import raw_text_options
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
-from rnnlm_jax.metrics.references import same_length
+from rnnlm_jax.metrics.references import read_sentences, same_length
 from rnnlm_jax.metrics.significance import paired_test
-from rnnlm_jax.models.loading import path_of
+from rnnlm_jax.models.loading import open_scorer, path_of
 from rnnlm_jax.serving.config import TranslateArguments
 from rnnlm_jax.serving.translator import LoadedSystem
+from rnnlm_jax.store.kinds import EXPERIMENT, RUN
+from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.parallel import read_tags, require_short
 from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.sources import as_file
+from rnnlm_jax.training.selection import model_in
 
 BEST_FILE = "best.txt"
 NBEST_FILE = "nbest.txt"
@@ -38,7 +42,7 @@ class TranslateResult:
     Attributes:
         folder: Where best.txt, nbest.txt and result.json were written.
         sentences: How many lines were translated.
-        system: The name of the experiment's row whose weights were used.
+        system: The name of the experiment's row whose weights were used, or of the attention model.
         best: The file of translations, with a line for each input line.
         bleu: Their BLEU against the corrections.
         bleu_static: The BLEU of the translations made without learning, static.txt.
@@ -61,7 +65,7 @@ class TranslateResult:
 
 @takes(TranslateArguments)
 def translate(arguments: TranslateArguments) -> TranslateResult:
-    """Translate a text file with the best system of a finished experiment.
+    """Translate a text file with the best system of a finished experiment, or with an attention model.
 
     Returns:
         A `TranslateResult`, whose `best` is the file of translations.
@@ -74,6 +78,11 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
     encoding = arguments.encoding
     text, tags = as_file(arguments.text, "text", encoding), as_file(arguments.tags, "tags", encoding)
     corrections = as_file(arguments.corrections, "corrections", encoding)
+    if not holds(system := user_path(arguments.system), EXPERIMENT) and holds(run := model_in(system), RUN):
+        return _by_beam_search(run, text, arguments)
+    require(
+        arguments.lm is not None or arguments.beam is None, "beam", arguments.beam, "left out without lm="
+    )
     translator = LoadedSystem(arguments, arguments.lm_encoding)
     config = translator.config
     weights = translator.weights
@@ -142,6 +151,20 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
             figures = _gain(Measures([references], options), best, static, config.seed)
         folder.commit({"sentences": len(source), "system": translator.name} | figures)
     return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
+
+
+def _by_beam_search(run: Path, text: PathLike, arguments: TranslateArguments) -> TranslateResult:
+    from rnnlm_jax.neural.attention.model import AttentionModel  # JAX takes seconds to import.
+
+    for key in ("lm", "corrections", "tags", "write_graphs"):
+        require(not (value := getattr(arguments, key)), key, value, "left out: system= is no experiment")
+    if not isinstance(model := open_scorer(run), AttentionModel):
+        raise UserError(f"{run} is a language model. Give an attention model's or an experiment's folder.")
+    lines = read_sentences(text, arguments.encoding)
+    with OutputFolder(arguments.out, "translate", [BEST_FILE], [text, run]) as folder:
+        write_lines(folder.staged(BEST_FILE), model.translate(lines, arguments.beam))
+        folder.commit({"sentences": len(lines), "system": model.name})
+    return TranslateResult(folder.path, len(lines), model.name, folder.path / BEST_FILE)
 
 
 def _gain(measures: Measures, learned: list[str], static: list[str], seed: int) -> dict[str, float]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError, require, require_type
 from rnnlm_jax.core.files import PathLike, reading, user_path
+from rnnlm_jax.experiment.attention_models import FEATURES
 from rnnlm_jax.experiment.description import read_experiment, stage_folder, stored_experiment
 from rnnlm_jax.experiment.first_pass import open_translator
 from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK, in_place_of, model_scores
@@ -19,8 +20,8 @@ from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import ModelSource, direction_of
 from rnnlm_jax.models.dynamic import learning_copy
-from rnnlm_jax.models.loading import as_model, name_of, open_model, path_of
-from rnnlm_jax.serving.config import TranslatorArguments
+from rnnlm_jax.models.loading import as_model, name_of, open_scorer, path_of
+from rnnlm_jax.serving.config import SEARCH_BEAM, TranslatorArguments
 from rnnlm_jax.store.kinds import EXPERIMENT, STAGE
 from rnnlm_jax.store.manifests import changed_files, read_manifest
 from rnnlm_jax.store.migrations import Manifest
@@ -99,7 +100,7 @@ class LoadedSystem:
             _require_unchanged(folder, ".npy")
         self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
         self._options_for = open_translator(folders, self.config.decoder)
-        self._models = {feature: open_model(path) for feature, path in models.items() if lm is None}
+        self._models = {feature: open_scorer(path) for feature, path in models.items() if lm is None}
         self._in_search = None
         self._rate = arguments.dynamic_rate
         self._has_learned = False
@@ -110,7 +111,9 @@ class LoadedSystem:
                     f"{name_of(lm)} does not read from left to right, as the search does. Translate with "
                     "write_graphs=true, and give it to rnnlm-rescore."
                 )
-            self._in_search = InSearch(model.feature_name + "0", model, arguments.beam, arguments.history)
+            self._in_search = InSearch(
+                model.feature_name + "0", model, arguments.beam or SEARCH_BEAM, arguments.history
+            )
             self.weights = _search_weights(
                 self._first_weights, self.weights, list(models), self._in_search.name
             )
@@ -150,7 +153,8 @@ class LoadedSystem:
         decoder = Decoder(self._options_for(text, tags), self.config.decoder, self._in_search)
         lists = decoder.decode(self._first_weights, self.config.size, graphs, first_id)
         scores = {
-            name: model_scores(lists, model, name == TUPLE_NETWORK) for name, model in self._models.items()
+            name: model_scores(lists, model, name == TUPLE_NETWORK, text)
+            for name, model in self._models.items()
         }
         return in_place_of(lists, LM, scores) if scores else lists
 
@@ -185,7 +189,11 @@ def _system_tuned_for(lm: Path | None, root: Path, best: Manifest) -> Manifest:
         others = [(root / path).resolve() for name, path in system["models"].items() if name != NGRAM]
         return TUPLE_NETWORK not in system["models"], lm is not None and lm.resolve() in others, bool(others)
 
-    return max([best, *best["others"]], key=fit)
+    # The search takes no model that sees the source.
+    return max(
+        (one for one in (best, *best["others"]) if one["models"].keys().isdisjoint(FEATURES.values())),
+        key=fit,
+    )
 
 
 def _search_weights(

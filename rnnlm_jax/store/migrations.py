@@ -41,6 +41,8 @@ ALWAYS_HASHED = frozenset(
     tags beam distortion_limit objective features fixed nonnegative restarts max_rounds seed
     """.split()  # noqa: SIM905
 )
+# Newer settings that only share a name with one of those.
+NAMESAKES = frozenset({"train.max_length"})
 # What has joined the settings in the name of a sweep's job, with today's first.
 JOB_NAME_JOINERS = "+,"
 
@@ -146,6 +148,11 @@ def _experiment_3_to_4(_: Path, experiment: Manifest) -> None:
         experiment["system"] = {"canonical": True, "others": []} | experiment["system"]
 
 
+def _experiment_4_to_5(_: Path, experiment: Manifest) -> None:
+    for config in filter(None, (experiment["config"], experiment.get("pending"))):
+        config["attention"] = {"models": []}
+
+
 def _stage_3_to_4(folder: Path, stage: Manifest) -> None:
     stage.setdefault("revision", 1)
     if folder.match("network-*-tuples"):
@@ -200,6 +207,7 @@ _STEPS: dict[tuple[Kind, int], Callable[[Path, Manifest], None]] = {
     (NGRAM, 3): _ngram_3_to_4,
     (EXPERIMENT, 2): _experiment_2_to_3,
     (EXPERIMENT, 3): _experiment_3_to_4,
+    (EXPERIMENT, 4): _experiment_4_to_5,
     (STAGE, 3): _stage_3_to_4,
     (SWEEP, 1): _sweep_1_to_2,
 }

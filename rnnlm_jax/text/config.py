@@ -5,7 +5,8 @@ from typing import Any
 
 from rnnlm_jax.core.errors import require, require_range
 from rnnlm_jax.core.files import user_path
-from rnnlm_jax.core.settings import Settings, setting
+from rnnlm_jax.core.keys import key_values
+from rnnlm_jax.core.settings import Settings, section, setting
 from rnnlm_jax.text.moses import language_code
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import check_encoding
@@ -26,6 +27,25 @@ def encoding_setting() -> Any:
 
 def lm_encoding_setting() -> Any:
     return setting("utf-8", "The encoding of an ARPA or rnnlm file.", key="data.lm_encoding")
+
+
+def source_setting() -> Any:
+    return setting(None, "The source sentences, one a line, for a model that reads them.", is_input=True)
+
+
+class SourceConfig(Settings, prefix="data.source."):
+    """The source side of an attention model's texts: the `data.source.*` keys. Its lines match the target's.
+
+    Example:
+        >>> source = rnnlm_jax.SourceConfig(train="train.es", valid="dev.es")
+        >>> rnnlm_jax.DataConfig(train="train.en", valid="dev.en", source=source).source.train
+        'train.es'
+    """
+
+    train: str | None = setting(None, "For `model=attention`, the source of `data.train`.", is_input=True)
+    valid: str | None = setting(None, "That of `data.valid`.", is_input=True)
+    test: str | None = setting(None, "That of `data.test`.", is_input=True)
+    language: str | None = setting(None, "Whose rules `moses` follows in them. By default, English.")
 
 
 class DataConfig(Settings, prefix="data."):
@@ -68,7 +88,8 @@ class DataConfig(Settings, prefix="data."):
     )
     subwords: int | str | None = setting(
         None,
-        "How many subwords to learn; or a SentencePiece model, or a model's folder.",
+        "How many subwords to learn; or a SentencePiece model, or a model's folder. Automatic for "
+        "`attention`.",
         is_input=True,
         parse=_size_or_path,
     )
@@ -82,6 +103,7 @@ class DataConfig(Settings, prefix="data."):
         low=0,
         high=1,
     )
+    source: SourceConfig = section(SourceConfig, "The source side, for an attention model.")
 
     def check(self) -> None:
         super().check()
@@ -89,6 +111,10 @@ class DataConfig(Settings, prefix="data."):
         advice = "left out, or given with data.tokenize=moses and without data.lowercase"
         require(self.truecases or self.truecaser is None, "data.truecaser", self.truecaser, advice)
         require_range("data.subwords", self.subword_count, 4, MAX_PIECES)
+
+    def require_no_source(self, reason: str) -> None:
+        for key, value in key_values(self.source).items():
+            require(value is None, key, value, f"left out: {reason}")
 
     @property
     def truecases(self) -> bool:

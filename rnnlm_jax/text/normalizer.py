@@ -82,6 +82,12 @@ class Normalizer:
         """For text that a decoder gives as tokens. Moses's rules would split one such as l' again."""
         return replace(self, tokenize="none") if self.tokenize == "moses" else self
 
+    def for_language(self, language: str | None) -> "Normalizer":
+        """With another language's rules, if it has any."""
+        if self.tokenize != "moses":
+            return self
+        return replace(self, language=moses.language_code(language) if language else None)
+
     def respelled(self, text: str) -> str:
         """Any number of lines, with their case and characters changed but not yet tokenised."""
         if self.lowercase:

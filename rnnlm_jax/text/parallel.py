@@ -1,8 +1,8 @@
 """Reading parallel text, and choosing the pairs to train on."""
 
 import zlib
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import empty_text_error, read_lines
 from rnnlm_jax.text.sentences import Sentences, block_cuts
@@ -19,6 +20,12 @@ from rnnlm_jax.text.transcripts import side_by_side, split_ids
 MAX_SENTENCE_WORDS = 10_000
 _HELD_OUT_SHARE = 0.05
 _MAX_HELD_OUT_PAIRS = 1000
+# Translations' lengths mostly have a correlation of over 0.8, and neighbouring lines' of under 0.3.
+_LEAST_CORRELATION, _MATCHED_BLOCK = 0.45, 100
+# Training bears a few stretches that are badly aligned.
+NOISE_IN_TRAINING = 0.1
+# With fewer sentences, or with log lengths that deviate less, the correlation says little.
+_LEAST_TO_MATCH, _LEAST_SPREAD = 40, 0.25
 
 
 class Bitext(NamedTuple):
@@ -27,6 +34,12 @@ class Bitext(NamedTuple):
 
     def select(self, pairs: np.ndarray | slice) -> "Bitext":
         return Bitext(self.source.select(pairs), self.target.select(pairs))
+
+    def lengths_in_characters(self) -> list[np.ndarray]:
+        return [side.character_counts() for side in self]
+
+    def swapped(self) -> "Bitext":
+        return Bitext(self.target, self.source)
 
     def cuts(self, tokens: int) -> list[slice]:
         """Blocks of pairs that have about so many `tokens` on both sides together."""
@@ -75,9 +88,60 @@ def sides_of(
             raise empty_text_error(path)
     filled = max(np.flatnonzero(side.lengths)[-1] + 1 for side in sides)
     if filled > min(map(len, sides)):
-        counts = " and ".join(f"{path} has {len(side):,}" for path, side in zip(paths, sides, strict=True))
-        raise UserError(f"The numbers of lines differ: {counts}. Put each pair on the same line of both.")
+        raise _unequal_lines(paths, sides)
     return [side.select(slice(filled)) for side in sides]
+
+
+def require_matching(
+    source: PathLike, target: PathLike, lengths: Iterable[np.ndarray], allowed_share: float = 0.0
+) -> None:
+    """Refuse two texts whose sentences' `lengths` are unrelated, as when one has slipped a line.
+
+    They are judged block by block. Up to the `allowed_share` of the blocks give only a warning.
+    """
+    sides = np.array(list(lengths))
+    filled = np.flatnonzero(sides.all(axis=0))
+    blocks = np.array_split(filled, max(len(filled) // _MATCHED_BLOCK, 1))
+    if unrelated := [block for block in blocks if _are_unrelated(sides[:, block])]:
+        problem = (
+            f"{source} does not match {target}: the lengths of sentences {unrelated[0][0] + 1:,} to "
+            f"{unrelated[0][-1] + 1:,} are unrelated, as in {len(unrelated):,} of {len(blocks):,} such "
+            f"blocks. "
+            "Check that line n of one belongs to line n of the other."
+        )
+        if len(unrelated) > allowed_share * len(blocks):
+            raise UserError(f"{problem} To go on regardless, add data.verbatim=true")
+        warn(problem)
+
+
+def _are_unrelated(lengths: np.ndarray) -> bool:
+    """By Spearman's correlation, which a few runaway or truncated sentences hardly move."""
+    if lengths.shape[1] < _LEAST_TO_MATCH or np.log(lengths).std(axis=1).min() < _LEAST_SPREAD:
+        return False
+    ranks = np.sign(lengths[:, :, None] - lengths[:, None]).sum(axis=2)
+    return bool(np.corrcoef(ranks)[0, 1] < _LEAST_CORRELATION)
+
+
+def source_lines(source: Path, target: Path, encoding: str, verbatim: bool) -> Iterator[str]:
+    """The `source` of each line of the `target`, once the two files have been seen to match."""
+    lengths = [
+        np.fromiter(map(characters_in, read_lines(file, encoding)), np.int64) for file in (source, target)
+    ]
+    lines = min(map(len, lengths))
+    if any(side[lines:].any() for side in lengths):
+        raise _unequal_lines([source, target], lengths)
+    if not verbatim:
+        require_matching(source, target, (side[:lines] for side in lengths))
+    return chain(read_lines(source, encoding), repeat(""))
+
+
+def characters_in(line: str) -> int:
+    return sum(map(len, line.split()))
+
+
+def _unequal_lines(paths: Sequence[Path], sides: Sequence[Sized]) -> UserError:
+    counts = " and ".join(f"{path} has {len(side):,}" for path, side in zip(paths, sides, strict=True))
+    return UserError(f"The numbers of lines differ: {counts}. Put each pair on the same line of both.")
 
 
 def read_tags(path: PathLike, source: Sentences, encoding: str) -> Sentences:
@@ -118,7 +182,7 @@ def usable_pairs(
 
 
 def pairs_to_hold_out(
-    source: Sentences, usable: np.ndarray, parts: int
+    source: Sentences, usable: np.ndarray, parts: int, keys: str = "parallel.dev= and parallel.test="
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """For each part, the indices of `usable` pairs from all over the text; and those left to train on.
 
@@ -134,9 +198,6 @@ def pairs_to_hold_out(
         candidates = np.sort(np.flatnonzero(usable)[np.unique(inverse[usable], return_index=True)[1]])
         size = min(size, max(round(len(candidates) * _HELD_OUT_SHARE), 1))
     if len(candidates) <= size * parts:
-        raise UserError(
-            f"{len(candidates)} distinct pairs are too few to hold any out. Give parallel.dev= and "
-            "parallel.test=."
-        )
+        raise UserError(f"{len(candidates)} distinct pairs are too few to hold any out. Give {keys}.")
     chosen = candidates[np.arange(1, size * parts + 1) * len(candidates) // (size * parts) - 1]
     return [chosen[part::parts] for part in range(parts)], usable & ~np.isin(inverse, inverse[chosen])

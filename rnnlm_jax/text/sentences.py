@@ -130,6 +130,15 @@ class Sentences:
             np.add.at(totals, self.ids[first : first + _TOKENS_IN_MEMORY], 1)
         return totals
 
+    def character_counts(self) -> np.ndarray:
+        """The length of each sentence, without its spaces."""
+        totals = bounds_of(np.fromiter(map(len, self.types), np.int32)[self.ids])
+        return np.diff(totals[self.bounds])
+
+    def renumbered(self, ids_of_types: np.ndarray) -> "Sentences":
+        """The same sentences with a vocabulary's ids, and so without `types`."""
+        return Sentences([], ids_of_types[self.ids], self.bounds)
+
     def compacted(self) -> "Sentences":
         """The same sentences, without the types that they do not use."""
         used, ids = np.unique(np.append(END_ID, self.ids), return_inverse=True)

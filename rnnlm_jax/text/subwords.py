@@ -91,8 +91,11 @@ def _parts(word: str) -> list[str]:
     return [word[first : first + 10_000] for first in range(0, len(word), 10_000)]
 
 
-def train_subwords(counts: Sequence[tuple[str, int]], size: int) -> Subwords:
-    """Byte-pair encoding of the words with these counts. It keeps every character, so no text is changed."""
+def train_subwords(counts: Sequence[tuple[str, int]], size: int, is_limit: bool = False) -> Subwords:
+    """Byte-pair encoding of the words with these counts. It keeps every character, so no text is changed.
+
+    If the `size` only `is_limit`, fewer pieces give no warning.
+    """
     from sentencepiece import SentencePieceTrainer
 
     characters = Counter[str]()
@@ -124,6 +127,6 @@ def train_subwords(counts: Sequence[tuple[str, int]], size: int) -> Subwords:
         ) from error
     subwords = Subwords(model.getvalue())
     # SentencePiece counts <unk>, <s> and </s> too.
-    if (made := len(subwords.pieces) + 3) < size:
+    if (made := len(subwords.pieces) + 3) < size and not is_limit:
         warn(f"data.subwords={size} is too many for this text: using {made:,}.")
     return subwords

@@ -12,6 +12,7 @@ from pathlib import Path
 from rnnlm_jax.core.cache import cache_folder
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import replacing, user_path
+from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.demo import write_demo_corpus
 
@@ -32,6 +33,7 @@ class NamedCorpus:
     source: str | None = None
     url: str | None = None
     checksums: tuple[str, ...] = ()
+    news: tuple[str, ...] = ()  # dev and test of another domain: under RNNLM_DATA, without a suffix
 
     @property
     def target(self) -> str:
@@ -75,7 +77,12 @@ CORPORA = {
     "xerox": NamedCorpus("xerox", ("train.es", "dev.es", "test.es"), "en"),
     "btec": NamedCorpus("btec", ("train.en", "dev.en", "test.en"), "it"),
     "pydocs": NamedCorpus("pydocs-en-es", ("train.es", "dev.es", "test.es"), "en"),
-    "europarl": NamedCorpus("europarl-en", ("train.en.xz", "valid.en", "test.en"), "fr"),
+    "europarl": NamedCorpus(
+        "europarl-en",
+        ("train.en.xz", "valid.en", "test.en"),
+        "fr",
+        news=("newstest/newstest2012", "newstest/newstest2013"),
+    ),
     "europarl_small": NamedCorpus("europarl-en-fr-55k", ("train.fr.xz", "valid.fr", "test.fr"), "en"),
 }
 
@@ -97,11 +104,40 @@ def locate_texts(data: DataConfig) -> tuple[str, str | None, str | None]:
     return train, data.valid or valid, data.test or test
 
 
+def locate_sources(data: DataConfig) -> list[str | None]:
+    """The source of each text that `locate_texts` gives."""
+    corpus = None if data.train else CORPORA.get(data.corpus or "")
+    sources = []
+    for index, (split, text) in enumerate(zip(("train", "valid", "test"), locate_texts(data), strict=True)):
+        path = getattr(data.source, split)
+        if path is None and corpus and corpus.source and getattr(data, split) is None:
+            folder = _corpus_folder(
+                str(data.corpus), corpus.both_sides(), "data.train= and data.source.train="
+            )
+            path = str(folder / corpus.both_sides()[3 + index])
+        if path is None and text is not None:
+            raise UserError(f"model=attention needs the source of {text}. Add data.source.{split}=FILE.")
+        is_paired = getattr(data.source, split) is None or getattr(data, split) is not None
+        require(is_paired, f"data.source.{split}", path, f"given with its translation, as data.{split}=FILE")
+        sources.append(path)
+    return sources
+
+
 def parallel_prefixes(name: str) -> list[str]:
     """The paths of the training, dev and test texts, without a language's suffix."""
     corpus = CORPORA[name]
     folder = _corpus_folder(name, corpus.both_sides(), "parallel.train=, parallel.dev= and parallel.test=")
     return [str(folder / file.rpartition(f".{corpus.target}")[0]) for file in corpus.files]
+
+
+def news_prefixes(name: str) -> list[str]:
+    """As `parallel_prefixes`, for the corpus's dev and test of another domain. Empty if they are absent."""
+    corpus, root = CORPORA[name], user_path(os.environ.get("RNNLM_DATA", ""))
+    files = [f"{prefix}.{language}" for prefix in corpus.news for language in (corpus.source, corpus.target)]
+    if missing := [file for file in files if not (root / file).is_file()]:
+        warn(f"There is no $RNNLM_DATA/{missing[0]}, so the systems are not tested on news.")
+        return []
+    return [str(root / prefix) for prefix in corpus.news]
 
 
 def _corpus_folder(name: str, files: Sequence[str], alternative_keys: str) -> Path:

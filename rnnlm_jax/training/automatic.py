@@ -11,11 +11,12 @@ from rnnlm_jax.neural.output.choice import wants_kernels
 from rnnlm_jax.training.config import OptimizerConfig, RunConfig, TrainConfig
 
 # The share of the usual learning rates that a run gets if it starts from a trained model.
-_ADAPTING_SHARE = 0.25
+ADAPTING_SHARE = 0.25
 # The largest automatic batches: of a text of a million words, beyond which a CPU is no faster, and with
 # which a GPU no longer mostly waits for its launches.
 _USUAL_STREAMS, _CPU_STREAMS, ACCELERATOR_STREAMS = 128, 256, 1024
 _ACCELERATOR_WARMUP_STEPS = 100
+_MAX_EPOCHS = 100
 # A narrower layer spends little of a CPU's step in matmuls.
 _LEAST_BFLOAT16_HIDDEN = 96
 # A shorter text trains in seconds, and learning classes would add much to that.
@@ -39,30 +40,53 @@ def with_precision(train: TrainConfig, model: ModelConfig, platform: str) -> Tra
     return replace(train, precision="bfloat16" if is_faster and train.fast else "float32")
 
 
+def with_schedule(train: TrainConfig) -> TrainConfig:
+    """A language model's schedule and limit on epochs, where they are left open."""
+    schedule = "plateau" if train.schedule == "auto" else train.schedule
+    return replace(train, schedule=schedule, max_epochs=train.max_epochs or _MAX_EPOCHS)
+
+
+def completed(section: Any, **values: Any) -> Any:
+    """With the `values` of those settings that are left open."""
+    return replace(section, **{key: value for key, value in values.items() if getattr(section, key) is None})
+
+
 def with_stored_choices(config: RunConfig, stored: RunConfig) -> RunConfig:
     """For resuming: take the automatic settings from the `stored` run, since hardware and rules change."""
 
-    def completed(section: Any, begun: Any, *keys: str) -> Any:
-        return replace(section, **{key: getattr(begun, key) for key in keys if getattr(section, key) is None})
+    def as_begun(section: Any, begun: Any, *keys: str) -> Any:
+        return completed(section, **{key: getattr(begun, key) for key in keys})
 
-    train = completed(config.train, stored.train, "streams", "warmup_steps", "dropout", "input_dropout")
+    train = as_begun(
+        config.train,
+        stored.train,
+        "streams",
+        "warmup_steps",
+        "dropout",
+        "input_dropout",
+        "max_epochs",
+        "max_length",
+        "max_source_length",
+    )
+    if train.schedule == "auto":
+        train.schedule = stored.train.schedule
     if train.precision == "auto":
         train.precision = stored.train.precision
     optimizer = config.optimizer
     if optimizer.weight_decay is None:
-        optimizer = completed(optimizer, stored.optimizer, "weight_decay", "table_decay")
+        optimizer = as_begun(optimizer, stored.optimizer, "weight_decay", "table_decay")
     if optimizer.name == stored.optimizer.name:
-        optimizer = completed(optimizer, stored.optimizer, "rate", "maxent_rate")
+        optimizer = as_begun(optimizer, stored.optimizer, "rate", "maxent_rate")
         if optimizer.name == "row_adagrad":
-            optimizer = completed(optimizer, stored.optimizer, "input_rate", "output_rate")
-    model = completed(config.model, stored.model, "learn_classes", "class_cost")
+            optimizer = as_begun(optimizer, stored.optimizer, "input_rate", "output_rate")
+    model = as_begun(config.model, stored.model, "learn_classes", "class_cost")
     return replace(config, model=model, train=train, optimizer=optimizer)
 
 
 def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "cpu") -> RunConfig:
     """Choose the automatic settings, for a text of `tokens` tokens and a vocabulary of `words`."""
     model, optimizer = replace(config.model), replace(config.optimizer)
-    train = with_precision(config.train, model, platform)
+    train = with_schedule(with_precision(config.train, model, platform))
     if model.classes is None:
         model.classes = round(math.sqrt(words))
     if model.learn_classes is None:
@@ -87,7 +111,7 @@ def fit_to_corpus(config: RunConfig, tokens: int, words: int, platform: str = "c
         train.dropout = _dropout(tokens, words, model.hidden)
     if train.input_dropout is None:
         train.input_dropout = round(max(train.dropout - 0.1, 0.0), 2)
-    share = _ADAPTING_SHARE if config.init else 1
+    share = ADAPTING_SHARE if config.init else 1
     if optimizer.rate is None:
         # Adam moves every weight by about the rate, and a wider layer sums more of those moves.
         adaptive = round(min(0.004 * math.sqrt(200 / model.hidden), 0.01), 4)

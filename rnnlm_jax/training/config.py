@@ -113,15 +113,18 @@ class TrainConfig(Settings, prefix="train."):
         None, "On the input embeddings. Automatic by default.", low=0, below=1
     )
     schedule: str = setting(
-        "plateau",
-        "Lower the rates when validation stalls or, with `cosine`, at every step, to reach 0 at the end.",
-        choices=("plateau", "rnnlm", "cosine"),
+        "auto",
+        "Lower the rates when validation stalls or, with `cosine`, at every step, to reach 0 at the end. "
+        "`auto` is `plateau`, or `cosine` for `attention`.",
+        choices=("auto", "plateau", "rnnlm", "cosine"),
     )
     min_improvement: float = setting(
         0.003, "The relative gain in validation entropy below which an epoch stalls.", low=0, high=1
     )
     patience: int = setting(4, "How many stalls end training under `plateau`.", low=1)
-    max_epochs: int = setting(100, "A limit on epochs.", low=1)
+    max_epochs: int | None = setting(
+        None, "A limit on epochs: by default 100, or automatic for `attention`.", low=1
+    )
     max_steps: int | None = setting(None, "A limit on updates. The model is validated there.", low=1)
     checkpoint_seconds: float = setting(300.0, "The time between checkpoints within an epoch.", low=0)
     fast: bool = setting(True, "False trains with the slow, dense reference implementation.")
@@ -161,6 +164,19 @@ class TrainConfig(Settings, prefix="train."):
         "Validate and keep an average of the weights, over about this share of the steps so far.",
         low=0,
         high=1,
+    )
+    max_length: int | None = setting(
+        None,
+        "For `attention`, the window. It is packed with whole pairs, and those with more subwords on a side "
+        "are left out. Automatic by default.",
+        low=2,
+        high=MAX_WINDOW,
+    )
+    max_source_length: int | None = setting(
+        None,
+        "The same for the encoder. By default, in proportion to the two sides' tokens.",
+        low=2,
+        high=MAX_WINDOW,
     )
 
 

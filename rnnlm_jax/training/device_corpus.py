@@ -44,10 +44,10 @@ class DeviceCorpus(NamedTuple):
 
 
 def put_corpus(corpus: Corpus, stepper: Stepper) -> DeviceCorpus | None:
-    """Copy the corpus to the devices. Returns None with the CPU kernels, or if it would not fit."""
+    """Copy the corpus to the devices. Returns None with the CPU kernels, for pairs, or if too large."""
     spare = device_memory(jax.local_devices()[0]) - stepper.bytes_on_each_device()
     fits = len(corpus.stored) <= MAX_TOKENS and corpus.stored.nbytes + 8 * corpus.sentences < spare / 2
-    if stepper.uses_kernels or not all(hosts.share(fits)):
+    if stepper.uses_kernels or stepper.network.config.attends or not all(hosts.share(fits)):
         return None
     arrays = CorpusArrays(corpus.stored, stepper.network.vocabulary.encode_as_known(corpus.types), None, None)
     return DeviceCorpus(stepper.placement.replicate(arrays), stepper.placement, stepper.piece_specs.lengths)

@@ -1,5 +1,6 @@
 """How many devices a run uses, and which."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from rnnlm_jax.neural.sharding.devices import local_devices
 from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.automatic import ACCELERATOR_STREAMS
-from rnnlm_jax.training.config import RunConfig
+from rnnlm_jax.training.config import RunConfig, TrainConfig
 from rnnlm_jax.training.step.optimizers import can_be_split
 from rnnlm_jax.training.step.stepper import Stepper
 
@@ -70,7 +71,11 @@ def choose_devices(wanted: int | None, network: Network, config: RunConfig) -> l
         assert config.train.streams is not None
         flops = flops_per_token(network) * config.train.streams * config.train.window
         least_streams = _LEAST_STREAMS if jax.default_backend() == "cpu" else ACCELERATOR_STREAMS
-        busy = min(config.train.streams // least_streams, int(flops / _LEAST_FLOPS))
+        # An attention model has few streams, each as long as several usual windows.
+        streams = config.train.streams * (
+            math.ceil(config.train.window / TrainConfig.window) if config.model.attends else 1
+        )
+        busy = min(config.train.streams, streams // least_streams, int(flops / _LEAST_FLOPS))
         helpful = 1 if _obstacle(config) else busy
         wanted = processes * max(min(helpful // processes, _available_to_each()), 1)
     elif jax.default_backend() == "cpu" and wanted // processes > usable_cores():

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.text.corpus import Corpus
+from rnnlm_jax.text.packing import pack, pair_sizes
+from rnnlm_jax.text.pair_dataset import PairCorpus
+from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.training.device_corpus import DeviceCorpus
-from rnnlm_jax.training.step.batches import Batcher, Piece
+from rnnlm_jax.training.step.batches import Batcher, PairBatcher, Piece
 
 
 class Epoch:
@@ -53,3 +56,32 @@ class Epoch:
         left = np.minimum(self._corpus.tokens - starts, self._stream_length) - first_step * window
         noise_seeds = self._noise_seeds.take(np.arange(first_step, first_step + steps), axis=0, mode="clip")
         return Piece(words, left.clip(0, steps * window).astype(np.int32), noise_seeds, first_step == 0)
+
+
+class PairEpoch:
+    """One pass over pairs of sentences. Each window is packed with whole pairs, and carries nothing on."""
+
+    def __init__(self, corpus: PairCorpus, batcher: Batcher, seed: tuple[int, int]) -> None:
+        assert isinstance(batcher, PairBatcher)
+        self._lengths = batcher.source_window, batcher.window
+        network, generator = batcher.network, np.random.default_rng(seed)
+        self._batcher = batcher
+        self._bitext = corpus.bitext
+        self._ids_of_types = [network.vocabulary.encode_as_known(side.types) for side in corpus.bitext]
+        self._packing = pack(pair_sizes(corpus.bitext), self._lengths, generator)
+        self.steps = math.ceil(len(self._packing.counts) / batcher.streams)
+        self._noise_seeds = generator.integers(2**32, size=(self.steps, 2), dtype=np.uint32)
+
+    def piece(self, first_step: int, steps: int) -> Piece:
+        streams = self._batcher.streams
+        packing = self._packing.streams(first_step * streams, steps * streams)
+        source, target = map(Sentences.renumbered, self._bitext.select(packing.order), self._ids_of_types)
+        if self._batcher.network.config.direction == "backward":
+            target = target.mirrored()
+        in_order = packing._replace(order=np.arange(len(target)))
+        words = np.hstack(
+            [in_order.laid_out(*side)[0] for side in zip((source, target), self._lengths, strict=True)][::-1]
+        )
+        words = words.reshape(steps, streams, -1).swapaxes(1, 2).reshape(-1, streams)
+        noise_seeds = self._noise_seeds.take(np.arange(first_step, first_step + steps), axis=0, mode="clip")
+        return Piece(words, np.zeros(streams, np.int32), noise_seeds, fresh=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnlm_jax.training.epochs import Epoch
+from rnnlm_jax.training.epochs import Epoch, PairEpoch
 from rnnlm_jax.training.step.stepper import Stepper
 from rnnlm_jax.training.step.updates import TrainState
 
@@ -27,7 +27,7 @@ class Taken(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, stepper: Stepper, epoch: Epoch, first_step: int) -> None:
+    def __init__(self, stepper: Stepper, epoch: Epoch | PairEpoch, first_step: int) -> None:
         self._stepper = stepper
         self._epoch = epoch
         self._step = first_step

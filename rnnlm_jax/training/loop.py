@@ -14,16 +14,19 @@ import numpy as np
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
+from rnnlm_jax.neural.attention.model import AttentionModel
 from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.network import Params
 from rnnlm_jax.neural.storage.run_folder import mark_diverged
+from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import Dataset
+from rnnlm_jax.text.pair_dataset import PairCorpus
 from rnnlm_jax.text.vocabulary import OOV_ID
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.averaging import share_of_latest, steps_until_averaging
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup
-from rnnlm_jax.training.epochs import Epoch
+from rnnlm_jax.training.epochs import Epoch, PairEpoch
 from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.monitoring.reporter import Reporter
 from rnnlm_jax.training.origin import Origin
@@ -39,8 +42,9 @@ _DIVERGED_FACTOR = 3
 # A checkpoint's `weights` are always the model. If they are an average, this tree has those being trained.
 _UNAVERAGED = "unaveraged"
 
+Trained = NeuralModel | AttentionModel
 # A callback after each validation, with its record, its totals, and the model if that is the best so far.
-Watcher = Callable[[dict[str, Any], Perplexity, NeuralModel | None], None]
+Watcher = Callable[[dict[str, Any], Perplexity, Any], None]
 
 
 class _NonFinite(Exception):
@@ -56,6 +60,13 @@ def _worst_perplexity(dataset: Dataset, is_adapted: bool) -> float:
     unigram = math.exp(-np.average(log_probs, weights=valid.counts() * (ids != OOV_ID)))
     # A model of another domain may start out worse than that.
     return max(_DIVERGED_FACTOR * unigram, 2 * len(vocabulary) * is_adapted)
+
+
+def perplexity_of(model: Trained, corpus: Corpus) -> Perplexity:
+    if isinstance(model, NeuralModel):
+        return corpus_perplexity(model, corpus)
+    assert isinstance(corpus, PairCorpus)
+    return model.perplexity_on(corpus.bitext)
 
 
 class Trainer:
@@ -89,18 +100,32 @@ class Trainer:
         self._schedule = schedule
         self._load_latest()
         self._began = began - self.progress.seconds
-        self._model = NeuralModel(
-            stepper.network,
-            origin.dataset.normalizer,
-            stepper.state_shapes.weights,
-            stepper.placement,
-            origin.config.train.word_layer,
-        )
+        self._model = self._unweighted_model()
         self._device_corpus = put_corpus(self._dataset.train, stepper)
         self._steps_per_call = 1
+        self._has_stepped = False
         self._worst_perplexity = _worst_perplexity(self._dataset, bool(self._config.init))
 
-    def train(self) -> NeuralModel:
+    def _unweighted_model(self) -> Trained:
+        stepper, normalizer, word_layer = (
+            self._stepper,
+            self._dataset.normalizer,
+            self._config.train.word_layer,
+        )
+        if stepper.network.config.attends:
+            return AttentionModel(
+                stepper.network, normalizer, self._config.data.source.language, None, word_layer
+            )
+        return NeuralModel(
+            stepper.network, normalizer, stepper.state_shapes.weights, stepper.placement, word_layer
+        )
+
+    def _model_with(self, weights: Params) -> Trained:
+        if isinstance(self._model, AttentionModel):
+            return self._model.with_weights(self._stepper.placement.fetch(weights))
+        return self._model.with_weights(weights)
+
+    def train(self) -> Trained:
         """Train until the schedule or a limit says to stop, and return the best model."""
         first_step = self.progress.steps
         with deferred_signals() as signals:
@@ -131,7 +156,7 @@ class Trainer:
         self._drop_state()
         with hosts.together():
             weights = self._checkpoints.restore(best, "weights", self._state.weights)
-        return self._model.with_weights(self._stepper.placement.put(weights))
+        return self._model_with(self._stepper.placement.put(weights))
 
     def _mark_if_diverged(self) -> bool:
         if has_diverged := self._has_diverged():
@@ -141,8 +166,8 @@ class Trainer:
     def _has_diverged(self) -> bool:
         return (self.progress.best_perplexity or math.inf) > self._worst_perplexity
 
-    def _current_model(self) -> NeuralModel:
-        return self._model.with_weights(self._state.weights if self._average is None else self._average)
+    def _current_model(self) -> Trained:
+        return self._model_with(self._state.weights if self._average is None else self._average)
 
     def _steps_allowed(self) -> float:
         return (self._config.train.max_steps or math.inf) - self.progress.steps
@@ -151,7 +176,7 @@ class Trainer:
         progress = self.progress
         at_limit = (
             has_converged(progress, self._config.train)
-            or progress.epoch >= self._config.train.max_epochs
+            or progress.epoch >= (self._config.train.max_epochs or 0)
             or self._steps_allowed() <= 0
         )
         return at_limit and bool(progress.validations) and progress.validations[-1]["step"] == progress.steps
@@ -159,7 +184,12 @@ class Trainer:
     def _train_a_while(self, signals: list[int]) -> None:
         """Train until the end of the epoch, the step limit or a signal, and then save."""
         seed = (self._config.seed, self.progress.epoch)
-        epoch = Epoch(self._dataset.train, self._stepper.batcher, seed, self._device_corpus)
+        corpus, batcher = self._dataset.train, self._stepper.batcher
+        epoch = (
+            PairEpoch(corpus, batcher, seed)
+            if isinstance(corpus, PairCorpus)
+            else Epoch(corpus, batcher, seed, self._device_corpus)
+        )
         end = int(min(epoch.steps, self.progress.epoch_steps + self._steps_allowed()))
         try:
             self._take_steps(epoch, end, signals)
@@ -170,7 +200,7 @@ class Trainer:
         except _NonFinite as error:
             self._roll_back(str(error))
 
-    def _take_steps(self, epoch: Epoch, end: int, signals: list[int]) -> None:
+    def _take_steps(self, epoch: Epoch | PairEpoch, end: int, signals: list[int]) -> None:
         progress = self.progress
         averaging = self._config.train.averaging
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
@@ -180,9 +210,10 @@ class Trainer:
                 steps = min(steps, max(steps_until_averaging(progress, averaging), 1))
             scales = rate_scales(progress, steps, epoch.steps, self._config.train, self._schedule)
             # The first call mostly compiles.
-            worth_profiling = self._stepper.compile_seconds or progress.epoch_steps + steps == end
+            worth_profiling = self._has_stepped or progress.epoch_steps + steps == end
             with self._reporter.profiling(feeder.restart_clock) if worth_profiling else nullcontext():
                 self._state, taken = feeder.take(self._state, steps, scales)
+            self._has_stepped = True
             self._count(taken)
             progress.last_rate_scale = scales[-1]
             if averaging and (progress.epoch_steps == end or steps_until_averaging(progress, averaging) <= 0):
@@ -221,7 +252,7 @@ class Trainer:
     def _validate(self, whole_epoch: bool) -> None:
         progress = self.progress
         model = self._current_model()
-        totals = corpus_perplexity(model, self._dataset.valid)
+        totals = perplexity_of(model, self._dataset.valid)
         # Hosts of different make may round differently.
         perplexity = hosts.share(totals.perplexity)[0]
         del model

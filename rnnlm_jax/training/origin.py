@@ -1,7 +1,7 @@
 """What a run starts from: its texts, and a new network or a saved one."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,10 +27,12 @@ from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.dataset import Dataset, load_dataset, require_covered
 from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
+from rnnlm_jax.text.pair_dataset import PairCorpus, load_pairs
 from rnnlm_jax.text.reading import existing_file
 from rnnlm_jax.text.vocabulary import Vocabulary
 from rnnlm_jax.text.word_list import read_word_list
 from rnnlm_jax.training.automatic import fit_to_corpus, with_stored_choices
+from rnnlm_jax.training.automatic_pairs import fit_to_pairs
 from rnnlm_jax.training.config import VOCABULARY_KEYS, RunConfig, stored_config
 from rnnlm_jax.training.selection import model_in
 
@@ -62,7 +64,10 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     if config.init is not None:
         path = Path(config.init)
         saved = _Saved(*stored, lambda: _open_saved(path).weights()) if stored else _open_saved(path)
-        return _adapted(config, saved, platform, hwith_stored_choices=bool(stored))
+        if holds(path, RUN) and config.data.source.language is None:
+            source = replace(config.data.source, language=stored_config(path).data.source.language)
+            config = replace(config, data=replace(config.data, source=source))
+        return _adapted(config, saved, platform, has_begun=bool(stored))
 
     check_layer_keys(config)
     if config.model.class_file is not None and not stored:
@@ -71,9 +76,7 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     normalizer = stored[1] if stored else None
     if normalizer is not None:
         _require_same_models(config.data, normalizer)
-    dataset = load_dataset(
-        config.data, config.model.state == "carry", words, normalizer, is_checked=not stored
-    )
+    dataset = _load(config, words, normalizer, is_checked=not stored)
     is_listed = words is not None or (resumed and stored and stored_config(resumed).vocabulary)
     if (
         stored
@@ -82,7 +85,7 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
         and set(dataset.vocabulary.words) != set(stored[0].vocabulary.words)
     ):
         raise UserError("Cannot resume: the vocabulary has changed. Undo that, or train into another out=.")
-    config = fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform)
+    config, dataset = _fitted(config, dataset, platform)
     if stored:
         network = stored[0]
     elif config.model.class_file is None and not config.model.learn_classes:
@@ -94,6 +97,22 @@ def find_origin(config: RunConfig, resumed: Path | None, platform: str = "cpu") 
     network = replace(network, config=config.model)
     dataset = replace(dataset, vocabulary=network.vocabulary)
     return Origin(config, dataset, network, partial(network.initial_weights, config.seed))
+
+
+def _load(
+    config: RunConfig, words: Sequence[str] | None, normalizer: Normalizer | None, is_checked: bool
+) -> Dataset:
+    if config.model.attends:
+        return load_pairs(config.data, config.model.channel, normalizer, is_checked)
+    config.data.require_no_source("only model=attention reads a source")
+    return load_dataset(config.data, config.model.state == "carry", words, normalizer, is_checked)
+
+
+def _fitted(config: RunConfig, dataset: Dataset, platform: str) -> tuple[RunConfig, Dataset]:
+    if isinstance(dataset.train, PairCorpus):
+        config, pairs = fit_to_pairs(config, dataset.train, platform)
+        dataset = replace(dataset, train=pairs)
+    return fit_to_corpus(config, dataset.train.tokens, len(dataset.vocabulary), platform), dataset
 
 
 def _require_same_models(data: DataConfig, stored: Normalizer) -> None:
@@ -109,6 +128,24 @@ def unused_layer_keys(config: RunConfig) -> dict[str, Any]:
     settings, defaults = key_values(config), key_values(RunConfig())
     optional = {"model.embedding", "model.layers", "model.order", "train.bptt", "train.weight_dropout"}
     unused = optional - set(make_cell(config.model).uses)
+    if config.model.attends:
+        require(
+            "model.layers" not in unused,
+            "model.cell",
+            config.model.cell,
+            "a layer that can be stacked, such as lstm",
+        )
+        unused |= {
+            "model.embedding",
+            "model.maxent_size",
+            "train.bptt",
+            "vocabulary",
+            "data.min_count",
+            "data.max_vocabulary",
+        }
+        unused |= set() if config.train.window == config.train.max_length else {"train.window"}
+    else:
+        unused |= {"model.cell", "model.channel", "train.max_length", "train.max_source_length"}
     return {key: settings[key] for key in sorted(unused) if settings[key] != defaults[key]}
 
 
@@ -170,7 +207,7 @@ def _open_saved(path: Path) -> _Saved:
     return _Saved(network, normalizer_for(network.vocabulary.words), lambda: weights)
 
 
-def _adapted(config: RunConfig, saved: _Saved, platform: str, hwith_stored_choices: bool) -> Origin:
+def _adapted(config: RunConfig, saved: _Saved, platform: str, has_begun: bool) -> Origin:
     """The origin of a run with `init=`, whose saved model decides the network, vocabulary and normaliser."""
     network = saved.network
     reading = {key: getattr(saved.normalizer, key) for key in ("lowercase", "tokenize", "language")}
@@ -190,12 +227,10 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str, hwith_stored_choic
         warn(f"train.weight_dropout is dropped: the saved {network.config.name} has no use for it.")
         adapted = replace(adapted, train=replace(adapted.train, weight_dropout=0.0))
     check_layer_keys(adapted)
-    dataset = load_dataset(
-        data, network.carries_state, normalizer=saved.normalizer, is_checked=not hwith_stored_choices
-    )
+    dataset = _load(adapted, None, saved.normalizer, is_checked=not has_begun)
     vocabulary = network.vocabulary
     dataset = replace(dataset, vocabulary=vocabulary)
-    if not hwith_stored_choices:
+    if not has_begun:
         require_covered(str(data.train or data.corpus), dataset.train, vocabulary, data.max_oov)
     new = np.array([word not in vocabulary for word in dataset.train.types])
     if tokens := dataset.train.counts()[new].sum():
@@ -203,9 +238,4 @@ def _adapted(config: RunConfig, saved: _Saved, platform: str, hwith_stored_choic
             f"The saved model's vocabulary stays as it is, and lacks {tokens / dataset.train.tokens:.2%} of "
             f"the training tokens. They {'are left out' if vocabulary.unknown_id < 0 else 'count as <unk>'}."
         )
-    return Origin(
-        fit_to_corpus(adapted, dataset.train.tokens, len(vocabulary), platform),
-        dataset,
-        network,
-        saved.weights,
-    )
+    return Origin(*_fitted(adapted, dataset, platform), network, saved.weights)

@@ -26,7 +26,17 @@ _RUN_FILES = (
     *NORMALIZER_FILES,
 )
 # Texts are compared by content, so they may move or be saved another way.
-_TEXT_LOCATION = ("data.train", "data.valid", "data.test", "data.corpus", "data.encoding", "vocabulary")
+_TEXT_LOCATION = (
+    "data.train",
+    "data.valid",
+    "data.test",
+    "data.corpus",
+    "data.encoding",
+    "vocabulary",
+    "data.source.train",
+    "data.source.valid",
+    "data.source.test",
+)
 # These only allow an input.
 _CHECKS = ("data.verbatim", "data.max_oov")
 # These decide what the saved arrays and the position in the text mean.
@@ -36,6 +46,8 @@ _FIXED = (
     "init",
     "seed",
     "train.window",
+    "train.max_length",
+    "train.max_source_length",
     "train.streams",
     "optimizer.name",
     "optimizer.options",
@@ -46,6 +58,7 @@ def run_folder(out: PathLike | None, config: RunConfig, may_hold_run: bool) -> O
     """The output folder, checked but not yet claimed."""
     data = config.data
     inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
+    inputs += [data.source.train, data.source.valid, data.source.test]
     folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()])
     if holds(folder.path, RUN) and not may_hold_run:
         raise UserError(

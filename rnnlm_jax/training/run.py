@@ -12,8 +12,7 @@ import jax
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.warning_log import recording_warnings, warn
-from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity, measure_for
-from rnnlm_jax.lm.protocols import LanguageModel
+from rnnlm_jax.lm.perplexity import Perplexity, measure_for
 from rnnlm_jax.neural.kernels.loading import start_compiling
 from rnnlm_jax.neural.output.choice import wants_kernels
 from rnnlm_jax.neural.storage.run_folder import describe_run
@@ -29,7 +28,7 @@ from rnnlm_jax.training.config import (
 )
 from rnnlm_jax.training.devices import make_stepper
 from rnnlm_jax.training.joining import join
-from rnnlm_jax.training.loop import Trainer, Watcher
+from rnnlm_jax.training.loop import Trainer, Watcher, perplexity_of
 from rnnlm_jax.training.monitoring.reporter import Reporter, words_per_second
 from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.resuming import check_resumable, comparable_settings, run_folder
@@ -44,7 +43,7 @@ class TrainResult:
     """The network that `train` made, at its lowest validation perplexity.
 
     Attributes:
-        model: The network.
+        model: The network: a `LanguageModel`, or for `attention` a `PairScorer`.
         folder: The run folder, for `load` and for resuming.
         valid: Its perplexity on the validation text.
         test: Its perplexity on the test text, or None if there was none.
@@ -59,7 +58,7 @@ class TrainResult:
         (2, 21, None)
     """
 
-    model: LanguageModel
+    model: Any
     folder: Path
     valid: Perplexity
     test: Perplexity | None
@@ -155,8 +154,8 @@ def train_watched(
         result = TrainResult(
             model=model,
             folder=folder,
-            valid=corpus_perplexity(model, dataset.valid),
-            test=None if dataset.test is None else corpus_perplexity(model, dataset.test),
+            valid=perplexity_of(model, dataset.valid),
+            test=None if dataset.test is None else perplexity_of(model, dataset.test),
             words_per_second=words_per_second(trainer.progress),
             epochs=trainer.progress.validations,
         )
@@ -181,7 +180,9 @@ def _announce(config: RunConfig, dataset: Dataset, stepper: Stepper, folder: Pat
     window, streams = stepper.shape
     classes = len(stepper.network.classes)
     model = config.model
-    traits = [model.name]
+    traits = [f"attention with {model.cell_name}" if model.attends else model.name]
+    if model.channel:
+        traits.append("channel")
     if model.direction == "backward":
         traits.append("backward")
     elif model.direction == "both":

@@ -38,6 +38,7 @@ def rate_scales(
     progress: Progress, steps: int, epoch_steps: int, config: TrainConfig, schedule: RateSchedule | None
 ) -> list[float]:
     """The factor on the learning rates in each of the next `steps`. A `schedule` replaces the built-in."""
+    assert config.max_epochs is not None
     all_steps = min(config.max_epochs * epoch_steps, config.max_steps or math.inf)
 
     def built_in(step: int) -> float:

@@ -5,7 +5,14 @@ from tests.helpers import zipf_text
 
 ODD = {"w2": "|||", "w17": "<b>", "w3": "=1+1"}
 TEXTS = [*(f"parallel.{part}={part}" for part in ("train", "dev", "test")), "source=x", "target=<i>"]
-SMALL = ["model.hidden=12", "model.classes=5", "train.max_epochs=2", "size=10", "tune.restarts=0"]
+SMALL = [
+    "model.hidden=12",
+    "model.classes=5",
+    "train.max_epochs=2",
+    "size=10",
+    "tune.restarts=0",
+    "attention.models=[]",
+]
 
 
 def write_texts(folder):

@@ -13,6 +13,7 @@ import pytest
 
 import rnnlm_jax
 from rnnlm_jax.cli.main import main
+from rnnlm_jax.experiment.description import stored_experiment
 from tests.stored import STORED
 
 SUBJECTS = [
@@ -28,6 +29,7 @@ SMALL = [
     "model.hidden=8",
     "train.max_epochs=1",
     "size=5",
+    "attention.models=[]",
     "tune.restarts=0",
     "tune.max_rounds=1",
 ]
@@ -86,7 +88,7 @@ def test_subword_models_compare_per_word(finished, result_of):
 def test_raw_sentences_get_readable_translations(finished):
     source, expected = "The R&D team helps the man, today.", "L'équipe R&D aide l'homme, aujourd'hui."
     network = finished / "stages/network-3"
-    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4)]
+    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4, 5)]
     for system, lm in ((finished, None), (finished, network), *((path, None) for path in stored)):
         assert rnnlm_jax.Translator(system, lm).translate(source) == expected
     result = rnnlm_jax.translate(finished, [source], lm=network, corrections=[expected])
@@ -104,6 +106,11 @@ def test_a_rerun_reuses_every_stage_and_a_given_network_brings_its_subwords(fini
         [row["perplexity"] for row in result_of(folder)["rows"]] for folder in ("run", finished)
     )
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_an_experiment_from_before_attention_models_resumes_without_them():
+    found = [stored_experiment(STORED / f"experiment_v{version}").attention.models for version in (4, 5)]
+    assert found == [[], ["forward"]]
 
 
 def test_a_list_of_pairs_and_what_cannot_be_held_out(command):

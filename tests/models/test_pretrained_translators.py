@@ -4,6 +4,7 @@ import io
 import json
 import math
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from rnnlm_jax import UserError
 from rnnlm_jax.models.pretrained import PretrainedModel, PretrainedTranslator, open_pretrained
+from tests.helpers import write_files
 
 torch = pytest.importorskip("torch", reason="needs the hf extra")
 transformers = pytest.importorskip("transformers", reason="needs the hf extra")
@@ -202,3 +204,19 @@ def test_wrong_options_get_a_message(family, options, message):
     saved(family)
     with pytest.raises(UserError, match=message):
         open_pretrained(f"hf:{family}{options}")
+
+
+def test_the_commands_give_it_the_source(command, result_of):
+    model, tokenizer = saved("marian")
+    write_files(
+        source_txt="a b\nf e\n",
+        text_txt="c a\nb\n",
+        the_list="0 ||| c a ||| f= 0 ||| 0\n1 ||| b ||| f= 0 ||| 0\n",
+    )
+    expected = [plain_log10_probs(model, tokenizer, *pair).sum() for pair in (("a b", "c a"), ("f e", "b"))]
+    command("eval lm=hf:marian text=text.txt source=source.txt out=scores")
+    assert np.loadtxt("scores/sentences.txt") == pytest.approx(expected, abs=1e-3)
+    command("rescore nbest=the.list lm=hf:marian source=source.txt out=scored")
+    features = re.findall(r"PretrainedTM0= (\S+)", Path("scored/nbest.txt").read_text())
+    assert list(map(float, features)) == pytest.approx(expected, abs=1e-3)
+    assert "Add source=FILE" in command("rescore nbest=the.list lm=hf:marian", status=2)

@@ -22,7 +22,7 @@ from scipy.special import log_softmax
 
 from rnnlm_jax import ModelConfig
 from rnnlm_jax.neural.cells.base import make_cell
-from rnnlm_jax.neural.kernels import calls, loading
+from rnnlm_jax.neural.kernels import attention_calls, calls, loading
 from rnnlm_jax.neural.kernels.calls import RowStep
 from rnnlm_jax.neural.matmul import Matmul
 
@@ -228,6 +228,26 @@ class TestValues:
                 left, right = (factor.astype(jnp.bfloat16).astype(np.float32) for factor in (left, right))
             assert_close(result, left.astype(np.float64) @ right)
 
+    @pytest.mark.parametrize(("rows", "width"), [(1, 1), (70, 19), (230, 64)])
+    def test_attention(self, rows, width):
+        rng = np.random.default_rng(0)
+        firsts = rng.integers(rows, size=8)
+        lengths = rng.integers(rows - firsts + 1) + (np.arange(8) == 3) * rows
+        firsts, lengths = (np.repeat(array, [1, 2, 7, 3, 100, 1, 13, 48]) for array in (firsts, lengths))
+        places = np.arange(rows) - firsts[:, None]
+        mask = (places >= 0) & (places < lengths[:, None]) & (firsts + lengths <= rows)[:, None]
+        arrays = [normal(rng, count, width) / width**0.25 for count in (175, rows, rows, 175)]
+
+        def dense(queries, keys, values):
+            return jax.nn.softmax(queries @ keys.T, where=mask) @ values
+
+        def with_gradients(function):
+            contexts, backward = jax.vjp(function, *arrays[:3])
+            return contexts, backward(arrays[3])
+
+        found = with_gradients(lambda *three: attention_calls.attend(*three, firsts, lengths))
+        jax.tree.map(assert_close, found, with_gradients(dense))
+
     @pytest.mark.parametrize("name", ["elman", "lstm", "gru"])
     @pytest.mark.parametrize(
         ("time", "streams", "hidden", "dtype"),
@@ -299,7 +319,7 @@ def test_shapes_that_disagree_are_refused():
 
 SMALL_MATMUL = """
 import sys, numpy
-from rnnlm_jax.neural.kernels import calls, loading
+from rnnlm_jax.neural.kernels import attention_calls, calls, loading
 assert loading.available()
 {before}
 print(calls.matmul(numpy.ones((1, 3)), numpy.ones((3, 1))), "numba" in sys.modules)

@@ -50,7 +50,7 @@ def test_it_trains_with_dropout_and_loads_only_when_asked_for(texts, command, re
 
 def test_it_serves_in_an_experiment(command, result_of):
     small = "orders=[2] max_sentences=10 model.hidden=8 train.max_steps=3 tune.max_rounds=1 tune.restarts=0"
-    command(f"experiment model={NAME} {small} out=run")
+    command(f"experiment model={NAME} {small} attention.models=[] out=run")
     assert rnnlm_jax.load(Path("run", result_of("run")["rows"][1]["model"])).network.config.name == NAME
 
 

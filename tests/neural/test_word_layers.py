@@ -118,6 +118,6 @@ def test_the_kernels_are_the_default_on_a_cpu_and_run_nowhere_else(platform, set
 
 def test_training_without_the_kernels_gives_the_same_model(trained, texts, monkeypatch):
     monkeypatch.setattr(loading, "available", lambda: False)
-    monkeypatch.setattr(calls, "_call", lambda *_, **__: pytest.fail("A kernel was called."))
+    monkeypatch.setattr(calls, "run_kernel", lambda *_, **__: pytest.fail("A kernel was called."))
     result = rnnlm_jax.train(small_config(texts), "run")
     assert result.valid.perplexity == pytest.approx(trained.valid.perplexity, rel=1e-4)

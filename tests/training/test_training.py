@@ -61,7 +61,7 @@ def script_validation(monkeypatch, perplexities):
         seen.append(jax.tree.map(np.array, model.weights))
         return SimpleNamespace(perplexity=perplexities[len(seen) - 1], measure="perplexity")
 
-    monkeypatch.setattr(loop, "corpus_perplexity", scripted)
+    monkeypatch.setattr(loop, "perplexity_of", scripted)
     return seen
 
 

@@ -4,11 +4,12 @@ usage: rnnlm-train [key=value ...]
 
   rnnlm-train                       the demo, on synthetic text
   rnnlm-train data.train=train.txt data.valid=dev.txt model.hidden=400 out=my-run
+  rnnlm-train model=attention data.source.train=train.es data.train=train.en out=es-en
   rnnlm-train out=my-run resume=true
   rnnlm-train -m task=ptb model.hidden=100,200 model.classes=50,100 out=my-sweep
 
   task=     demo, tourist, ptb, xerox, btec, pydocs, europarl or europarl_small
-  model=    elman, feedforward, lstm, gru, mingru, backward or bidirectional
+  model=    elman, feedforward, lstm, gru, mingru, backward, bidirectional or attention
   recipe=   tuned settings, such as ptb_lstm; rnnlm is Mikolov's SGD"""
 
 from dataclasses import KW_ONLY, replace
@@ -17,7 +18,7 @@ from rnnlm_jax.cli.destination import destination
 from rnnlm_jax.core.machine import process_start
 from rnnlm_jax.core.settings import setting
 from rnnlm_jax.lm.perplexity import spoken
-from rnnlm_jax.lm.protocols import direction_of
+from rnnlm_jax.lm.protocols import LanguageModel, direction_of
 from rnnlm_jax.models.sampling import sample
 from rnnlm_jax.training.config import TrainArguments
 
@@ -45,7 +46,9 @@ def _train(keys: Keys) -> None:
     samples = keys.samples
     if samples is None:
         samples = 5 if keys.config.data.corpus == "demo" else 0
-    can_sample = samples > 0 and direction_of(result.model) != "both"
+    can_sample = (
+        samples > 0 and isinstance(result.model, LanguageModel) and direction_of(result.model) != "both"
+    )
     sentences = list(sample(result.model, samples, seed=keys.config.seed)) if can_sample else []
     if not leads():
         return

@@ -1,4 +1,4 @@
-"""Translate text with the best system of a finished experiment, rescoring included.
+"""Translate text with the best system of a finished experiment, or with an attention model alone.
 
 usage: rnnlm-translate system=DIR text=FILE [key=value ...]
 
@@ -14,7 +14,7 @@ Keys = TranslateArguments
 
 
 def run(keys: Keys) -> None:
-    for key, needed in (("beam", "lm"), ("history", "lm"), ("dynamic_rate", "corrections")):
+    for key, needed in (("history", "lm"), ("dynamic_rate", "corrections")):
         is_used = getattr(keys, needed) or getattr(keys, key) == getattr(Keys, key)
         require(is_used, key, getattr(keys, key), f"left out without {needed}=")
     from rnnlm_jax.serving.translate_file import BEST_FILE, translate  # Numba is slow to import.

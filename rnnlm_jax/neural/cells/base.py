@@ -130,4 +130,4 @@ def cell_class(name: str) -> Any:
 
 def make_cell(config: ModelConfig) -> Cell:
     """An unbound cell, to ask for its sizes or to initialise its parameters."""
-    return cell_class(config.name)(config)
+    return cell_class(config.cell_name)(config)

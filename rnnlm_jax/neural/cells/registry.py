@@ -17,7 +17,7 @@ def is_import_path(name: str) -> bool:
     return "." in name
 
 
-def check_cell_name(name: str) -> None:
+def check_cell_name(name: str, key: str = "model.name") -> None:
     if name in BUILT_IN or name in REGISTERED or name in os.environ.get(CELLS_VARIABLE, "").split(","):
         return
     if is_import_path(name):
@@ -25,4 +25,5 @@ def check_cell_name(name: str) -> None:
             f"The cell {name} is not registered, and its code is not imported unasked. If you trust it, set "
             f"{CELLS_VARIABLE}={name} or, in Python, call rnnlm_jax.register_cell with that name."
         )
-    require(False, "model.name", name, f"one of {', '.join(BUILT_IN)}, or the import path of your own cell")
+    names = ["attention", *BUILT_IN] if key == "model.name" else BUILT_IN
+    require(False, key, name, f"one of {', '.join(names)}, or the import path of your own cell")

@@ -11,6 +11,7 @@ from llvmlite import binding as llvm  # type: ignore[import-untyped]
 
 from rnnlm_jax.neural.kernels import loading, signatures
 from rnnlm_jax.neural.kernels.all_reduce import all_reduce_kernel
+from rnnlm_jax.neural.kernels.attention import attention_kernel
 from rnnlm_jax.neural.kernels.call_frame import compile_handler
 from rnnlm_jax.neural.kernels.embeddings import (
     look_up_kernel,
@@ -31,6 +32,7 @@ _KERNELS = (
     (signatures.RECURRENCE, recurrence_kernel),
     (signatures.MATMUL, matmul_kernel),
     (signatures.SOFTMAX, softmax_kernel),
+    (signatures.ATTENTION, attention_kernel),
 )
 
 

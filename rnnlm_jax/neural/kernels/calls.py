@@ -154,7 +154,7 @@ class Softmax(NamedTuple):
 _NO_STEP = RowStep(adaptive=False, rate=0.0, decay=0.0, floor=0.0)
 
 
-def _call(
+def run_kernel(
     signature: Signature,
     operands: dict[str, Any],
     shapes: dict[str, tuple[int, ...]],
@@ -183,7 +183,7 @@ def _call(
     return dict(zip(signature.results, values, strict=True))
 
 
-def _check_shapes(operands: dict[str, Any], **expected: tuple[int, ...]) -> None:
+def check_shapes(operands: dict[str, Any], **expected: tuple[int, ...]) -> None:
     """The kernels check indices, but rely on shapes that agree."""
     for name, shape in expected.items():
         if name in operands and np.shape(operands[name]) != shape:
@@ -216,8 +216,8 @@ def _words(
     }
     if extra is not None:
         operands |= {"extra_values": extra.values, "extra_starts": extra.starts}
-    _check_shapes(operands, bias=(rows,), accumulators=(rows,), states=(len(states), width))
-    _check_shapes(operands, rows=(tokens,), classes=(tokens,), extra_starts=(tokens,))
+    check_shapes(operands, bias=(rows,), accumulators=(rows,), states=(len(states), width))
+    check_shapes(operands, rows=(tokens,), classes=(tokens,), extra_starts=(tokens,))
 
     per_token = ("log_probs", "next_token", "class_tokens", "max_logits", "normalizers")
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(per_token, (tokens,))
@@ -231,7 +231,7 @@ def _words(
         shapes["block_grad_rows"] = (WORD_BLOCK, padded_width)
         if extra is not None:
             shapes["grad_extra"] = np.shape(extra.values)
-    return _call(WORDS, operands, shapes, in_place=list(weights) if mode == Mode.UPDATE else ())
+    return run_kernel(WORDS, operands, shapes, in_place=list(weights) if mode == Mode.UPDATE else ())
 
 
 def word_log_probs(table: Array, bias: Array, states: Array, targets: Targets, extra: Extra | None) -> Array:
@@ -279,21 +279,21 @@ def look_up(table: Array, slots: Array, peers: Peers = ALONE) -> Array:
     """The rows [n, width] at those `slots` of all `peers`' tables laid end to end, and zeros for -1."""
     table_rows, width = table.shape
     operands = {"table": table, "slots": slots, "table_rows": table_rows, "width": width, **peers._asdict()}
-    return _call(LOOK_UP, operands, {"embeddings": (len(slots), width)})["embeddings"]
+    return run_kernel(LOOK_UP, operands, {"embeddings": (len(slots), width)})["embeddings"]
 
 
 def sum_embeddings(rows: Array, grads: Array, table_rows: int, peers: Peers = ALONE) -> EmbeddingSums:
     """Sum all `peers`' `grads` [n, width] by their `rows` of this device's table. A row of -1 is skipped."""
     tokens, width = len(grads) * peers.devices, grads.shape[1]
     operands = {"rows": rows, "grads": grads, "width": width, **peers._asdict()}
-    _check_shapes(operands, rows=(tokens,))
+    check_shapes(operands, rows=(tokens,))
     shapes = {
         "used_rows": (tokens,),
         "sums": (tokens, width),
         "squared_norms": (tokens,),
         "places": (table_rows,),
     }
-    out = _call(SUM_EMBEDDINGS, operands, shapes)
+    out = run_kernel(SUM_EMBEDDINGS, operands, shapes)
     return EmbeddingSums(*map(out.__getitem__, EmbeddingSums._fields))
 
 
@@ -304,13 +304,15 @@ def update_embeddings(
     table_rows, width = table.shape
     operands = {"table": table, "accumulators": accumulators, "grad_scale": grad_scale, "width": width}
     operands |= gradient._asdict() | step._asdict()
-    _check_shapes(operands, accumulators=(table_rows,), sums=(len(gradient.used_rows), width))
-    out = _call(UPDATE_EMBEDDINGS, operands, {}, in_place=("table", "accumulators"))
+    check_shapes(operands, accumulators=(table_rows,), sums=(len(gradient.used_rows), width))
+    out = run_kernel(UPDATE_EMBEDDINGS, operands, {}, in_place=("table", "accumulators"))
     return out["out_table"], out["out_accumulators"]
 
 
 def all_reduce(values: Array, peers: Peers) -> Array:
-    return _call(ALL_REDUCE, {"values": values, **peers._asdict()}, {}, in_place=["values"])["out_values"]
+    return run_kernel(ALL_REDUCE, {"values": values, **peers._asdict()}, {}, in_place=["values"])[
+        "out_values"
+    ]
 
 
 def _recurrence(
@@ -327,14 +329,14 @@ def _recurrence(
     operands |= {"cell": int(kind), "backward": backward, "rounded": rounded, "hidden": hidden}
     operands |= {"streams": streams, "stream_block": stream_block, "depth_block": depth_block}
     gates, parts = {CellKind.ELMAN: (1, 1), CellKind.LSTM: (4, 2), CellKind.GRU: (3, 1)}[kind]
-    _check_shapes(operands, matrix=(hidden, gates * hidden), bias=(width,), gates=(tokens, width))
-    _check_shapes(operands, state=(streams, parts * hidden), grad_outputs=(tokens, hidden))
+    check_shapes(operands, matrix=(hidden, gates * hidden), bias=(width,), gates=(tokens, width))
+    check_shapes(operands, state=(streams, parts * hidden), grad_outputs=(tokens, hidden))
     sizes = {"panels": depth * _round_up(columns, MAX_TILE_COLUMNS), "products": stream_block * columns}
     sizes |= {"rounded_rows": max(stream_block, MAX_LANES) * depth_block} if rounded else {}
     sizes |= {"carried": stream_block * hidden, "grad_bias": width} if backward else {}
     shapes: dict[str, tuple[int, ...]] = {name: (size,) for name, size in sizes.items()}
     shapes |= {name: (tokens, size) for name, size in results.items()}
-    return _call(RECURRENCE, operands, shapes, in_place=["gates"])
+    return run_kernel(RECURRENCE, operands, shapes, in_place=["gates"])
 
 
 def recur(kind: CellKind, layer: Recurrence, from_input: Array, rounded: bool = False) -> Activations:
@@ -362,8 +364,10 @@ def recur_backward(
 def softmax(logits: Array, bias: Array, targets: Array) -> Softmax:
     """A softmax over each row of `logits` [tokens, size] plus `bias` [size]. A target of -1 gives zeros."""
     operands = {"logits": logits, "bias": bias, "targets": targets}
-    _check_shapes(operands, logits=(len(targets), len(bias)))
-    out = _call(SOFTMAX, operands, {"log_probs": targets.shape, "grad_bias": bias.shape}, in_place=["logits"])
+    check_shapes(operands, logits=(len(targets), len(bias)))
+    out = run_kernel(
+        SOFTMAX, operands, {"log_probs": targets.shape, "grad_bias": bias.shape}, in_place=["logits"]
+    )
     return Softmax(out["log_probs"], out["out_logits"], out["grad_bias"])
 
 
@@ -390,7 +394,7 @@ def matmul(
     """
     rows, depth = left.shape[::-1] if transpose_left else left.shape
     columns = right.shape[0 if transpose_right else 1]
-    _check_shapes({"right": right}, right=(columns, depth) if transpose_right else (depth, columns))
+    check_shapes({"right": right}, right=(columns, depth) if transpose_right else (depth, columns))
     if 0 in (rows, columns, depth):
         return jnp.zeros((rows, columns), jnp.float32)
     row_block = _even_block(rows, _MAX_ROW_BLOCK, TILE_ROWS)
@@ -409,4 +413,4 @@ def matmul(
         shapes["rounded_rows"] = (MAX_LANES * depth_block,)
     if transpose_left or rounded:
         shapes["packed_left"] = (row_block * depth_block,)
-    return _call(MATMUL, operands, shapes)["out"]
+    return run_kernel(MATMUL, operands, shapes)["out"]

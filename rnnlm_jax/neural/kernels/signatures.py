@@ -9,6 +9,8 @@ MAX_TILE_COLUMNS = 64
 TILE_ROWS = 6
 # The most rows of the output table whose gradient is held at once.
 WORD_BLOCK = 16 * TILE_ROWS
+# The most queries whose attention weights are held at once.
+QUERY_BLOCK = 8 * TILE_ROWS
 # 32-bit values in a cache line.
 LINE_INTS = 16
 
@@ -183,4 +185,35 @@ SOFTMAX = Signature(
     results={"log_probs": FLOATS, "out_logits": MATRIX, "grad_bias": FLOATS},
 )
 
-SIGNATURES = (WORDS, LOOK_UP, SUM_EMBEDDINGS, UPDATE_EMBEDDINGS, ALL_REDUCE, RECURRENCE, MATMUL, SOFTMAX)
+ATTENTION = Signature(
+    "rnnlm_attention",
+    operands={
+        "queries": MATRIX,
+        "keys": MATRIX,
+        "values": MATRIX,
+        "firsts": INTS,  # [queries]: the first row of the keys and values that each reads
+        "lengths": INTS,
+        "grad_contexts": MATRIX,
+        "width": INT,
+        "backward": INT,
+    },
+    results={
+        "out": MATRIX,  # the contexts, or the queries' gradient
+        "grad_keys": MATRIX,
+        "grad_values": MATRIX,
+        "weights": FLOATS,  # [QUERY_BLOCK * rows of the keys]
+        "grad_weights": FLOATS,
+    },
+)
+
+SIGNATURES = (
+    WORDS,
+    LOOK_UP,
+    SUM_EMBEDDINGS,
+    UPDATE_EMBEDDINGS,
+    ALL_REDUCE,
+    RECURRENCE,
+    MATMUL,
+    SOFTMAX,
+    ATTENTION,
+)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import reading, write_text
+from rnnlm_jax.neural.attention.model import AttentionModel
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
 from rnnlm_jax.neural.network import Network
@@ -66,7 +67,7 @@ def best_checkpoint(folder: Path) -> int:
     return best
 
 
-def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
+def load_run(folder: Path, devices: int | None = None) -> NeuralModel | AttentionModel:
     """The run's best model so far. Only JSON and arrays are read, and nothing is written."""
     chosen_devices = scoring_devices(devices)
     network, normalizer = read_network(folder)
@@ -75,10 +76,15 @@ def load_run(folder: Path, devices: int | None = None) -> NeuralModel:
     size = array_bytes(shapes)
     if devices is None and 2 * size <= device_memory(chosen_devices[0]):
         chosen_devices = chosen_devices[:1]
-    placement = scoring_placement(network, chosen_devices)
+    placement = scoring_placement(network, chosen_devices[:1] if network.config.attends else chosen_devices)
     on_each = array_bytes(placement.shapes_on_each(shapes))
     require_memory(chosen_devices, on_each, size, f"The model in {folder}", "Use a machine with more.")
-    weights = placement.put(Checkpoints(folder).restore(best, "weights", shapes))
-    model = NeuralModel(network, normalizer, weights, placement)
+    weights = Checkpoints(folder).restore(best, "weights", shapes)
+    model: NeuralModel | AttentionModel
+    if network.config.attends:
+        language = read_manifest(folder, RUN)["config"]["data"]["source"]["language"]
+        model = AttentionModel(network, normalizer, language, weights)
+    else:
+        model = NeuralModel(network, normalizer, placement.put(weights), placement)
     model.path = folder.absolute()
     return model

@@ -10,7 +10,7 @@ from jax import Array, lax
 from rnnlm_jax.neural.network import Network
 from rnnlm_jax.neural.output.maxent import MaxentPlan
 from rnnlm_jax.neural.output.word_layer import Capacity, WordIndex
-from rnnlm_jax.text.vocabulary import OOV_ID, following_words
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, following_words
 
 PADDING = OOV_ID
 
@@ -27,7 +27,8 @@ class Piece(NamedTuple):
 class Batch(NamedTuple):
     """One step's input. Tokens are numbered by device, then time, then stream.
 
-    The inputs of a second side follow the first side's in time: two windows of words, from the right.
+    The inputs of a second side follow the first side's in time: two windows of words, from the right. So do
+    the sources of an attention model.
     """
 
     inputs: Array  # [devices, time, local streams]: word ids, and -1 for unknown words
@@ -76,9 +77,12 @@ class Batcher:
     def class_counts(self, piece: Piece, index: WordIndex) -> Array:
         """[steps, classes]: how many targets each step has in each class."""
         steps, classes = len(piece.noise_seeds), len(self.network.classes)
-        targets = self._mask_padding(piece.words[self.margins[0] :][: steps * self.window], piece.lengths)
-        places = (jnp.arange(steps)[:, None], index.classes_of(targets).reshape(steps, -1))
+        places = (jnp.arange(steps)[:, None], index.classes_of(self._targets(piece)).reshape(steps, -1))
         return jnp.zeros((steps, classes), jnp.int32).at[places].add(1, wrap_negative_indices=False)
+
+    def _targets(self, piece: Piece) -> Array:
+        words = piece.words[self.margins[0] :][: len(piece.noise_seeds) * self.window]
+        return self._mask_padding(words, piece.lengths)
 
     def _mask_padding(self, words: Array, lengths: Array) -> Array:
         times = jnp.arange(len(words), dtype=lengths.dtype)
@@ -88,3 +92,28 @@ class Batcher:
         """Split [time, streams] into [devices, time, local streams], with streams of padding to even out."""
         array = jnp.pad(array, ((0, 0), (0, -self.streams % self.devices)), constant_values=PADDING)
         return array.reshape(len(array), self.devices, -1).swapaxes(0, 1)
+
+
+@dataclass(frozen=True)
+class PairBatcher(Batcher):
+    """For streams of whole pairs. For each step, a piece has a window of targets and one of sources."""
+
+    source_window: int
+
+    def batch(self, piece: Piece, step: Array | int, index: WordIndex, capacity: Capacity) -> Batch:
+        length = self.window + self.source_window
+        targets, sources = jnp.split(
+            lax.dynamic_slice_in_dim(piece.words, step * length, length), [self.window]
+        )
+        inputs = jnp.concatenate([jnp.full_like(targets[:1], END_ID), targets[:-1], sources])
+        return Batch(
+            self._by_device(inputs),
+            self._by_device(targets),
+            piece.fresh,
+            None,
+            piece.noise_seeds[step],
+            capacity,
+        )
+
+    def _targets(self, piece: Piece) -> Array:
+        return piece.words.reshape(len(piece.noise_seeds), -1, piece.words.shape[1])[:, : self.window]

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnnlm_jax.neural.attention.layers import AttentionLayers
 from rnnlm_jax.neural.layers import RecurrentLayers
 from rnnlm_jax.neural.network import Body, Network, Params, pick
 from rnnlm_jax.neural.output.class_layer import class_loss
@@ -73,38 +74,47 @@ class WindowLoss:
         """The pass from the local inputs' `rows` of the embedding table up to the output layer."""
         network, regularizers, matmul = self.network, self.regularizers, self.layer.matmul
         _, window, streams = batch.targets.shape
-        layers = RecurrentLayers(network.config, self.bptt, matmul, deterministic=False)
         device = self.layer.collectives.index()
         inputs, seeds = batch.of_device(batch.inputs, device), batch.noise_seeds
         keep = network.keeps_state(inputs)
         embeddings = network.with_class_vectors(
             body, rows.reshape(*inputs.shape, -1), index.classes_of(inputs)
         )
-        # A word has an embedding for each side.
-        side_embeddings = jnp.split(regularizers.drop_words(embeddings, inputs, seeds), network.sides, axis=2)
-        params = regularizers.drop_weights(network, body.cell, seeds)
+        embeddings = regularizers.drop_words(embeddings, inputs, seeds)
+        variables = {"params": regularizers.drop_weights(network, body.cell, seeds)}
+        drop_inputs = partial(regularizers.drop_inputs, seeds=seeds, first_stream=device * streams)
+
+        def rngs(side: int) -> dict[str, Array]:
+            # The seed is the same on every device, and their streams must differ.
+            return {"dropout": jax.random.fold_in(jax.random.key(seeds[1]), 2 * device + side)}
 
         def run_side(side: int, times: slice, state: Array) -> tuple[Array, Array]:
-            drop_inputs = partial(
-                regularizers.drop_inputs, side=side, seeds=seeds, first_stream=device * streams
-            )
-            # The seed is the same on every device, and their streams must differ.
-            key = jax.random.fold_in(jax.random.key(seeds[1]), 2 * device + side)
-            arguments = (side_embeddings[side][times], state, keep[times], side, drop_inputs)
-            return cast(Any, layers.apply({"params": params}, *arguments, rngs={"dropout": key}))
+            # A word has an embedding for each side.
+            own = jnp.split(embeddings, network.sides, axis=2)[side][times]
+            layers = RecurrentLayers(network.config, self.bptt, matmul, deterministic=False)
+            arguments = (own, state, keep[times], side, partial(drop_inputs, side=side))
+            return cast(Any, layers.apply(variables, *arguments, rngs=rngs(side)))
 
-        outputs, states = run_side(0, slice(window), jnp.where(batch.fresh, 0.0, state))
-        if network.sides > 1:
-            from_right, _ = run_side(1, slice(window, None), jnp.zeros_like(state))
-            outputs = jnp.concatenate([outputs, from_right[::-1][:window]], axis=2)
-        dropped = regularizers.drop_outputs(outputs, seeds, device * streams)
+        if network.config.attends:
+            attention = AttentionLayers(network.config, matmul, deterministic=False, dropout=drop_inputs)
+            outputs = cast(Array, attention.apply(variables, embeddings, inputs, window, rngs=rngs(0)))
+        else:
+            outputs, states = run_side(0, slice(window), jnp.where(batch.fresh, 0.0, state))
+            if network.sides > 1:
+                from_right, _ = run_side(1, slice(window, None), jnp.zeros_like(state))
+                outputs = jnp.concatenate([outputs, from_right[::-1][:window]], axis=2)
+            state = states[-1]
+        # An attention model has had dropout on every term of its outputs.
+        dropped = (
+            outputs if network.config.attends else regularizers.drop_outputs(outputs, seeds, device * streams)
+        )
         counted = batch.of_device(batch.targets, device) != PADDING
         penalty = regularizers.penalty(outputs, dropped, counted, keep[:window])
         halves = enumerate(jnp.split(dropped, network.sides, axis=2))
         features = jnp.concatenate(
             [network.projected(body, half, side, matmul) for side, half in halves], axis=2
         )
-        return _Forward(features.reshape(-1, network.features), penalty, states[-1])
+        return _Forward(features.reshape(-1, network.features), penalty, state)
 
     def sparse(
         self,

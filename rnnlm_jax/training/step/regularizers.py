@@ -69,6 +69,9 @@ class Regularizers:
             seed = _mask_seed(seeds, _WEIGHT_MASKS + mask)
             return own | {"kernel": dropout(kernel, self.weight_dropout, seed, numbers)}
 
+        if network.config.attends:
+            cells = sorted(name for name, own in params.items() if isinstance(own, dict) and "kernel" in own)
+            return params | {name: dropped(params[name], mask) for mask, name in enumerate(cells)}
         return dropped(params, 0) | {
             layer_name(side, layer): dropped(params[layer_name(side, layer)], 2 * layer + side)
             for side, layer in list(np.ndindex(network.sides, network.config.layers))[1:]

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 from numpy.typing import ArrayLike
 
+from rnnlm_jax.neural.attention.layers import decoder_layers
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.output import tiled
 from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer, wants_kernels
@@ -26,13 +27,15 @@ from rnnlm_jax.neural.sharding.placement import REPLICATED, SHARDED, Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.neural.sharding.shared_memory import new_meeting_address
 from rnnlm_jax.training.config import OptimizerConfig, TrainConfig
-from rnnlm_jax.training.step.batches import Batcher, Piece
+from rnnlm_jax.training.step.batches import Batcher, PairBatcher, Piece
 from rnnlm_jax.training.step.gradients import WindowLoss
 from rnnlm_jax.training.step.regularizers import Regularizers
 from rnnlm_jax.training.step.routing import MOST_REPLICATED_ROWS, Routing, choose_replicated
 from rnnlm_jax.training.step.updates import TrainState, Updater
 
 _CALL_TOKENS = 1 << 21
+# Of [window, window] for each stream: attention's logits and weights, and their gradients.
+_ATTENTION_ARRAYS = 4
 
 
 class Call(NamedTuple):
@@ -69,6 +72,7 @@ class Stepper:
         self.devices = devices
         self.shape = (train.window, train.streams)
         self.tokens = train.window * train.streams
+        self._input_length = (2 * network.sides - 1) * train.window + (train.max_source_length or 0)
         self.compile_seconds = 0.0
         split = split_rows(network.classes, network.vocabulary.counts, self.tokens, len(devices))
         if (
@@ -96,7 +100,7 @@ class Stepper:
         self._in_place &= not self.placement.mesh.is_multi_process
         self.routing = None
         if can_route and not self._in_place:
-            inputs = (2 * network.sides - 1) * local_tokens
+            inputs = self._input_length * local_streams
             self.routing = Routing.of(network.classes, counts, split, replicated, local_tokens, inputs)
         self._shards_pieces = can_route and not self.uses_kernels and train.streams % len(devices) == 0
         # A CPU that runs two programs with collectives at once can deadlock, be they two steps or a count.
@@ -105,7 +109,12 @@ class Stepper:
         self.piece_specs = Piece(*by_stream, REPLICATED, REPLICATED)
         # Each call keeps the devices idle for a moment.
         self.steps_per_call = min(max(_CALL_TOKENS // self.tokens, 1), 64)
-        self.batcher = Batcher(network, *self.shape, 1 if self._shards_pieces else len(devices))
+        shape = (*self.shape, 1 if self._shards_pieces else len(devices))
+        self.batcher = (
+            PairBatcher(network, *shape, train.max_source_length)
+            if train.max_source_length
+            else Batcher(network, *shape)
+        )
         self.window_loss = WindowLoss(network, self.layer, Regularizers.of(train), train.bptt, self.routing)
         self._updater = Updater(self.window_loss, optimizer, self.tokens, train.fast, transformation)
         weights = network.weight_shapes
@@ -206,12 +215,14 @@ class Stepper:
         # Each matrix's inputs and outputs are kept for the backward pass, and have gradients.
         matrices = [leaf.shape for leaf in jax.tree.leaves(weights.body.cell) if leaf.ndim > 1]
         activations = sides * sum(map(sum, matrices)) + 2 * len(self.network.classes)
+        if self.network.config.attends:
+            activations += _ATTENTION_ARRAYS * decoder_layers(self.network.config) * self.shape[0]
         per_local_token = activations * (3 if on_cpu else 1) + (0 if self.fast else 6 * words)
         local_tokens = self.tokens / len(self.devices)
-        targets, inputs, replicated = self.tokens, self.tokens * (2 * sides - 1), 0.0
+        targets, inputs, replicated = self.tokens, self.shape[1] * self._input_length, 0.0
         if self.routing:
             targets, inputs = (room * len(self.devices) for room in self.routing.usual)
-            inputs += round(local_tokens * (2 * sides - 1))
+            inputs += round(self.shape[1] * self._input_length / len(self.devices))
             replicated = local_tokens * (hidden + 1.5 * len(self.routing.replicated.ids))
         # The second of these two phases reuses the first's memory.
         word_layer = self.layer.working_floats(targets, hidden) + 2.2 * targets * hidden + replicated
