@@ -30,7 +30,7 @@ from rnnlm_jax import (
     translate,
     tune,
 )
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 
 KINDS = {"forward": (), "backward": ("model.direction=backward",), "channel": ("model.channel=true",)}
 LISTS = "run7.best100.out.gz"
@@ -117,7 +117,7 @@ def speeds(keep: Path, scratch: Path) -> Figures:
     settings = json.loads((scratch / "first/run.json").read_text())["config"]
     sources = lines_of(moses_file("dev.en"))
     lists: dict[str, dict[str, None]] = defaultdict(dict)
-    for entry in Source(DecoderOutput([moses_file(LISTS)])).lists():
+    for entry in HypothesisReader(DecoderOutput([moses_file(LISTS)])).lists():
         if entry.sentence % EVERY == 0:
             lists[sources[entry.sentence]][entry.text] = None
     pairs = list(zip(*((source, text) for source, texts in lists.items() for text in texts), strict=True))

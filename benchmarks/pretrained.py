@@ -20,7 +20,7 @@ from programs import Figures
 
 import rnnlm_jax
 from rnnlm_jax import DecoderOutput
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.models.pretrained import PretrainedModel, as_written
 
 MODEL = "distilbert/distilgpt2"
@@ -53,7 +53,7 @@ def plain_loop(model: Any, tokenizer: Any, sentences: list[str]) -> np.ndarray:
 
 def speed(_: Path) -> Figures:
     """The two take turns on quarters of dev_other, since a shared machine's speed drifts."""
-    entries = list(Source(DecoderOutput([lists("dev_other")])).lists())
+    entries = list(HypothesisReader(DecoderOutput([lists("dev_other")])).lists())
     ours = PretrainedModel(f"hf:{MODEL}")
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     model.to("cuda" if torch.cuda.is_available() else "cpu")

@@ -16,7 +16,7 @@ from command_line import run_benchmarks
 from programs import Figures, run_ours
 
 from rnnlm_jax import DecoderOutput, TuneConfig, evaluate, load, rescore, tune
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 
 SEEDS = range(1, 6)
 HALVES = range(500), range(500, 999)
@@ -102,7 +102,7 @@ def rescoring(scratch: Path) -> Figures:
     held_out, gain = held_out_gain(scored, scratch)
 
     # Eleven copies of the list and its references, under new ids.
-    hypotheses = list(Source(DecoderOutput([run])).lists())
+    hypotheses = list(HypothesisReader(DecoderOutput([run])).lists())
     with large.open("w", encoding="utf-8") as file:
         for copy in range(11):
             file.writelines(

@@ -19,7 +19,7 @@ from programs import Figures, run_ours
 
 import rnnlm_jax
 from rnnlm_jax.experiment.first_pass import open_translator
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.serving.config import TranslatorArguments
 from rnnlm_jax.serving.translator import LoadedSystem
@@ -64,7 +64,7 @@ def both_ways(scratch: Path, trial: str, *overrides: str) -> Figures:
             "rnnlm-rescore", scratch, trial, *overrides, f"whole_graph={whole}", f"out={scratch / name}"
         )
         costs[name]["bleu"], best = result_of(scratch / name).get("bleu"), dict[int, float]()
-        for one in Source(rnnlm_jax.DecoderOutput([scratch / name])).lists():
+        for one in HypothesisReader(rnnlm_jax.DecoderOutput([scratch / name])).lists():
             best[one.sentence] = max(one.total, best.get(one.sentence, -np.inf))
         scores.append(np.array(list(best.values())))
     return costs | {"ahead": (scores[1] - scores[0]).round(4).tolist()}
@@ -78,7 +78,7 @@ def graphs(keep: Path, scratch: Path) -> Figures:
         [data_file("pydocs-en-es/dev.es")],
         scratch / "tuned",
         lms=[lm],
-        config=rnnlm_jax.TuneConfig(max_rounds=1),
+        config=rnnlm_jax.TuneConfig(features="added,LM0", max_rounds=1),
     )
     keys = (
         f"graphs={stages / 'lists-5-test/graphs'}",
@@ -120,7 +120,7 @@ def lattices(_: Path, scratch: Path) -> Figures:
 
 def best_alone(experiment_folder: Path) -> Figures:
     """The row that is best on dev among those with one network or mixture."""
-    rows = (row for row in result_of(experiment_folder)["rows"] if row["lm"] != "ngram")
+    rows = (row for row in result_of(experiment_folder)["rows"] if row["lm"] not in ("ngram", "translation"))
     return max(rows, key=lambda row: row["dev_bleu"])
 
 

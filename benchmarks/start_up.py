@@ -18,7 +18,7 @@ from programs import Figures, Texts, run_ours, time_rnnlm_on_list, train_rnnlm
 from rescoring import SMALL_NETWORK, moses_file, train_network
 
 import rnnlm_jax
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 
 
 def make_network(folder: Path) -> None:
@@ -86,7 +86,7 @@ def tourist(rnnlm: Path, scratch: Path) -> Figures:
 def list_scoring(rnnlm: Path, scratch: Path) -> Figures:
     run, network, plain = moses_file("run7.best100.out.gz"), scratch / "network", scratch / "plain"
     make_network(network)
-    hypotheses = Source(rnnlm_jax.DecoderOutput([run])).lists()
+    hypotheses = HypothesisReader(rnnlm_jax.DecoderOutput([run])).lists()
     plain.write_text("".join(f"{h.sentence} {h.text}\n" for h in hypotheses), encoding="utf-8")
     texts = Texts(str(moses_file("train.sw")), str(moses_file("heldout.sw")), str(plain))
     times = alternate(

@@ -13,5 +13,7 @@ train:
 optimizer:
   input_rate: 0.825
   output_rate: 0.094
+# A channel model would take longer than either of these, and add the least.
 attention:
+  models: [forward, backward]
   max_epochs: 1

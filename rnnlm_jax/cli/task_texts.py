@@ -14,3 +14,14 @@ def text_of_task(task: str, split: str, text: object) -> tuple[str, str]:
     if (path := valid if split == "valid" else test) is None:
         raise UserError(f"The task {task} has no data.{split}. Give text=FILE in its place.")
     return path, data.encoding
+
+
+def source_of_task(task: str, split: str) -> str | None:
+    """The path of that text's source, if the task has parallel text."""
+    from rnnlm_jax.cli.named_configs import data_config
+    from rnnlm_jax.text.tasks import CORPORA, locate_sources
+
+    data = data_config(task)
+    corpus = None if data.train else CORPORA.get(data.corpus or "")
+    of_corpus = locate_sources(data)[1 if split == "valid" else 2] if corpus and corpus.source else None
+    return getattr(data.source, split) or of_corpus

@@ -1,9 +1,11 @@
 """The systems that an experiment compares: those of Peris (2014), or with tuples Khalilov et al. (2008)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 from rnnlm_jax.experiment.attention_models import attention_models
+from rnnlm_jax.experiment.attention_search import FORWARD, run_second_pass
 from rnnlm_jax.experiment.comparison import Comparison
 from rnnlm_jax.experiment.first_pass import (
     TranslationModels,
@@ -15,7 +17,16 @@ from rnnlm_jax.experiment.first_pass import (
 from rnnlm_jax.experiment.given_lists import given_lists
 from rnnlm_jax.experiment.inputs import SourceText
 from rnnlm_jax.experiment.language_models import LanguageModels
-from rnnlm_jax.experiment.systems import MIXTURE, NETWORK, NGRAM, PRETRAINED, TRANSLATION, TUPLE_NETWORK, Row
+from rnnlm_jax.experiment.systems import (
+    MIXTURE,
+    NETWORK,
+    NGRAM,
+    PRETRAINED,
+    TRANSLATION,
+    TUPLE_NETWORK,
+    Row,
+    System,
+)
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.models.pretrained import AnyPretrained
 
@@ -79,16 +90,26 @@ def add_attention(systems: Comparison) -> None:
         best = systems.best_rescored()
         ngram = systems.baseline_of(best) or best
         models = ngram.models | best.models | attention_models(systems.stages, systems.config, systems.texts)
-        systems.add(Row(TRANSLATION, ngram.row.order, smoothing=ngram.row.smoothing), best.first_pass, models)
+        row = Row(TRANSLATION, ngram.row.order, smoothing=ngram.row.smoothing)
+        _add_search(systems, systems.add(row, best.first_pass, models))
+
+
+def _add_search(systems: Comparison, rescored: System) -> None:
+    """The same models again, on lists that a search with the forward attention model has extended."""
+    config = systems.config
+    if config.decodes and config.attention.beam and FORWARD in rescored.models:
+        second_pass = run_second_pass(systems.stages, config, systems.texts, rescored)
+        row = replace(rescored.row, beam=config.attention.beam)
+        systems.add(row, rescored.first_pass, rescored.models, second_pass)
 
 
 def compare_on_news(systems: Comparison, news: Texts) -> Comparison:
     """The same systems, with their models as they are and all weights tuned on another domain."""
     others = systems.on(systems.stages.prefixed("news-"), news)
-    for system in systems:
+    for system in (system for system in systems if not system.second_pass):
         order = (systems.baseline_of(system) or system).row.order
         lists = run_first_pass(others.stages, others.config, news, system.first_pass.models, order)
-        others.add(system.row, lists, system.models)
+        _add_search(others, others.add(system.row, lists, system.models))
     return others
 
 

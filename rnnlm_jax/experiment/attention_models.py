@@ -21,8 +21,8 @@ FEATURES = {"forward": "AttentionTM0", "backward": "BackAttentionTM0", "channel"
 def attention_models(stages: Stages, config: ExperimentConfig, texts: Texts) -> dict[str, Stage[Figures]]:
     """By their features' names."""
     pairs = _write_pairs(stages, *(TrainingPairs(texts.bitext(part)) for part in ("train", "dev")))
-    # Each model is the same whichever others there are.
-    sizes = replace(config.attention, models=[])
+    # Each model is the same whichever others there are, and however they are used.
+    sizes = replace(config.attention, models=[], beam=AttentionConfig.beam)
     return {
         feature: _train(stages, pairs, sizes, config.seed, kind=kind)
         for kind, feature in FEATURES.items()

@@ -24,6 +24,7 @@ from rnnlm_jax.experiment.systems import (
     TRANSLATION,
     ListScorer,
     Row,
+    SecondPass,
     System,
     rescored_system,
 )
@@ -52,14 +53,23 @@ class Comparison:
         other.scorer.pretrained = self.scorer.pretrained
         return other
 
-    def add(self, row: Row, lists: FirstPass, models: dict[str, Stage[Figures]]) -> None:
-        """Rescore the `lists` with the `models`, by their features' names."""
+    def add(
+        self,
+        row: Row,
+        lists: FirstPass,
+        models: dict[str, Stage[Figures]],
+        second_pass: SecondPass | None = None,
+    ) -> System:
+        """Rescore the `lists`, and any of a `second_pass`, with the `models`, by their features' names."""
         if self.config.network is not None:
             row = replace(row, bptt=None)
         if self._lms.has_subwords and row.lm not in ("ngram", TRANSLATION) and PRETRAINED not in models:
             row = replace(row, units="subwords")
         name = row.name(self.config.usual_smoothing)
-        self._systems[name] = rescored_system(self.scorer, name, row, lists, models, self.config.tuning())
+        self._systems[name] = rescored_system(
+            self.scorer, name, row, lists, models, self.config.tuning(), second_pass
+        )
+        return self._systems[name]
 
     def _ranked(self) -> list[System]:
         """From the highest dev BLEU down. Ties go to the lower dev perplexity.

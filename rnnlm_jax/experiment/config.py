@@ -65,7 +65,7 @@ class SystemTuning(Settings, prefix="tune."):
 class AttentionConfig(Settings, prefix="attention."):
     models: list[str] = setting(
         ["forward", "backward", "channel"],
-        "The attention models of the row `translation`, which `[]` leaves out.",
+        "The attention models of the rows `translation`, which `[]` leaves out.",
         choices=("forward", "backward", "channel"),
     )
     hidden: int = setting(ModelConfig.hidden, "Their `model.hidden`.", low=2, high=MAX_HIDDEN)
@@ -74,6 +74,13 @@ class AttentionConfig(Settings, prefix="attention."):
     max_epochs: int | None = setting(None, "Their `train.max_epochs`.", low=1)
     max_steps: int | None = setting(None, "Their `train.max_steps`.", low=1)
     max_length: int | None = setting(None, "Their `train.max_length`.", low=2, high=MAX_WINDOW)
+    beam: int | None = setting(
+        80,
+        "How many hypotheses the forward one scores for each number of covered words, in a second decoding. "
+        "With none, the models only rescore.",
+        low=1,
+        high=100_000,
+    )
 
     def check(self) -> None:
         super().check()

@@ -19,7 +19,7 @@ from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.alignment import align
 from rnnlm_jax.translation.config import AlignConfig, DecoderConfig, PhraseConfig, TupleConfig
-from rnnlm_jax.translation.decoder import Decoder
+from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.links import import_links, read_links
 from rnnlm_jax.translation.moses_tables import ESCAPED_BAR, read_tables, write_tables
 from rnnlm_jax.translation.options import LM, Options, phrase_options
@@ -58,9 +58,15 @@ class TranslationModels:
     def identity(self) -> list[object]:
         return list(self.stages.values())
 
-    def decoder(self, source: SourceText, config: DecoderConfig, lines: slice | None = None) -> Decoder:
+    def decoder(
+        self,
+        source: SourceText,
+        config: DecoderConfig,
+        lines: slice | None = None,
+        added: InSearch | None = None,
+    ) -> Decoder:
         options_for = open_translator({role: made.folder for role, made in self.stages.items()}, config)
-        return Decoder(options_for(*source.select(lines)), config)
+        return Decoder(options_for(*source.select(lines)), config, added)
 
 
 class FirstPass(NamedTuple):
@@ -115,7 +121,7 @@ def run_first_pass(
         stages, models, sources[0], References(texts, "dev"), config.decoder, config.tuning(), order=order
     )
     dev, test = (
-        _decode(stages, tuned, source, config.size, models=models, config=config.decoder, order=order)
+        decode(stages, tuned, source, config.size, models=models, config=config.decoder, order=order)
         for source in sources
     )
     return FirstPass(tuned, dev, test, models)
@@ -186,7 +192,7 @@ def _tune(
 
 
 @stage("lists-{order}-{source.part}", resumes=True)
-def _decode(
+def decode(
     out: Path,
     tuned: Stage[DecoderWeights],
     source: SourceText,
@@ -194,16 +200,18 @@ def _decode(
     *,
     models: TranslationModels,
     config: DecoderConfig,
-    order: int,
+    order: int | str,
+    added: InSearch | None = None,
 ) -> None:
-    (out / GRAPHS_FOLDER).mkdir(exist_ok=True)
+    if graphs := None if added else out / GRAPHS_FOLDER:
+        graphs.mkdir(exist_ok=True)
     weights = read_weights(tuned.folder, "utf-8")
     count = len(source.select(None)[0])
     files = {first: work_folder(out) / f"{first}.npz" for first in range(0, count, _BLOCK_SENTENCES)}
     missing = [first for first, file in files.items() if not file.exists()]
     with ProgressBar(f"decoding {source.part}", count, min(missing, default=count)) as progress:
         for first in missing:
-            block = models.decoder(source, config, slice(first, first + _BLOCK_SENTENCES))
-            decoded = block.decode(weights, size, out / GRAPHS_FOLDER, first, progress.advance)
+            block = models.decoder(source, config, slice(first, first + _BLOCK_SENTENCES), added)
+            decoded = block.decode(weights, size, graphs, first, progress.advance)
             save_lists(replace(decoded, sentences=decoded.sentences + first), files[first])
     join_lists(list(files.values()), out / LISTS_FILE)

@@ -15,7 +15,7 @@ from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.lines import gathered
 from rnnlm_jax.hypotheses.merging import MAX_RECOVERED_WEIGHTS, recovered_weights
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, read_weights
 from rnnlm_jax.metrics.preparation import chosen_options, has_subwords
 from rnnlm_jax.text.normalizer import Normalizer
@@ -81,21 +81,21 @@ def _read_test(out: Path, dev: Stage[DecoderWeights], given: _GivenPart) -> None
 def _read_lists(given: _GivenPart) -> NBest:
     config, texts, part = given.config, given.texts, given.part
     nbest, graphs = getattr(config.nbest, part), getattr(config.graphs, part)
-    source = Source(
+    reader = HypothesisReader(
         DecoderOutput([nbest] if nbest else [], graphs, size=config.size, encoding=config.data.encoding),
         verbatim=config.data.verbatim,
     )
     if not any(map(has_subwords, texts.target(part))):
-        source.join_any_marks()
+        reader.join_any_marks()
     drawn = (
         entry
-        for sentence, graph in source.graphs()
-        for entry in source.draw(sentence, graph, FeatureWeights())
+        for sentence, graph in reader.graphs()
+        for entry in reader.draw(sentence, graph, FeatureWeights())
     )
-    hypotheses = list(source.lists() if nbest else drawn)
-    ids = source.sentences(need_all=True)
+    hypotheses = list(reader.lists() if nbest else drawn)
+    ids = reader.sentences(need_all=True)
     target = texts.target(part)
-    if (text_ids := texts.utterances[part]) and (listed_ids := source.utterances()):
+    if (text_ids := texts.utterances[part]) and (listed_ids := reader.utterances()):
         # The lists take the order of the text.
         numbers = Transcripts(nbest or graphs, list(map(str, listed_ids.values())), list(listed_ids))
         wanted = numbers.of(text_ids[: len(target)], texts.target_file(part))

@@ -95,7 +95,7 @@ def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
         >>> config.source, config.target = "es", "en"
         >>> config.attention.models, config.attention.hidden, config.attention.max_epochs = ["forward"], 8, 2
         >>> [row["name"] for row in rnnlm_jax.run_experiment(config, "es-en").rows]
-        ['ngram-3', 'rnn-3', 'mixture-3', 'translation-3']
+        ['ngram-3', 'rnn-3', 'mixture-3', 'translation-3', 'translation-3-search']
     """
     began = time.monotonic()
     config, out = arguments.config, arguments.out

@@ -18,6 +18,8 @@ Fields = dict[str, Any]
 def label_of(row: Fields) -> str:
     names = {"ngram": "n-gram", "rnn": "RNN", "feedforward": "feed-forward", "translation": "with attention"}
     label = " beside ".join(names.get(part, part) for part in row["lm"].split("+")[::-1])
+    if row["beam"]:
+        return f"{label} in the search"
     return f"{label} of {row['units']}, k = {row['min_count']}" if row["min_count"] else label
 
 

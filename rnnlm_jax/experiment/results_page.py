@@ -194,9 +194,10 @@ def _sections(
         f"{rescored['p_value']:.3f}."
     )
     for row in (row for row in rows if row["lm"] == TRANSLATION):
+        means = "one of them in the search" if row["beam"] else "attention models too, which see the source"
         yield page.paragraph(
-            f"With attention models too, which see the source, {row['name']} has {row['test_bleu']:.2f}: "
-            f"{row['gain']:+.2f}, with p = {row['p_value']:.3f}."
+            f"With {means}, {row['name']} has {row['test_bleu']:.2f}: {row['gain']:+.2f}, with p = "
+            f"{row['p_value']:.3f}."
         )
     if config.data.corpus == "demo" and config.parallel.train is None:
         yield page.paragraph(
@@ -212,7 +213,8 @@ def _sections(
     yield bleu_picture(usual, "order", "order", list(map(label_of, usual)))
     yield page.paragraph(
         "Bars are 95% intervals from 1,000 resamples of the test sentences. The gain and p are against the "
-        f"n-gram on the same lists, by a paired bootstrap; a hollow mark has p of {SIGNIFICANT} or more. "
+        f"n-gram of the same first pass, by a paired bootstrap; a hollow mark has p of {SIGNIFICANT} or "
+        f"more. "
         "Neither covers the chance in training and tuning. The marked row has the highest dev BLEU. "
         f"{result['signature']}"
     )

@@ -21,7 +21,7 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import SCRATCH, naming
 from rnnlm_jax.store.kinds import STAGE
 from rnnlm_jax.store.manifests import changed_files, read_manifest, remove_committed, verify, write_manifest
-from rnnlm_jax.store.migrations import ALWAYS_HASHED, NAMESAKES, Manifest
+from rnnlm_jax.store.migrations import ALWAYS_HASHED, Manifest
 
 log = logging.getLogger(__name__)
 
@@ -192,8 +192,7 @@ def _key(inputs: Iterable[object]) -> str:
 
     def changed(settings: Any) -> dict[str, Any]:
         defaults = vars(type(settings)())
-        prefix = getattr(settings, "key_prefix", "")
-        always = {name for name in ALWAYS_HASHED if prefix + name not in NAMESAKES}
+        always = ALWAYS_HASHED.get(getattr(settings, "key_prefix", ""), "").split()
         return {name: v for name, v in vars(settings).items() if name in always or v != defaults[name]}
 
     return hashlib.sha256(

@@ -1,14 +1,14 @@
 """A rescored system: other models in the place of the language-model feature, tuned on dev."""
 
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.core.files import write_lines
-from rnnlm_jax.experiment.first_pass import LISTS_FILE, FirstPass
+from rnnlm_jax.experiment.first_pass import LISTS_FILE, DecoderWeights, FirstPass
 from rnnlm_jax.experiment.given_lists import UNLISTED
 from rnnlm_jax.experiment.inputs import References
 from rnnlm_jax.experiment.perplexities import Figures
@@ -48,12 +48,14 @@ class Row:
     smoothing: str | None = None
     min_count: int | None = None
     units: str = "words"
+    beam: int | None = None  # of the search with an attention model
 
     def name(self, usual_smoothing: str) -> str:
         """It shows any settings that are not the usual."""
         name = f"{self.lm}-{self.order}"
         name += f"-k{self.min_count}-{self.units}" if self.min_count else ""
         name += "" if self.bptt in (None, self.order) else f"-bptt{self.bptt}"
+        name += "-search" if self.beam else ""
         is_usual = self.smoothing in (None, usual_smoothing)
         return name if is_usual else f"{name}-{self.smoothing}"
 
@@ -65,6 +67,15 @@ class Tuned:
     bleu: float
 
 
+class SecondPass(NamedTuple):
+    """Further lists, from a search whose `weights` follow from those that were `tuned` for rescoring."""
+
+    tuned: Stage[Tuned]
+    weights: Stage[DecoderWeights]
+    dev: Stage[object]
+    test: Stage[object]
+
+
 class System(NamedTuple):
     name: str
     row: Row
@@ -72,6 +83,7 @@ class System(NamedTuple):
     first_pass: FirstPass
     tuned: Stage[Tuned]
     tested: Stage[None]
+    second_pass: SecondPass | None
 
     @property
     def reported(self) -> Stage[Figures] | None:
@@ -92,6 +104,7 @@ class System(NamedTuple):
             **{role: made.relative_path for role, made in self.first_pass.models.stages.items()},
             "first_weights": self.first_pass.tuned.relative_path,
             "weights": self.tuned.relative_path,
+            "search_weights": self.second_pass and self.second_pass.weights.relative_path,
         }
 
 
@@ -122,8 +135,8 @@ class ListScorer:
         self.stages, self.texts, self.objective = stages, texts, dev_objective
         self.pretrained: dict[Path, AnyPretrained] = {}  # by their stages' folders
         self.lists = lru_cache(2)(lambda folder: load_lists(folder / LISTS_FILE))
-        self.statistics = lru_cache(1)(self._statistics)
-        self._log10_probs = lru_cache(8)(self._scores)
+        self.statistics = lru_cache(2)(self._statistics)
+        self._log10_probs = lru_cache(16)(self._scores)
         self._fingerprint = cache(lambda folder: open_scorer(folder).fingerprint())
 
     def stage_for(self, model: AnyPretrained, number: int) -> Stage[Figures]:
@@ -161,19 +174,25 @@ class ListScorer:
 
 @dataclass(frozen=True)
 class _Rescoring:
-    """A first pass's lists, with `models` in the place of its language model."""
+    """The lists of one pass or two, with `models` in the place of the decoder's language model."""
 
     first_pass: FirstPass
+    second_pass: SecondPass | None
     models: dict[str, Stage[Figures]]
     scorer: ListScorer
 
     @property
     def identity(self) -> list[object]:
-        return [self.first_pass.dev, *self.models.values()]
+        return [*self.lists("dev"), *self.models.values()]
+
+    def lists(self, part: str) -> list[Stage[object]]:
+        return [getattr(one, part) for one in (self.first_pass, self.second_pass) if one]
 
     def of(self, part: str) -> NBest:
-        lists, replaced = getattr(self.first_pass, part), self.first_pass.tuned.output.lm_feature
-        return self.scorer.rescored(lists, part, replaced, self.models)
+        replaced = self.first_pass.tuned.output.lm_feature
+        return reduce(
+            NBest.joined, (self.scorer.rescored(one, part, replaced, self.models) for one in self.lists(part))
+        )
 
 
 def rescored_system(
@@ -183,12 +202,12 @@ def rescored_system(
     lists: FirstPass,
     models: dict[str, Stage[Figures]],
     tuning: TuneConfig,
+    second_pass: SecondPass | None,
 ) -> System:
-    rescoring = _Rescoring(lists, models, scorer)
+    rescoring = _Rescoring(lists, second_pass, models, scorer)
     tuned = _tune(scorer.stages, rescoring, References(scorer.texts, "dev"), tuning, name=name)
-    return System(
-        name, row, models, lists, tuned, _rerank(scorer.stages, tuned, lists.test, rescoring=rescoring)
-    )
+    tested = _rerank(scorer.stages, tuned, *rescoring.lists("test"), rescoring=rescoring)
+    return System(name, row, models, lists, tuned, tested, second_pass)
 
 
 @stage("pretrained-{number}")
@@ -203,11 +222,14 @@ def _tune(
 ) -> Tuned:
     first_pass, scorer = rescoring.first_pass, rescoring.scorer
     lists = rescoring.of("dev")
-    before, replaced = read_weights(first_pass.tuned.folder, "utf-8"), first_pass.tuned.output.lm_feature
-    start = _starting_weights(
-        scorer.lists(first_pass.dev.folder), before, replaced, lists, list(rescoring.models)
-    )
-    pool = Pool(scorer.objective, lists, scorer.statistics(first_pass.dev.folder))
+    if rescoring.second_pass:
+        start = read_weights(rescoring.second_pass.tuned.folder, "utf-8")
+    else:
+        before, replaced = read_weights(first_pass.tuned.folder, "utf-8"), first_pass.tuned.output.lm_feature
+        old = scorer.lists(first_pass.dev.folder)
+        start = _starting_weights(old, before, replaced, lists, list(rescoring.models))
+    statistics = np.vstack([scorer.statistics(one.folder) for one in rescoring.lists("dev")])
+    pool = Pool(scorer.objective, lists, statistics)
     weights = pool.search(
         start, [name for name in lists.features if name not in (UNKNOWN_PENALTY, UNLISTED)], config
     )
@@ -219,7 +241,7 @@ def _tune(
 
 
 @stage("{tuned.folder.name}-test")
-def _rerank(out: Path, tuned: Stage[Tuned], lists: Stage[object], *, rescoring: _Rescoring) -> None:
+def _rerank(out: Path, tuned: Stage[Tuned], *lists: Stage[object], rescoring: _Rescoring) -> None:
     best = rescoring.of("test").best(read_weights(tuned.folder, "utf-8"))
     write_lines(out / BEST_FILE, rescoring.scorer.texts.readable(best))
 

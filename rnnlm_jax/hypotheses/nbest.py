@@ -148,6 +148,21 @@ class NBest:
             np.append(self.sentences, other.sentences), [], features, np.append(self.totals, other.totals)
         )
 
+    def joined(self, other: "NBest") -> "NBest":
+        """The hypotheses of both, which the translator made, without their tuples."""
+        assert isinstance(self.hypotheses, Sentences) and isinstance(other.hypotheses, Sentences)
+        return replace(
+            self.followed_by(other), hypotheses=Sentences.joined([self.hypotheses, other.hypotheses])
+        )
+
+    def distinct(self, weights: FeatureWeights) -> "NBest":
+        """With only the best of each sentence's equal strings, and without their tuples."""
+        numbers: dict[tuple[int, str], int] = {}
+        strings = zip(self.sentences.tolist(), self.hypotheses, strict=True)
+        groups = np.array([numbers.setdefault(string, len(numbers)) for string in strings])
+        rows = np.sort(best_of_each(groups, self.scores(weights)))
+        return replace(self.numbers_of(rows), hypotheses=self.texts(rows))
+
     def lines_as_read(self, totals: np.ndarray | None = None) -> Iterator[str]:
         """Each line in its toolkit's own style, with the added features to four decimals."""
         assert self.entries is not None

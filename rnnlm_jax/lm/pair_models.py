@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from copy import copy
 from itertools import islice
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.lm.sentence_scores import floored
-from rnnlm_jax.text.coverage import require_known
+from rnnlm_jax.lm.suitability import require_same_case
+from rnnlm_jax.text.coverage import TextOptions, in_case_of, require_known
 from rnnlm_jax.text.encoded_lines import EncodedLines, count_words
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.parallel import Bitext
@@ -41,6 +44,10 @@ class PairModel(ABC):
         """Those of the `predicted` ids and of each `</s>`. Sentence i is given the one at `owners[i]`."""
 
     @abstractmethod
+    def conditioned_on(self, sources: Sentences) -> IncrementalModel:
+        """A forward model's decoder for these normalised words. `sentence_start` has a row for each."""
+
+    @abstractmethod
     def fingerprint(self) -> str: ...
 
     def score_pairs(self, sources: Sequence[str], hypotheses: Sequence[str]) -> np.ndarray:
@@ -59,10 +66,7 @@ class PairModel(ABC):
 
     def score_lists(self, sources: Sentences, owners: np.ndarray, hypotheses: Sentences) -> np.ndarray:
         """As `score_pairs`, for normalised words. Hypothesis i translates the source at `owners[i]`."""
-        pieces = self.normalizer.pieces
-        cut = (text.expanded([pieces([word]) for word in text.types]) for text in (sources, hypotheses))
-        sources, hypotheses = map(self.in_ids, cut)
-        return self._sums(sources, owners, hypotheses)
+        return self._sums(self.in_subwords(sources), owners, self.in_subwords(hypotheses))
 
     def score_lines(
         self, text: str, keep_tokens: bool, sources: Sequence[str]
@@ -87,17 +91,31 @@ class PairModel(ABC):
         log10_probs = self.log10_probs_given(given, np.arange(len(given)), predicted)
         return Perplexity().plus(predicted.with_ends(), log10_probs)
 
-    def require_known(self, name: PathLike, lines: Iterable[str], is_source: bool, max_oov: float) -> None:
-        """Refuse a text whose opening `lines` are mostly in another script than the model's."""
-        ids = self.encoded(
-            islice(lines, _OPENING_LINES), self.source_normalizer if is_source else self.normalizer
-        ).ids
+    def in_own_case(self) -> "PairModel":
+        """A copy that changes both sides to the model's case, as `data.match_case` asks."""
+        model = copy(self)
+        model.normalizer = in_case_of(self.vocabulary, self.normalizer)
+        model.source_normalizer = in_case_of(self.vocabulary, self.source_normalizer)
+        return model
+
+    def require_suited(
+        self, name: PathLike, lines: Iterable[str], is_source: bool, options: TextOptions
+    ) -> None:
+        """Refuse a text whose opening `lines` are in another case or script than the model's."""
+        opening = list(islice(lines, _OPENING_LINES))
+        normalizer = self.source_normalizer if is_source else self.normalizer
+        require_same_case(self.vocabulary, normalizer, name, opening, options)
+        ids = self.encoded(opening, normalizer).ids
         # A word that cannot be spelled is its mark and then unknown characters.
         letters = ids[ids != self.vocabulary.encode([WORD_START])]
-        require_known(name, int((letters == OOV_ID).sum()), len(letters), max_oov)
+        require_known(name, int((letters == OOV_ID).sum()), len(letters), options.max_oov)
 
     def encoded(self, lines: Iterable[str], normalizer: Normalizer) -> Sentences:
         return self.in_ids(Sentences.of_corpus(normalizer.sentences(lines)))
+
+    def in_subwords(self, text: Sentences) -> Sentences:
+        """The ids of the pieces of normalised words."""
+        return self.in_ids(text.expanded([self.normalizer.pieces([word]) for word in text.types]))
 
     def in_ids(self, text: Sentences) -> Sentences:
         return text.renumbered(self.vocabulary.encode(text.types))

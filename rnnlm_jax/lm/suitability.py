@@ -11,6 +11,7 @@ from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.text.coverage import TextOptions, better_case, in_case_of, wrong_case
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.records import opening_of, require_sentences
+from rnnlm_jax.text.vocabulary import Vocabulary
 
 _SAMPLE_TOKENS = 5000
 
@@ -26,14 +27,17 @@ def normalizer_for_text(
             raise UserError(f"{defect} To score with it regardless, add data.verbatim=true")
     if options.match_case:
         return in_case_of(model.vocabulary, model.normalizer)
-    require_same_case(model, source, opening, options)
+    require_same_case(model.vocabulary, model.normalizer, source, opening, options)
     return model.normalizer
 
 
 def require_same_case(
-    model: LanguageModel, source: PathLike, lines: Iterable[str], options: TextOptions
+    vocabulary: Vocabulary,
+    normalizer: Normalizer,
+    source: PathLike,
+    lines: Iterable[str],
+    options: TextOptions,
 ) -> None:
-    normalizer, vocabulary = model.normalizer, model.vocabulary
     if options.max_oov < 1 and not (normalizer.lowercase or normalizer.uppercase):
         # This reading gives no warnings, since the one that follows does.
         quiet = replace(normalizer, canonical=True).running_text(lines)

@@ -148,11 +148,7 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
     sources = None
     if source is not None:
         source, text = (rereadable(existing_file(path)) for path in (source, text))
-        if isinstance(model, PairModel):
-            for file in (source, text):
-                model.require_known(
-                    file, read_lines(file, arguments.encoding), file == source, options.max_oov
-                )
+        model, general_lm = (_suited(one, source, text, arguments) for one in (model, general_lm))
         sources = source_lines(source, text, arguments.encoding, options.verbatim)
     is_by_line = bool(arguments.columns or general_lm or stream)
     columns = checked_columns(arguments.columns, general_lm is not None)
@@ -211,6 +207,15 @@ def _check_source(source: PathLike | None, *models: Any) -> None:
     if readers and source is None:
         raise UserError(f"{name_of(readers[0])} scores a text given its source. Add source=FILE.")
     require(bool(readers) or source is None, "source", source, "left out: the model reads no source")
+
+
+def _suited(model: Any, source: PathLike, text: PathLike, arguments: EvaluateArguments) -> Any:
+    """The `model`, which if it is one of ours that reads the source must suit both files."""
+    if isinstance(model, PairModel):
+        model = model.in_own_case() if arguments.options.match_case else model
+        for file, is_source in ((source, True), (text, False)):
+            model.require_suited(file, read_lines(file, arguments.encoding), is_source, arguments.options)
+    return model
 
 
 def _scored_text(

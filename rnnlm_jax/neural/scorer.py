@@ -1,9 +1,12 @@
 """The jitted scoring programs: the recurrent forward pass, and the output layer for one word or for all."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,7 +19,7 @@ from rnnlm_jax.neural.output.dense import word_log_probs, word_logits
 from rnnlm_jax.neural.output.word_layer import OutputTable
 from rnnlm_jax.neural.sharding.collectives import take_rows
 from rnnlm_jax.neural.sharding.placement import REPLICATED, Placement
-from rnnlm_jax.neural.tree_order import order_tree
+from rnnlm_jax.neural.tree_order import TreeOrder, order_tree
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 _TREE_BATCH = 256
@@ -35,6 +38,17 @@ class _Inputs(NamedTuple):
     slots: Any
     classes: Any
     keep: Any  # whether the state is kept from the step before
+
+
+class TreeCall(NamedTuple):
+    """The first `count` batches are run, and their features predict the `targets`."""
+
+    inputs: Any  # arrays of [batches, ...]
+    parent_rows: Any  # [batches, batch]
+    first_row: Any
+    count: Any
+    feature_rows: Any  # [tokens]
+    targets: tuple[Any, ...]
 
 
 def joined(contexts: Sequence[Context]) -> Context:
@@ -82,27 +96,45 @@ class Scorer:
         self, weights: Params, words: np.ndarray, inputs: np.ndarray, parents: np.ndarray, roots: Context
     ) -> np.ndarray:
         """Each node's log10 probability, for a tree as `order_tree` takes it. The host waits only once."""
-        batch = self._tree_batch
         network = self.network
-        tree = order_tree(network, words, inputs, parents, roots.histories, batch, self.tokens)
+        tree = order_tree(network, inputs, parents, roots.histories, self._tree_batch, self.tokens)
         states = np.zeros((tree.buffer_rows, network.state_size), np.float32)
         states[-len(roots.activations) :] = roots.activations
-        states = self.placement.replicate(states)
-        scores = []
-        for first in range(0, len(tree.targets), self.tokens):
-            nodes = slice(first, first + self.tokens)
-            rows = (np.arange(first, nodes.stop, batch) % tree.buffer_rows).astype(np.int32)
-            node_inputs = self._inputs(tree.inputs[nodes].reshape(-1, 1, batch))
-            forward_args = self.placement.as_arguments((node_inputs, tree.parent_rows[nodes], rows))
-            target_args = self._targets(tree.histories[nodes], tree.targets[nodes])
-            states, log10_probs = self._score_nodes(weights, states, (forward_args, target_args))
-            scores.append(log10_probs)
-        return np.concatenate(scores)[tree.positions]
+        program, node_inputs = partial(self._score_nodes, weights), self._inputs(tree.inputs[:, None])
+        return self._run_tree(program, self.placement.replicate(states), tree, words, node_inputs)
 
     def all_log10_probs(self, weights: Params, features: Context) -> np.ndarray:
         """The log10 probability of every word after each row of `features`: [rows, vocabulary]."""
         histories = self.placement.as_arguments(features.histories if self.network.maxent else None)
         return np.asarray(self._predict(weights, (features.activations, histories)))
+
+    def _run_tree(
+        self, program: Callable[..., Any], states: Array, tree: TreeOrder, words: np.ndarray, inputs: Any
+    ) -> np.ndarray:
+        """`program` takes the `states` and a `TreeCall`. `inputs` has arrays with a row for each batch."""
+        batch, scores = tree.inputs.shape[1], []
+        for nodes in tree.calls:
+            first, last = tree.positions[[nodes.start, nodes.stop - 1]] // batch
+            batches = np.arange(first, first + self.tokens // batch).clip(max=last)
+            places = np.arange(nodes.start, nodes.start + self.tokens)
+            own = places.clip(max=nodes.stop - 1)
+            arguments = (
+                *jax.tree.map(itemgetter(batches), (inputs, tree.parent_rows)),
+                np.int32(first * batch % tree.buffer_rows),
+                np.int32(last + 1 - first),
+                (tree.positions[own] - first * batch).astype(np.int32),
+            )
+            targets = self._targets(tree.histories[own], np.where(places == own, words[own], OOV_ID))
+            states, log10_probs = program(
+                states, TreeCall._make((*self.placement.as_arguments(arguments), targets))
+            )
+            scores.append(log10_probs)
+        return np.concatenate(
+            [
+                np.asarray(one)[: nodes.stop - nodes.start]
+                for one, nodes in zip(scores, tree.calls, strict=True)
+            ]
+        )
 
     def _inputs(self, words: np.ndarray) -> _Inputs:
         self.network.vocabulary.checked(words)
@@ -154,15 +186,33 @@ class Scorer:
         )
         return (of_class + within_class) / math.log(10)
 
-    def _on_device_score_nodes(self, weights: Params, states: Array, args: Any) -> tuple[Array, Array]:
-        def forward_batch(states: Array, batch: tuple[Array, ...]) -> tuple[Array, Array]:
-            inputs, parent_rows, first_row = batch
-            after, features = self._on_device_forward(0, weights, (states[parent_rows], inputs, 0))
-            return lax.dynamic_update_slice_in_dim(states, after, first_row, 0), features
+    def _on_device_score_nodes(self, weights: Params, states: Array, call: TreeCall) -> tuple[Array, Array]:
+        return self._on_device_tree(
+            weights,
+            states,
+            call,
+            lambda before, inputs: self._on_device_forward(0, weights, (before, inputs, 0)),
+        )
 
-        (inputs, parent_rows, rows), targets = args
-        states, features = lax.scan(forward_batch, states, (inputs, parent_rows.reshape(len(rows), -1), rows))
-        return states, self._on_device_score(weights, (features.reshape(self.tokens, -1), *targets))
+    def _on_device_tree(
+        self, weights: Params, states: Array, call: TreeCall, step: Callable[..., tuple[Array, Array]]
+    ) -> tuple[Array, Array]:
+        """`step` takes a batch's states and inputs, and gives the next states and the features."""
+        batch = call.parent_rows.shape[1]
+
+        def run_batch(number: Array, buffers: tuple[Array, Array]) -> tuple[Array, Array]:
+            states, features = buffers
+            inputs, parent_rows = jax.tree.map(itemgetter(number), (call.inputs, call.parent_rows))
+            after, outputs = step(states[parent_rows], inputs)
+            row = (call.first_row + number * batch) % len(states)
+            return (
+                lax.dynamic_update_slice_in_dim(states, after, row, 0),
+                lax.dynamic_update_slice_in_dim(features, outputs, number * batch, 0),
+            )
+
+        features = jnp.zeros((self.tokens, self.network.features), states.dtype)
+        states, features = lax.fori_loop(np.int32(0), call.count, run_batch, (states, features))
+        return states, self._on_device_score(weights, (features[call.feature_rows], *call.targets))
 
     def _on_device_predict(self, weights: Params, args: tuple[Any, ...]) -> Array:
         features, histories = args

@@ -1,32 +1,32 @@
 """Laying out a prefix tree in batches of one size, so that its hidden states can stay on the devices."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from rnnlm_jax.neural.network import Network
-from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
+from rnnlm_jax.text.vocabulary import END_ID
 
 
 class TreeOrder(NamedTuple):
-    """The nodes level by level, each level padded to whole batches, so no batch holds a node and its parent.
+    """The steps of the recurrence, in batches that hold no step with the one before it. Siblings share one.
 
-    Hidden states go round a ring buffer that holds any two adjacent levels. The node at position p has
-    row p modulo `buffer_rows`, and the roots have the last rows.
+    Hidden states go round a ring buffer. The step at position p has row p modulo `buffer_rows`, and the
+    roots have the last rows.
     """
 
-    inputs: np.ndarray  # [positions]: the parent's word
-    parent_rows: np.ndarray  # [positions]
-    targets: np.ndarray  # [positions]: -1 for padding
-    histories: np.ndarray  # [positions, history_length]: for maximum-entropy features
-    positions: np.ndarray  # [nodes]
+    inputs: np.ndarray  # [batches, batch]: the parent's word
+    parent_rows: np.ndarray  # [batches, batch]
+    positions: np.ndarray  # [nodes]: that of the step which predicts each
+    histories: np.ndarray  # [nodes, history_length]: for maximum-entropy features
+    calls: list[slice]  # the nodes of each call, which are those of whole batches
     buffer_rows: int
 
 
 def order_tree(
     network: Network,
-    words: np.ndarray,
     inputs: np.ndarray,
     parents: np.ndarray,
     root_histories: np.ndarray,
@@ -34,50 +34,73 @@ def order_tree(
     call_tokens: int,
     node_roots: np.ndarray | None = None,
     group: int = 1,
-    least_doublings: int = 1,
 ) -> TreeOrder:
-    """Order nodes whose target ids are `words` and input ids `inputs`. Negative `parents` index the roots.
+    """Order nodes whose input ids are `inputs`. The `parents` are sorted, and negative ones index the roots.
 
-    The positions fill whole calls, and `call_tokens` is a multiple of `batch`. With `node_roots`, each
-    `group` of positions holds the nodes of one root only.
+    A call has up to `call_tokens` nodes and positions, a multiple of `batch`. With `node_roots`, each `group`
+    of positions holds the steps of one root only.
     """
-    bounds = [0]
-    while bounds[-1] < len(words):
-        bounds.append(int(np.searchsorted(parents, np.int32(bounds[-1]))))
-    room = np.ones(len(words), np.int64)  # each node's position, and any padding after it
-    level_ends = np.array(bounds[1:])
+    roots, nodes = np.arange(-len(root_histories), 0), np.arange(len(parents))
+    levels = [0]
+    while levels[-1] < len(parents):
+        levels.append(int(np.searchsorted(parents, np.int32(levels[-1]))))
+    eldest = np.maximum.accumulate(np.where(np.diff(parents, prepend=parents[0]), nodes, 0))
+    # So few siblings share a step that any batch's nodes fit into a call.
+    has_step = (nodes - eldest) % (call_tokens // batch) == 0
+    steps = has_step.cumsum() - 1
+    room = np.ones(steps[-1] + 1, np.int64)  # each step's position, and any padding after it
     if node_roots is not None:
-        run_ends = np.union1d(np.flatnonzero(np.diff(node_roots)) + 1, level_ends)
-        room[run_ends - 1] += -np.diff(run_ends, prepend=0) % group
-    sizes = np.add.reduceat(room, bounds[:-1])
-    room[level_ends - 1] += (padding := -sizes % batch)
-    positions = room.cumsum() - room
-    roots = len(root_histories)
-    padded_sizes = np.append(roots, sizes + padding)
-    two_levels = int((padded_sizes[:-1] + padded_sizes[1:]).max())
+        run_ends = steps[np.union1d(np.flatnonzero(np.diff(node_roots)) + 1, levels[1:]) - 1]
+        room[run_ends] += -np.diff(run_ends, prepend=-1) % group
+    positions = _in_batches(np.append(steps, roots)[parents[has_step]], room, batch, group)[steps]
+    parent_positions = np.append(positions, roots)[parents]
+    reach = max(int((positions - parent_positions).max()), len(roots))
     # Rounded up by doubling, since each buffer size costs a compilation.
-    buffer_rows = call_tokens << max(((two_levels - 1) // call_tokens).bit_length(), least_doublings)
+    buffer_rows = call_tokens << max(((reach - 1) // call_tokens).bit_length(), 1)
+    batches = positions // batch
 
     def spread(values: np.ndarray, fill: int) -> np.ndarray:
-        length = positions[-1] // call_tokens * call_tokens + call_tokens
-        spread_out = np.full((length, *values.shape[1:]), fill, np.int32)
+        spread_out = np.full((batches[-1] + 1) * batch, fill, np.int32)
         spread_out[positions] = values
-        return spread_out
+        return spread_out.reshape(-1, batch)
 
-    parent_words = np.append(inputs, np.full(roots, END_ID))[parents]
-    histories = np.concatenate([np.zeros((len(words), network.history_length), np.int32), root_histories])
-    if network.maxent:
-        for first, end in pairwise(bounds):
-            earlier = histories[parents[first:end]].T[::-1]
-            histories[first:end] = network.histories(
-                np.concatenate([earlier, parent_words[None, first:end]])
-            )[1]
-    parent_rows = np.append(positions, np.arange(-roots, 0))[parents] % buffer_rows
+    parent_words = np.append(inputs, np.full(len(roots), END_ID))[parents]
     return TreeOrder(
         spread(parent_words, END_ID),
-        spread(parent_rows, 0),
-        spread(words, OOV_ID),
-        spread(histories[: len(words)], END_ID),
+        spread(parent_positions % buffer_rows, 0),
         positions,
+        _histories(network, parent_words, parents, root_histories, levels),
+        list(_calls(batches, call_tokens // batch, call_tokens)),
         buffer_rows,
     )
+
+
+def _in_batches(parents: np.ndarray, room: np.ndarray, batch: int, group: int) -> np.ndarray:
+    """Each step's position. A batch runs on into the next level, up to a step whose parent it holds."""
+    unpadded, padded = np.append(0, room.cumsum()), room.copy()
+    first = 0
+    while first < len(room):
+        ready, full = unpadded[parents.searchsorted(first)] // group * group, unpadded[first] + batch
+        first = int(unpadded.searchsorted(min(ready, full)))
+        padded[first - 1] += full - unpadded[first]
+    return padded.cumsum() - padded
+
+
+def _calls(batches: np.ndarray, most_batches: int, most_nodes: int) -> Iterator[slice]:
+    """Runs of nodes that make up whole batches, from each node's batch."""
+    first = 0
+    while first < len(batches):
+        end_batch = batches[first] + most_batches
+        if first + most_nodes < len(batches):
+            end_batch = min(end_batch, batches[first + most_nodes])
+        yield slice(first, first := int(batches.searchsorted(end_batch)))
+
+
+def _histories(
+    network: Network, parent_words: np.ndarray, parents: np.ndarray, of_roots: np.ndarray, levels: list[int]
+) -> np.ndarray:
+    histories = np.concatenate([np.zeros((len(parents), network.history_length), np.int32), of_roots])
+    for first, end in pairwise(levels if network.maxent else ()):
+        earlier = histories[parents[first:end]].T[::-1]
+        histories[first:end] = network.histories(np.concatenate([earlier, parent_words[None, first:end]]))[1]
+    return histories[: len(parents)]

@@ -14,7 +14,7 @@ from rnnlm_jax.core.files import absolute_path, user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.hypotheses.formats.entries import ANY_MARKS, DETOKENIZED, plain_text
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.hypotheses.weights import LENGTH, FeatureModel, FeatureWeights
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.pair_models import PairModel
@@ -57,6 +57,8 @@ def _marks_needed(scorer: Scorer) -> str:
 
 
 def _in_own_case(scorer: Scorer) -> Scorer:
+    if isinstance(scorer, PairModel):
+        return scorer.in_own_case()
     if not isinstance(scorer, ModelScorer):
         return scorer
     model = copy(scorer.model)
@@ -71,11 +73,11 @@ class FeatureAdder:
         self,
         lms: Sequence[ScorerSource],
         encoding: str,
-        source: Source,
+        reader: HypothesisReader,
         options: TextOptions,
         on_misfit: Callable[[str], None],
     ) -> None:
-        """`encoding` is that of any ARPA files. The `source` of the lists must not have been read yet.
+        """`encoding` is that of any ARPA files. The `reader` of the lists must not have been read yet.
 
         `on_misfit` gets a message if weights were tuned with another model.
         """
@@ -87,14 +89,14 @@ class FeatureAdder:
         self._scorers = list(map(_in_own_case, self._as_given)) if options.match_case else self._as_given
         self._marks = list(map(_marks_needed, self._scorers))
         if any(map(_cuts_words, self._scorers)):
-            source.join_any_marks()
+            reader.join_any_marks()
         elif self._word_models():
-            source.join_unless_tuned()
-        self._subwords = source.joining
-        self._sources = _sources_for(lms, self._scorers, source)
+            reader.join_unless_tuned()
+        self._subwords = reader.joining
+        self._sources = _sources_for(lms, self._scorers, reader)
         self._has_begun = False
         self.names: list[str] = []  # of the added features: the models' in order, and then any length
-        self.feature_models = source.earlier_models()
+        self.feature_models = reader.earlier_models()
         # The last argument and result of `matched`, so that its warnings are given only once.
         self._matched: tuple[FeatureWeights, FeatureWeights] | None = None
 
@@ -149,14 +151,18 @@ class FeatureAdder:
             self._has_begun = True
             choices = lists.texts(lists.best_rows(FeatureWeights()))
             for lm, model in self._word_models():
-                require_same_case(model, f"The hypotheses under {name_of(lm)}", choices, self._options)
+                require_same_case(
+                    model.vocabulary,
+                    model.normalizer,
+                    f"The hypotheses under {name_of(lm)}",
+                    choices,
+                    self._options,
+                )
             for lm, scorer in zip(self._lms, self._scorers, strict=True):
                 if isinstance(scorer, PairModel):
-                    max_oov = self._options.max_oov
-                    scorer.require_known(
-                        f"The sources under {name_of(lm)}", self._sources.values(), True, max_oov
-                    )
-                    scorer.require_known(f"The hypotheses under {name_of(lm)}", choices, False, max_oov)
+                    sources, under = self._sources.values(), f"under {name_of(lm)}"
+                    scorer.require_suited(f"The sources {under}", sources, True, self._options)
+                    scorer.require_suited(f"The hypotheses {under}", choices, False, self._options)
             if is_detokenized:
                 self._subwords = DETOKENIZED
             elif self._subwords == ANY_MARKS:
@@ -194,16 +200,18 @@ class FeatureAdder:
                 )
 
 
-def _sources_for(lms: Sequence[ScorerSource], scorers: Sequence[Scorer], source: Source) -> dict[int, str]:
+def _sources_for(
+    lms: Sequence[ScorerSource], scorers: Sequence[Scorer], reader: HypothesisReader
+) -> dict[int, str]:
     """By sentence id, and without any subword marks, if a model needs them."""
     readers = [lm for lm, scorer in zip(lms, scorers, strict=True) if isinstance(scorer, PairScorer)]
     if not readers:
-        if source.source_text:
+        if reader.source_text:
             warn("No model reads source=.")
         return {}
-    if source.source_text is None:
+    if reader.source_text is None:
         raise UserError(f"{name_of(readers[0])} needs the sentences that were translated. Add source=FILE.")
-    return {sentence: plain_text(line, ANY_MARKS) for sentence, line in source.source_sentences().items()}
+    return {sentence: plain_text(line, ANY_MARKS) for sentence, line in reader.source_sentences().items()}
 
 
 def _as_trained_on(

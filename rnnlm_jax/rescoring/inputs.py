@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from rnnlm_jax.core.files import PathLike
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights, weights_file
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.references import References, read_references
@@ -13,7 +13,7 @@ from rnnlm_jax.text.sources import as_file, as_files
 
 
 class Inputs(NamedTuple):
-    source: Source
+    reader: HypothesisReader
     weights: FeatureWeights | None
     references: References | None
     files: list[PathLike | None]  # which the results may not replace
@@ -35,9 +35,9 @@ def open_inputs(
             [path], output.encoding, MetricOptions(keyed=options.keyed, verbatim=verbatim)
         )
         output = output.rereadable()
-    source = Source(output, weights, verbatim, source_text)
+    reader = HypothesisReader(output, weights, verbatim, source_text)
     references = None
     if arguments.refs is not None:
         files += (ref_files := as_files(arguments.refs, "refs", options.refs_encoding or output.encoding))
-        source.expect(references := read_references(ref_files, output.encoding, options))
-    return Inputs(source, weights, references, [*source.files(), *files])
+        reader.expect(references := read_references(ref_files, output.encoding, options))
+    return Inputs(reader, weights, references, [*reader.files(), *files])

@@ -19,7 +19,7 @@ from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.hypotheses.formats.lists.moses import NBEST_FILE, earlier_result
 from rnnlm_jax.hypotheses.formats.lists.thot import write_thot_list
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.source import Source, chunks
+from rnnlm_jax.hypotheses.reader import HypothesisReader, chunks
 from rnnlm_jax.hypotheses.weights import FeatureWeights, listed, sentence_digests
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.error_rates import ErrorRates, error_rates
@@ -96,17 +96,17 @@ def rescore(arguments: RescoreArguments) -> RescoreResult:
         >>> result.changed, (result.folder / "best.txt").read_text().splitlines()[0]
         (2, 'we need a quiet room .')
     """
-    source, user_weights, references, inputs = open_inputs(arguments)
-    output, lms, options, search = source.config, arguments.lms, arguments.options, arguments.search
-    if search is not None and (not (output.graphs and lms and user_weights) or source.subwords != "none"):
+    reader, user_weights, references, inputs = open_inputs(arguments)
+    output, lms, options, search = reader.config, arguments.lms, arguments.options, arguments.search
+    if search is not None and (not (output.graphs and lms and user_weights) or reader.subwords != "none"):
         raise UserError("whole_graph=true needs graphs=, lm= and weights=, and takes no subwords=.")
     writes = [NBEST_FILE, BEST_FILE, FIRST_FILE]
     if arguments.write_graphs:
         writes.append(f"{GRAPHS_FOLDER}/[0-9]*{GRAPH_SUFFIXES[arguments.graph_format]}")
 
     with OutputFolder(arguments.out, "rescore", writes, inputs) as folder:
-        adder = FeatureAdder(lms, arguments.lm_encoding, source, arguments.text_options, output.require_fit)
-        run = _Rescoring(source, adder, user_weights, keeps_texts=references is not None)
+        adder = FeatureAdder(lms, arguments.lm_encoding, reader, arguments.text_options, output.require_fit)
+        run = _Rescoring(reader, adder, user_weights, keeps_texts=references is not None)
         writer = None
         if arguments.write_graphs:
             from rnnlm_jax.rescoring.drawing import (
@@ -115,14 +115,14 @@ def rescore(arguments: RescoreArguments) -> RescoreResult:
 
             writer = graph_writer(folder.staged(GRAPHS_FOLDER), arguments.graph_format)
         run.write_list(run.hypotheses(writer, search), folder.staged(NBEST_FILE))
-        sentences = source.sentences(need_all=references is not None)
+        sentences = reader.sentences(need_all=references is not None)
         run.check()
 
         result = run.result(folder.path, len(sentences))
         if references is not None:
-            result = run.with_metrics(result, source.matching_references(references), options)
+            result = run.with_metrics(result, reader.matching_references(references), options)
         run.write_thot_lists(folder)
-        run.write_choices(folder, source.id_range(need_all=references is not None))
+        run.write_choices(folder, reader.id_range(need_all=references is not None))
         fields = {
             name: value for name, value in vars(result).items() if name != "folder" and value is not None
         }
@@ -134,10 +134,10 @@ class _Rescoring:
     """One streaming pass over the hypotheses, in `write_list`, and the results that are left after it."""
 
     def __init__(
-        self, source: Source, adder: FeatureAdder, weights: FeatureWeights | None, keeps_texts: bool
+        self, reader: HypothesisReader, adder: FeatureAdder, weights: FeatureWeights | None, keeps_texts: bool
     ) -> None:
         """Without `weights`, the decoder's ranking stays. The oracle's BLEU needs `keeps_texts`."""
-        self._source = source
+        self._reader = reader
         self._adder = adder
         self._reranks = weights is not None
         self._weights = weights or FeatureWeights()
@@ -153,15 +153,15 @@ class _Rescoring:
 
     def hypotheses(self, writer: "GraphWriter | None", search: SearchConfig | None) -> Iterator[Entry]:
         """The lists' entries, or the graphs' best paths. Graphs also go to any `writer`."""
-        source = self._source
-        if source.config.graphs is None:
-            return source.lists()
+        reader = self._reader
+        if reader.config.graphs is None:
+            return reader.lists()
         from rnnlm_jax.rescoring import drawing  # Graphs need Numba, which is slow to import.
 
         if search is None:
             weights = self._weights if self._reranks else None
-            return drawing.drawn(source, weights, self._decoder_choices, writer)
-        return drawing.searched(source, self._weights, self._decoder_choices, writer, self._adder, search)
+            return drawing.drawn(reader, weights, self._decoder_choices, writer)
+        return drawing.searched(reader, self._weights, self._decoder_choices, writer, self._adder, search)
 
     def write_list(self, hypotheses: Iterator[Entry], path: Path) -> None:
         """Add the features, score and write the hypotheses, a chunk at a time so that memory is bounded."""
@@ -170,7 +170,7 @@ class _Rescoring:
                 scores = self._score(lists)
                 sink.writelines(lists.lines_as_read(scores if self._reranks else None))
                 self._remember(lists, scores)
-        if self._reranks and (latest := self._source.latest_choices):
+        if self._reranks and (latest := self._reader.latest_choices):
             # Totals compare only within a list.
             lists = NBest.of_entries(latest)
             self._decoder_choices = Choices()
@@ -190,14 +190,14 @@ class _Rescoring:
         self._is_unlabelled = bool(lists.entries and lists.entries[-1].style == BARE_STYLE)
         if self._keeps_texts:
             self._texts += lists.hypotheses
-        if self._source.reading.thot_files and len(self._source.config.nbest) == 1:
+        if self._reader.reading.thot_files and len(self._reader.config.nbest) == 1:
             rows = np.column_stack([scores, lists.matrix(self._adder.names)]).tolist()
             for sentence, row in zip(lists.sentences.tolist(), rows, strict=True):
                 self._thot_rows[sentence].append(row)
 
     def check(self) -> None:
         """Check that the weights and the language models suit the hypotheses that were read."""
-        weights, require_fit = self._adder.matched(self._weights), self._source.config.require_fit
+        weights, require_fit = self._adder.matched(self._weights), self._reader.config.require_fit
         unweighted = [name for name in self._adder.feature_models if name not in weights.features]
         if self._reranks and unweighted:
             require_fit(
@@ -205,8 +205,8 @@ class _Rescoring:
             )
         self._census.check(weights, require_fit)
         self._adder.require_known_words()
-        self._source.require_usable_totals(weights, are_new=self._reranks)
-        if len(self._source.config.nbest) <= 1:
+        self._reader.require_usable_totals(weights, are_new=self._reranks)
+        if len(self._reader.config.nbest) <= 1:
             warn_of_other_ranking(weights, self._decoder_choices.totals(), self._reranked_choices.totals())
 
     def result(self, folder: Path, sentences: int) -> RescoreResult:
@@ -266,17 +266,17 @@ class _Rescoring:
         """If the input was Thot's file for each sentence, write each again with the added features."""
         weights = self._adder.matched(self._weights) if self._reranks else None
         for sentence, rows in self._thot_rows.items():
-            file = self._source.reading.thot_files[sentence]
+            file = self._reader.reading.thot_files[sentence]
             # A pipe cannot be read again.
             if file.is_file():
-                lines = Lines(file, self._source.config.encoding)
+                lines = Lines(file, self._reader.config.encoding)
                 write_thot_list(
                     lines, folder.staged(THOT_FOLDER) / file.name, self._adder.names, rows, weights
                 )
 
     def write_choices(self, folder: OutputFolder, ids: range) -> None:
         """Write the 1-best before and after reranking, and again with utterance ids if there are any."""
-        utterances = self._source.utterances()
+        utterances = self._reader.utterances()
         for name, choices in ((FIRST_FILE, self._decoder_choices), (BEST_FILE, self._reranked_choices)):
             texts = choices.texts()
             by_id = choices.by_sentence()
@@ -288,9 +288,9 @@ class _Rescoring:
     def list_metadata(self) -> dict[str, Any]:
         """Fields for result.json that a later command needs to read nbest.txt, which cannot hold them."""
         models = {name: model._asdict() for name, model in self._adder.feature_models.items()}
-        fields: dict[str, Any] = {"models": models, "utterances": self._source.utterances()}
+        fields: dict[str, Any] = {"models": models, "utterances": self._reader.utterances()}
         fields["reranked"] = self._reranks
         if self._is_unlabelled:
-            earlier = earlier_result(self._source.files()[0]).get("unlabelled_features", [])
+            earlier = earlier_result(self._reader.files()[0]).get("unlabelled_features", [])
             fields["unlabelled_features"] = earlier + self._adder.names
         return {name: value for name, value in fields.items() if value}

@@ -17,7 +17,7 @@ from rnnlm_jax.hypotheses.census import FeatureCensus
 from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.list_reader import identity
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.source import Source, chunks
+from rnnlm_jax.hypotheses.reader import HypothesisReader, chunks
 from rnnlm_jax.hypotheses.weights import (
     FeatureWeights,
     is_added,
@@ -112,17 +112,17 @@ def tune(arguments: TuneArguments) -> TuneResult:
         >>> round(result.bleu_before), round(result.bleu)
         (56, 100)
     """
-    source, start, reference_files, inputs = open_inputs(arguments, FeatureWeights())
+    reader, start, reference_files, inputs = open_inputs(arguments, FeatureWeights())
     assert start is not None and reference_files is not None
-    output, config, lms, options = source.config, arguments.config, arguments.lms, arguments.options
+    output, config, lms, options = reader.config, arguments.config, arguments.lms, arguments.options
     folder = OutputFolder(arguments.out, "tune", [WEIGHTS.file, PROGRESS_FILE], inputs)
     # The weights are only a start, so those of other models do no harm.
-    adder = FeatureAdder(lms, arguments.lm_encoding, source, arguments.text_options, on_misfit=warn)
+    adder = FeatureAdder(lms, arguments.lm_encoding, reader, arguments.text_options, on_misfit=warn)
     adds_features = bool(lms) or any(map(start.is_added, start.features))
-    supply = _HypothesisSupply(source, adder, adds_features)
+    supply = _HypothesisSupply(reader, adder, adds_features)
     lists = supply.initial(start)
-    references = source.matching_references(reference_files)
-    if source.utterances() and config.objective == "bleu":
+    references = reader.matching_references(reference_files)
+    if reader.utterances() and config.objective == "bleu":
         log.info("Tuning for BLEU. For a recogniser's output, add objective=wer.")
     counts_words = has_words(options, references)
     if config.objective == "wer" and not counts_words:
@@ -157,7 +157,7 @@ def tune(arguments: TuneArguments) -> TuneResult:
         start = replace(start, total=0.0)
     elif config.features == "listed":
         start = _uninformed_weights(pool.lists.widths, tuned_names(), config)
-    source.require_usable_totals(start)
+    reader.require_usable_totals(start)
     start = _within_bounds(start, config)
 
     if output.graphs:
@@ -195,25 +195,25 @@ class _Search(NamedTuple):
 class _HypothesisSupply:
     """The hypotheses to tune on: the decoder's lists, or the best paths of its graphs under some weights."""
 
-    def __init__(self, source: Source, adder: FeatureAdder, adds_features: bool) -> None:
-        self._source = source
+    def __init__(self, reader: HypothesisReader, adder: FeatureAdder, adds_features: bool) -> None:
+        self._reader = reader
         self._adder = adder
         self._adds_features = adds_features
-        self._graphs = list(source.graphs()) if source.config.graphs else []
+        self._graphs = list(reader.graphs()) if reader.config.graphs else []
         self._seen: set[tuple[int, str, str]] = set()
         self.texts: list[str] = []  # of all the hypotheses that were given out, in order
 
     def initial(self, weights: FeatureWeights) -> NBest:
-        if self._source.config.graphs:
+        if self._reader.config.graphs:
             return self.draw(weights).new
-        return self._with_features(self._source.lists())
+        return self._with_features(self._reader.lists())
 
     def draw(self, weights: FeatureWeights) -> Round:
         """Each graph's best paths under `weights`, without those that an earlier call returned."""
         drawn = {
             identity(entry): entry
             for sentence, graph in self._graphs
-            for entry in self._source.draw(sentence, graph, weights)
+            for entry in self._reader.draw(sentence, graph, weights)
         }
         new = [entry for key, entry in drawn.items() if key not in self._seen]
         self._seen.update(drawn)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rnnlm_jax.core.jit import njit
 from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.lm.protocols import direction_of
 from rnnlm_jax.lm.sentence_scores import LEAST_LOG10_PROB, floored, known_ids
@@ -68,8 +69,10 @@ class NgramFeature(Feature):
         return _score_ngrams(candidates, node_states, first_column, end_column, self._words, trie, unknown)
 
 
-def as_read_by(model: IncrementalModel, phrases: Sentences) -> Sentences:
+def as_read_by(model: IncrementalModel | PairModel, phrases: Sentences) -> Sentences:
     """The phrases after the model's normalisation, in its ids, and reversed if it reads backward."""
+    if isinstance(model, PairModel):
+        return model.in_subwords(phrases)
     tokens = phrases.expanded(list(model.normalizer.for_tokens().sentences(phrases.types, "The hypotheses")))
     encoded = replace(tokens, ids=known_ids(model, tokens.types)[tokens.ids])
     return encoded.mirrored() if direction_of(model) == "backward" else encoded
@@ -98,7 +101,8 @@ class ModelFeature(Feature):
         self._phrases = phrases
         self.weight = weight
         # The model's states at the nodes from `_first_node` up to `_end_node`, and then spare rows.
-        self._node_prefixes = model.sentence_start().repeat(sentences, 0)
+        starts = model.sentence_start()
+        self._node_prefixes = starts.repeat(sentences // len(starts), 0)
         self._first_node, self._end_node = 0, sentences
 
     def score(self, candidates: Candidates, node_states: np.ndarray, first_column: int) -> np.ndarray:

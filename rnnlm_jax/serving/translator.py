@@ -1,22 +1,19 @@
 """A finished experiment's system, ready for new text."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from rnnlm_jax.core.errors import UserError, require, require_type
 from rnnlm_jax.core.files import PathLike, reading, user_path
 from rnnlm_jax.experiment.attention_models import FEATURES
+from rnnlm_jax.experiment.attention_search import FORWARD, in_search
 from rnnlm_jax.experiment.description import read_experiment, stage_folder, stored_experiment
 from rnnlm_jax.experiment.first_pass import open_translator
 from rnnlm_jax.experiment.systems import NGRAM, TUPLE_NETWORK, in_place_of, model_scores
 from rnnlm_jax.experiment.texts import side_normalizers
-from rnnlm_jax.hypotheses.formats.entries import Features
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.weights import FeatureWeights, read_weights
+from rnnlm_jax.hypotheses.weights import read_weights
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.protocols import ModelSource, direction_of
 from rnnlm_jax.models.dynamic import learning_copy
@@ -31,7 +28,7 @@ from rnnlm_jax.text.reading import END, split_words
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.options import LM
-from rnnlm_jax.translation.tuning import rescaled
+from rnnlm_jax.translation.tuning import search_weights
 
 _TRANSLATOR_STAGES = ("phrases", "tuples", "tuple_ngram", "ngram")
 
@@ -95,12 +92,17 @@ class LoadedSystem:
             models = {feature: stage_folder(root, path) for feature, path in entry["models"].items()}
             weights = [stage_folder(root, entry[key]) for key in ("first_weights", "weights")]
             self.name: str = entry["name"]
+            second_pass = entry["search_weights"] and stage_folder(root, entry["search_weights"])
         # Language models check their own arrays.
         for folder in (folders[key] for key in ("phrases", "tuples") if key in folders):
             _require_unchanged(folder, ".npy")
         self._first_weights, self.weights = (read_weights(folder, "utf-8") for folder in weights)
         self._options_for = open_translator(folders, self.config.decoder)
         self._models = {feature: open_scorer(path) for feature, path in models.items() if lm is None}
+        self._second_pass = None
+        if second_pass:
+            added = in_search(self._models[FORWARD], self.config)
+            self._second_pass = added, read_weights(second_pass, "utf-8")
         self._in_search = None
         self._rate = arguments.dynamic_rate
         self._has_learned = False
@@ -114,9 +116,10 @@ class LoadedSystem:
             self._in_search = InSearch(
                 model.feature_name + "0", model, arguments.beam or SEARCH_BEAM, arguments.history
             )
-            self.weights = _search_weights(
-                self._first_weights, self.weights, list(models), self._in_search.name
-            )
+            # It takes the weight of the last rescoring model, and the decoder's n-gram that of any beside it.
+            tuned, names = self.weights.features, list(models)
+            shares = tuned[NGRAM][0] if names[1:] else 0.0, tuned[names[-1]][0]
+            self.weights = search_weights(self._first_weights, self.weights, *shares, self._in_search.name)
             self._first_weights = self.weights
 
     def learn(self, translation: str) -> None:
@@ -130,12 +133,11 @@ class LoadedSystem:
         """Replace the model in the search by a learning copy, if that is not done yet, and return it."""
         if self._in_search is None:
             raise UserError("Only a network within the search can learn from corrections. Give it as lm=.")
+        model = cast(IncrementalModel, self._in_search.model)
         if not self._has_learned:
-            self._in_search = self._in_search._replace(
-                model=learning_copy(self._in_search.model, self._rate, "corrections")
-            )
-            self._has_learned = True
-        return self._in_search.model
+            model = learning_copy(model, self._rate, "corrections")
+            self._in_search, self._has_learned = self._in_search._replace(model=model), True
+        return model
 
     def check_tags(self, has_tags: bool) -> None:
         if has_tags != bool(self.config.tuples.tags):
@@ -150,8 +152,16 @@ class LoadedSystem:
     ) -> NBest:
         """Decode `text` into N-best lists with the system's features, writing any graphs into `graphs`."""
         self.check_tags(tags is not None)
-        decoder = Decoder(self._options_for(text, tags), self.config.decoder, self._in_search)
-        lists = decoder.decode(self._first_weights, self.config.size, graphs, first_id)
+        options, config = self._options_for(text, tags), self.config
+        decoder = Decoder(options, config.decoder, self._in_search)
+        lists = decoder.decode(self._first_weights, config.size, graphs, first_id)
+        if self._second_pass is None:
+            return self._rescored(lists, text)
+        added, weights = self._second_pass
+        further = Decoder(options, config.decoder, added).decode(weights, config.size)
+        return self._rescored(lists, text).joined(self._rescored(further, text)).distinct(self.weights)
+
+    def _rescored(self, lists: NBest, text: Sentences) -> NBest:
         scores = {
             name: model_scores(lists, model, name == TUPLE_NETWORK, text)
             for name, model in self._models.items()
@@ -189,34 +199,8 @@ def _system_tuned_for(lm: Path | None, root: Path, best: Manifest) -> Manifest:
         others = [(root / path).resolve() for name, path in system["models"].items() if name != NGRAM]
         return TUPLE_NETWORK not in system["models"], lm is not None and lm.resolve() in others, bool(others)
 
-    # The search takes no model that sees the source.
+    # With `lm=`, nothing is rescored, so weights that count on attention models would not fit.
     return max(
         (one for one in (best, *best["others"]) if one["models"].keys().isdisjoint(FEATURES.values())),
         key=fit,
     )
-
-
-def _search_weights(
-    first: FeatureWeights, tuned: FeatureWeights, models: list[str], name: str
-) -> FeatureWeights:
-    """The weights for decoding with a model in the search, whose feature is `name`.
-
-    It takes the tuned weight of the last of the rescoring `models`, and the decoder's n-gram takes that of
-    any n-gram beside it. Weights that were `tuned` on lists can favour paths that no list had. So they are
-    averaged with those of the `first` pass, whose language model's weight is split in the same ratio.
-    """
-    ngram_weight = tuned.features[NGRAM][0] if len(models) > 1 else 0.0
-    model_weight = tuned.features[models[-1]][0]
-    first_scale = first.features[LM][0] * math.log(10) / (abs(ngram_weight) + abs(model_weight) or 1)
-
-    def adapted(weights: FeatureWeights, scale: float) -> Features:
-        shared = {feature: weights.features[feature] for feature in first.features if feature != LM}
-        lm_weights = {LM: [scale * ngram_weight / math.log(10)], name: [scale * model_weight]}
-        return rescaled(FeatureWeights(0.0, shared | lm_weights)).features
-
-    from_first, from_tuned = adapted(first, first_scale), adapted(tuned, 1)
-    means = {
-        feature: np.mean([from_first[feature], from_tuned[feature]], axis=0).tolist()
-        for feature in from_first
-    }
-    return FeatureWeights(0.0, means)

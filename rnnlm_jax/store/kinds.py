@@ -17,7 +17,7 @@ CHECKPOINT = Kind("checkpoint", "record.json", 2, ("best", "progress"), is_seale
 NGRAM = Kind("n-gram model", "ngram.json", 4, ("format", "words", "counts"), is_sealed=True)
 MIXTURE = Kind("mixture", "mixture.json", 1, ("format", "components"))
 WEIGHTS = Kind("weights", "weights.json", 1, ("format", "total", "features"))
-EXPERIMENT = Kind("experiment", "experiment.json", 5, ("format", "config", "system"))
+EXPERIMENT = Kind("experiment", "experiment.json", 6, ("format", "config", "system"))
 STAGE = Kind("stage", "stage.json", 4, ("key",))
 SWEEP = Kind("sweep", "sweep.json", 2, ("keys",))
 JOB = Kind("job", "job.json", 1, ("settings", "side_by_side", "state", "error"))

@@ -30,19 +30,23 @@ from rnnlm_jax.store.kinds import (
 Manifest = dict[str, Any]
 
 # A stage's hash leaves out any setting at its default, so that a new one outdates no stage. These are
-# in the hashes of stored stages even then.
-ALWAYS_HASHED = frozenset(
-    """
-    train valid test corpus encoding lowercase tokenize min_count max_vocabulary ignore_punctuation name
-    hidden classes class_mass state embedding layers order direction class_file learn_classes maxent_size
-    maxent_order bptt window streams dropout input_dropout schedule min_improvement patience max_epochs
-    max_steps checkpoint_seconds fast word_layer precision rate input_rate output_rate clip weight_decay
-    options maxent_rate ibm1 ibm2 hmm file max_length smoothing table reordering_table max_pattern min_share
-    tags beam distortion_limit objective features fixed nonnegative restarts max_rounds seed
-    """.split()  # noqa: SIM905
-)
-# Newer settings that only share a name with one of those.
-NAMESAKES = frozenset({"train.max_length"})
+# in the hashes of stored stages even then. They are listed by the prefix of their keys.
+ALWAYS_HASHED = {
+    "": "train lowercase tokenize ignore_punctuation objective features fixed nonnegative restarts "
+    "max_rounds seed",
+    "data.": "train valid test corpus encoding lowercase tokenize min_count max_vocabulary",
+    "model.": "name hidden classes class_mass state embedding layers order direction class_file "
+    "learn_classes maxent_size maxent_order",
+    "train.": "bptt window streams dropout input_dropout schedule min_improvement patience max_epochs "
+    "max_steps checkpoint_seconds fast word_layer precision",
+    "optimizer.": "name rate input_rate output_rate clip weight_decay options maxent_rate",
+    "ngram.": "order smoothing",
+    "align.": "ibm1 ibm2 hmm file",
+    "phrases.": "max_length smoothing table reordering_table",
+    "tuples.": "order max_pattern min_share classes tags",
+    "decoder.": "beam distortion_limit options",
+    "attention.": "hidden layers max_epochs max_steps max_length",
+}
 # What has joined the settings in the name of a sweep's job, with today's first.
 JOB_NAME_JOINERS = "+,"
 
@@ -153,6 +157,15 @@ def _experiment_4_to_5(_: Path, experiment: Manifest) -> None:
         config["attention"] = {"models": []}
 
 
+def _experiment_5_to_6(_: Path, experiment: Manifest) -> None:
+    for config in filter(None, (experiment["config"], experiment.get("pending"))):
+        if config["attention"]["models"]:
+            config["attention"]["beam"] = None
+    if best := experiment["system"]:
+        for system in (best, *best["others"]):
+            system["search_weights"] = None
+
+
 def _stage_3_to_4(folder: Path, stage: Manifest) -> None:
     stage.setdefault("revision", 1)
     if folder.match("network-*-tuples"):
@@ -208,6 +221,7 @@ _STEPS: dict[tuple[Kind, int], Callable[[Path, Manifest], None]] = {
     (EXPERIMENT, 2): _experiment_2_to_3,
     (EXPERIMENT, 3): _experiment_3_to_4,
     (EXPERIMENT, 4): _experiment_4_to_5,
+    (EXPERIMENT, 5): _experiment_5_to_6,
     (STAGE, 3): _stage_3_to_4,
     (SWEEP, 1): _sweep_1_to_2,
 }

@@ -15,6 +15,7 @@ from rnnlm_jax.hypotheses.graph import Arc, Graph
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
 from rnnlm_jax.lm.incremental import IncrementalModel
+from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.search.beam import FEATURES, LABEL, SCORE, SOURCE, Feature, SearchGraph, search
 from rnnlm_jax.search.features import History, ModelFeature, NgramFeature, as_read_by
 from rnnlm_jax.search.paths import Lattice, best_strings, best_through_arcs
@@ -29,13 +30,15 @@ ARCS_PER_WORD = 10
 CANDIDATES_PER_NODE = 10
 # Nodes that are searched together: few enough to stay in cache, or enough to fill a network's batches.
 _BLOCK_NODES, _BLOCK_NODES_WITH_MODEL = 20_000, 150_000
+# About as many as a model that sees the source encodes in one call.
+_BLOCK_SOURCE_WORDS = 2500
 
 
 class InSearch(NamedTuple):
     """A model that is one more feature within the search, as a log10 probability."""
 
     name: str
-    model: IncrementalModel
+    model: IncrementalModel | PairModel
     beam: int  # the candidates that it scores for each stack
     history: int | None  # the last words in which hypotheses must agree to recombine, or None for all
 
@@ -86,6 +89,8 @@ class Decoder:
         """Split them into groups that are searched together, with at least about one for each core."""
         text = self.options.text
         words = _BLOCK_NODES_WITH_MODEL // self.added.beam if self.added else _BLOCK_NODES // self.config.beam
+        if self.added and isinstance(self.added.model, PairModel):
+            words = min(words, _BLOCK_SOURCE_WORDS)
         words = max(min(words, len(text.ids) // usable_cores()), 1)
         block_numbers = bounds_of(text.lengths[sentences])[:-1] // words
         blocks = np.split(sentences, np.flatnonzero(np.diff(block_numbers)) + 1)
@@ -146,8 +151,11 @@ class _Run:
             max_candidates=self._config.beam * CANDIDATES_PER_NODE,
         )
         if added:
-            model = ModelFeature(added.model, self._as_read, self._weight_vector[-1], len(sentences))
-            features = [*self._ngram_features, model, History(self._targets, added.history)]
+            model = added.model
+            if isinstance(model, PairModel):
+                model = model.conditioned_on(options.text.select(sentences))
+            feature = ModelFeature(model, self._as_read, self._weight_vector[-1], len(sentences))
+            features = [*self._ngram_features, feature, History(self._targets, added.history)]
             graph = search(expansions, features, added.beam, shortlist=True)
         else:
             graph = search(expansions, self._ngram_features, self._config.beam)

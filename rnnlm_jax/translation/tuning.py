@@ -1,6 +1,7 @@
 """Tuning the decoder's weights, by decoding the tuning text again in each round."""
 
 import logging
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,13 @@ from tqdm import tqdm
 
 from rnnlm_jax.core.checkpoints import load_checkpoint, save_checkpoint
 from rnnlm_jax.core.progress import ProgressBar
+from rnnlm_jax.hypotheses.formats.entries import Features
 from rnnlm_jax.hypotheses.formats.lines import gathered
 from rnnlm_jax.hypotheses.nbest import NBest
 from rnnlm_jax.hypotheses.weights import FeatureWeights, column_weights
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.decoder import Decoder
-from rnnlm_jax.translation.options import UNKNOWN_PENALTY
+from rnnlm_jax.translation.options import LM, UNKNOWN_PENALTY
 from rnnlm_jax.tuning.config import TuneConfig
 from rnnlm_jax.tuning.objective import Objective
 from rnnlm_jax.tuning.pool import Pool
@@ -110,6 +112,30 @@ def rescaled(weights: FeatureWeights) -> FeatureWeights:
     return FeatureWeights(
         0.0, weights.features | {name: (values / size).tolist() for name, values in tuned.items()}
     )
+
+
+def search_weights(
+    first: FeatureWeights, tuned: FeatureWeights, ngram_weight: float, model_weight: float, name: str
+) -> FeatureWeights:
+    """The weights for decoding with a model in the search, whose feature is `name`.
+
+    The two weights are those of log10 probabilities, on the scale of `tuned`. Weights that were `tuned` on
+    lists can favour paths that no list had. So they are averaged with those of the `first` pass, whose
+    language model's weight is split in the same ratio.
+    """
+    first_scale = first.features[LM][0] * math.log(10) / (abs(ngram_weight) + abs(model_weight) or 1)
+
+    def adapted(weights: FeatureWeights, scale: float) -> Features:
+        shared = {feature: weights.features[feature] for feature in first.features if feature != LM}
+        lm_weights = {LM: [scale * ngram_weight / math.log(10)], name: [scale * model_weight]}
+        return rescaled(FeatureWeights(0.0, shared | lm_weights)).features
+
+    from_first, from_tuned = adapted(first, first_scale), adapted(tuned, 1)
+    means = {
+        feature: np.mean([from_first[feature], from_tuned[feature]], axis=0).tolist()
+        for feature in from_first
+    }
+    return FeatureWeights(0.0, means)
 
 
 def _unseen(lists: NBest, statistics: np.ndarray, seen: set[int]) -> np.ndarray:

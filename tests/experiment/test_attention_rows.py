@@ -8,10 +8,13 @@ import sacrebleu
 
 import rnnlm_jax
 from rnnlm_jax.experiment.texts import read_news, read_texts
+from rnnlm_jax.hypotheses.formats.arrays import load_lists
 from tests.experiment.helpers import SMALL, TEXTS, lines_of, remade
 from tests.helpers import last_wins, read_keys, write_files
 
-ATTENTION = 'attention.models="[forward,backward,channel]" attention.hidden=8 attention.max_steps=5'
+ATTENTION = (
+    'attention.models="[forward,backward,channel]" attention.hidden=8 attention.max_steps=5 attention.beam=6'
+)
 
 
 def bleu(translations, reference):
@@ -25,9 +28,11 @@ def test_a_finished_experiment_gains_the_row_and_the_news(copy, command, result_
     result = result_of("run")
     assert all(
         name.startswith(("news-", "attention-", "system-translation", "text-pairs", "scores"))
+        or "-search" in name
         for name in remade(result)
     )
-    *others, row = result["rows"]
+    *others, rescoring, row = result["rows"]
+    assert (rescoring["lm"], rescoring["beam"], row["beam"]) == ("translation", None, 6)
     assert [one["test_bleu"] for one in others] == [one["test_bleu"] for one in before["rows"]]
     assert (row["lm"], result["best_rescored"]["name"]) == ("translation", before["best_rescored"]["name"])
     assert row["name"] in printed
@@ -50,6 +55,16 @@ def test_a_finished_experiment_gains_the_row_and_the_news(copy, command, result_
     description.write_text(json.dumps(manifest))
     command("translate system=run text=test.x out=new")
     assert lines_of("new/best.txt") == lines_of(f"run/{row['translations']}")
+    listed = [line.split(" ||| ")[:2] for line in lines_of("new/nbest.txt")]
+    first, second = (
+        load_lists(Path(f"run/stages/lists-{name}-test/lists.npz")) for name in (row["order"], "search")
+    )
+    own = [
+        {(str(sentence), text) for sentence, text in zip(one.sentences, one.hypotheses, strict=True)}
+        for one in (first, second)
+    ]
+    assert sorted(map(tuple, listed)) == sorted(own[0] | own[1])
+    assert own[1] - own[0]
     command("translate system=run text=dev.x lm=run/stages/network-3 beam=5 out=inside")
     assert not result_of("inside")["system"].startswith("translation")
 

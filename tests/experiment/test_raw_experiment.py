@@ -88,7 +88,7 @@ def test_subword_models_compare_per_word(finished, result_of):
 def test_raw_sentences_get_readable_translations(finished):
     source, expected = "The R&D team helps the man, today.", "L'équipe R&D aide l'homme, aujourd'hui."
     network = finished / "stages/network-3"
-    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4, 5)]
+    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4, 5, 6)]
     for system, lm in ((finished, None), (finished, network), *((path, None) for path in stored)):
         assert rnnlm_jax.Translator(system, lm).translate(source) == expected
     result = rnnlm_jax.translate(finished, [source], lm=network, corrections=[expected])
@@ -108,9 +108,10 @@ def test_a_rerun_reuses_every_stage_and_a_given_network_brings_its_subwords(fini
     assert found == pytest.approx(expected, rel=1e-4)
 
 
-def test_an_experiment_from_before_attention_models_resumes_without_them():
-    found = [stored_experiment(STORED / f"experiment_v{version}").attention.models for version in (4, 5)]
-    assert found == [[], ["forward"]]
+def test_an_experiment_from_before_attention_models_or_their_search_resumes_without_them():
+    found = [stored_experiment(STORED / f"experiment_v{version}").attention for version in (4, 5, 6)]
+    assert [one.models for one in found] == [[], ["forward"], ["forward"]]
+    assert [one.beam for one in found[1:]] == [None, 80]
 
 
 def test_a_list_of_pairs_and_what_cannot_be_held_out(command):

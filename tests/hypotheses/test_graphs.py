@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rnnlm_jax import DecoderOutput, UserError, rescore
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 
 # A graph with the seven paths that Peris's thesis (2014) lists in §3.1.1.
 THESIS = [
@@ -23,7 +23,7 @@ def drawn(text=None, path="graph", size=200, **options):
     if text is not None:
         Path(path).write_text(text, newline="")
     rescore(DecoderOutput(graphs=path, size=size), "out", **options)
-    return list(Source(DecoderOutput(["out"])).lists())
+    return list(HypothesisReader(DecoderOutput(["out"])).lists())
 
 
 def moses_line(index, source, target, word, p):
@@ -128,7 +128,7 @@ def test_htk_words_and_penalties():
 
 def test_real_lattices_begin_with_viterbis_path(real_data):
     found = drawn(path=real_data / "lattices")
-    for sentence, graph in Source(DecoderOutput(graphs=real_data / "lattices")).graphs():
+    for sentence, graph in HypothesisReader(DecoderOutput(graphs=real_data / "lattices")).graphs():
         own, best = [h for h in found if h.sentence == sentence], {graph.start: 0.0}
         # These lattices number their nodes in time order, and the start's arc is last.
         for index in (-1, *np.argsort([arc.target for arc in graph.arcs[:-1]])):

@@ -86,6 +86,25 @@ def test_many_and_long_pairs_take_several_calls_and_encode_each_source_once(monk
     np.testing.assert_allclose(in_trees[some], slow_scores(model, sources[some], hypotheses[some]), atol=2e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"cell": "mingru", "class_sizes": (17,), "word_layer": "batched"}])
+def test_word_by_word_under_fixed_sources_it_scores_as_the_twin(options):
+    model = random_model(**options)
+    # More than one call encodes, and more than one batch holds.
+    sources, hypotheses = random_lines(0, 300, 30), [line + " w2 w17 w3" for line in random_lines(1, 300, 2)]
+    conditioned = model.conditioned_on(Sentences.of(map(str.split, sources)))
+    ids = np.array([[*model.vocabulary.ids_of(line.split()[:3]), 0] for line in hypotheses])
+    state, found = conditioned.sentence_start(), []
+    for words in ids.T:
+        found.append(conditioned.log10_probs_after(state, np.arange(300), words))
+        state = conditioned.extend(state, words)
+    for row in range(0, 300, 23):
+        expected, known = (
+            slow_log10_probs(model, sources[row], " ".join(hypotheses[row].split()[:3]))[0],
+            ids[row] >= 0,
+        )
+        np.testing.assert_allclose(np.array(found)[known, row], expected[known], atol=1e-4)
+
+
 def test_bad_pairs_are_refused():
     model = random_model()
     assert model.score_pairs([], []).shape == (0,)

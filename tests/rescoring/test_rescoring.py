@@ -9,8 +9,8 @@ import sacrebleu
 import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, UserError, rescore
 from rnnlm_jax.cli.main import main
-from rnnlm_jax.hypotheses import source as sources
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses import reader
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.models.loading import open_model
 from tests.helpers import last_wins, zipf_text
@@ -22,7 +22,7 @@ def run(text, **options):
 
 
 def read(*paths, **options):
-    return list(Source(DecoderOutput(paths, **options)).lists())
+    return list(HypothesisReader(DecoderOutput(paths, **options)).lists())
 
 
 def written(name="nbest.txt"):
@@ -200,7 +200,7 @@ def test_every_kind_of_model_scores_prefixes_as_it_scores_sentences(texts, train
             for s in rnnlm_jax.score(open_model(path), lines)
         ]
         assert [h.features[name][0] for h in found] == pytest.approx(expected, abs=2e-3)
-    monkeypatch.setattr(sources, "_CHUNK_CHARACTERS", 20_000)
+    monkeypatch.setattr(reader, "_CHUNK_CHARACTERS", 20_000)
     run("".join(reversed(listed.splitlines(keepends=True))), lms=paths)
     assert [h.features for h in read("out")] == [h.features for h in reversed(found)]
     assert rescore(DecoderOutput(["out"]), lms=[ngram]).features_added == ["NgramLM2"]

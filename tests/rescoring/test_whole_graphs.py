@@ -7,7 +7,7 @@ import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, SearchConfig
 from rnnlm_jax.cli.main import main
 from rnnlm_jax.hypotheses.formats.graph_reader import read_graphs
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from tests.helpers import floored_scores
 from tests.stored import STORED
 
@@ -44,7 +44,10 @@ def paths_of(arcs, finals, state=0):
 
 
 def hypotheses_in(output):
-    return [(entry.sentence, entry.text, entry.total) for entry in Source(DecoderOutput([output])).lists()]
+    return [
+        (entry.sentence, entry.text, entry.total)
+        for entry in HypothesisReader(DecoderOutput([output])).lists()
+    ]
 
 
 @pytest.fixture

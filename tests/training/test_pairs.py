@@ -11,6 +11,7 @@ import rnnlm_jax
 from rnnlm_jax import DataConfig, DecoderOutput, ModelConfig, RunConfig, SourceConfig, TrainConfig, UserError
 from rnnlm_jax.text.pair_dataset import load_pairs
 from rnnlm_jax.text.parallel import require_matching
+from rnnlm_jax.text.tasks import locate_sources, locate_texts
 from tests.helpers import write_files
 
 TEXTS = "data.train=train.y data.valid=dev.y data.source.train=train.x data.source.valid=dev.x"
@@ -62,6 +63,28 @@ def test_it_learns_to_translate_and_eval_repeats_its_perplexity(command, result_
     write_files(new_x="4\n\n2 5")
     command("translate system=run text=new.x beam=3 out=new")
     assert lines_of("new/best.txt") == ["four", "", "two five"]
+
+
+def test_a_text_in_another_case_is_refused_or_changed(command, result_of):
+    write_files(upper_y=Path("dev.y").read_text().upper())
+    write_files(upper_nbest=Path("nbest").read_text().upper())
+    for line in ("eval text=upper.y", "rescore nbest=upper.nbest"):
+        assert "data.match_case=true" in command(f"{line} lm=run source=dev.x", status=2)
+    command("eval lm=run text=upper.y source=dev.x data.match_case=true out=scores")
+    assert result_of("scores")["perplexity"] == pytest.approx(
+        result_of("run")["valid"]["perplexity"], rel=1e-5
+    )
+    command("rescore nbest=upper.nbest lm=run source=dev.x data.match_case=true out=upper")
+    command("rescore nbest=nbest lm=run source=dev.x out=lower")
+    assert Path("upper/nbest.txt").read_text().lower() == Path("lower/nbest.txt").read_text().lower()
+
+
+def test_eval_takes_the_source_from_a_task(command, result_of):
+    command("eval lm=run task=demo split=valid data.max_oov=1 out=task")
+    data = DataConfig(corpus="demo")
+    text, source = locate_texts(data)[1], locate_sources(data)[1]
+    command(f"eval lm=run text={text} source={source} data.max_oov=1 out=files")
+    assert lines_of("task/sentences.txt") == lines_of("files/sentences.txt")
 
 
 def test_files_as_users_save_them_give_the_same_figures(result_of):

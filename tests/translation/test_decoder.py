@@ -1,20 +1,23 @@
 import math
+from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import rnnlm_jax
-from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig
+from rnnlm_jax import DataConfig, DecoderOutput, NgramConfig, Normalizer, Vocabulary
 from rnnlm_jax.hypotheses.formats.lines import gathered
 from rnnlm_jax.hypotheses.nbest import NBest
-from rnnlm_jax.hypotheses.source import Source
+from rnnlm_jax.hypotheses.reader import HypothesisReader
 from rnnlm_jax.hypotheses.weights import FeatureWeights
+from rnnlm_jax.neural.attention.model import AttentionModel
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.translation.config import DecoderConfig
 from rnnlm_jax.translation.decoder import Decoder, InSearch
 from rnnlm_jax.translation.options import START_WEIGHTS, phrase_options
-from tests.helpers import floored_scores, random_model
+from tests.helpers import floored_scores, make_network, random_model, random_weights
 from tests.slow_translation import (
     derivations,
     random_links,
@@ -83,7 +86,7 @@ def test_written_graphs_give_the_same_lists(table):
     Path("graphs").mkdir()
     decoder = decoder_for(sentences, table, language_model(3))
     lists = decoder.decode(START_WEIGHTS, 50, Path("graphs"))
-    source = Source(DecoderOutput(graphs="graphs", size=50))
+    source = HypothesisReader(DecoderOutput(graphs="graphs", size=50))
     drawn = [
         entry for number, graph in source.graphs() for entry in source.draw(number, graph, FeatureWeights())
     ]
@@ -117,3 +120,19 @@ def test_a_sentences_list_does_not_depend_on_the_others(table):
     assert texts == [text for lists in alone for text in lists.hypotheses.texts()]
     expected = floored_scores(network, texts)
     np.testing.assert_allclose(together.matrix()[:-1, -1], [expected[text] for text in texts[:-1]], atol=1e-4)
+
+
+def test_an_attention_model_in_the_search_scores_each_sentence_given_its_own_source(table):
+    sentences = [s for s, _ in random_pairs(3, 12, 9)]
+    words = ["</s>", *(f"{side}{number}" for side in "st" for number in range(4))]
+    network = replace(
+        make_network((4, 5), 8, name="attention", tied=True), vocabulary=Vocabulary(words, [1] * 9)
+    )
+    model = AttentionModel(network, Normalizer(), None, jax.tree.map(np.asarray, random_weights(network)))
+    weights = FeatureWeights(0.0, START_WEIGHTS.features | {"AttentionTM0": [1.0]})
+    added = InSearch("AttentionTM0", model, 5, None)
+    lists = decoder_for(sentences, table, language_model(3), 4, added=added).decode(weights, 3)
+    sources = [" ".join(sentences[number]) for number in lists.sentences]
+    np.testing.assert_allclose(
+        lists.matrix()[:, -1], model.score_pairs(sources, list(lists.hypotheses)), atol=1e-3
+    )

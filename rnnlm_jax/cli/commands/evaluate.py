@@ -8,12 +8,13 @@ import sys
 from dataclasses import KW_ONLY
 from functools import partial
 
-from rnnlm_jax.cli.task_texts import text_of_task
+from rnnlm_jax.cli.task_texts import source_of_task, text_of_task
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import STANDARD_STREAM
 from rnnlm_jax.core.keys import part_of
 from rnnlm_jax.core.settings import setting
 from rnnlm_jax.lm.perplexity import spoken
+from rnnlm_jax.lm.protocols import PairScorer
 from rnnlm_jax.models.config import EvaluateArguments
 from rnnlm_jax.models.loading import load
 from rnnlm_jax.models.pretrained import names_pretrained
@@ -25,7 +26,9 @@ from rnnlm_jax.text.reading import existing_file
 
 class Keys(EvaluateArguments):
     _: KW_ONLY
-    task: str | None = setting(None, "In place of `text`, score this task's.")
+    task: str | None = setting(
+        None, "In place of `text`, score this task's, with its source if the model reads one."
+    )
     split: str | None = setting(
         None, "Which of the task's texts, by default `test`.", choices=("valid", "test")
     )
@@ -48,6 +51,8 @@ def run(keys: Keys) -> None:
     lm = str(keys.model)
     open_model = partial(load, devices=keys.devices, encoding=keys.lm_encoding)
     keys.model, keys.general_lm = open_model(lm), keys.general_lm and open_model(str(keys.general_lm))
+    if keys.task and any(isinstance(model, PairScorer) for model in (keys.model, keys.general_lm)):
+        keys.source = keys.source or source_of_task(keys.task, keys.split or "test")
     keys.out = folder = None if piped else lasting_folder(keys.out, "eval")
     keys.stream = sys.stdout if piped else None
     totals = evaluate(**vars(part_of(keys, EvaluateArguments)))

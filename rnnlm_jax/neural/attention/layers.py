@@ -6,6 +6,7 @@ window at once, as it does in a language model.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import Array
 
 from rnnlm_jax.neural.attention.memory import Memory
 from rnnlm_jax.neural.cells.base import Cell, cell_class, initial_kernel
+from rnnlm_jax.neural.cells.gated import Projected
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.matmul import EXACT, Matmul
 from rnnlm_jax.text.vocabulary import END_ID
@@ -84,12 +86,25 @@ class AttentionLayers(nn.Module):
         return [(projected(f"keys_{layer}"), projected(f"values_{layer}")) for layer in layers]
 
     @nn.compact
-    def decode(self, embeddings: Array, state: Array, keep: Array, memory: Memory) -> tuple[Array, Array]:
-        """The outputs and all layers' states, as in `Cell.__call__`. The groups are runs of whole streams."""
+    def project(self, embeddings: Array) -> Array:
+        """The first decoder layer's projection of its inputs, if that is a `GatedCell`."""
+        inputs = nn.RMSNorm(name="decoder_norm_1")(embeddings)
+        return self.matmul(inputs, self.variables["params"]["decoder_1"]["input_kernel"])
+
+    @nn.compact
+    def decode(
+        self, embeddings: Array, state: Array, keep: Array, memory: Memory, projected: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The outputs and all layers' states, as in `Cell.__call__`. The groups are runs of whole streams.
+
+        `projected` is what `project` gives for the `embeddings`.
+        """
         total = self.dropout(embeddings, 0, 0)
         states = []
         for layer, initial in enumerate(jnp.split(state, decoder_layers(self.config), axis=1), 1):
-            inputs = nn.RMSNorm(name=f"decoder_norm_{layer}")(total)
+            inputs: Any = nn.RMSNorm(name=f"decoder_norm_{layer}")(total)
+            if layer == 1 and projected is not None:
+                inputs = Projected(projected)
             outputs, layer_states = self._cell(f"decoder_{layer}")(inputs, initial, keep)
             states.append(layer_states)
             total += self.dropout(outputs, 2 * layer - 1, 0)

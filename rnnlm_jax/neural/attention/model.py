@@ -15,6 +15,7 @@ from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
 from rnnlm_jax.neural.attention.beam import BATCH_SENTENCES, beam_search
+from rnnlm_jax.neural.attention.conditioned import ConditionedModel
 from rnnlm_jax.neural.attention.scorer import LENGTHS, AttentionScorer, rounded_up
 from rnnlm_jax.neural.cells.base import cell_class
 from rnnlm_jax.neural.cells.registry import REGISTERED, is_import_path
@@ -60,6 +61,7 @@ class AttentionModel(PairModel):
         self._scorer = AttentionScorer(
             network, self.placement, _CALL_TOKENS[self.placement.platform], word_layer
         )
+        self._projected: jax.Array | None = None
         self._threads = usable_cores() if self.placement.platform == "cpu" else 2
 
     def __copy__(self) -> "AttentionModel":
@@ -77,6 +79,7 @@ class AttentionModel(PairModel):
         """The same network with a copy of other weights on the host, sharing what has been compiled."""
         model = copy(self)
         model.weights, model.path = self.placement.put(jax.tree.map(np.array, weights)), None
+        model._projected = None
         return model
 
     def fingerprint(self) -> str:
@@ -99,6 +102,15 @@ class AttentionModel(PairModel):
             log10_probs = log10_probs[reversal(ids)]
         return np.where(ids == OOV_ID, np.float32(OOV_LOG10_PROB), log10_probs)
 
+    def conditioned_on(self, sources: Sentences) -> ConditionedModel:
+        require_few_subwords("The given text", given := self.in_subwords(sources))
+        return ConditionedModel(self._scorer, self.weights, self._projected_words(), given)
+
+    def _projected_words(self) -> jax.Array | None:
+        if self._projected is None:
+            self._projected = self._scorer.projected_words(self.weights)
+        return self._projected
+
     def _stream_jobs(self, given: Sentences, predicted: Sentences) -> Iterator[_Job]:
         sizes = pair_sizes(bitext := Bitext(given, predicted))
         lengths = rounded_up(sizes.max(axis=1))
@@ -118,12 +130,15 @@ class AttentionModel(PairModel):
         by_length = np.argsort(given.lengths, kind="stable")
         order = np.argsort(np.argsort(by_length)[owners], kind="stable")
         bounds = bounds_of(np.bincount(owners, minlength=len(given))[by_length])
-        for block in self._blocks(given.lengths[by_length] + 1, np.diff(bounds), self._scorer.tokens):
+        score = partial(self._scorer.log10_probs_in_trees, self.weights, self._projected_words())
+        blocks = self._blocks(given.lengths[by_length] + 1, np.diff(bounds), self._scorer.tokens)
+        # The largest first, so that the threads end at about the same time.
+        for block in reversed(list(blocks)):
             pairs = order[bounds[block.start] : bounds[block.stop]]
             sources, indices = np.unique(owners[pairs], return_inverse=True)
             if len(pairs):
                 texts = given.select(sources), indices, predicted.select(pairs)
-                yield pairs, partial(self._scorer.log10_probs_in_trees, self.weights, *texts)
+                yield pairs, partial(score, *texts)
 
     def _blocks(self, sizes: np.ndarray, counts: np.ndarray, most: int) -> Iterator[slice]:
         """Runs of sources that one call encodes. The `counts` of several sum to at `most` so many."""

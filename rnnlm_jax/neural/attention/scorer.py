@@ -1,29 +1,32 @@
 """The jitted programs that score pairs: packed side by side, or as a tree of prefixes for each source."""
 
+from functools import partial
 from typing import Any, NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.neural.attention.layers import AttentionLayers
 from rnnlm_jax.neural.attention.memory import Memory
 from rnnlm_jax.neural.network import Network, Params
-from rnnlm_jax.neural.scorer import Scorer
+from rnnlm_jax.neural.scorer import Scorer, TreeCall
 from rnnlm_jax.neural.sharding.collectives import take_rows
 from rnnlm_jax.neural.sharding.placement import REPLICATED, Placement
 from rnnlm_jax.neural.tree_order import order_tree
 from rnnlm_jax.text.packing import MAX_SUBWORDS, Packing, pack
 from rnnlm_jax.text.parallel import Bitext
 from rnnlm_jax.text.sentences import Sentences, ranges
-from rnnlm_jax.text.vocabulary import END_ID
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID
 
 # The lengths of streams, and of the stretch of memory that a node looks at. Each one is compiled.
 LENGTHS = (128, 512, MAX_SUBWORDS)
 _SPANS = (64, *LENGTHS)
 # Without the CPU kernel, so many nodes of one source's tree share a copy of its memory.
 _GROUP = 8
+_SEARCH_TOKENS = 512
 
 
 def rounded_up(sizes: Any, choices: tuple[int, ...] = LENGTHS) -> Any:
@@ -42,10 +45,16 @@ class AttentionScorer(Scorer):
     def __init__(self, network: Network, placement: Placement, tokens: int, word_layer: str) -> None:
         super().__init__(network, placement, tokens, word_layer)
         self._layers = AttentionLayers(network.config, self._layer.matmul)
+        # A search scores few words at a time, and would only pad a whole call.
+        self.for_search = Scorer(network, placement, _SEARCH_TOKENS, word_layer)
         self._group = 1 if self._layer.matmul.kernel else _GROUP
         self._score_streams = placement.jit(self._on_device_score_streams, REPLICATED, REPLICATED)
         self._encode = placement.jit(self._on_device_encode, REPLICATED, REPLICATED)
-        self._score_tree = placement.jit(self._on_device_score_tree, REPLICATED, REPLICATED, donate_argnums=1)
+        self._score_tree = placement.jit(self._on_device_score_tree, REPLICATED, REPLICATED, donate_argnums=2)
+        self._project = placement.jit(self._on_device_project, REPLICATED, REPLICATED)
+        self._extend = placement.jit(
+            lambda weights, index, args: self._decode(weights, index, *args), REPLICATED, REPLICATED
+        )
         self._advance = placement.jit(self._on_device_advance, REPLICATED, REPLICATED)
 
     def log10_probs_in_streams(
@@ -60,53 +69,66 @@ class AttentionScorer(Scorer):
         return by_stream[ranges(firsts, bitext.target.lengths[packing.order] + 1)]
 
     def encoded(self, weights: Params, sources: Sentences) -> Encoded:
-        """The `sources` may have half a call's tokens, or be a single one. Then they surely fit."""
+        """One call surely holds sources of half its tokens. Each number of calls costs a compilation."""
         lengths = sources.lengths + 1
         length = int(rounded_up(lengths.max()))
-        packing = pack(lengths[:, None], [length])
-        assert len(packing.counts) <= self.tokens // length
-        words, firsts = packing.streams(0, self.tokens // length).laid_out(sources, length)
-        return Encoded(
-            self._encode(weights, self._index, words.T), firsts[np.argsort(packing.order)], lengths
-        )
+        packing, streams = pack(lengths[:, None], [length]), self.tokens // length
+        calls = -(-len(packing.counts) // streams)
+        words, firsts = packing.streams(0, calls * streams).laid_out(sources, length)
+        parts = [self._encode(weights, self._index, part.T) for part in np.split(words, calls)]
+        layers = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts) if parts[1:] else parts[0]
+        return Encoded(layers, firsts[np.argsort(packing.order)], lengths)
+
+    def projected_words(self, weights: Params) -> Array | None:
+        """Every word's input to the first layer's gates, which saves a quarter of a tree's matmuls.
+
+        The last row is that of an unknown word. Only the built-in cells with gates take such inputs.
+        """
+        if self.network.config.cell_name not in ("lstm", "gru"):
+            return None
+        words = np.append(np.arange(len(self.network.vocabulary)), OOV_ID).astype(np.int32)
+        return cast(Array, self._project(weights, self._index, words))
 
     def log10_probs_in_trees(
-        self, weights: Params, sources: Sentences, owners: np.ndarray, targets: Sentences
+        self,
+        weights: Params,
+        projected: Array | None,
+        sources: Sentences,
+        owners: np.ndarray,
+        targets: Sentences,
     ) -> np.ndarray:
         """Those of the `targets`' tokens. `owners` has each one's index among the `sources`."""
         encoded, network = self.encoded(weights, sources), self.network
         words, parents, nodes = prefix_tree(targets.with_ends(), targets.lengths + 1, owners - len(sources))
-        # Each level is padded to whole batches.
+        # A level that is narrower than a batch is padded.
         is_wide = len(words) >= self._tree_batch * (targets.lengths.max() + 1)
         batch = self._tree_batch // (2 if is_wide else 8)
         node_owners = np.empty(len(words), np.int64)
         node_owners[nodes] = np.repeat(owners, targets.lengths + 1)
         roots = np.zeros((len(sources), network.history_length), np.int32)
-        # The least size of the buffer serves nearly all blocks, so that it is compiled once.
-        tree = order_tree(
-            network, words, words, parents, roots, batch, self.tokens, node_owners, self._group, 2
-        )
-        position_owners = np.full(len(tree.targets), -1)
+        tree = order_tree(network, words, parents, roots, batch, self.tokens, node_owners, self._group)
+        position_owners = np.full(tree.inputs.size, -1)
         position_owners[tree.positions] = node_owners
         memory = self._memory(encoded, position_owners.reshape(-1, batch // self._group, self._group))
-        rows = (np.arange(0, len(tree.targets), batch) % tree.buffer_rows).astype(np.int32)
-        batches = (
-            tree.inputs.reshape(-1, batch),
-            tree.parent_rows.reshape(-1, batch),
-            rows,
-            memory.firsts,
-            memory.lengths,
-        )
         states = jnp.zeros((tree.buffer_rows, network.state_size), device=encoded.layers[0][0].sharding)
-        scores = []
-        for first in range(0, len(tree.targets), self.tokens):
-            call = [array[first // batch :][: self.tokens // batch] for array in batches]
-            args = self._targets(None, tree.targets[first : first + self.tokens])
-            states, log10_probs = self._score_tree(
-                weights, states, (memory.layers, memory.offsets), call, args
-            )
-            scores.append(np.asarray(log10_probs))
-        return np.concatenate(scores)[tree.positions[nodes]]
+        program = partial(self._score_tree, weights, (memory.layers, memory.offsets, projected))
+        return self._run_tree(program, states, tree, words, (tree.inputs, memory.firsts, memory.lengths))[
+            nodes
+        ]
+
+    def extend(
+        self,
+        weights: Params,
+        projected: Array | None,
+        states: np.ndarray,
+        words: np.ndarray,
+        encoded: Encoded,
+        owners: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The states and the features after one more word each. `owners` has each one's source."""
+        args = states, words.astype(np.int32), self._memory(encoded, owners[:, None]), projected
+        states, features = self._extend(weights, self._index, args)
+        return np.asarray(states), np.asarray(features)
 
     def advance(
         self, weights: Params, states: np.ndarray, words: np.ndarray, encoded: Encoded, owners: np.ndarray
@@ -135,25 +157,36 @@ class AttentionScorer(Scorer):
     def _on_device_encode(self, weights: Params, index: Any, words: Array) -> Any:
         return self._apply(weights, "encode", index, words, words == END_ID)
 
+    def _on_device_project(self, weights: Params, index: Any, words: Array) -> Array:
+        return cast(Array, self._apply(weights, "project", index, words))
+
     def _decode(
-        self, weights: Params, index: Any, states: Array, words: Array, memory: Memory
+        self,
+        weights: Params,
+        index: Any,
+        states: Array,
+        words: Array,
+        memory: Memory,
+        projected: Array | None = None,
     ) -> tuple[Array, Array]:
+        words = words[None]
+        from_input = None if projected is None else projected[words]
         features, after = self._apply(
-            weights, "decode", index, words[None], states, words[None] != END_ID, memory
+            weights, "decode", index, words, states, words != END_ID, memory, from_input
         )
         return after[0], features[0]
 
     def _on_device_score_tree(
-        self, weights: Params, states: Array, sources: Any, batches: Any, targets: tuple[Any, ...]
+        self, weights: Params, tables: Any, states: Array, call: TreeCall
     ) -> tuple[Array, Array]:
-        def decode_batch(states: Array, batch: list[Array]) -> tuple[Array, Array]:
-            words, parent_rows, first_row, firsts, lengths = batch
-            memory = Memory(sources[0], firsts, lengths, sources[1])
-            after, features = self._decode(weights, targets[0], states[parent_rows], words, memory)
-            return lax.dynamic_update_slice_in_dim(states, after, first_row, 0), features
+        layers, offsets, projected = tables
 
-        states, features = lax.scan(decode_batch, states, batches)
-        return states, self._on_device_score(weights, (features.reshape(self.tokens, -1), *targets))
+        def step(before: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            words, firsts, lengths = inputs
+            memory = Memory(layers, firsts, lengths, offsets)
+            return self._decode(weights, call.targets[0], before, words, memory, projected)
+
+        return self._on_device_tree(weights, states, call, step)
 
     def _on_device_advance(self, weights: Params, index: Any, args: tuple[Any, ...]) -> tuple[Array, Array]:
         after, features = self._decode(weights, index, *args)

@@ -18,6 +18,12 @@ from rnnlm_jax.neural.matmul import Matmul
 Step = Callable[[Array, Array, Array], Array]
 
 
+class Projected(NamedTuple):
+    """A `GatedCell`'s inputs, if they have been multiplied by its `input_kernel` already."""
+
+    from_input: Array
+
+
 class GatedCell(Cell):
     """A `Cell` that is defined by one step's formula, and gets truncated BPTT and a fast backward pass.
 
@@ -57,17 +63,20 @@ class GatedCell(Cell):
         """
 
     @nn.compact
-    def __call__(self, inputs: Array, state: Array, keep: Array) -> tuple[Array, Array]:
+    def __call__(self, inputs: Array | Projected, state: Array, keep: Array) -> tuple[Array, Array]:
         hidden = self.config.hidden
         width = self.gates * hidden
-        from_input = self.matmul.flat(inputs, self.kernel("input_kernel", inputs.shape[2], width))
+        if isinstance(inputs, Projected):
+            from_input = inputs.from_input
+        else:
+            from_input = self.matmul.flat(inputs, self.kernel("input_kernel", inputs.shape[2], width))
         kernel, bias = self.kernel("kernel", hidden, width), self.bias(width)
         # A subclass may have changed the formula, and so does not inherit the CPU's kernel.
         kind = vars(type(self)).get("_kind")
-        if kind is not None and can_fuse(self.matmul, self.bptt, len(inputs)):
+        if kind is not None and can_fuse(self.matmul, self.bptt, len(keep)):
             return fused_recurrence(kind, self.matmul, kernel, bias, from_input, state, keep)
         recurrence = _Recurrence(type(self).step, self.bptt, self.matmul)
-        kept = keep[..., None].astype(inputs.dtype)
+        kept = keep[..., None].astype(state.dtype)
         return _recur(recurrence, kernel, from_input + bias[None, None], state, kept)
 
 

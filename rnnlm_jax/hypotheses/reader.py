@@ -44,7 +44,7 @@ _KALDI_FEATURES = ["graph", "acoustic"]
 _MAX_MISSING = 10_000_000
 
 
-class Source:
+class HypothesisReader:
     """A decoder's output, whether N-best lists or word graphs.
 
     Sentence ids become known by reading, so exhaust `lists` or `graphs` before calling `sentences`,
@@ -262,7 +262,7 @@ class Source:
     def source_sentences(self) -> dict[int, str]:
         """The `source_text` by sentence id. That takes a reading of its own, since it needs all the ids."""
         assert self.source_text is not None
-        reader = Source(self.config, self._weights, self._verbatim)
+        reader = HypothesisReader(self.config, self._weights, self._verbatim)
         entries = (
             reader.lists()
             if self.config.nbest
