@@ -60,7 +60,10 @@ def test_a_finished_experiment_gains_the_row_and_the_news(copy, command, result_
         load_lists(Path(f"run/stages/lists-{name}-test/lists.npz")) for name in (row["order"], "search")
     )
     own = [
-        {(str(sentence), text) for sentence, text in zip(one.sentences, one.hypotheses, strict=True)}
+        {
+            (str(sentence), text.replace("|", "&#124;"))
+            for sentence, text in zip(one.sentences, one.hypotheses, strict=True)
+        }
         for one in (first, second)
     ]
     assert sorted(map(tuple, listed)) == sorted(own[0] | own[1])
