@@ -11,10 +11,8 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.incremental import IncrementalModel, as_records, fields_of
 from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
-from rnnlm_jax.neural.cells.base import cell_class
-from rnnlm_jax.neural.cells.registry import REGISTERED, is_import_path
 from rnnlm_jax.neural.network import Network, Params
-from rnnlm_jax.neural.scorer import Context, Scorer
+from rnnlm_jax.neural.scorer import Context, Scorer, padded_batches
 from rnnlm_jax.neural.sharding.placement import Placement
 from rnnlm_jax.neural.sharding.row_split import split_rows
 from rnnlm_jax.text.normalizer import Normalizer
@@ -79,13 +77,9 @@ class NeuralModel(IncrementalModel):
     def __getstate__(self) -> dict[str, Any]:
         """Devices and compiled programs belong to a process, so a pickle holds the weights on the host."""
         kept = vars(self).keys() - {"placement", "_scorer", "_short_scorer", "_bulk_scorer"}
-        made = {"weights": self.placement.fetch(self.weights), "cell": cell_class(self.network.config.name)}
-        return {name: getattr(self, name) for name in kept} | made
+        return {name: getattr(self, name) for name in kept} | {"weights": self.placement.fetch(self.weights)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if is_import_path(name := state["network"].config.name):
-            REGISTERED[name] = state["cell"]
-        del state["cell"]
         NeuralModel.__init__(self, state["network"], state["normalizer"], state["weights"])
         vars(self).update(state, weights=self.placement.put(self.weights))
 
@@ -119,10 +113,8 @@ class NeuralModel(IncrementalModel):
     def extend(self, state: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The states after one more word each. Batches are padded to one size, to compile only once."""
         size = 1 if len(words) == 1 else min(_PREFIX_BATCH, self._scorer.tokens)
-        rows = np.arange(len(words))
         new_states = [
-            self._extend_batch(state[_padded(rows[batch], size)], _padded(words[batch], size))
-            for batch in _batches(len(words), size)
+            self._extend_batch(state[rows], words[rows]) for _, rows in padded_batches(len(words), size)
         ]
         return np.concatenate(new_states)[: len(words)]
 
@@ -169,16 +161,8 @@ class NeuralModel(IncrementalModel):
         return state, log10_probs[order]
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        features = Context(*fields_of(state)[1:])
         scorer = self._short_scorer if len(words) == 1 else self._scorer
-        size = scorer.tokens
-        log10_probs = [
-            scorer.log10_probs(
-                self.weights, _rows(features, _padded(rows[batch], size)), _padded(words[batch], size, OOV_ID)
-            )
-            for batch in _batches(len(words), size)
-        ]
-        return np.where(words == OOV_ID, OOV_LOG10_PROB, np.concatenate(log10_probs)[: len(words)])
+        return scorer.log10_probs_after(self.weights, Context(*fields_of(state)[1:]), rows, words)
 
     def log10_probs_in_tree(
         self, words: np.ndarray, parents: np.ndarray, roots: Context | None = None
@@ -260,16 +244,8 @@ class NeuralModel(IncrementalModel):
         return outputs
 
 
-def _rows(context: Context, rows: np.ndarray | slice) -> Context:
-    return Context(np.asarray(context.activations)[rows], context.histories[rows])
-
-
-def _batches(count: int, size: int) -> list[slice]:
-    return [slice(first, first + size) for first in range(0, count, size)]
-
-
-def _padded(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
-    return np.concatenate([array, np.full(length - len(array), value, array.dtype)])
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    return np.concatenate([array, np.zeros(length - len(array), array.dtype)])
 
 
 def _stream_cuts(ids: np.ndarray, tokens: int) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from rnnlm_jax.neural.attention.layers import AttentionLayers, decoder_layers
-from rnnlm_jax.neural.cells.base import initial_kernel, make_cell
+from rnnlm_jax.neural.cells.base import cell_class, initial_kernel, make_cell
+from rnnlm_jax.neural.cells.registry import REGISTERED, is_import_path
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.layers import layer_name
 from rnnlm_jax.neural.matmul import EXACT, Matmul
@@ -61,6 +62,16 @@ class Network:
     vocabulary: Vocabulary
     classes: WordClasses
     empty_classes: int = 0  # rnnlm's models give some probability to classes without words
+
+    def __getstate__(self) -> tuple[dict[str, Any], type]:
+        """A user's cell goes along, since the process that gets the pickle may not have registered it."""
+        return vars(self), cell_class(self.config.cell_name)
+
+    def __setstate__(self, state: tuple[dict[str, Any], type]) -> None:
+        fields, cell = state
+        vars(self).update(fields)
+        if is_import_path(self.config.cell_name):
+            REGISTERED[self.config.cell_name] = cell
 
     @property
     def carries_state(self) -> bool:

@@ -1,7 +1,7 @@
 """The jitted scoring programs: the recurrent forward pass, and the output layer for one word or for all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
 from rnnlm_jax.neural.layers import RecurrentLayers
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.output.choice import capacity_for, make_word_layer
@@ -55,6 +56,18 @@ def joined(contexts: Sequence[Context]) -> Context:
     return Context(*map(np.concatenate, zip(*contexts, strict=True)))
 
 
+def padded_batches(count: int, size: int, small_size: int = 0) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each batch's rows, and the same with the last one repeated up to a size that is compiled.
+
+    Any `small_size` serves the rows that would not half fill a batch.
+    """
+    first = 0
+    while first < count:
+        end = first + (size if 2 * (count - first) > size else small_size or size)
+        yield slice(first, min(end, count)), np.arange(first, end).clip(max=count - 1)
+        first = end
+
+
 class Scorer:
     """A network's jitted programs. `log10_probs` always takes `tokens` tokens, so that it compiles once."""
 
@@ -91,6 +104,21 @@ class Scorer:
         """The log10 probabilities of the `targets` [tokens]. A target of -1 gives an arbitrary value."""
         args = self._targets(features.histories, targets)
         return self._score(weights, (self._on_devices(features.activations), *args))
+
+    def log10_probs_after(
+        self, weights: Params, features: Context, rows: np.ndarray, words: np.ndarray
+    ) -> np.ndarray:
+        """The log10 probabilities of any number of `words`, each after its row of `features` on the host."""
+        scores = [
+            self.log10_probs(
+                weights,
+                Context(*(field[rows[padded]] for field in features)),
+                np.where(np.arange(self.tokens) < own.stop - own.start, words[padded], OOV_ID),
+            )
+            for own, padded in padded_batches(len(words), self.tokens)
+        ]
+        log10_probs = np.concatenate([np.zeros(0, np.float32), *scores])[: len(words)]
+        return np.where(words == OOV_ID, OOV_LOG10_PROB, log10_probs)
 
     def log10_probs_in_tree(
         self, weights: Params, words: np.ndarray, inputs: np.ndarray, parents: np.ndarray, roots: Context

@@ -1,6 +1,7 @@
 """A cell from the user's own package: the one that the manual shows."""
 
 import json
+import pickle
 import re
 import sys
 from pathlib import Path
@@ -40,6 +41,13 @@ def test_it_trains_with_dropout_and_loads_only_when_asked_for(texts, command, re
     assert "is not taken" in command("train -m out=. resume=true", 2) and "my_cells" not in sys.modules
     monkeypatch.setenv("RNNLM_CELLS", NAME)
     assert rnnlm_jax.evaluate(rnnlm_jax.load("run"), texts / "test").as_dict() == pytest.approx(
+        result["test"], rel=1e-5
+    )
+
+    pickled = pickle.dumps(rnnlm_jax.load("run"))
+    monkeypatch.delenv("RNNLM_CELLS")
+    registry.REGISTERED.clear()
+    assert rnnlm_jax.evaluate(pickle.loads(pickled), texts / "test").as_dict() == pytest.approx(
         result["test"], rel=1e-5
     )
 

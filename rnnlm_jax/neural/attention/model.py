@@ -17,8 +17,6 @@ from rnnlm_jax.lm.protocols import OOV_LOG10_PROB
 from rnnlm_jax.neural.attention.beam import BATCH_SENTENCES, beam_search
 from rnnlm_jax.neural.attention.conditioned import ConditionedModel
 from rnnlm_jax.neural.attention.scorer import LENGTHS, AttentionScorer, rounded_up
-from rnnlm_jax.neural.cells.base import cell_class
-from rnnlm_jax.neural.cells.registry import REGISTERED, is_import_path
 from rnnlm_jax.neural.model import scoring_placement
 from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.text.normalizer import Normalizer
@@ -71,9 +69,9 @@ class AttentionModel(PairModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Devices and compiled programs belong to a process, so a pickle holds the weights on the host."""
-        name, weights = self.network.config.cell_name, self.placement.fetch(self.weights)
+        weights = self.placement.fetch(self.weights)
         arguments = self.network, self.normalizer, self.source_normalizer.language, weights
-        return _unpickled, (name, cell_class(name), arguments), {"path": self.path}
+        return type(self), arguments, {"path": self.path}
 
     def with_weights(self, weights: Params) -> "AttentionModel":
         """The same network with a copy of other weights on the host, sharing what has been compiled."""
@@ -171,9 +169,3 @@ class AttentionModel(PairModel):
                 )
                 translations[index] = self.normalizer.readable(self.normalizer.joined(pieces))
         return translations
-
-
-def _unpickled(cell_name: str, cell: type, arguments: tuple[Any, ...]) -> AttentionModel:
-    if is_import_path(cell_name):
-        REGISTERED[cell_name] = cell
-    return AttentionModel(*arguments)
