@@ -17,6 +17,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnnlm_jax.text.text_files import open_text
+
 # PyTorch needs room on the same GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -53,7 +55,7 @@ def text_for(sizes: Sizes, file: Path | None) -> tuple[Corpus, Vocabulary]:
     if file is None:
         vocabulary = zipf_vocabulary(sizes.words)
         return random_corpus(vocabulary, sizes.tokens, 1), vocabulary
-    corpus = load_corpus(file, Normalizer())
+    corpus = load_corpus(open_text(file, "text"), Normalizer())
     return corpus, build_vocabulary(corpus.types, corpus.counts())
 
 

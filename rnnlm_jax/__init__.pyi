@@ -44,6 +44,7 @@ from .text.config import DataConfig as DataConfig, SourceConfig as SourceConfig
 from .text.coverage import TextOptions as TextOptions
 from .text.normalizer import Normalizer as Normalizer
 from .text.vocabulary import Vocabulary as Vocabulary
+from .training.callbacks import Validation as Validation
 from .training.config import (
     DistributedConfig as DistributedConfig,
     OptimizerConfig as OptimizerConfig,

@@ -134,7 +134,7 @@ def batch_of(batcher, layer, piece, step=0):
 def program_arguments(stepper):
     state = stepper.start(random_weights(stepper.network))
     sent = stepper.send(random_piece(stepper.batcher, 0))
-    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros(1, np.float32))
+    call = Call(np.int32(0), np.int32(1), np.ones(1, np.float32), np.zeros((2, 1), np.float32))
     return state, call, stepper.index, sent.piece, stepper.capacity(sent.class_counts, sent.loads)
 
 
@@ -147,8 +147,8 @@ def take_steps(stepper, steps, rate_scale=1.0, weights=None):
     """The state, on the host, and the four losses after the first `steps` of four random steps."""
     state = stepper.start(weights or random_weights(stepper.network))
     sent = stepper.send(random_piece(stepper.batcher, seed=1, steps=4))
-    state, losses = stepper.run(state, sent, steps, rate_scale)
-    return stepper.placement.fetch(state), np.asarray(losses)
+    state, metrics = stepper.run(state, sent, steps, rate_scale)
+    return stepper.placement.fetch(state), np.asarray(metrics)[0]
 
 
 def assert_trees_close(actual, expected, tolerance):

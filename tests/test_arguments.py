@@ -53,9 +53,12 @@ def test_the_temporary_folder_goes_with_the_process():
     assert best == "a" and not Path(folder).exists()
 
 
-def test_a_list_that_holds_a_files_name_is_refused(trained, texts):
+def test_a_list_of_files_is_told_from_one_of_sentences(trained, texts):
+    assert rnnlm.evaluate(trained.model, [str(texts / "test")]).tokens == trained.test.tokens
+    Path("w1").write_text("w2 w3")
+    assert rnnlm.evaluate(trained.model, [Path("w1")]).tokens == 3
     with pytest.raises(UserError, match="is a list of sentences"):
-        rnnlm.evaluate(trained.model, [str(texts / "test")])
+        rnnlm.evaluate(trained.model, ["w1"])
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ from tests.helpers import read_keys
 from tests.stored import STORED
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4", "run_v5", "run_v6"])
+@pytest.mark.parametrize(
+    "name", ["v1", "v2_lstm", "v2_gru", "v2_feedforward", "run_v4", "run_v5", "run_v6", "run_v8"]
+)
 def test_a_stored_run_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -33,7 +35,7 @@ def test_a_stored_attention_model_scores_as_it_did(result_of):
     assert found.as_dict() == pytest.approx(result_of(STORED / "run_v7")["test"], rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5", "run_v6", "run_v7"])
+@pytest.mark.parametrize("name", ["v1", "v2_feedforward", "run_v4", "run_v5", "run_v6", "run_v7", "run_v8"])
 def test_a_stored_run_resumes(name, result_of):
     recorded = json.loads((STORED / name / "result.json").read_text())
     shutil.copytree(STORED / name, "run")
@@ -45,7 +47,7 @@ def test_a_stored_run_resumes(name, result_of):
     assert second["valid_perplexity"] < first["valid_perplexity"]
 
 
-@pytest.mark.parametrize("name", ["ngram_v1", "ngram_v3", "ngram_v4"])
+@pytest.mark.parametrize("name", ["ngram_v1", "ngram_v3", "ngram_v4", "ngram_v5"])
 def test_a_stored_ngram_model_scores_as_it_did(name):
     recorded = json.loads((STORED / name / "result.json").read_text())
     test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
@@ -78,6 +80,13 @@ def test_settings_have_the_hash_that_stored_stages_are_kept_under():
     names = ["data", "model", "train", "optimizer", "metrics", "align", "phrases", "tuples", "decoder"]
     settings = [*(getattr(config, name) for name in names), config.tuning(), rnnlm_jax.Normalizer(True)]
     assert _key(settings) == "9c92b7f8f7e6b816b9c17fe3b9fcba7fc6e0c45812b79c0f720861eb553c895e"
+
+
+def test_a_stored_safetensors_file_scores_as_its_models_do():
+    test_text = locate_texts(rnnlm_jax.DataConfig(corpus="demo"))[2]
+    expected = rnnlm_jax.mix([STORED / "run_v6", STORED / "ngram_v4"], test_text, weights=[0.5, 0.5]).mixed
+    found = rnnlm_jax.evaluate(STORED / "model_v1.safetensors", test_text)
+    assert found.perplexity == pytest.approx(expected.perplexity, rel=1e-6)
 
 
 def test_a_stored_mixture_still_knows_its_models():

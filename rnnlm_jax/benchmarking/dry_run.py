@@ -36,7 +36,7 @@ def compile_step(
     piece = jax.tree.map(np.asarray, Epoch(sample, stepper.batcher, (config.seed, 0)).piece(0, steps))
     capacity = stepper.capacity(*_counts(stepper, piece))
     placed = Piece(*map(abstract, piece, stepper.piece_specs))
-    call = Call(np.int32(0), np.int32(steps), *np.zeros((2, steps), np.float32))
+    call = Call(np.int32(0), np.int32(steps), np.zeros(steps, np.float32), np.zeros((2, steps), np.float32))
 
     began = time.monotonic()
     step = _compiled(stepper.program, *abstract((stepper.state_shapes, call, index)), placed, capacity)

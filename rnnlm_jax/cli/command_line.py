@@ -87,7 +87,7 @@ def _typed_values(arguments: Sequence[str], keys: dict[str, Key]) -> dict[str, s
         if key in keys and keys[key].rules.is_input and value and values.get(key, value) != value:
             raise UserError(
                 f"{key}= is given more than once, as {values[key]} and as {value}, and only the last would "
-                f"be read. Give it once: as {key}=[A,B] if it takes a list, and else join the files with cat."
+                f'be read. Give it once: several files as a list, "{key}=[A,B]", or as a glob in quotes.'
             )
         values[key] = value
     return values

@@ -117,7 +117,14 @@ def _run(command: str, arguments: list[str]) -> None:
     keys = from_keys(module.Keys, composed.values)
     # Most commands read their input before they make their folder.
     lasting_folder(keys.out, command)
-    module.run(keys)
+    try:
+        module.run(keys)
+    except UserError as error:
+        for key, typed in given.items() if COMMANDS[command].sweeps else ():
+            is_list = "," in typed and key in line.keys and not (line.keys[key].is_list or typed[0] == "[")
+            if is_list and typed in str(error):
+                raise UserError(f"{error} To sweep over the values of {key}={typed}, add -m.") from error
+        raise
 
 
 def _printable(message: str) -> str:

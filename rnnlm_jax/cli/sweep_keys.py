@@ -16,6 +16,7 @@ from rnnlm_jax.core.typed_values import as_typed, list_items, unquoted
 from rnnlm_jax.models.pretrained import names_pretrained
 from rnnlm_jax.store.kinds import EXPERIMENT, MODELS, SWEEP
 from rnnlm_jax.store.manifests import holds, read_manifest
+from rnnlm_jax.text.shards import absolute_text, matches
 
 # What reads the environment, names code to run or a database to open, or names a file that may do so.
 _UNTRUSTED = re.compile(r"\$\{[^}]*:|\$\{[^}]*\$|_target_|^model(\.name)?=.*\.|^-|^(task|recipe)=.*\.ya?ml")
@@ -68,7 +69,7 @@ def absolute(key: str, value: str, keys: dict[str, Key]) -> str:
     """Make an input's path absolute, so that jobs and a resumed sweep may start in any folder."""
 
     def one(path: str) -> str:
-        return path if _is_size(key, path) or names_pretrained(path) else str(user_path(path).absolute())
+        return path if _is_size(key, path) or names_pretrained(path) else absolute_text(path)
 
     if value in ("null", "") or key not in keys or not keys[key].rules.is_input:
         return value
@@ -119,10 +120,10 @@ def _paths(key: str, value: str) -> list[str]:
 
     def exists(text: str) -> bool:
         path = user_path(text)
-        if key.startswith("parallel.") and path.parent.is_dir() and not path.is_file():
+        if key.startswith("parallel.") and path.parent.is_dir() and not (path.is_file() or matches(text)):
             # The path is without a language's suffix.
             return any(file.name.startswith(f"{path.name}.") for file in path.parent.iterdir())
-        return _is_size(key, text) or (bool(text) and path.exists())
+        return _is_size(key, text) or (bool(text) and bool(matches(text)))
 
     paths: list[str] = []
     pieces: list[str] = []

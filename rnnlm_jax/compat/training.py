@@ -4,20 +4,18 @@ import logging
 import math
 import shutil
 from pathlib import Path
-from typing import Any
 
 from rnnlm_jax.compat.flags import ALPHA, Flags
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import scratch_path
-from rnnlm_jax.lm.perplexity import Perplexity
 from rnnlm_jax.neural.config import ModelConfig
-from rnnlm_jax.neural.model import NeuralModel
 from rnnlm_jax.neural.storage.rnnlm_conversion import as_rnnlm
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file, write_file
 from rnnlm_jax.store.named_files import output_file
 from rnnlm_jax.text.config import DataConfig
+from rnnlm_jax.training.callbacks import Validation
 from rnnlm_jax.training.config import RunConfig, TrainArguments, TrainConfig
-from rnnlm_jax.training.run import train_watched
+from rnnlm_jax.training.run import run_training
 from rnnlm_jax.training.signals import Interrupted
 
 log = logging.getLogger(__name__)
@@ -38,15 +36,15 @@ def train_model(flags: Flags, path: Path) -> None:
     if config.init:
         print("Restoring network from file to continue training...", flush=True)
 
-    def watch(record: dict[str, Any], valid: Perplexity, best: NeuralModel | None) -> None:
-        number = math.ceil(record["epoch"]) - 1
-        if best:
+    def watch(record: Validation) -> None:
+        number, valid = math.ceil(record["epoch"]) - 1, record.valid
+        if record.is_best:
             header = {
                 "binary": int(bool(flags.binary)),
                 "bptt": flags.bptt + 1,
                 "bptt_block": flags.bptt_block,
             }
-            write_file(path, as_rnnlm(best, str(path), **header))
+            write_file(path, as_rnnlm(record.model, str(path), **header))
         line = (
             f"Iter: {number:3d}\tAlpha: {ALPHA * record['rate_scale']:f}\t   "
             f"TRAIN entropy: {math.log2(record['train_perplexity']):.4f}    "
@@ -61,7 +59,7 @@ def train_model(flags: Flags, path: Path) -> None:
 
     scratch = scratch_path(path)
     try:
-        train_watched(TrainArguments(config, scratch), watch, rate_scale=flags.alpha / ALPHA)
+        run_training(TrainArguments(config, scratch, callbacks=[watch]), rate_scale=flags.alpha / ALPHA)
     except Interrupted as stop:
         message = f"Stopped. The same command goes on from the last pass that was saved in {path}."
         raise Interrupted(message, stop.signal_number) from None

@@ -24,6 +24,7 @@ PathLike = str | os.PathLike[str]
 STANDARD_STREAM = "-"
 _STANDARD_INPUT = Path("/dev/stdin")
 SCRATCH = ".rnnlm-jax-tmp-"
+COMPRESSION_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 
 
 def user_path(path: PathLike) -> Path:
@@ -39,6 +40,21 @@ def _with_home(path: PathLike) -> Path:
 
 def absolute_path(path: PathLike | None) -> str | None:
     return None if path is None else str(user_path(path).absolute())
+
+
+def format_suffix(path: Path) -> str:
+    """Such as `.csv`, in lower case and without that of any compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSION_SUFFIXES else path).suffix.lower()
+
+
+def in_numeric_order(paths: Iterable[Path]) -> list[Path]:
+    """With part2 before part10."""
+
+    def key(path: Path) -> tuple[list[int | str], Path]:
+        pieces = re.split(r"(\d+)", str(path))
+        return [int(piece) if piece.isdecimal() else piece for piece in pieces], path
+
+    return sorted(paths, key=key)
 
 
 def output_path(path: PathLike, key: str) -> Path:
@@ -142,6 +158,11 @@ def naming(path: Path) -> Iterator[None]:
         if error.filename is None or Path(error.filename).name.startswith(SCRATCH):
             raise OSError(error.errno, error.strerror or str(error), str(path)) from error
         raise
+
+
+def as_spreadsheet_text(cell: str) -> str:
+    """With a quote before what a spreadsheet would take for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def write_text(path: Path, text: str) -> None:

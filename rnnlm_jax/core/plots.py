@@ -27,7 +27,7 @@ def plot_learning_curve(validations: Sequence[Mapping[str, float]], measure: str
     axes.plot(best["epoch"], best[f"valid_{measure}"], "k*", markersize=11, label=label)
     axes.set(xlabel="epoch", ylabel=f"{measure.replace('_', '-')} (log scale)", title="Learning curve")
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=epochs[-1] >= 2))
     log_perplexity_axis(axes)
     _finish(figure, path)
 

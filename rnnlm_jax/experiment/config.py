@@ -16,6 +16,8 @@ from rnnlm_jax.metrics.config import MetricOptions, metric_options_section
 from rnnlm_jax.models.pretrained import absolute_name, names_pretrained
 from rnnlm_jax.neural.config import ATTENTION, MAX_HIDDEN, MAX_LAYERS, ModelConfig
 from rnnlm_jax.ngram.config import SMOOTHINGS
+from rnnlm_jax.text.config import number_or_name
+from rnnlm_jax.text.shards import is_glob, listed_paths, matches
 from rnnlm_jax.text.sources import Text, with_absolute_paths
 from rnnlm_jax.text.subwords import MAX_PIECES
 from rnnlm_jax.text.tasks import CORPORA
@@ -32,7 +34,7 @@ class ParallelConfig(Settings, prefix="parallel."):
     train: str | None = setting(
         None,
         "A file of pairs; or a path without a language's suffix, to which the files may add `.gz`, `.xz`, "
-        "`.bz2` or `.zst`. By default, the task's.",
+        "`.bz2` or `.zst`; or a list or a glob of either. By default, the task's.",
         is_input=True,
     )
     dev: str | None = setting(None, "Likewise. By default, it is held out of training.", is_input=True)
@@ -174,10 +176,10 @@ class ExperimentConfig(RunConfig):
     lm: list[str] = setting(
         [], "Pretrained models, as `hf:NAME` or `hf:FOLDER`, for a further row each.", is_input=True
     )
-    columns: list[int] | None = setting(
+    columns: list[int | str] | None = setting(
         None,
-        "The source's and the target's in a file of pairs, as `[2,3]`. By default, the only two with text.",
-        low=1,
+        "The source's and the target's in a file of pairs, as `[2,3]` or `[es,en]`. By default, those named "
+        "for the languages, or the only two with text.",
     )
     attention: AttentionConfig = section(AttentionConfig, "Which models see the source, and their sizes.")
     news: NewsConfig = section(NewsConfig, "A `dev` and a `test` text of another domain.")
@@ -194,12 +196,9 @@ class ExperimentConfig(RunConfig):
         """Whether that value of `parallel` has both sides, rather than being a path without a suffix."""
         if not isinstance(text, str | os.PathLike):
             return True
-        path = user_path(text)
-        return (
-            path.exists()
-            and not path.is_dir()
-            and not any(path.parent.glob(glob.escape(f"{path.name}.{self.target}") + "*"))
-        )
+        first = next(iter(listed_paths(text)), "")
+        pattern = str(user_path(first)) if is_glob(first) else glob.escape(str(user_path(first)))
+        return bool(matches(first)) and not glob.glob(f"{pattern}.{self.target}*")  # noqa: PTH207
 
     @property
     def decodes(self) -> bool:
@@ -228,8 +227,13 @@ class ExperimentConfig(RunConfig):
         self._check_texts()
         for key in ("orders", "min_counts"):
             require(getattr(self, key) not in ([], ()), key, [], "one or more, such as [3,5]")
-        usable = self.columns is None or len(set(self.columns)) == len(self.columns) == 2
-        require(usable, "columns", self.columns, "two numbers from 1 up, such as [2,3]")
+        if self.columns is not None:
+            self.columns = [number_or_name(str(column)) for column in self.columns]
+            usable = len(set(self.columns)) == len(self.columns) == 2
+            usable &= all(isinstance(column, str) or column > 0 for column in self.columns)
+            require(usable, "columns", self.columns, "two names, or two numbers from 1 up, such as [2,3]")
+        advice = "left out: the translator reads words. data.subwords= gives the models smaller units"
+        require(self.data.tokenize != "char", "data.tokenize", "char", advice)
         require(self.train.bptt is None, "train.bptt", self.train.bptt, "left out: it follows orders=")
         require(self.init is None, "init", self.init, "left out: network= takes one that is trained already")
         require(
@@ -237,7 +241,10 @@ class ExperimentConfig(RunConfig):
         )
         require(self.model.state == "reset", "model.state", self.model.state, "reset, as rescoring needs")
         self._refuse_changes(
-            "more_refs.* and data.encoding serve here", "metrics.num_refs", "metrics.refs_encoding"
+            "more_refs.* and data.encoding serve here",
+            "metrics.num_refs",
+            "metrics.refs_encoding",
+            "metrics.refs_field",
         )
         self.data.require_no_source("parallel.train, .dev and .test give the texts")
         require(

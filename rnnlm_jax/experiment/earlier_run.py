@@ -23,7 +23,7 @@ _ADDING_ROWS = ("orders", "min_counts", "more_bptt", "more_smoothings", "lm")
 # These add a row or columns, where there were none.
 _ADDED_SECTIONS = {"attention.": "attention.models", "attention.beam": "attention.beam", "news.": "news.dev"}
 # These name the corpus, which is compared by its contents, or only allow an input.
-_NOT_COMPARED = ("data.corpus", "data.encoding", "data.verbatim", "data.max_oov", "parallel.")
+_NOT_COMPARED = ("data.corpus", "data.encoding", "data.field", "data.verbatim", "data.max_oov", "parallel.")
 
 
 def inputs_digest(texts: Texts, files: Iterable[Path], fingerprints: Iterable[str]) -> str:

@@ -86,7 +86,11 @@ class LanguageModels:
             truecasers = truecaser_stage(stages, texts)
             truecaser = str(truecasers.folder / "target") if truecasers else None
             reading = replace(
-                config.data, corpus=None, language=texts.normalizers[-1].language, truecaser=truecaser
+                config.data,
+                corpus=None,
+                field=None,
+                language=texts.normalizers[-1].language,
+                truecaser=truecaser,
             )
             self._text = ModelText(parts, reading, config.vocabulary)
         self._has_order = "model.order" in make_cell(given.network.config if given else config.model).uses

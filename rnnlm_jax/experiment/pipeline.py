@@ -40,6 +40,7 @@ from rnnlm_jax.store.manifests import holds, write_manifest
 from rnnlm_jax.store.migrations import Manifest
 from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.shards import files_behind
 from rnnlm_jax.training.config import DistributedConfig
 from rnnlm_jax.training.joining import join
 from rnnlm_jax.training.origin import check_layer_keys
@@ -119,7 +120,9 @@ def run_experiment(arguments: ExperimentArguments) -> ExperimentResult:
         *further,
         config.network,
         config.vocabulary,
-        *(text for text in vars(config.parallel).values() if text and config.is_one_file(text)),
+        *files_behind(
+            *(text for text in vars(config.parallel).values() if text and config.is_one_file(text))
+        ),
         *config.data.given_models(),
     ]
     writes = [EXPERIMENT.file, STAGES_FOLDER, PENDING_FOLDER, *results_page.PRODUCTS]

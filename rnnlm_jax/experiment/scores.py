@@ -15,7 +15,7 @@ from rnnlm_jax.experiment.stages import Stages, stage
 from rnnlm_jax.experiment.systems import PRETRAINED, System
 from rnnlm_jax.experiment.texts import Texts
 from rnnlm_jax.lm.protocols import PairScorer
-from rnnlm_jax.metrics.measures import NAMES, Measures
+from rnnlm_jax.metrics.measures import USUAL_NAMES, Measures
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
 from rnnlm_jax.models.pretrained import AnyPretrained
 from rnnlm_jax.models.scoring import evaluate
@@ -96,7 +96,7 @@ def _translation_scores(tested: TestedSystems, measures: Measures, seed: int) ->
     sentences, texts = np.array([sentence for sentence, _ in distinct]), [text for _, text in distinct]
     scores: dict[str, dict[str, Any]] = {name: {} for name in rows}
     resampled = {}
-    for metric in NAMES:
+    for metric in USUAL_NAMES:
         measure = measures[metric]
         statistics = measure.statistics(sentences, texts)
         for name, system_rows in rows.items():

@@ -18,7 +18,7 @@ from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
 from rnnlm_jax.text.config import DataConfig
-from rnnlm_jax.text.dataset import require_trainable
+from rnnlm_jax.text.dataset import require_words
 from rnnlm_jax.text.moses import train_truecaser
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.pair_files import split_pairs
@@ -30,14 +30,16 @@ from rnnlm_jax.text.parallel import (
     read_tags,
     require_matching,
     require_short,
-    side_file,
+    side_files,
     sides_of,
     usable_pairs,
 )
 from rnnlm_jax.text.reading import split_words
 from rnnlm_jax.text.scripts import unsegmented_script
 from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.text.sources import Text
 from rnnlm_jax.text.tasks import news_prefixes, parallel_prefixes
+from rnnlm_jax.text.text_files import open_text
 
 log = logging.getLogger(__name__)
 
@@ -250,7 +252,9 @@ def read_news(config: ExperimentConfig, texts: Texts) -> Texts | None:
 
 def _has_source(config: ExperimentConfig, prefix: str) -> bool:
     try:
-        return len(_side_files(config, prefix, 2)) == 2
+        if config.is_one_file(prefix):
+            return len(_side_files(config, prefix, 2)) == 2
+        return bool(side_files(prefix, str(config.languages[0])))
     except UserError:
         return False
 
@@ -260,14 +264,23 @@ def _side_files(config: ExperimentConfig, prefix: str, count: int) -> list[Path]
         require(
             config.tuples.tags is None, "tuples.tags", config.tuples.tags, "left out with a file of pairs"
         )
-        return split_pairs(Path(prefix), config.data.encoding, config.columns)[-count:]
-    return [side_file(prefix, str(language)) for language in config.languages[-count:]]
+        return split_pairs(config.data.text(prefix), config.columns, config.languages)[-count:]
+    return [_plain_file(config, side_files(prefix, str(language))) for language in config.languages[-count:]]
+
+
+def _plain_file(config: ExperimentConfig, text: Text, verbatim: bool = False) -> Path:
+    """Any utterance ids stay, for `paired_lines`."""
+    data = config.data
+    verbatim |= data.verbatim or bool(config.metrics.keyed)
+    return replace(
+        open_text(text, "parallel", data.encoding, data.field, verbatim), keeps_ids=True
+    ).as_plain_file()
 
 
 def _read_part(
     config: ExperimentConfig, part: str, prefix: str, sides: list[Path], normalizers: list[Normalizer]
 ) -> _Read:
-    paths = [*sides, *map(Path, getattr(config.more_refs, part, []))]
+    paths = [*sides, *(_plain_file(config, text) for text in getattr(config.more_refs, part, []))]
     if part == "train":
         log.info(f"Reading {' and '.join(map(str, paths))}")
     lines, utterances = paired_lines(paths, config.data.encoding, config.metrics.keyed)
@@ -281,15 +294,16 @@ def _read_part(
         require_matching(sides[0], sides[1], Bitext(*texts[:2]).lengths_in_characters(), NOISE_IN_TRAINING)
     tags = None
     if config.tuples.tags:
-        tags = read_tags(side_file(prefix, config.tuples.tags), texts[0], config.data.encoding)
+        file = _plain_file(config, side_files(prefix, config.tuples.tags), verbatim=True)
+        tags = read_tags(file, texts[0], config.data.encoding)
     return _Read(paths, texts, tags, utterances)
 
 
 def _checked(path: Path, lines: Iterable[str], cuts_words: bool) -> Iterator[str]:
-    """The `lines`, unless they are records. `metrics.keyed` has dealt with any utterance ids."""
+    """The `lines`, unless they lack the spaces between their words."""
     unread = iter(lines)
     opening = list(islice(unread, 1000))
-    require_trainable(path, opening, cuts_words, with_ids=False)
+    require_words(path, opening, cuts_words)
     return chain(opening, unread)
 
 

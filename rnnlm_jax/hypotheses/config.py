@@ -1,8 +1,11 @@
 """Which of a decoder's output to read."""
 
+import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from rnnlm_jax.core.errors import UserError, require, require_type
 from rnnlm_jax.core.files import STANDARD_STREAM, PathLike, user_path
@@ -23,6 +26,15 @@ def _sentence_range(typed: str) -> range:
     return range(*(int(end or 0) for end in typed.split(":")))
 
 
+def _are_hypotheses(items: Any) -> bool:
+    """Whether they are one sentence's, and not the lines of a list in some toolkit's format."""
+    if not isinstance(items, list):
+        return False
+    return not any(
+        isinstance(item, str) and re.search(r"\|\|\||^[SH]-\d+\s|^\s*[\[{]+\s*(\"|$)", item) for item in items
+    )
+
+
 class DecoderOutput(Settings):
     """The hypotheses that `rescore` and `tune` read: either N-best lists or word graphs.
 
@@ -31,11 +43,15 @@ class DecoderOutput(Settings):
         >>> result = rnnlm_jax.rescore(output, "rescored", lms=["my-ngram"])
         >>> result.sentences, result.hypotheses
         (2, 4)
+        >>> output = rnnlm_jax.DecoderOutput(nbest=[["a room quiet", "a quiet room"], ["we need a room ."]])
+        >>> rnnlm_jax.rescore(output, lms=["my-ngram"]).hypotheses
+        3
     """
 
     nbest: Sequence[PathLike] = setting(
         (),
-        "N-best lists, or a recogniser's folders. Their format is recognised, and several are merged.",
+        "N-best lists, or a recogniser's folders. Their format is recognised, and several are merged. In "
+        "Python, also a list of hypotheses for each sentence.",
         is_input=True,
     )
     graphs: PathLike | None = setting(None, "In their place, a file or folder of word graphs.", is_input=True)
@@ -47,7 +63,7 @@ class DecoderOutput(Settings):
     size: int | None = setting(
         None,
         f"Distinct strings to draw from each graph: by default {USUAL_PATHS}, or 1 after rescoring whole "
-        "graphs without a bidirectional model. Or the hypotheses for each sentence in OpenNMT's output.",
+        "graphs without a bidirectional model. Or the hypotheses for each sentence in a list without ids.",
         low=1,
         high=MAX_PATHS,
     )
@@ -84,7 +100,16 @@ class DecoderOutput(Settings):
 
     def with_files(self) -> "DecoderOutput":
         """A copy with files in the place of lists of lines."""
-        nbest = as_files(self.nbest or (), "nbest", self.encoding)
+        given: list[Any] = [
+            one if isinstance(one, str | os.PathLike) else list(one) for one in self.nbest or ()
+        ]
+        if self.size and all(
+            isinstance(one, str) and not (one and os.path.lexists(user_path(one))) for one in given
+        ):
+            given = [given] if any(" " in one for one in given) else given
+        if given and all(map(_are_hypotheses, given)) and not (self.size and len(given) == 1):
+            given = [[json.dumps({"hypotheses": hypotheses}, default=float) for hypotheses in given]]
+        nbest = as_files(given, "nbest", self.encoding)
         return replace(self, nbest=nbest, graphs=as_file(self.graphs, "graphs", self.encoding))
 
     def rereadable(self) -> "DecoderOutput":

@@ -10,7 +10,8 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.lm.fingerprints import fingerprint_of
 from rnnlm_jax.lm.prefix_trees import prefix_tree
 from rnnlm_jax.text.normalizer import Normalizer
-from rnnlm_jax.text.vocabulary import END_ID, Vocabulary, reversal
+from rnnlm_jax.text.reading import UNKNOWN
+from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary, reversal
 
 
 class IncrementalModel(ABC):
@@ -71,15 +72,42 @@ class IncrementalModel(ABC):
 
         Without `bos`, the first word has no history at all. Without `eos`, `</s>` is not scored.
         """
+        return self._total(self._sentence_ids(sentence, bos, eos), bos, eos)
+
+    def perplexity(self, sentence: str) -> float:
+        """One sentence's, over its tokens and `</s>`, with its unknown words, as `kenlm.Model` gives it."""
+        ids = self._sentence_ids(sentence, True, True)
+        return 10.0 ** (-self._total(ids, True, True) / (len(ids) + 1))
+
+    def full_scores(
+        self, sentence: str, bos: bool = True, eos: bool = True
+    ) -> Iterator[tuple[float, int, bool]]:
+        """For each token: its log10 probability, the length of its n-gram, and whether it is unknown.
+
+        As in `kenlm.Model`, a literal `<unk>` is unknown. A network's n-gram is the sentence so far.
+        """
         ids = self._sentence_ids(sentence, bos, eos)
+        log10_probs, lengths = self._word_scores(ids, bos, eos)
+        unknown = [word in (OOV_ID, self.vocabulary.unknown_id) for word in ids] + [False] * eos
+        return zip(log10_probs.tolist(), lengths.tolist(), unknown, strict=True)
+
+    def __contains__(self, word: object) -> bool:
+        return word != UNKNOWN and word in self.vocabulary
+
+    def _total(self, ids: list[int], bos: bool, eos: bool) -> float:
+        return float(self._word_scores(ids, bos, eos)[0].sum(dtype=np.float64))
+
+    def _word_scores(self, ids: list[int], bos: bool, eos: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The log10 probability and the n-gram's length for each of `ids`, and with `eos` for `</s>`."""
+        words, lengths = np.array([*ids, END_ID], np.int32), np.arange(len(ids) + eos) + 1 + bos
         if bos:
-            (log10_probs,) = self.log10_probs([np.array([*ids, END_ID], np.int32)])
-            return float(log10_probs[: len(ids) + eos].sum(dtype=np.float64))
-        state, total, row = self.start(1), 0.0, np.zeros(1, np.int32)
-        for word in np.array(ids + [END_ID] * eos, np.int32)[:, None]:
-            total += float(self.log10_probs_after(state, row, word)[0])
+            (log10_probs,) = self.log10_probs([words])
+            return log10_probs[: len(lengths)], lengths
+        state, log10_probs, row = self.start(1), np.empty(len(lengths)), np.zeros(1, np.int32)
+        for place, word in enumerate(words[: len(lengths), None]):
+            log10_probs[place] = self.log10_probs_after(state, row, word)[0]
             state = self.extend(state, word)
-        return total
+        return log10_probs, lengths
 
     def _sentence_ids(self, sentence: str, bos: bool, eos: bool) -> list[int]:
         if not isinstance(sentence, str):

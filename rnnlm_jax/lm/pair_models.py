@@ -107,7 +107,7 @@ class PairModel(ABC):
         require_same_case(self.vocabulary, normalizer, name, opening, options)
         ids = self.encoded(opening, normalizer).ids
         # A word that cannot be spelled is its mark and then unknown characters.
-        letters = ids[ids != self.vocabulary.encode([WORD_START])]
+        letters = ids[(ids == OOV_ID) | (ids != self.vocabulary.encode([WORD_START]))]
         require_known(name, int((letters == OOV_ID).sum()), len(letters), options.max_oov)
 
     def encoded(self, lines: Iterable[str], normalizer: Normalizer) -> Sentences:

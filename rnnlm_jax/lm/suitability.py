@@ -10,7 +10,7 @@ from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.lm.protocols import LanguageModel
 from rnnlm_jax.text.coverage import TextOptions, better_case, in_case_of, wrong_case
 from rnnlm_jax.text.normalizer import Normalizer
-from rnnlm_jax.text.records import opening_of, require_sentences
+from rnnlm_jax.text.records import opening_of
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 _SAMPLE_TOKENS = 5000
@@ -21,10 +21,8 @@ def normalizer_for_text(
 ) -> Normalizer:
     """How `model` is to read the file that begins with `lines`, or a `UserError` if the two do not suit."""
     opening = opening_of(lines)
-    if not options.verbatim:
-        require_sentences(source, opening)
-        if defect := getattr(model, "defect", None):
-            raise UserError(f"{defect} To score with it regardless, add data.verbatim=true")
+    if not options.verbatim and (defect := getattr(model, "defect", None)):
+        raise UserError(f"{defect} To score with it regardless, add data.verbatim=true")
     if options.match_case:
         return in_case_of(model.vocabulary, model.normalizer)
     require_same_case(model.vocabulary, model.normalizer, source, opening, options)

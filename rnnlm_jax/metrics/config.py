@@ -11,9 +11,10 @@ from rnnlm_jax.core.arguments import Arguments, out_setting
 from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.settings import Settings, required, section, setting
-from rnnlm_jax.text.config import encoding_setting
+from rnnlm_jax.text.config import check_field, encoding_setting, field_setting
 from rnnlm_jax.text.reading import check_encoding
 from rnnlm_jax.text.sources import Text
+from rnnlm_jax.text.text_files import Keys, TextFiles, open_text
 
 # By tokeniser, what it needs beside sacreBLEU.
 _PACKAGES = {"ja-mecab": "'sacrebleu[ja]'", "ko-mecab": "'sacrebleu[ko]'"}
@@ -51,12 +52,27 @@ class MetricOptions(Settings):
     verbatim: bool = setting(
         False, "Score the lines even if they look like records, or only one side has subwords."
     )
+    refs_field: int | str | None = field_setting("the references, if `data.field` is not theirs too,")
 
     def check(self) -> None:
         super().check()
         if self.tokenize not in ("auto", "none"):
             _tokenizer(self.tokenize)
         check_encoding(self.refs_encoding or "utf-8", "refs_encoding")
+        check_field(self.refs_field, "refs_field")
+
+    def text(self, text: Text, key: str, encoding: str, field: int | str | None) -> TextFiles:
+        """The text of the setting `key`. Its lines keep any utterance ids, and any several references."""
+        keys = Keys(verbatim="verbatim")
+        as_it_stands = self.verbatim or bool(self.keyed)
+        if key.startswith("refs"):
+            keys = Keys("refs_encoding", "refs_field", "verbatim")
+            encoding, field = self.refs_encoding or encoding, self.refs_field or field
+            as_it_stands |= self.num_refs > 1
+        return replace(open_text(text, key, encoding, field, as_it_stands), keeps_ids=True, keys=keys)
+
+    def references(self, refs: Sequence[Text], encoding: str, field: int | str | None) -> list[TextFiles]:
+        return [self.text(text, f"refs[{index}]", encoding, field) for index, text in enumerate(refs)]
 
     def words(self, line: str) -> list[str]:
         """Normalise a line and split it into words, at any Unicode space as sacreBLEU does."""
@@ -79,7 +95,7 @@ def metric_options_section(prefix: str = "") -> Any:
 class MetricsArguments(Arguments):
     hyp: Text = required("FILE", "The translations, one a line.")
     refs: Sequence[Text] = required("[FILE]", "The references. Each text has one for each translation.")
-    out: PathLike | None = out_setting("result.json")
+    out: PathLike | None = out_setting("result.json and any sentences.tsv")
     _: KW_ONLY
     baseline: Text | None = setting(None, "Another system's translations, for a paired test.", is_input=True)
     options: MetricOptions = metric_options_section()
@@ -87,9 +103,15 @@ class MetricsArguments(Arguments):
     encoding: str = encoding_setting()
     metrics: Sequence[str] | None = setting(
         None,
-        "Those to compute, such as `[bleu,chrf]`. By default all, but no WER or PER for a script without "
-        "spaces.",
+        "Those to compute, such as `[bleu,chrf]`. By default all but `chrfpp`, and no WER or PER for a "
+        "script without spaces.",
     )
+    field: int | str | None = field_setting(key="data.field")
+    per_sentence: bool = setting(False, "Also give each sentence's scores, in sentences.tsv.")
+
+    def check(self) -> None:
+        super().check()
+        check_field(self.field, "data.field")
 
 
 def composed(line: str) -> str:

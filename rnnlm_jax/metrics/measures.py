@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -13,12 +13,12 @@ from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 from rnnlm_jax.metrics.config import MetricOptions, composed
-from rnnlm_jax.metrics.ngrams import ReferenceCharacters, ReferenceNgrams, Words, bleu, chrf, nist
+from rnnlm_jax.metrics.ngrams import ReferenceNgrams, Words, bleu, chrf, chrf_statistics, nist
 from rnnlm_jax.text.scripts import needs_no_spaces, unsegmented_script
 
 # These mean nothing for a text without spaces.
 ON_WORDS = ("wer", "per")
-ON_CHARACTERS = ("chrf", "cer")
+ON_CHARACTERS = ("chrf", "chrfpp", "cer")
 _ASIAN_TER = {"normalized": True, "asian_support": True}
 _BLOCK_HYPOTHESES = 5000
 
@@ -29,6 +29,7 @@ class Measure(NamedTuple):
     of_block: Callable[[np.ndarray, Sequence[str]], Any]  # as `statistics`, for a bounded number
     score: Callable[[np.ndarray], Any]  # from the sum of the statistics
     signature: str
+    sentence_score: Callable[[np.ndarray], Any] | None = None  # if `score` does not suit one sentence
 
     def statistics(self, sentences: np.ndarray, hypotheses: Sequence[str]) -> np.ndarray:
         """A row for each of `hypotheses`, which translate those `sentences`."""
@@ -85,7 +86,10 @@ class Measures:
         return _METRICS[name](self)
 
     def _bleu(self) -> Measure:
-        return self._of_sacrebleu(BLEU, lowercase=self._options.lowercase, tokenize=self._options.tokenize)
+        measure = self._of_sacrebleu(BLEU, lowercase=self._options.lowercase, tokenize=self._options.tokenize)
+        # As in `sentence_bleu`, the orders that a short sentence lacks do not count.
+        from_statistics = BLEU(tokenize="none", effective_order=True)._compute_score_from_stats
+        return measure._replace(sentence_score=lambda row: from_statistics(row.tolist()).score)
 
     def _ter(self) -> Measure:
         # TER splits at spaces unless it is told of these scripts.
@@ -99,22 +103,23 @@ class Measures:
         """BLEU equal to sacreBLEU's, vectorised for N-best lists. Its `score` takes many sums at once."""
         return self._on_words(self._ngrams.bleu_statistics, bleu)
 
-    def _chrf(self) -> Measure:
-        """chrF equal to sacreBLEU's, vectorised for N-best lists."""
-        metric = CHRF(
-            references=[lines[:1] for lines in self._files], lowercase=bool(self._options.lowercase)
-        )
+    def _chrf(self, word_order: int = 0) -> Measure:
+        """chrF or chrF++ equal to sacreBLEU's, vectorised for N-best lists."""
+        references = [lines[:1] for lines in self._files]
+        metric = CHRF(references=references, lowercase=bool(self._options.lowercase), word_order=word_order)
 
-        def characters(line: str) -> str:
-            return "".join(metric._preprocess_segment(self._prepared(line)).split())
+        def units(lines: Iterable[str]) -> list[Sequence[Words]]:
+            segments = [metric._preprocess_segment(self._prepared(line)) for line in lines]
+            characters = ["".join(segment.split()) for segment in segments]
+            return (
+                [characters, list(map(metric._remove_punctuation, segments))] if word_order else [characters]
+            )
 
         def of_block(sentences: np.ndarray, hypotheses: Sequence[str]) -> Any:
             # An index of all the references' characters would take hundreds of bytes for each.
             needed, places = np.unique(sentences, return_inverse=True)
-            references = ReferenceCharacters(
-                [[characters(lines[at]) for at in needed] for lines in self._files]
-            )
-            return references.chrf_statistics(places, list(map(characters, hypotheses)))
+            wanted = [units(lines[at] for at in needed) for lines in self._files]
+            return chrf_statistics(wanted, places, units(hypotheses))
 
         return Measure(of_block, chrf, f"{metric.get_signature()}{self._punctuation}")
 
@@ -180,6 +185,7 @@ _METRICS: dict[str, Callable[[Measures], Measure]] = {
     "nist": lambda self: self._on_words(self._ngrams.nist_statistics, nist, "|as:mteval-v13a"),
     "ter": Measures._ter,
     "chrf": Measures._chrf,
+    "chrfpp": lambda self: self._chrf(word_order=2),
     "wer": lambda self: self._by_sentence(_edits),
     "cer": Measures._character_errors,
     "per": lambda self: self._by_sentence(_bag_errors),
@@ -187,6 +193,7 @@ _METRICS: dict[str, Callable[[Measures], Measure]] = {
     "meteor": Measures._meteor,
 }
 NAMES = tuple(_METRICS)
+USUAL_NAMES = tuple(name for name in NAMES if name != "chrfpp")
 
 
 def _percent(sums: np.ndarray) -> Any:

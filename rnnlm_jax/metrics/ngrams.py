@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLEU_ORDER, _NIST_ORDER, _CHRF_ORDER = 4, 5, 6
+_BLEU_ORDER, _NIST_ORDER = 4, 5
+# Of characters, and of words.
+_CHRF_ORDERS = 6, 2
 _CHRF_BETA = 2
 _NIST_BETA = math.log(2) / math.log(1.5) ** 2
 
@@ -74,9 +76,10 @@ class ReferenceNgrams:
         return np.column_stack([lengths, self._lengths[sentences].mean(axis=1), matches, totals])
 
     def chrf_statistics(self, sentences: np.ndarray, hypotheses: Sequence[Words]) -> np.ndarray:
-        """[hypotheses, 18]: for 6 orders, the n-grams of the hypothesis, of its one reference and of both."""
-        _, matches, totals = self._matches(sentences, hypotheses, _CHRF_ORDER, weighted=False)
-        wanted = np.maximum(self._lengths[sentences] - np.arange(_CHRF_ORDER), 0)
+        """[hypotheses, 3 * orders]: the n-grams of the hypothesis, of its one reference and of both."""
+        orders = len(self._orders)
+        _, matches, totals = self._matches(sentences, hypotheses, orders, weighted=False)
+        wanted = np.maximum(self._lengths[sentences] - np.arange(orders), 0)
         # sacreBLEU counts no n-grams of an order that the reference lacks.
         return np.stack([totals * (wanted > 0), wanted, matches], axis=-1).reshape(len(hypotheses), -1)
 
@@ -109,20 +112,31 @@ class ReferenceNgrams:
         return lengths, matches, np.maximum(lengths[:, None] - np.arange(orders), 0)
 
 
-class ReferenceCharacters:
-    """The references' n-grams of characters. `files[reference][sentence]` is a line without its spaces."""
+def chrf_statistics(
+    references: Sequence[Sequence[Sequence[Words]]],
+    sentences: np.ndarray,
+    hypotheses: Sequence[Sequence[Words]],
+) -> np.ndarray:
+    """Each hypothesis's statistics against the reference that gives it the highest chrF.
 
-    def __init__(self, files: Sequence[Sequence[str]]) -> None:
-        self._files = [ReferenceNgrams([[line] for line in lines], _CHRF_ORDER) for lines in files]
+    `hypotheses[0]` has the characters of each and, for chrF++, `hypotheses[1]` its words. Each of the
+    `references` has the same for every sentence.
+    """
 
-    def chrf_statistics(self, sentences: np.ndarray, hypotheses: Sequence[str]) -> np.ndarray:
-        """[hypotheses, 18]: each one's statistics against the reference that gives it the highest chrF."""
-        each = np.stack([file.chrf_statistics(sentences, hypotheses) for file in self._files])
-        return each[chrf(each).argmax(axis=0), np.arange(len(hypotheses))]
+    def against(reference: Sequence[Sequence[Words]]) -> np.ndarray:
+        return np.hstack(
+            [
+                ReferenceNgrams([[line] for line in lines], orders).chrf_statistics(sentences, units)
+                for lines, units, orders in zip(reference, hypotheses, _CHRF_ORDERS, strict=False)
+            ]
+        )
+
+    each = np.stack(list(map(against, references)))
+    return each[chrf(each).argmax(axis=0), np.arange(len(sentences))]
 
 
 def chrf(sums: np.ndarray) -> np.ndarray:
-    """chrF from 0 to 100, as sacreBLEU gives it by default, from summed `chrf_statistics` [..., 18]."""
+    """chrF from 0 to 100, as sacreBLEU gives it by default, from summed `chrf_statistics`."""
     totals, wanted, matches = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
     orders = np.maximum((totals > 0).sum(axis=-1), 1)
     precision, recall = (

@@ -8,8 +8,9 @@ from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.metrics.alternations import has_alternations
 from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.text.parallel import MAX_SENTENCE_WORDS
-from rnnlm_jax.text.reading import empty_text_error, read_lines
-from rnnlm_jax.text.records import opening_of, records_in
+from rnnlm_jax.text.reading import empty_text_error
+from rnnlm_jax.text.records import records_in
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.transcripts import Transcripts, side_by_side, split_ids
 
 
@@ -20,14 +21,15 @@ class References(NamedTuple):
     files: list[list[str]]
     ids: list[str] | None
     may_be_keyed: bool
+    record_ids: list[str] | None = None
 
     def transcripts(self) -> list[Transcripts]:
-        return [Transcripts(self.paths[0], lines, self.ids) for lines in self.files]
+        return [Transcripts(self.paths[0], lines, self.ids, self.record_ids) for lines in self.files]
 
 
-def read_sentences(path: PathLike, encoding: str, key: str = "data.encoding") -> list[str]:
+def read_sentences(text: TextFiles) -> Transcripts:
     """Read every line. An empty one is a sentence too, since files are paired by line number."""
-    lines = list(read_lines(path, encoding, key))
+    path, (lines, record_ids) = text.name, text.lines_and_ids()
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_SENTENCE_WORDS and len(line.split()) > MAX_SENTENCE_WORDS:
             raise UserError(
@@ -36,18 +38,18 @@ def read_sentences(path: PathLike, encoding: str, key: str = "data.encoding") ->
             )
     if not lines:
         raise empty_text_error(path)
-    return lines
+    return Transcripts(path, lines, record_ids=record_ids)
 
 
-def checked_transcripts(
-    path: PathLike, lines: list[str], options: MetricOptions, columns: int | None = None
-) -> Transcripts:
-    """The lines without any ids. Records are refused, but for so many `columns` of references."""
-    transcripts = split_ids(path, lines, options.keyed)
-    if not options.verbatim and (columns or 1) == 1 and (records := records_in(transcripts.lines, False)):
-        width = len(opening_of(transcripts.lines)[0].strip().split("\t"))
-        several = f"If each column is a reference, add num_refs={width}. " if columns and width > 1 else ""
-        raise records.error(path, f"{several}To score its lines as they stand, add verbatim=true")
+def read_transcripts(text: TextFiles, options: MetricOptions, columns: int = 1) -> Transcripts:
+    """The lines without any ids. What is left must be no records, but for so many `columns` of references."""
+    path, lines, _, record_ids = read_sentences(text)
+    transcripts = split_ids(path, lines, options.keyed)._replace(record_ids=record_ids)
+    if not options.verbatim and columns == 1 and (records := records_in(transcripts.lines, False)):
+        raise UserError(
+            f"{path} {records}, and all of that would be read as words. Name the text's column, as with "
+            f"{text.keys.field}=2. To score its lines as they stand, add verbatim=true"
+        )
     return transcripts
 
 
@@ -57,17 +59,16 @@ def filled_lines(lines: Sequence[str]) -> int:
 
 
 def read_references(
-    paths: Sequence[PathLike], encoding: str, options: MetricOptions, takes_alternations: bool = False
+    texts: Sequence[TextFiles], options: MetricOptions, takes_alternations: bool = False
 ) -> References:
-    """Read the reference files, in `encoding` unless `options.refs_encoding` names another."""
-    if not paths:
+    """Read the `texts` that `options.references` has given."""
+    if not texts:
         raise UserError("refs=[] names no file. Give one or more, as refs=[ref.txt].")
-    transcripts = []
-    for path in paths:
-        lines = read_sentences(path, options.refs_encoding or encoding, "refs_encoding")
-        if not filled_lines(lines):
+    paths, transcripts = [text.name for text in texts], []
+    for path, text in zip(paths, texts, strict=True):
+        transcripts.append(transcript := read_transcripts(text, options, options.num_refs))
+        if not (filled_lines(lines := transcript.lines) or transcript.ids):
             raise empty_text_error(path)
-        transcripts.append(transcript := checked_transcripts(path, lines, options, options.num_refs))
         if not (takes_alternations or options.verbatim) and has_alternations(lines, bool(transcript.ids)):
             raise UserError(
                 f"{path} has sclite's alternations, such as {{ a / b }}, which only rnnlm-metrics reads. "
@@ -80,6 +81,7 @@ def read_references(
         [lines for file_columns in columns for lines in file_columns],
         transcripts[0].ids,
         options.keyed is None,
+        transcripts[0].record_ids,
     )
 
 

@@ -1,36 +1,39 @@
 """`score_translations`: every metric of a file of translations."""
 
-from dataclasses import dataclass
-from itertools import chain, repeat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
 
 from rnnlm_jax.core.arguments import takes
-from rnnlm_jax.core.errors import require
-from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.errors import UserError, require
+from rnnlm_jax.core.files import PathLike, as_spreadsheet_text, write_lines
 from rnnlm_jax.metrics.alternations import has_alternations, nearest_reading
 from rnnlm_jax.metrics.config import MetricsArguments
-from rnnlm_jax.metrics.measures import NAMES, ON_CHARACTERS, ON_WORDS, Measures
+from rnnlm_jax.metrics.measures import NAMES, ON_CHARACTERS, ON_WORDS, USUAL_NAMES, Measures
 from rnnlm_jax.metrics.preparation import chosen_options, has_words, no_words_error
 from rnnlm_jax.metrics.references import (
-    checked_transcripts,
     filled_lines,
     read_references,
-    read_sentences,
+    read_transcripts,
     same_length,
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
 from rnnlm_jax.store.output import OutputFolder
-from rnnlm_jax.text.sources import as_file, as_files
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.transcripts import ids_or_words, side_by_side
+
+SENTENCES_FILE = "sentences.tsv"
 
 
 @dataclass(frozen=True)
 class TranslationScores:
     """A system's corpus-level scores. All but NIST are percentages.
 
-    Each field is keyed by metric: `bleu`, `nist`, `ter`, `chrf`, `wer`, `cer`, `per`, `ser` and `meteor`.
+    Each field is keyed by metric: `bleu`, `nist`, `ter`, `chrf`, `chrfpp`, `wer`, `cer`, `per`, `ser` and
+    `meteor`.
 
     Attributes:
         scores: The system's scores. Lower is better for TER, WER, CER, PER and SER.
@@ -38,6 +41,7 @@ class TranslationScores:
         signatures: The settings to publish beside each score.
         baseline: The baseline's scores. It is empty without one.
         p_values: The two-sided paired bootstrap test against the baseline. It is empty without one.
+        by_sentence: With `per_sentence`, each sentence's scores. A baseline's are `baseline_bleu` and so on.
 
     Example:
         >>> result = rnnlm_jax.score_translations("dev.ref", ["dev.ref"])
@@ -50,11 +54,12 @@ class TranslationScores:
     signatures: dict[str, str]
     baseline: dict[str, float]
     p_values: dict[str, float]
+    by_sentence: dict[str, list[float]] = field(default_factory=dict)
 
 
 @takes(MetricsArguments)
 def score_translations(arguments: MetricsArguments) -> TranslationScores:
-    """Score translations by BLEU, NIST, TER, chrF, WER, CER, PER, SER and METEOR.
+    """Score translations by BLEU, NIST, TER, chrF, chrF++, WER, CER, PER, SER and METEOR.
 
     Without `out`, nothing is written.
 
@@ -67,18 +72,23 @@ def score_translations(arguments: MetricsArguments) -> TranslationScores:
         (66.7, 0.0)
     """
     options, encoding, metrics = arguments.options, arguments.encoding, arguments.metrics
-    names = list(NAMES if metrics is None else dict.fromkeys(name.lower() for name in metrics))
+    names = list(USUAL_NAMES if metrics is None else dict.fromkeys(name.lower() for name in metrics))
     known = bool(names) and set(names) <= set(NAMES)
     require(known, "metrics", f"[{','.join(names)}]", f"some of {', '.join(NAMES)}")
-    paths = [as_file(arguments.hyp, "hyp", encoding)]
-    if arguments.baseline is not None:
-        paths.append(as_file(arguments.baseline, "baseline", encoding))
-    ref_files = as_files(arguments.refs, "refs", options.refs_encoding or encoding)
-    folder = (
-        None if arguments.out is None else OutputFolder(arguments.out, "metrics", inputs=[*paths, *ref_files])
-    )
-    transcripts = [checked_transcripts(path, read_sentences(path, encoding), options) for path in paths]
-    transcripts += read_references(ref_files, encoding, options, takes_alternations=True).transcripts()
+    systems_texts = [
+        options.text(text, key, encoding, arguments.field)
+        for key in ("hyp", "baseline")
+        if (text := getattr(arguments, key)) is not None
+    ]
+    reference_texts = options.references(arguments.refs, encoding, arguments.field)
+    paths = [text.name for text in systems_texts]
+    inputs = [file for text in systems_texts + reference_texts for file in text.files]
+    writes = [SENTENCES_FILE] * arguments.per_sentence
+    folder = None if arguments.out is None else OutputFolder(arguments.out, "metrics", writes, inputs)
+    transcripts = [read_transcripts(text, options) for text in systems_texts]
+    transcripts += read_references(reference_texts, options, takes_alternations=True).transcripts()
+    if arguments.field is not None and options.refs_field is None:
+        _require_other_field(systems_texts[0], reference_texts)
     files = same_length([file.path for file in transcripts], side_by_side(transcripts))
     if options.keyed is None and transcripts[0].ids is None:
         _require_no_ids(paths[0], files)
@@ -113,16 +123,39 @@ def score_translations(arguments: MetricsArguments) -> TranslationScores:
         result.scores[name] = scores[0]
         result.intervals[name] = interval(resampled[0])
         result.signatures[name] = measure.signature
+        if arguments.per_sentence:
+            for column, rows in zip((name, f"baseline_{name}"), statistics, strict=False):
+                result.by_sentence[column] = list(
+                    map(float, map(measure.sentence_score or measure.score, rows))
+                )
         if arguments.baseline is not None:
             result.baseline[name] = scores[1]
             result.p_values[name] = p_value(scores[0] - scores[1], resampled[0] - resampled[1])
     if folder:
         details: dict[str, Any] = {
-            key: value for key, value in vars(result).items() if value and key != "scores"
+            key: value
+            for key, value in vars(result).items()
+            if value and key not in ("scores", "by_sentence")
         }
         with folder:
+            if arguments.per_sentence:
+                write_lines(folder.staged(SENTENCES_FILE), _table(result.by_sentence, transcripts[0].ids))
             folder.commit({**result.scores, "sentences": len(sentences), **details})
     return result
+
+
+def _table(by_sentence: dict[str, list[float]], ids: list[str] | None) -> Iterator[str]:
+    yield "\t".join(["id" if ids else "sentence", *by_sentence])
+    for name, *scores in zip(ids or count(1), *by_sentence.values(), strict=False):
+        yield "\t".join([as_spreadsheet_text(str(name)), *(f"{score:.4f}" for score in scores)])
+
+
+def _require_other_field(hypotheses: TextFiles, references: list[TextFiles]) -> None:
+    if any(text.files == hypotheses.files for text in references):
+        raise UserError(
+            f"data.field={hypotheses.field} of {hypotheses} would be scored against itself. Name the "
+            "references' with refs_field=."
+        )
 
 
 def _require_no_ids(path: PathLike, files: list[list[str]]) -> None:

@@ -22,10 +22,12 @@ from rnnlm_jax.ngram.config import NgramConfig, memory_budget
 from rnnlm_jax.ngram.counting import marked
 from rnnlm_jax.ngram.disk_counts import count_ngrams
 from rnnlm_jax.ngram.estimation import estimate
+from rnnlm_jax.ngram.kenlm_binary import KenlmModel
 from rnnlm_jax.ngram.linked import as_trie, link
 from rnnlm_jax.ngram.merging import Part, merge
 from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.pruning import importances, pruned, threshold_for
+from rnnlm_jax.ngram.recasing import in_one_case
 from rnnlm_jax.ngram.trie import require_room, start_id
 from rnnlm_jax.ngram.trie_files import write_trie
 from rnnlm_jax.ngram.workspace import Workspace
@@ -60,8 +62,11 @@ def as_back_off(model: IncrementalModel, config: ExportArguments) -> BackOff:
             sampled_words += int(leaf.vocabulary.counts.sum())
         parts.append(Part(leaf, ids, weights))
     levels = merge(parts, model.vocabulary) if parts[1:] else link(parts[0].model.trie)
+    vocabulary = model.vocabulary
+    if config.case:
+        levels, vocabulary = in_one_case(levels, vocabulary, config.case)
 
-    unknown_id = model.vocabulary.unknown_id
+    unknown_id = vocabulary.unknown_id
     threshold = float(config.prune or 0)
     if threshold or config.max_ngrams:
         values = importances(levels)
@@ -71,15 +76,7 @@ def as_back_off(model: IncrementalModel, config: ExportArguments) -> BackOff:
         trie = pruned(levels, values, threshold, unknown_id)
     else:
         trie = as_trie(levels, entries_to_write(levels, [level.is_listed for level in levels], unknown_id))
-    return BackOff(NgramModel(trie, model.vocabulary, model.normalizer), threshold, sampled_words)
-
-
-def models_within(model: IncrementalModel) -> Iterator[IncrementalModel]:
-    """The model, and all that it mixes, at any depth."""
-    yield model
-    if isinstance(model, Mixture):
-        for component in model.components:
-            yield from models_within(component.model)
+    return BackOff(NgramModel(trie, vocabulary, model.normalizer), threshold, sampled_words)
 
 
 def _leaves(model: IncrementalModel) -> Iterator[tuple[IncrementalModel, np.ndarray, np.ndarray]]:
@@ -101,6 +98,9 @@ def _require_exportable(
             f"{name_of(model)} is bidirectional, so it gives sentences no probability that an ARPA file "
             "could hold. Export a forward or a backward network."
         )
+    for leaf in leaves:
+        if isinstance(leaf, KenlmModel):
+            raise UserError(f"KenLM cannot list the n-grams of its binary {leaf.path}. Give its ARPA file.")
     if all(isinstance(leaf, NgramModel) for leaf in leaves):
         for key in ("order", "sample_words", "seed"):
             value = getattr(config, key)

@@ -1,13 +1,13 @@
 """The arguments of the functions that use a model of any kind."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
+from pathlib import Path
 from typing import TextIO
 
 from rnnlm_jax.core.arguments import Arguments, out_setting
 from rnnlm_jax.core.errors import require
-from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.files import COMPRESSION_SUFFIXES, PathLike, format_suffix
 from rnnlm_jax.core.settings import Settings, required, setting
 from rnnlm_jax.lm.protocols import ModelSource, ScorerSource
 from rnnlm_jax.models.line_scores import checked_columns
@@ -18,8 +18,15 @@ from rnnlm_jax.text.sources import Text
 
 DYNAMIC_RATE = 0.07
 # By format, the file that `export` writes in `out`.
-MODEL_FILES = {"rnnlm": "model.rnnlm", "arpa": "model.arpa"}
-_ANY_MODEL = "A run folder, a sweep, an n-gram model, an ARPA file, a mixture or an rnnlm model"
+MODEL_FILES = {name: f"model.{name}" for name in ("rnnlm", "arpa", "onnx", "safetensors")}
+_BY_SUFFIX = {".lm": "arpa"} | {f".{name}": name for name in MODEL_FILES}
+# The keys of `export` that only one format takes.
+_FORMAT_KEYS = {
+    "rnnlm": ("binary",),
+    "arpa": ("prune", "max_ngrams", "order", "sample_words", "seed", "text", "case"),
+    "onnx": ("tokens", "streaming"),
+}
+_ANY_MODEL = "A run folder, a sweep, an n-gram model, a mixture, or an ARPA, KenLM, rnnlm or safetensors file"
 
 
 class EvaluateArguments(Arguments):
@@ -86,18 +93,14 @@ class MixArguments(Arguments):
 
 
 class ExportArguments(Arguments):
-    lm: ModelSource = required(
-        "MODEL", "A network that rnnlm can hold or, for ARPA, any model but a bidirectional one."
-    )
+    lm: ModelSource = required("MODEL", "A model that the format can hold.")
     out: PathLike | None = out_setting("result.json")
     _: KW_ONLY
-    file: PathLike | None = setting(
-        None, "The file to write. By default, model.rnnlm or model.arpa in `out`."
-    )
+    file: PathLike | None = setting(None, "The file to write. By default, model.FORMAT in `out`.")
     binary: bool = setting(False, "Write rnnlm's binary format, in place of text.")
     format: str | None = setting(
         None,
-        "By default, `arpa` if the file is named .arpa or .lm, and else `rnnlm`.",
+        "By default the file's suffix, with .lm for `arpa`; and else `rnnlm`.",
         choices=tuple(MODEL_FILES),
     )
     prune: float | None = setting(
@@ -124,18 +127,29 @@ class ExportArguments(Arguments):
     encoding: str = encoding_setting()
     lm_encoding: str = lm_encoding_setting()
     options: TextOptions = text_options_section()
+    case: str | None = setting(
+        None,
+        "For ARPA, put the words in that case, which must be the recogniser's.",
+        choices=("lower", "upper"),
+    )
+    tokens: PathLike | None = setting(
+        None, "For ONNX, the recogniser's tokens.txt, whose ids the file then takes.", is_input=True
+    )
+    streaming: bool = setting(False, "For ONNX, go step by step with a state, in place of whole sentences.")
 
     def check(self) -> None:
         super().check()
-        is_named_arpa = re.search(r"\.(arpa|lm)(\.(gz|xz|bz2|zst))?$", str(self.file), re.IGNORECASE)
-        self.format = self.format or ("arpa" if is_named_arpa else "rnnlm")
-        if self.format == "rnnlm":
-            for key in ("prune", "max_ngrams", "order", "sample_words", "seed", "text"):
-                require(
-                    getattr(self, key) is None, key, getattr(self, key), "left out, or given with format=arpa"
-                )
-        else:
-            advice = "left out with format=arpa: KenLM's build_binary converts the file"
-            require(not self.binary, "binary", "true", advice)
+        file = Path(self.file or "")
+        self.format = self.format or _BY_SUFFIX.get(format_suffix(file), "rnnlm")
+        for name, keys in _FORMAT_KEYS.items():
+            for key in keys if name != self.format else ():
+                value = getattr(self, key)
+                advice = f"left out, or given with format={name}"
+                if (key, self.format) == ("binary", "arpa"):
+                    advice = "left out with format=arpa: KenLM's build_binary converts the file"
+                require(value is None or value is False, key, "true" if value is True else value, advice)
+        is_compressed = file.suffix.lower() in COMPRESSION_SUFFIXES
+        usable = self.format in ("rnnlm", "arpa") or not is_compressed
+        require(usable, "file", self.file, f"without {file.suffix}: format={self.format} is not compressed")
         both = self.prune is not None and self.max_ngrams is not None
         require(not both, "prune", self.prune, "left out: max_ngrams= finds the threshold")

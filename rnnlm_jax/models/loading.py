@@ -12,7 +12,9 @@ from rnnlm_jax.lm.protocols import ModelSource, PairScorer
 from rnnlm_jax.lm.user_models import UserModel
 from rnnlm_jax.models.mixture_folder import load_mixture
 from rnnlm_jax.models.pretrained import Pretrained, local_folder, names_pretrained, open_pretrained
+from rnnlm_jax.models.safetensors_file import is_safetensors, read_safetensors
 from rnnlm_jax.neural.storage.rnnlm_file import is_rnnlm_file
+from rnnlm_jax.ngram.kenlm_binary import KenlmModel, is_kenlm_binary
 from rnnlm_jax.store.kinds import MIXTURE, MODELS, NGRAM, RNNLM_FILE, RUN
 from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.training.selection import model_in
@@ -25,7 +27,8 @@ def load(path: PathLike, *, devices: int | None = None, encoding: str = "utf-8")
 
     Args:
         path: A run folder, whose best network is taken; an n-gram model's or a mixture's folder; an ARPA
-            file; an rnnlm model file; or a sweep's folder, whose best run on the validation text is taken.
+            file, a KenLM binary or an rnnlm model; a safetensors file from `export`; or a sweep's folder,
+            whose best run on the validation text is taken.
             `hf:NAME` or `hf:FOLDER` is a causal or encoder-decoder model of Hugging Face `transformers`.
         devices: How many devices to split a network over. By default one, or all if it is too large for one.
         encoding: The encoding of an ARPA or rnnlm file.
@@ -63,7 +66,8 @@ def holds_model(path: Path) -> bool:
     """Whether `path` is a folder or a model's file, rather than plain text."""
     from rnnlm_jax.ngram.arpa.parsing import is_arpa_file  # Numba is slow to import.
 
-    return path.is_dir() or is_rnnlm_file(path) or (path.is_file() and is_arpa_file(path))
+    kinds = (is_safetensors, is_kenlm_binary, is_rnnlm_file, is_arpa_file)
+    return path.is_dir() or (path.is_file() and any(is_of_kind(path) for is_of_kind in kinds))
 
 
 def as_model(lm: ModelSource, encoding: str = "utf-8", within: tuple[Path, ...] = ()) -> IncrementalModel:
@@ -147,6 +151,12 @@ def open_scorer(
         raise UserError(f"{path} looks like a model of transformers. Write hf:{path}")
     if (path / RNNLM_FILE).is_file():
         path /= RNNLM_FILE
+    if is_safetensors(path):
+        return read_safetensors(path, devices)
+    if is_kenlm_binary(path):
+        return KenlmModel(path)
+    if path.suffix.lower() == ".onnx":
+        raise UserError(f"{path} is for other programs. Give its run folder, or export that as safetensors.")
     if is_rnnlm_file(path):
         from rnnlm_jax.neural.storage.rnnlm_conversion import RnnlmModel
 

@@ -11,7 +11,7 @@ from scipy import optimize
 
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.plots import plot_mixing
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.perplexity import Perplexity, corpus_perplexity
@@ -26,8 +26,7 @@ from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.corpus import Corpus, load_corpus
 from rnnlm_jax.text.coverage import require_known, word_changed_by
-from rnnlm_jax.text.reading import existing_file, read_lines
-from rnnlm_jax.text.sources import as_file, rereadable
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 CURVE_FILE = "lambda.png"
@@ -74,12 +73,11 @@ def mix(arguments: MixArguments) -> MixResult:
         >>> result.mixed.perplexity < result.components[0]["perplexity"]
         True
     """
-    lms, text, weights, options = arguments.lms, arguments.text, arguments.weights, arguments.options
-    if not lms or (text is None and weights is None):
+    lms, given, weights, options = arguments.lms, arguments.text, arguments.weights, arguments.options
+    if not lms or (given is None and weights is None):
         raise UserError("Give lms=[A,B], and text=FILE to fit their weights on or weights=[0.5,0.5].")
     weights = None if weights is None else _normalized(weights, len(lms))
-    if text is not None:
-        text = rereadable(existing_file(as_file(text, "text", arguments.encoding)))
+    text = None if given is None else options.text(given, "text", arguments.encoding).rereadable()
     paths, names = list(map(path_of, lms)), list(map(name_of, lms))
     within = () if arguments.out is None else (user_path(arguments.out).resolve(),)
     models = [as_model(lm, arguments.lm_encoding, within) for lm in lms]
@@ -88,17 +86,18 @@ def mix(arguments: MixArguments) -> MixResult:
         _require_same_reading(names, uniform)
     _warn_of_vocabularies(names, uniform)
 
-    def read(mixture: Mixture, text: PathLike) -> Corpus:
-        normalizer = normalizer_for_text(
-            mixture, text, read_lines(text, arguments.encoding, cut_long=True), options
+    def read(mixture: Mixture, text: TextFiles) -> Corpus:
+        corpus = load_corpus(
+            text, normalizer_for_text(mixture, text.name, text.lines(cut_long=True), options)
         )
-        corpus = load_corpus(text, normalizer, arguments.encoding)
         unknown = corpus.counts()[mixture.vocabulary.encode(corpus.types) == OOV_ID].sum()
-        require_known(text, int(unknown), corpus.tokens - corpus.sentences, options.max_oov)
+        require_known(text.name, int(unknown), corpus.tokens - corpus.sentences, options.max_oov)
         return corpus
 
     corpus = None if text is None else read(uniform, text)
-    folder = OutputFolder(arguments.out, "mix", [MIXTURE.file, CURVE_FILE], [text, *paths])
+    folder = OutputFolder(
+        arguments.out, "mix", [MIXTURE.file, CURVE_FILE], [*(text.files if text else ()), *paths]
+    )
     made_from = {"text": corpus and corpus.fingerprint(), "weights": weights}
     folder.keep_finished({"lms": [model.fingerprint() for model in models], **made_from}, arguments.overwrite)
 

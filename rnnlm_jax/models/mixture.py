@@ -141,3 +141,11 @@ class Mixture(IncrementalModel):
 
     def _with_states(self, state: np.ndarray) -> Iterator[tuple[Component, np.ndarray]]:
         return zip(self.components, fields_of(state), strict=True)
+
+
+def models_within(model: IncrementalModel) -> Iterator[IncrementalModel]:
+    """The model, and all that it mixes, at any depth."""
+    yield model
+    if isinstance(model, Mixture):
+        for component in model.components:
+            yield from models_within(component.model)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,8 +92,9 @@ def _open_component(
         if model.fingerprint() != entry.fingerprint and model.feature_name == "NgramLM" and place.is_file():
             from rnnlm_jax.ngram.arpa.reading import read_arpa  # Numba is slow to import.
 
-            # The weights may have been fitted with <UNK> and <unk> as two words.
-            model = read_arpa(place, entry.encoding, one_unknown=False)
+            # An ARPA file's weight may have been fitted with <UNK> and <unk> as two words.
+            with suppress(UserError):
+                model = read_arpa(place, entry.encoding, one_unknown=False)
         if model.fingerprint() == entry.fingerprint:
             return model
         problem = f"has changed since its weight was set: {place}. Restore it"

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.extras import require_extra
 from rnnlm_jax.core.files import user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.models.pair_encoding import PairEncoder
@@ -137,6 +137,16 @@ class PretrainedModel(Pretrained):
         scores = self._log10_probs([ids or [self._end] for ids in self._encoded(list(sentences))])
         return np.array([values.sum(dtype=np.float64) for values in scores])
 
+    def perplexity(self, sentence: str) -> float:
+        """One sentence's, for each of the model's tokens."""
+        log10_probs = [log10_prob for log10_prob, _, _ in self.full_scores(sentence)]
+        return 10.0 ** (-sum(log10_probs) / len(log10_probs))
+
+    def full_scores(self, sentence: str) -> Iterator[tuple[float, int, bool]]:
+        """As a network's, for each of the model's tokens. None is unknown."""
+        (log10_probs,) = self._log10_probs([self._encoded([sentence])[0] or [self._end]])
+        return ((log10_prob, length, False) for length, log10_prob in enumerate(log10_probs.tolist(), 2))
+
     def score_lines(self, text: str, keep_tokens: bool) -> tuple[EncodedLines, np.ndarray]:
         """The tokens of a block of lines, and their log10 probabilities. An empty line has none."""
         sentences = self._encoded(text.split("\n"))
@@ -230,8 +240,7 @@ def _start_tokens(tokenizer: Any) -> Iterator[int | None]:
 
 def _translates(source: Any) -> bool:
     """Whether it is an encoder-decoder model. Only its configuration is read."""
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise UserError(f'{source} needs PyTorch and transformers. In the clone, run: pip install ".[hf]"')
+    require_extra("hf", source, "torch", "transformers")
     import transformers
 
     name = local_folder(source) or _name_and_options(source)[0]

@@ -15,7 +15,7 @@ import numpy as np
 
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import PathLike, open_output
+from rnnlm_jax.core.files import open_output
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.lm.perplexity import Perplexity, as_counted, measure_for, score_blocks
@@ -29,9 +29,9 @@ from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.coverage import TextOptions, too_many_unknown
 from rnnlm_jax.text.encoded_lines import EncodedLines, encode_blocks
 from rnnlm_jax.text.parallel import source_lines
-from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_blocks, read_lines
-from rnnlm_jax.text.records import require_sentences
-from rnnlm_jax.text.sources import as_file, checked_strings, rereadable
+from rnnlm_jax.text.reading import END, empty_text_error
+from rnnlm_jax.text.sources import checked_strings
+from rnnlm_jax.text.text_files import TextFiles, as_sides
 from rnnlm_jax.text.vocabulary import OOV_ID
 
 SENTENCES_FILE = "sentences.txt"
@@ -138,18 +138,18 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
         >>> round(result.perplexity, 1), result.tokens, result.oovs
         (1.7, 14, 1)
     """
-    existing_file(text := as_file(arguments.text, "text", arguments.encoding))
+    text = arguments.options.text(arguments.text, "text", arguments.encoding)
     model = opened(arguments.model)
     general_lm = None if arguments.general_lm is None else opened(arguments.general_lm)
     stream, options = arguments.stream, arguments.options
-    source = as_file(arguments.source, "source", arguments.encoding)
+    source = None if arguments.source is None else options.text(arguments.source, "source", text.encoding)
     _check_source(source, model, general_lm)
-    inputs = [text, source]
+    inputs = [*text.files, *(source.files if source else ())]
     sources = None
     if source is not None:
-        source, text = (rereadable(existing_file(path)) for path in (source, text))
-        model, general_lm = (_suited(one, source, text, arguments) for one in (model, general_lm))
-        sources = source_lines(source, text, arguments.encoding, options.verbatim)
+        source, text = as_sides(source, text)
+        sources = source_lines(source, text)
+        model, general_lm = (_suited(one, source, text, options) for one in (model, general_lm))
     is_by_line = bool(arguments.columns or general_lm or stream)
     columns = checked_columns(arguments.columns, general_lm is not None)
     rate = DYNAMIC_RATE if arguments.dynamic_rate is None else arguments.dynamic_rate
@@ -172,7 +172,7 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
             if folder:
                 sinks += [(name, files.enter_context(open_output(folder.staged(name)))) for name in writes]
             for scores, general in _scored_text(
-                model, general_lm, text, arguments.encoding, arguments.per_word, options, sources
+                model, general_lm, text, arguments.per_word, options, sources
             ):
                 ids = scores.lines.ids
                 if not isinstance(model, Pretrained):
@@ -188,8 +188,8 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
                 if stream is not None:
                     stream.flush()
         if not totals.tokens:
-            raise empty_text_error(text)
-        if problem := too_many_unknown(text, unknown_words, words, options.max_oov):
+            raise empty_text_error(text.name)
+        if problem := too_many_unknown(text.name, unknown_words, words, options.max_oov):
             if not is_by_line:
                 raise UserError(problem)
             warn(
@@ -202,27 +202,26 @@ def evaluate(arguments: EvaluateArguments) -> Perplexity:
     return totals
 
 
-def _check_source(source: PathLike | None, *models: Any) -> None:
+def _check_source(source: TextFiles | None, *models: Any) -> None:
     readers = [model for model in models if isinstance(model, PairScorer)]
     if readers and source is None:
         raise UserError(f"{name_of(readers[0])} scores a text given its source. Add source=FILE.")
     require(bool(readers) or source is None, "source", source, "left out: the model reads no source")
 
 
-def _suited(model: Any, source: PathLike, text: PathLike, arguments: EvaluateArguments) -> Any:
+def _suited(model: Any, source: TextFiles, text: TextFiles, options: TextOptions) -> Any:
     """The `model`, which if it is one of ours that reads the source must suit both files."""
     if isinstance(model, PairModel):
-        model = model.in_own_case() if arguments.options.match_case else model
+        model = model.in_own_case() if options.match_case else model
         for file, is_source in ((source, True), (text, False)):
-            model.require_suited(file, read_lines(file, arguments.encoding), is_source, arguments.options)
+            model.require_suited(file.name, file.lines(), is_source, options)
     return model
 
 
 def _scored_text(
     model: _Scorable,
     general_lm: _Scorable | None,
-    text: PathLike,
-    encoding: str,
+    text: TextFiles,
     keep_tokens: bool,
     options: TextOptions,
     sources: Iterator[str] | None,
@@ -230,8 +229,6 @@ def _scored_text(
     """Each block of the file's lines under `model`, and under any `general_lm`."""
 
     def scored(model: _Scorable, blocks: Iterator[str], reads_ahead: bool) -> Iterator[LineScores]:
-        if isinstance(model, PretrainedModel | PairScorer) and not options.verbatim:
-            require_sentences(text, opening)
         if isinstance(model, PairScorer):
             own, score_lines = unread_sources.pop(), cast(PairModel, model).score_lines
             return (
@@ -240,7 +237,7 @@ def _scored_text(
             )
         if isinstance(model, PretrainedModel):
             return (LineScores(*model.score_lines(block, keep_tokens)) for block in blocks)
-        normalizer = normalizer_for_text(model, text, opening, options)
+        normalizer = normalizer_for_text(model, text.name, opening, options)
         encoded = encode_blocks(blocks, normalizer, model.vocabulary, str(text), keep_tokens)
         encoded = _one_ahead(encoded) if reads_ahead else encoded
         return (
@@ -249,14 +246,14 @@ def _scored_text(
         )
 
     unread_sources = list(tee(sources or (), sum(isinstance(one, PairScorer) for one in (model, general_lm))))
-    blocks = read_blocks(text, encoding)
+    blocks = text.blocks()
     # Only what has arrived is looked at, since a pipe's writer may be waiting for its scores.
     first_blocks = list(islice(blocks, 1))
     opening = "".join(first_blocks).split("\n")
     blocks = chain(first_blocks, blocks)
     if general_lm is None:
         # A thread that waits for a pipe could not be stopped.
-        return zip(scored(model, blocks, existing_file(text).is_file()), repeat(None))
+        return zip(scored(model, blocks, text.is_on_disk), repeat(None))
     first, second = tee(blocks)
     return zip(scored(model, first, False), scored(general_lm, second, False), strict=True)
 

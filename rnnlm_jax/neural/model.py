@@ -43,6 +43,9 @@ class NeuralModel(IncrementalModel):
     processes, all of them must make the same calls.
     """
 
+    # Set where the weights were converted, since they may round differently on another machine.
+    stored_fingerprint: str | None = None
+
     def __init__(
         self,
         network: Network,
@@ -87,7 +90,7 @@ class NeuralModel(IncrementalModel):
         """The same network with other weights, sharing what has been compiled."""
         model = copy(self)
         model.weights = weights
-        model.path = None
+        model.path = model.stored_fingerprint = None
         return model
 
     def for_short_texts(self, weights: Params, placement: Placement, tokens: int) -> "NeuralModel":
@@ -100,6 +103,8 @@ class NeuralModel(IncrementalModel):
         return model
 
     def fingerprint(self) -> str:
+        if self.stored_fingerprint:
+            return self.stored_fingerprint
         weights = jax.tree.leaves(self.placement.fetch(self.weights))
         return fingerprint_of(self, [self.network.classes.of_word, self.network.carries_state, *weights])
 

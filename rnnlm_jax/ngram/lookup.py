@@ -138,23 +138,29 @@ def score_sentence(
     ids: np.ndarray,
     marks: np.ndarray,
     bos: bool,
+    each: np.ndarray,
 ) -> float:
     """The sum of the `ids`' log10 probabilities. `marks` has the order, and the ids of `<s>` and of `<unk>`.
 
+    If `each` [2, tokens] has room, it gets each token's, and the length of the n-gram that was found.
     Numba takes separate arrays from Python several times faster than a tuple of them.
     """
     order, start, unknown = marks[0], marks[1], marks[2]
     nodes = np.full(order, ABSENT, np.int64)
     nodes[0] = start if bos else ABSENT
     total = 0.0
-    for word in ids:
+    for place, word in enumerate(ids):
         node = int(unknown if word < 0 else word)
-        known, log10_prob = node, float(listed[node])
+        known, log10_prob, length = node, float(listed[node]), 1
         for column in range(order - 1):
             context = nodes[column]
             nodes[column] = node
             node, log10_prob = back_off((words, listed, backoffs, children), context, known, log10_prob)
+            if node != ABSENT and not np.isnan(listed[node]):
+                length = column + 2
         total += log10_prob
+        if place < each.shape[1]:
+            each[0, place], each[1, place] = log10_prob, length
         if word == 0:
             nodes[:] = ABSENT
             nodes[0] = start

@@ -16,6 +16,7 @@ from rnnlm_jax.text.vocabulary import END_ID, OOV_ID, Vocabulary
 
 # The fewest tokens that are worth a thread.
 _THREAD_TOKENS = 8192
+_NO_TOKENS = np.empty((2, 0))
 
 
 class NgramModel(IncrementalModel):
@@ -48,12 +49,14 @@ class NgramModel(IncrementalModel):
         _, extended = self.trie.score(self._known(words), np.arange(-len(state), 0), state)
         return np.where((words == END_ID)[:, None], self.trie.sentence_start(), extended)
 
-    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
-        ids = self._sentence_ids(sentence, bos, eos)
-        if eos:
-            ids.append(END_ID)
-        score = runner(score_sentence, len(ids) * len(self.trie.sizes))
-        return float(score(*self.trie[:-1], np.fromiter(ids, np.int32, len(ids)), self._marks, bool(bos)))
+    def _total(self, ids: list[int], bos: bool, eos: bool, each: np.ndarray = _NO_TOKENS) -> float:
+        words = np.array([*ids, END_ID] if eos else ids, np.int32)
+        score = runner(score_sentence, len(words) * len(self.trie.sizes))
+        return float(score(*self.trie[:-1], words, self._marks, bool(bos), each))
+
+    def _word_scores(self, ids: list[int], bos: bool, eos: bool) -> tuple[np.ndarray, np.ndarray]:
+        self._total(ids, bos, eos, each := np.empty((2, len(ids) + eos)))
+        return each[0], each[1].astype(int)
 
     def log10_probs_after(self, state: np.ndarray, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         return self.trie.score(self._known(words), rows - len(state), state)[0]

@@ -34,6 +34,7 @@ from rnnlm_jax.text.corpus import Corpus
 from rnnlm_jax.text.dataset import hold_out, load_texts, vocabulary_for
 from rnnlm_jax.text.normalizer import Normalizer, normalizer_for
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
+from rnnlm_jax.text.shards import files_behind
 from rnnlm_jax.text.sources import as_file, with_absolute_paths
 from rnnlm_jax.text.tasks import locate_texts
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary
@@ -92,7 +93,7 @@ def train_ngram(arguments: NgramArguments) -> NgramResult:
     budget = memory_budget(arguments.memory)
     if vocabulary is not None:
         require_no_cutoffs(data)
-    inputs: list[PathLike | None] = [*locate_texts(data), *data.given_models()]
+    inputs: list[PathLike | None] = [*files_behind(*locate_texts(data)), *data.given_models()]
     listed = None
     if vocabulary is not None and not hasattr(vocabulary, "vocabulary"):
         inputs.append(list_file := as_file(vocabulary, "vocabulary", data.encoding))

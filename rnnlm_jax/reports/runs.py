@@ -190,16 +190,18 @@ def _read_result(run: Run) -> None:
         run.test_perplexity = float(result["test"][run.measure]) if "test" in result else None
         run.vocabulary_size = int(result["vocabulary_size"])
         if run.kind == "network":
-            run.epochs = _curve(run, result["epochs"])
+            run.epochs = _curve(run, result.get("validations") or result["epochs"])
             run.words_per_second = float(result["words_per_second"])
-            run.seconds = float(result["epochs"][-1]["seconds"])
+            run.seconds = run.epochs[-1]["seconds"]
             run.devices = int(result["devices"])
             run.hardware = result.get("hardware")
 
 
 def _curve(run: Run, records: list[dict[str, Any]]) -> list[dict[str, float]]:
-    keys = ("epoch", "seconds", f"valid_{run.measure}")
-    return [{key: float(record[key]) for key in keys} for record in records]
+    """Compiling falls on a sweep's first job alone, so the seconds are the steps', if those are recorded."""
+    clock = "step_seconds" if all("step_seconds" in record for record in records) else "seconds"
+    keys = {"epoch": "epoch", "seconds": clock, (figure := f"valid_{run.measure}"): figure}
+    return [{name: float(record[key]) for name, key in keys.items()} for record in records]
 
 
 def _find_differences(runs: list[Run]) -> None:

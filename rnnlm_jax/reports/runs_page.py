@@ -221,8 +221,7 @@ def _pictures(runs: list[Run], measure: str) -> Iterator[str]:
     remarks = ["The figures count </s> and leave out unknown words."]
     if timed:
         remarks.append(
-            "Words/s includes making the input, but not compiling, validating or saving; seconds include all "
-            "of those."
+            "Words/s and seconds include making the input, but not compiling, validating or saving."
         )
     machines = dict.fromkeys(hardware_in_words(run.hardware) for run in finished if run.hardware)
     yield page.paragraph(" ".join([*remarks, *(f"Hardware: {shown(machine)}." for machine in machines)]))

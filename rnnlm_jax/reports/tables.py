@@ -10,6 +10,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from rnnlm_jax.core.files import as_spreadsheet_text
 from rnnlm_jax.reports.runs import is_number, shown
 
 
@@ -53,10 +54,7 @@ def as_latex(columns: Sequence[Column]) -> str:
 
 def as_csv(columns: Sequence[Column]) -> str:
     def cell(value: Any) -> Any:
-        if value is None or is_number(value):
-            return value
-        # A spreadsheet would take these for the start of a formula.
-        return f"'{shown(value)}" if shown(value).lstrip().startswith(("=", "+", "-", "@")) else shown(value)
+        return value if value is None or is_number(value) else as_spreadsheet_text(shown(value))
 
     text = io.StringIO()
     rows = zip(*([column.key, *column.values] for column in columns), strict=True)

@@ -43,9 +43,9 @@ def as_scorer(lm: ScorerSource, encoding: str = "utf-8") -> Scorer:
 
 
 def _cuts_words(scorer: Scorer) -> bool:
-    """Whether it has subwords of its own, and so must get plain text."""
+    """Whether it cuts words itself, and so must get plain text."""
     if isinstance(scorer, ModelScorer):
-        return scorer.model.normalizer.subwords is not None
+        return scorer.model.normalizer.cuts_words
     return isinstance(scorer, Pretrained | PairModel)
 
 

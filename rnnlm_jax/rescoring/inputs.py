@@ -1,5 +1,6 @@
 """Opening what `rescore` and `tune` both read: the hypotheses, any weights, and any references."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from rnnlm_jax.core.files import PathLike
@@ -9,7 +10,8 @@ from rnnlm_jax.metrics.config import MetricOptions
 from rnnlm_jax.metrics.references import References, read_references
 from rnnlm_jax.models.loading import path_of
 from rnnlm_jax.rescoring.config import RescoreArguments, TuneArguments
-from rnnlm_jax.text.sources import as_file, as_files
+from rnnlm_jax.text.sources import as_file
+from rnnlm_jax.text.text_files import SOURCE_KEYS
 
 
 class Inputs(NamedTuple):
@@ -29,15 +31,18 @@ def open_inputs(
         weights = read_weights(path, output.encoding)
         files.append(weights_file(path))
     verbatim, source_text = arguments.text_options.verbatim, None
-    if (path := as_file(arguments.source, "source", output.encoding)) is not None:
-        files.append(path)
-        source_text = read_references(
-            [path], output.encoding, MetricOptions(keyed=options.keyed, verbatim=verbatim)
+    if arguments.source is not None:
+        reading = MetricOptions(keyed=options.keyed, verbatim=verbatim)
+        source = reading.text(
+            arguments.source, "source", output.encoding, arguments.text_options.source_field
         )
+        files += source.files
+        source_text = read_references([replace(source, keys=SOURCE_KEYS)], reading)
         output = output.rereadable()
     reader = HypothesisReader(output, weights, verbatim, source_text)
     references = None
     if arguments.refs is not None:
-        files += (ref_files := as_files(arguments.refs, "refs", options.refs_encoding or output.encoding))
-        reader.expect(references := read_references(ref_files, output.encoding, options))
+        texts = options.references(arguments.refs, output.encoding, arguments.text_options.field)
+        files += (file for text in texts for file in text.files)
+        reader.expect(references := read_references(texts, options))
     return Inputs(reader, weights, references, [*reader.files(), *files])

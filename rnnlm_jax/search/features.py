@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.jit import njit
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.pair_models import PairModel
@@ -16,6 +17,7 @@ from rnnlm_jax.ngram.model import NgramModel
 from rnnlm_jax.ngram.trie import unknown_id
 from rnnlm_jax.search.beam import LABEL, SOURCE, Candidates, Feature
 from rnnlm_jax.search.paths import HASH_MULTIPLIER
+from rnnlm_jax.text.scripts import needs_no_spaces
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.vocabulary import END_ID
 
@@ -73,6 +75,11 @@ def as_read_by(model: IncrementalModel | PairModel, phrases: Sentences) -> Sente
     """The phrases after the model's normalisation, in its ids, and reversed if it reads backward."""
     if isinstance(model, PairModel):
         return model.in_subwords(phrases)
+    if model.normalizer.tokenize == "char" and not needs_no_spaces(model.vocabulary.words):
+        raise UserError(
+            "A model of characters also scores the spaces between words, which a search's arcs do not have. "
+            "Let it rescore lists."
+        )
     tokens = phrases.expanded(list(model.normalizer.for_tokens().sentences(phrases.types, "The hypotheses")))
     encoded = replace(tokens, ids=known_ids(model, tokens.types)[tokens.ids])
     return encoded.mirrored() if direction_of(model) == "backward" else encoded

@@ -8,7 +8,7 @@ from rnnlm_jax.core.settings import Settings, required, setting
 from rnnlm_jax.lm.protocols import ModelSource
 from rnnlm_jax.models.config import DYNAMIC_RATE
 from rnnlm_jax.rescoring.config import MAX_HISTORY
-from rnnlm_jax.text.config import encoding_setting, lm_encoding_setting
+from rnnlm_jax.text.config import check_field, encoding_setting, field_setting, lm_encoding_setting
 from rnnlm_jax.text.sources import Text
 
 SEARCH_BEAM = 80
@@ -53,3 +53,11 @@ class TranslateArguments(Arguments, TranslatorArguments):
     write_graphs: bool = setting(False, "Also write each sentence's word graph, as graphs/ID.wg.")
     encoding: str = encoding_setting()
     lm_encoding: str = lm_encoding_setting()
+    field: int | str | None = field_setting(key="data.field")
+    verbatim: bool = setting(
+        False, "Take the lines as they stand, even if they look like records.", key="data.verbatim"
+    )
+
+    def check(self) -> None:
+        super().check()
+        check_field(self.field, "data.field")

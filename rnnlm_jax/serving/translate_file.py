@@ -9,13 +9,14 @@ import numpy as np
 
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.errors import UserError, require
-from rnnlm_jax.core.files import PathLike, open_output, user_path, write_lines, write_text
+from rnnlm_jax.core.files import open_output, user_path, write_lines, write_text
 from rnnlm_jax.experiment.texts import raw_text_options
 from rnnlm_jax.metrics.measures import Measures
 from rnnlm_jax.metrics.preparation import chosen_options
 from rnnlm_jax.metrics.references import read_sentences, same_length
 from rnnlm_jax.metrics.significance import paired_test
 from rnnlm_jax.models.loading import open_scorer, path_of
+from rnnlm_jax.models.safetensors_file import is_safetensors
 from rnnlm_jax.serving.config import TranslateArguments
 from rnnlm_jax.serving.translator import LoadedSystem
 from rnnlm_jax.store.kinds import EXPERIMENT, RUN
@@ -26,6 +27,7 @@ from rnnlm_jax.text.parallel import read_tags, require_short
 from rnnlm_jax.text.reading import empty_text_error
 from rnnlm_jax.text.sentences import Sentences
 from rnnlm_jax.text.sources import as_file
+from rnnlm_jax.text.text_files import TextFiles, open_text
 from rnnlm_jax.training.selection import model_in
 
 BEST_FILE = "best.txt"
@@ -76,9 +78,12 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
         good afternoon .
     """
     encoding = arguments.encoding
-    text, tags = as_file(arguments.text, "text", encoding), as_file(arguments.tags, "tags", encoding)
-    corrections = as_file(arguments.corrections, "corrections", encoding)
-    if not holds(system := user_path(arguments.system), EXPERIMENT) and holds(run := model_in(system), RUN):
+    text = open_text(arguments.text, "text", encoding, arguments.field, arguments.verbatim)
+    tags, corrections = as_file(arguments.tags, "tags", encoding), None
+    if arguments.corrections is not None:
+        corrections = open_text(arguments.corrections, "corrections", encoding, None, arguments.verbatim)
+    is_experiment = holds(system := user_path(arguments.system), EXPERIMENT)
+    if not is_experiment and (holds(run := model_in(system), RUN) or is_safetensors(run)):
         return _by_beam_search(run, text, arguments)
     require(
         arguments.lm is not None or arguments.beam is None, "beam", arguments.beam, "left out without lm="
@@ -90,10 +95,10 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
     readable = translator.target_normalizer.readable
     is_raw = config.data.tokenize == "moses"
 
-    def read(path: PathLike, normalizer: Normalizer) -> Sentences:
-        if not len(lines := Sentences.of(normalizer.read(path, encoding))):
-            raise empty_text_error(path)
-        require_short(lines, path)
+    def read(given: TextFiles, normalizer: Normalizer) -> Sentences:
+        if not len(lines := Sentences.of(normalizer.sentences(given.lines(), given.name))):
+            raise empty_text_error(given.name)
+        require_short(lines, given.name)
         return lines
 
     source = read(text, translator.source_normalizer)
@@ -102,7 +107,7 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
     tagged = None if tags is None else read_tags(tags, source, encoding)
     if corrections is not None:
         files = [list(lines.texts()) for lines in (source, read(corrections, Normalizer()))]
-        corrected = same_length([text, corrections], files)[1]
+        corrected = same_length([text.name, corrections.name], files)[1]
         corrected += [""] * (len(source) - len(corrected))
         references = (
             corrected if is_raw else list(map(" ".join, translator.target_normalizer.sentences(corrected)))
@@ -123,9 +128,8 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
             span = slice(first, first + size)
             yield first, source.select(span).compacted(), None if tagged is None else tagged.select(span)
 
-    with OutputFolder(
-        arguments.out, "translate", writes, [text, tags, corrections, path_of(arguments.lm)]
-    ) as folder:
+    inputs = [*text.files, tags, *(corrections.files if corrections else ()), path_of(arguments.lm)]
+    with OutputFolder(arguments.out, "translate", writes, inputs) as folder:
         static = list[str]()
         best = list[str]()
         figures = dict[str, Any]()
@@ -153,15 +157,15 @@ def translate(arguments: TranslateArguments) -> TranslateResult:
     return TranslateResult(folder.path, len(source), translator.name, folder.path / BEST_FILE, **figures)
 
 
-def _by_beam_search(run: Path, text: PathLike, arguments: TranslateArguments) -> TranslateResult:
+def _by_beam_search(run: Path, text: TextFiles, arguments: TranslateArguments) -> TranslateResult:
     from rnnlm_jax.neural.attention.model import AttentionModel  # JAX takes seconds to import.
 
     for key in ("lm", "corrections", "tags", "write_graphs"):
         require(not (value := getattr(arguments, key)), key, value, "left out: system= is no experiment")
     if not isinstance(model := open_scorer(run), AttentionModel):
         raise UserError(f"{run} is a language model. Give an attention model's or an experiment's folder.")
-    lines = read_sentences(text, arguments.encoding)
-    with OutputFolder(arguments.out, "translate", [BEST_FILE], [text, run]) as folder:
+    lines = read_sentences(text).lines
+    with OutputFolder(arguments.out, "translate", [BEST_FILE], [*text.files, run]) as folder:
         write_lines(folder.staged(BEST_FILE), model.translate(lines, arguments.beam))
         folder.commit({"sentences": len(lines), "system": model.name})
     return TranslateResult(folder.path, len(lines), model.name, folder.path / BEST_FILE)

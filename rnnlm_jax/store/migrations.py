@@ -95,6 +95,12 @@ def _without_canonical_text(_: Path, model: Manifest) -> None:
     model["normalizer"]["canonical"] = False
 
 
+def _run_4_to_5(folder: Path, run: Manifest) -> None:
+    _without_canonical_text(folder, run)
+    # Any ids or columns in its texts were read as words.
+    run["config"]["data"]["verbatim"] = True
+
+
 def _run_5_to_6(folder: Path, run: Manifest) -> None:
     config = run["config"]
     # What a run is too old to record was off, and not left open.
@@ -213,7 +219,7 @@ def _sha256(content: bytes) -> str:
 
 _STEPS: dict[tuple[Kind, int], Callable[[Path, Manifest], None]] = {
     (RUN, 2): _run_2_to_3,
-    (RUN, 4): _without_canonical_text,
+    (RUN, 4): _run_4_to_5,
     (RUN, 5): _run_5_to_6,
     (CHECKPOINT, 1): _checkpoint_1_to_2,
     (NGRAM, 2): _without_canonical_text,

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import SCRATCH, PathLike, output_path, remove, temporary_folder, write_text
-from rnnlm_jax.core.warning_log import recorded_warnings
+from rnnlm_jax.core.warning_log import recorded_fields, recorded_warnings
 from rnnlm_jax.store.checksums import digest
 from rnnlm_jax.store.kinds import EXPERIMENT, MIXTURE, NGRAM, RESULT, RUN, SWEEP
 from rnnlm_jax.store.manifests import holds, read_manifest, require_known_version, write_manifest
@@ -35,7 +35,7 @@ _MANIFESTS = [kind.file for kind, _ in _KINDS.values()]
 # Without `out`, what these commands make still outlasts the process, since it can take hours.
 LASTING = ("train", "ngram", "experiment", "sweep")
 # These files are useful without their result.json, so a rerun that does not write them leaves them.
-_KEPT = ("graphs/[0-9]*.wg", "graphs/[0-9]*.slf", "model.rnnlm", "model.arpa")
+_KEPT = ("graphs/[0-9]*.wg", "graphs/[0-9]*.slf", "model.*", "tokens.txt")
 
 
 def lasting_folder(out: PathLike | None, command: str) -> Path:
@@ -131,9 +131,8 @@ class OutputFolder:
             earlier = (path.relative_to(self.path) for path in _result_in(self.path)[1])
             staying = sorted(path.as_posix() for path in earlier if any(map(path.match, kept)))
             fields = {**result, "warnings": recorded_warnings(), "command": self._command}
-            fields |= {"files": written + staying} | (
-                {"made_from": self._made_from} if self._made_from else {}
-            )
+            optional = {"text_fields": recorded_fields(), "made_from": self._made_from}
+            fields |= {"files": written + staying} | {name: one for name, one in optional.items() if one}
             # A model's own manifest has its checksums.
             files = [] if set(_MANIFESTS) & set(written) else [staging / name for name in written]
             write_manifest(staging, RESULT, fields, files)

@@ -4,16 +4,17 @@ import re
 from typing import Any
 
 from rnnlm_jax.core.errors import require, require_range
-from rnnlm_jax.core.files import user_path
+from rnnlm_jax.core.files import PathLike, user_path
 from rnnlm_jax.core.keys import key_values
 from rnnlm_jax.core.settings import Settings, section, setting
 from rnnlm_jax.text.moses import language_code
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import check_encoding
 from rnnlm_jax.text.subwords import MAX_PIECES
+from rnnlm_jax.text.text_files import TextFiles, open_text
 
 
-def _size_or_path(typed: str) -> int | str:
+def number_or_name(typed: str) -> int | str:
     return int(typed) if re.fullmatch(r"-?[0-9]+", typed) else typed
 
 
@@ -27,6 +28,20 @@ def encoding_setting() -> Any:
 
 def lm_encoding_setting() -> Any:
     return setting("utf-8", "The encoding of an ARPA or rnnlm file.", key="data.lm_encoding")
+
+
+def field_setting(whose: str = "the text", key: str = "") -> Any:
+    return setting(
+        None,
+        f"The field or column of {whose} in a file of records: its name, or its number from 1. By default, "
+        "the one that can only be meant.",
+        parse=number_or_name,
+        key=key,
+    )
+
+
+def check_field(field: int | str | None, key: str) -> None:
+    require(not isinstance(field, int) or field > 0, key, field, "a name, or a column's number from 1 up")
 
 
 def source_setting() -> Any:
@@ -46,12 +61,13 @@ class SourceConfig(Settings, prefix="data.source."):
     valid: str | None = setting(None, "That of `data.valid`.", is_input=True)
     test: str | None = setting(None, "That of `data.test`.", is_input=True)
     language: str | None = setting(None, "Whose rules `moses` follows in them. By default, English.")
+    field: int | str | None = field_setting("the source")
 
 
 class DataConfig(Settings, prefix="data."):
-    """Which texts to use, and how to read them: the `data.*` keys. A file has one sentence a line.
+    """Which texts to use, and how to read them: the `data.*` keys.
 
-    A list of strings may take the place of any file.
+    A text is a file, a glob, a folder, a list of files, or a list of its sentences.
 
     Example:
         >>> data = rnnlm_jax.DataConfig(train="train.txt", max_vocabulary=5)
@@ -73,8 +89,8 @@ class DataConfig(Settings, prefix="data."):
     lowercase: bool = setting(False, "Lower-case the text.")
     tokenize: str = setting(
         "none",
-        "The tokeniser for raw text: sacreBLEU's, or Moses's, which also truecases.",
-        choices=("none", "13a", "moses"),
+        "The tokeniser for raw text: sacreBLEU's; Moses's, which also truecases; or one into characters.",
+        choices=("none", "13a", "moses", "char"),
     )
     min_count: int = setting(1, "Rarer words become `<unk>`.", low=1)
     max_vocabulary: int | None = setting(None, "The most words to keep, counting `</s>` and `<unk>`.", low=3)
@@ -88,10 +104,10 @@ class DataConfig(Settings, prefix="data."):
     )
     subwords: int | str | None = setting(
         None,
-        "How many subwords to learn; or a SentencePiece model, or a model's folder. Automatic for "
-        "`attention`.",
+        "How many subwords to learn; or a SentencePiece model, subword-nmt's codes or a model's folder. "
+        "Automatic for `attention`.",
         is_input=True,
-        parse=_size_or_path,
+        parse=number_or_name,
     )
     verbatim: bool = setting(
         False, "Take the lines as they stand, even if they look like records or have no spaces."
@@ -104,6 +120,7 @@ class DataConfig(Settings, prefix="data."):
         high=1,
     )
     source: SourceConfig = section(SourceConfig, "The source side, for an attention model.")
+    field: int | str | None = field_setting()
 
     def check(self) -> None:
         super().check()
@@ -111,6 +128,13 @@ class DataConfig(Settings, prefix="data."):
         advice = "left out, or given with data.tokenize=moses and without data.lowercase"
         require(self.truecases or self.truecaser is None, "data.truecaser", self.truecaser, advice)
         require_range("data.subwords", self.subword_count, 4, MAX_PIECES)
+        is_cut_twice = self.tokenize == "char" and self.subwords is not None
+        require(not is_cut_twice, "data.subwords", self.subwords, "left out with data.tokenize=char")
+        check_field(self.field, "data.field")
+        check_field(self.source.field, "data.source.field")
+
+    def text(self, path: PathLike) -> TextFiles:
+        return open_text(path, "data", self.encoding, self.field, self.verbatim)
 
     def require_no_source(self, reason: str) -> None:
         for key, value in key_values(self.source).items():
@@ -123,7 +147,7 @@ class DataConfig(Settings, prefix="data."):
     @property
     def subword_count(self) -> int | None:
         """The size of the SentencePiece model to learn, unless `subwords` is a path or None."""
-        return size if isinstance(size := _size_or_path(str(self.subwords)), int) else None
+        return size if isinstance(size := number_or_name(str(self.subwords)), int) else None
 
     def given_models(self) -> list[str]:
         """The paths in `truecaser` and `subwords`, and the models in any that is a folder."""

@@ -1,4 +1,4 @@
-"""A text file encoded once as integers, cached and memory-mapped."""
+"""A text encoded once as integers, cached and memory-mapped."""
 
 import hashlib
 import logging
@@ -16,19 +16,19 @@ from filelock import FileLock
 
 from rnnlm_jax.core.cache import cache_folder, trim_cache
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import SCRATCH, PathLike, replacing
-from rnnlm_jax.store.checksums import contents_hash, digest
+from rnnlm_jax.core.files import SCRATCH, replacing
+from rnnlm_jax.store.checksums import digest
 from rnnlm_jax.store.kinds import CORPUS
 from rnnlm_jax.store.manifests import read_manifest, verify, write_manifest
 from rnnlm_jax.text.normalizer import Normalizer
-from rnnlm_jax.text.reading import END, empty_text_error, existing_file, read_lines
-from rnnlm_jax.text.sources import rereadable
+from rnnlm_jax.text.reading import END, empty_text_error
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
 
 # Part of the cache key: raise it when the layout, or the way that lines become words, changes.
-CACHE_VERSION = 4
+CACHE_VERSION = 5
 _TOKENS_FILE = "tokens.int32"
 _BLOCK_TOKENS = 1 << 18
 _BLOCK_LINES = 4096
@@ -36,7 +36,7 @@ _HUGE_PAGE = 1 << 21
 
 
 class Corpus:
-    """A sequence of sentences from one file, each ended by `</s>`.
+    """A sequence of sentences from one text, each ended by `</s>`.
 
     Tokens are indices into `types`, the file's own words, so one encoding serves every vocabulary.
     """
@@ -162,27 +162,26 @@ class _WholeFile(Corpus):
             begin = end
 
 
-def load_corpus(path: PathLike, normalizer: Normalizer, encoding: str = "utf-8") -> Corpus:
-    """Open the file's encoding from the cache, making it first if need be. Empty lines are left out."""
-    file = rereadable(existing_file(path))
-    reading = repr((CACHE_VERSION, vars(normalizer), encoding, file.suffix.lower()))
-    folder = cache_folder("corpora") / digest([contents_hash(file), reading])
+def load_corpus(text: TextFiles, normalizer: Normalizer) -> Corpus:
+    """Open the text's encoding from the cache, making it first if need be. Empty lines are left out."""
+    text = text.rereadable()
+    folder = cache_folder("corpora") / digest([text.identity(), repr((CACHE_VERSION, vars(normalizer)))])
     with FileLock(folder / ".lock"):
         corpus = _open_encoded(folder)
         if corpus is None:
-            log.info(f"Encoding {file}")
+            log.info(f"Encoding {text}")
             for left_by_a_crash in folder.glob(f"{SCRATCH}*"):
                 left_by_a_crash.unlink()
-            _encode(file, normalizer, encoding, folder)
+            _encode(text, normalizer, folder)
             corpus = _open_encoded(folder)
-            trim_cache(has_grown=file.stat().st_size > 1e7)
+            trim_cache(has_grown=sum(file.stat().st_size for file in text.files) > 1e7)
     assert corpus is not None
     return corpus
 
 
-def _encode(file: Path, normalizer: Normalizer, encoding: str, folder: Path) -> None:
+def _encode(text: TextFiles, normalizer: Normalizer, folder: Path) -> None:
     ids: defaultdict[str, int] = defaultdict(count(END_ID + 1).__next__, {END: END_ID})
-    sentences = filter(None, normalizer.running_text(read_lines(file, encoding, cut_long=True), str(file)))
+    sentences = filter(None, normalizer.running_text(text.lines(cut_long=True), text.name))
     tokens = 0
     with replacing(folder / _TOKENS_FILE) as scratch, scratch.open("wb") as sink:
         while True:
@@ -195,7 +194,7 @@ def _encode(file: Path, normalizer: Normalizer, encoding: str, folder: Path) -> 
             block.tofile(sink)
             tokens += len(block)
         if not tokens:
-            raise empty_text_error(file)
+            raise empty_text_error(text.name)
     write_manifest(folder, CORPUS, {"tokens": tokens, "types": list(ids)}, [folder / _TOKENS_FILE])
 
 

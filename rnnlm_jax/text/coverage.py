@@ -7,8 +7,11 @@ from typing import Any
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.settings import Settings, section, setting
+from rnnlm_jax.text.config import check_field, field_setting
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import END, UNKNOWN
+from rnnlm_jax.text.sources import Text
+from rnnlm_jax.text.text_files import TextFiles, open_text
 from rnnlm_jax.text.vocabulary import Vocabulary
 
 # A few unknown words say nothing about a text.
@@ -18,7 +21,7 @@ _CASE_SHARE = 0.03
 
 
 class TextOptions(Settings, prefix="data."):
-    """What to do with a text that does not suit a model: the `data.*` keys of the commands that score.
+    """How to read a text, and what to do if it does not suit a model: the `data.*` keys for scoring.
 
     Example:
         >>> options = rnnlm_jax.TextOptions(match_case=True)
@@ -35,10 +38,22 @@ class TextOptions(Settings, prefix="data."):
     match_case: bool = setting(
         False, "Change the text to the model's case, if that knows only lower or upper case."
     )
+    field: int | str | None = field_setting()
+    source_field: int | str | None = field_setting("`source`", "data.source.field")
+
+    def check(self) -> None:
+        super().check()
+        check_field(self.field, "data.field")
+        check_field(self.source_field, "data.source.field")
+
+    def text(self, text: Text, key: str, encoding: str) -> TextFiles:
+        return open_text(
+            text, key, encoding, self.source_field if key == "source" else self.field, self.verbatim
+        )
 
 
 def text_options_section() -> Any:
-    return section(TextOptions, "What to do with a text that does not suit a model.")
+    return section(TextOptions, "How to read a text, and what to do if it does not suit a model.")
 
 
 def too_many_unknown(source: PathLike, unknown: int, words: int, max_oov: float) -> str | None:

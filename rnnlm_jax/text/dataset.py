@@ -15,11 +15,12 @@ from rnnlm_jax.text.corpus import Corpus, load_corpus
 from rnnlm_jax.text.coverage import better_case, require_known, wrong_case
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import learn_normalizer
-from rnnlm_jax.text.reading import END, UNKNOWN, existing_file, read_lines
-from rnnlm_jax.text.records import opening_of, require_sentences
+from rnnlm_jax.text.reading import END, UNKNOWN
+from rnnlm_jax.text.records import opening_of
 from rnnlm_jax.text.scripts import unsegmented_script
-from rnnlm_jax.text.sources import rereadable
+from rnnlm_jax.text.subwords import SentencePieces
 from rnnlm_jax.text.tasks import locate_texts
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.vocabulary import OOV_ID, Vocabulary, build_vocabulary
 from rnnlm_jax.text.word_list import vocabulary_of_list
 
@@ -87,35 +88,45 @@ def load_texts(
 
     Texts that would give a wrong model or perplexity are refused if `is_checked`, as a resumed run's are not.
     """
-    given = [None if path is None else existing_file(path) for path in locate_texts(data)]
-    train_file, valid_file, test_file = files = [file and rereadable(file) for file in given]
-    assert train_file
+    given = [None if path is None else data.text(path) for path in locate_texts(data)]
+    train_text, valid_text, test_text = texts = [text and text.rereadable() for text in given]
+    assert train_text
+    if is_checked:
+        require_apart(train_text, valid_text, test_text)
     if is_checked and not data.verbatim:
-        cuts_words = data.subwords is not None or bool(normalizer and normalizer.subwords)
-        for file in filter(None, files):
-            require_trainable(file, read_lines(file, data.encoding, cut_long=True), cuts_words)
-    normalizer = normalizer or learn_normalizer(data, train_file)
+        cuts_words = data.subwords is not None or (normalizer or data.normalizer()).cuts_words
+        for text in filter(None, texts):
+            require_words(text.name, text.lines(cut_long=True), cuts_words)
+    normalizer = normalizer or learn_normalizer(data, train_text)
     # The small texts go first, so that their faults show at once.
-    test, valid = (load_corpus(file, normalizer, data.encoding) if file else None for file in files[:0:-1])
-    train = load_corpus(train_file, normalizer, data.encoding)
+    test, valid = (load_corpus(text, normalizer) if text else None for text in texts[:0:-1])
+    train = load_corpus(train_text, normalizer)
     if is_checked and data.max_oov < 1:
         _require_spelled(train, normalizer, data)
-        for path, corpus in ((valid_file, valid), (test_file, test)):
-            if path and corpus:
-                require_covered(path, corpus, set(train.types), data.max_oov)
+        for held_out, corpus in ((valid_text, valid), (test_text, test)):
+            if held_out and corpus:
+                require_covered(held_out.name, corpus, set(train.types), data.max_oov)
     return LoadedTexts(train, valid, test, normalizer)
 
 
-def require_trainable(
-    source: PathLike, lines: Iterable[str], cuts_words: bool, with_ids: bool = True
-) -> None:
-    """Refuse a text whose opening `lines` would give a model of something else than words."""
+def require_apart(train: TextFiles, *others: TextFiles | None) -> None:
+    """Refuse shards among which a glob or a folder has caught the validation or the test text."""
+    shards = {file.resolve() for file in train.files} if train.files[1:] else set()
+    for file in (file for other in others if other and other.files != train.files for file in other.files):
+        if file.resolve() in shards:
+            raise UserError(
+                f"{file} is held out, and is also among the training files {train}. Leave it out of those."
+            )
+
+
+def require_words(source: PathLike, lines: Iterable[str], cuts_words: bool) -> None:
+    """Refuse a text whose opening `lines` have no spaces between their words, unless the model cuts words."""
     opening = opening_of(lines)
-    require_sentences(source, opening, with_ids)
     if not cuts_words and (script := unsegmented_script(opening)):
         raise UserError(
             f"{source} is {script} without spaces, so whole phrases would be its words. Segment it, or add "
-            "data.subwords=8000 or the like. To take its lines as they stand, add data.verbatim=true"
+            "data.tokenize=char, or data.subwords=8000 or the like. To take its lines as they stand, add "
+            "data.verbatim=true"
         )
 
 
@@ -128,7 +139,8 @@ def require_covered(source: PathLike, corpus: Corpus, known: Container[str], max
 
 
 def _require_spelled(train: Corpus, normalizer: Normalizer, data: DataConfig) -> None:
-    if normalizer.subwords and data.subword_count is None:
+    # Codes list only the characters that they merge.
+    if isinstance(normalizer.subwords, SentencePieces) and data.subword_count is None:
         pieces = {END, UNKNOWN, *normalizer.subwords.pieces}
         lacking = int(train.counts()[[piece not in pieces for piece in train.types]].sum())
         if lacking > data.max_oov * train.tokens:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from rnnlm_jax.text.reading import split_words
-from rnnlm_jax.text.subwords import WORD_START
+from rnnlm_jax.text.subwords import CONTINUED, WORD_START
 from rnnlm_jax.text.vocabulary import Vocabulary
 
-CONTINUED = "@@"
 _LEAST_MARKED_SHARE = 0.05
 _LONGEST_PIECE = 32
 

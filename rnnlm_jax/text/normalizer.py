@@ -11,11 +11,14 @@ from rnnlm_jax.core.files import PathLike
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text import moses
 from rnnlm_jax.text.reading import END, START, UNKNOWN, read_lines, split_words
-from rnnlm_jax.text.subwords import WORD_START, Subwords, joined_pieces
+from rnnlm_jax.text.scripts import UNSPACED_CHARACTERS
+from rnnlm_jax.text.subwords import WORD_START, Subwords
 
 _MARKS = (START, END)
 _OTHER_SPACES = re.compile(r"[^\S \t\n]|\x00")
 _OUTSIDE_TAGS = re.compile(r"</?\w+>|([^<]+)")
+_NEEDLESS_SPACE = re.compile(f" (?=[{UNSPACED_CHARACTERS}])|(?<=[{UNSPACED_CHARACTERS}]) ")
+_CHARACTER = re.compile(f"{UNKNOWN}|.", re.DOTALL)
 
 
 def canonical_form(text: str) -> str:
@@ -42,10 +45,10 @@ class Normalizer:
     Attributes:
         lowercase: Lower-case the line.
         tokenize: `none` splits at spaces; `13a` applies sacreBLEU's default tokeniser, and `moses` that of
-            Moses.
+            Moses. `char` gives characters, with `▁` for a space unless that borders on Chinese or the like.
         language: Whose rules `moses` follows. None is English.
         truecaser: What `moses` has learned of each word's case, if anything.
-        subwords: The SentencePiece model that then cuts the words, if any.
+        subwords: The SentencePiece model or the codes that then cut the words, if any.
         canonical: Compose accents, split at every kind of space, read `<UNK>` as `<unk>`, and do not split
             tokens or subwords a second time. It is off for a model that was trained without it.
         uppercase: Upper-case the line.
@@ -78,6 +81,10 @@ class Normalizer:
         """Whether its tokens are the words between a line's spaces."""
         return self.tokenize == "none" and self.subwords is None
 
+    @property
+    def cuts_words(self) -> bool:
+        return self.tokenize == "char" or self.subwords is not None
+
     def for_tokens(self) -> "Normalizer":
         """For text that a decoder gives as tokens. Moses's rules would split one such as l' again."""
         return replace(self, tokenize="none") if self.tokenize == "moses" else self
@@ -104,11 +111,10 @@ class Normalizer:
         return [piece for word in words for piece in ([word] if word == UNKNOWN else cut(word))]
 
     def joined(self, tokens: Iterable[str]) -> str:
-        """The tokens as text, with any subwords joined into words."""
-        if self.subwords is None:
-            return " ".join(tokens)
-        marked = (WORD_START + token if token == UNKNOWN else token for token in tokens)
-        return " ".join(split_words(joined_pieces(" ".join(marked))))
+        """The tokens as text, with any subwords or characters joined into words."""
+        if self.tokenize == "char":
+            return " ".join(split_words("".join(tokens).replace(WORD_START, " ")))
+        return " ".join(tokens if self.subwords is None else split_words(self.subwords.joined(tokens)))
 
     def readable(self, text: str) -> str:
         """Undo `moses`, as far as rules can: put punctuation back in its place, and capitalise sentences."""
@@ -162,8 +168,13 @@ class Normalizer:
         return self.sentences(read_lines(path, encoding), str(path))
 
     def _tokens(self, words: list[str]) -> list[str]:
-        if self.subwords and self.canonical and words and words[0].startswith(WORD_START):
+        if self.subwords and self.canonical and self.subwords.is_cut(words):
             words = split_words(self.joined(words))
+        if self.tokenize == "char":
+            text = self.joined(words) if WORD_START in words else " ".join(words)
+            text = text if text.isascii() else _NEEDLESS_SPACE.sub("", text)
+            text = text.replace(" ", WORD_START)
+            return _CHARACTER.findall(text) if UNKNOWN in text else list(text)
         if self.tokenize == "13a":
             # 13a would cut <unk> into three tokens.
             pieces = " ".join(words).split(UNKNOWN)

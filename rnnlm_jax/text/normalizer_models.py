@@ -1,6 +1,8 @@
-"""A normalizer's truecaser and SentencePiece model: learning them, and keeping them in a model's folder."""
+"""A normalizer's truecaser and subwords: learning them, and keeping them in a model's folder."""
 
 import logging
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,15 @@ from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.moses import Truecaser, train_truecaser
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import UNKNOWN, read_lines
-from rnnlm_jax.text.subwords import Subwords, train_subwords
+from rnnlm_jax.text.subwords import (
+    BpeCodes,
+    SentencePieces,
+    Subwords,
+    as_codes,
+    stored_subwords,
+    train_subwords,
+)
+from rnnlm_jax.text.text_files import TextFiles
 from rnnlm_jax.text.vocabulary import END_ID
 
 log = logging.getLogger(__name__)
@@ -23,13 +33,13 @@ SUBWORDS_FILE, TRUECASER_FILE = NORMALIZER_FILES = "subwords.model", "truecase.m
 _DESCRIBED = ("lowercase", "tokenize", "language", "canonical")
 
 
-def learn_normalizer(data: DataConfig, train: Path) -> Normalizer:
+def learn_normalizer(data: DataConfig, train: TextFiles) -> Normalizer:
     """The normalizer that `data` asks for. What is not given as a file is learned from `train`."""
     normalizer = data.normalizer()
     if data.truecaser is not None:
         normalizer = replace(normalizer, truecaser=read_truecaser(data.truecaser))
     elif data.truecases:
-        corpus = load_corpus(train, normalizer, data.encoding)
+        corpus = load_corpus(train, normalizer)
         types = np.array(corpus.types, object)
         sentences = (
             types[ids[:-1]].tolist()
@@ -38,7 +48,7 @@ def learn_normalizer(data: DataConfig, train: Path) -> Normalizer:
         )
         normalizer = replace(normalizer, truecaser=train_truecaser(sentences))
     if data.subword_count is not None:
-        corpus = load_corpus(train, normalizer, data.encoding)
+        corpus = load_corpus(train, normalizer)
         counts = zip(corpus.types[1:], corpus.counts()[1:].tolist(), strict=True)
         log.info(f"Learning {data.subword_count:,} subwords")
         # Sorted, so that the order of the lines does not matter.
@@ -54,11 +64,14 @@ def learn_normalizer(data: DataConfig, train: Path) -> Normalizer:
 def read_subwords(path: str) -> Subwords:
     file = _given_file("data.subwords", path, SUBWORDS_FILE)
     try:
-        return Subwords(file.read_bytes())
+        # A protocol buffer has control characters from its first bytes on.
+        if re.search(rb"[\x00-\x08\x0e-\x1f]", (content := file.read_bytes())[:100]):
+            return SentencePieces(content)
+        return BpeCodes(as_codes(read_lines(file)))
     except ValueError as error:
         raise UserError(
             f"data.subwords={path} cannot be used: {error}. Give a .model file that spm_train wrote with its "
-            "usual handling of spaces, or a number of subwords to learn."
+            "usual handling of spaces, the codes of subword-nmt, or a number of subwords to learn."
         ) from error
 
 
@@ -82,23 +95,33 @@ def _given_file(key: str, path: str, name: str) -> Path:
     return file
 
 
-def save_normalizer(normalizer: Normalizer, folder: Path) -> dict[str, Any]:
-    """Write any models into `folder`. Returns the description that `load_normalizer` takes."""
+def packed_normalizer(normalizer: Normalizer) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Its description, and by file name the contents of its models."""
     contents = {}
     if normalizer.subwords:
         contents[SUBWORDS_FILE] = normalizer.subwords.proto
     if normalizer.truecaser:
         contents[TRUECASER_FILE] = normalizer.truecaser.model.encode()
+    return {key: getattr(normalizer, key) for key in _DESCRIBED} | {"models": list(contents)}, contents
+
+
+def unpacked_normalizer(described: dict[str, Any], content_of: Callable[[str], bytes]) -> Normalizer:
+    normalizer = Normalizer(**{key: described[key] for key in _DESCRIBED})
+    if SUBWORDS_FILE in described["models"]:
+        normalizer = replace(normalizer, subwords=stored_subwords(content_of(SUBWORDS_FILE)))
+    if TRUECASER_FILE in described["models"]:
+        normalizer = replace(normalizer, truecaser=Truecaser(content_of(TRUECASER_FILE).decode()))
+    return normalizer
+
+
+def save_normalizer(normalizer: Normalizer, folder: Path) -> dict[str, Any]:
+    """Write any models into `folder`. Returns the description that `load_normalizer` takes."""
+    described, contents = packed_normalizer(normalizer)
     for name, content in contents.items():
         with replacing(folder / name) as scratch:
             scratch.write_bytes(content)
-    return {key: getattr(normalizer, key) for key in _DESCRIBED} | {"models": list(contents)}
+    return described
 
 
 def load_normalizer(described: dict[str, Any], folder: Path) -> Normalizer:
-    normalizer = Normalizer(**{key: described[key] for key in _DESCRIBED})
-    if SUBWORDS_FILE in described["models"]:
-        normalizer = replace(normalizer, subwords=Subwords((folder / SUBWORDS_FILE).read_bytes()))
-    if TRUECASER_FILE in described["models"]:
-        normalizer = replace(normalizer, truecaser=Truecaser((folder / TRUECASER_FILE).read_bytes().decode()))
-    return normalizer
+    return unpacked_normalizer(described, lambda name: (folder / name).read_bytes())

@@ -3,28 +3,35 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
-from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.errors import UserError, require
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.store.checksums import digest
 from rnnlm_jax.text.config import DataConfig
 from rnnlm_jax.text.corpus import Corpus
-from rnnlm_jax.text.dataset import Dataset, require_covered, require_trainable
+from rnnlm_jax.text.dataset import Dataset, require_apart, require_covered
 from rnnlm_jax.text.moses import train_truecaser
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.normalizer_models import read_subwords, read_truecaser
 from rnnlm_jax.text.packing import MAX_SUBWORDS, require_few_subwords
-from rnnlm_jax.text.parallel import NOISE_IN_TRAINING, Bitext, pairs_to_hold_out, require_matching, sides_of
-from rnnlm_jax.text.reading import UNKNOWN, existing_file, read_lines, split_words
+from rnnlm_jax.text.parallel import (
+    NOISE_IN_TRAINING,
+    Bitext,
+    pairs_to_hold_out,
+    require_different,
+    require_matching,
+    sides_of,
+)
+from rnnlm_jax.text.reading import UNKNOWN, split_words
 from rnnlm_jax.text.sentences import Sentences
-from rnnlm_jax.text.sources import rereadable
 from rnnlm_jax.text.subwords import Subwords, train_subwords
 from rnnlm_jax.text.tasks import locate_sources, locate_texts
+from rnnlm_jax.text.text_files import TextFiles, as_sides
 from rnnlm_jax.text.word_list import vocabulary_of_list
 
 log = logging.getLogger(__name__)
@@ -55,10 +62,13 @@ def load_pairs(
     """As `load_dataset`. A `channel` model predicts the source."""
     paths = zip(locate_sources(data), locate_texts(data), strict=True)
     files = {
-        split: [rereadable(existing_file(path)) for path in (source, target)]
+        split: as_sides(replace(data.text(source), field=data.source.field), data.text(target))
         for split, (source, target) in zip(("train", "valid", "test"), paths, strict=True)
         if source and target
     }
+    require(data.tokenize != "char", "data.tokenize", "char", "left out: model=attention learns subwords")
+    if is_checked:
+        require_apart(*(target for _, target in files.values()))
     reading = replace(normalizer, subwords=None) if normalizer else data.normalizer()
     # The small texts go first, so that their faults show at once.
     texts = {split: _read(files[split], reading, data, is_checked) for split in reversed(files)}
@@ -82,25 +92,25 @@ def load_pairs(
     vocabulary.counts = np.maximum(vocabulary.counts, 1)
     for split in set(files) - {"train"} if is_checked else ():
         for file, text in zip(files[split], (cut[split].swapped(), cut[split]), strict=True):
-            require_few_subwords(file, text.target)
-            require_covered(file, PairCorpus(text), vocabulary, data.max_oov)
+            require_few_subwords(file.name, text.target)
+            require_covered(file.name, PairCorpus(text), vocabulary, data.max_oov)
     return Dataset(vocabulary, corpora["train"], corpora["valid"], corpora.get("test"), held_out, normalizer)
 
 
-def _read(files: list[Path], normalizer: Normalizer, data: DataConfig, is_checked: bool) -> Bitext:
+def _read(files: Sequence[TextFiles], normalizer: Normalizer, data: DataConfig, is_checked: bool) -> Bitext:
     """The pairs of a source and a target file, without those that have an empty side."""
     is_checked &= not data.verbatim
-    for file in files if is_checked else ():
-        require_trainable(file, read_lines(file, data.encoding), cuts_words=True)
+    names = [file.name for file in files]
     normalizers = normalizer.for_language(data.source.language), normalizer
-    bitext = Bitext(*sides_of(files, [read_lines(file, data.encoding) for file in files], normalizers))
+    bitext = Bitext(*sides_of(names, [file.lines() for file in files], normalizers))
     filled = np.array([side.lengths > 0 for side in bitext])
     if not len(kept := np.flatnonzero(filled.all(axis=0))):
         raise UserError(f"No line has words in both {files[0]} and {files[1]}. Check that their lines match.")
     if halves := int(filled.any(axis=0).sum()) - len(kept):
         warn(f"Leaving out {halves:,} pairs of {files[0]} and {files[1]} that have an empty side.")
     if is_checked:
-        require_matching(files[0], files[1], bitext.lengths_in_characters(), NOISE_IN_TRAINING)
+        require_different(*files)
+        require_matching(names[0], names[1], bitext.lengths_in_characters(), NOISE_IN_TRAINING)
     return Bitext(*(side.select_corpus(kept) for side in bitext))
 
 

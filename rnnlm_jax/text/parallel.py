@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.files import COMPRESSION_SUFFIXES, PathLike, user_path
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.normalizer import Normalizer
 from rnnlm_jax.text.reading import empty_text_error, read_lines
 from rnnlm_jax.text.sentences import Sentences, block_cuts
+from rnnlm_jax.text.shards import listed_paths, matches
+from rnnlm_jax.text.text_files import Plain, TextFiles
 from rnnlm_jax.text.transcripts import side_by_side, split_ids
 
 # Edit distances take time by the square of the length.
@@ -46,16 +48,19 @@ class Bitext(NamedTuple):
         return block_cuts(self.source.lengths + self.target.lengths, tokens)
 
 
-def side_file(prefix: str, language: str) -> Path:
-    """The file PREFIX.LANGUAGE, which may be compressed."""
-    plain = user_path(f"{prefix.removesuffix('.')}.{language.removeprefix('.')}")
-    for suffix in ("", ".gz", ".xz", ".bz2", ".zst"):
-        if Path(f"{plain}{suffix}").is_file():
-            return Path(f"{plain}{suffix}")
-    raise UserError(
-        f"The file {plain.absolute()} does not exist. Give each parallel.* key a path without the language's "
-        "suffix, and the suffixes as source= and target=."
-    )
+def side_files(prefix: PathLike, language: str) -> list[Path]:
+    """The file PREFIX.LANGUAGE, which may be compressed; or for a list or a glob of prefixes, each one's."""
+    files = []
+    for item in listed_paths(prefix):
+        plain = f"{item.removesuffix('.')}.{language.removeprefix('.')}"
+        found = (matches(f"{plain}{suffix}") for suffix in ("", *COMPRESSION_SUFFIXES))
+        if not (own := next(filter(None, found), None)):
+            raise UserError(
+                f"The file {user_path(plain).absolute()} does not exist. Give each parallel.* key a path "
+                "without the language's suffix, and the suffixes as source= and target=."
+            )
+        files += own
+    return files
 
 
 def paired_lines(
@@ -76,7 +81,7 @@ def paired_lines(
 
 
 def sides_of(
-    paths: list[Path], lines: Sequence[Iterable[str]], normalizers: Iterable[Normalizer]
+    paths: Sequence[PathLike], lines: Sequence[Iterable[str]], normalizers: Iterable[Normalizer]
 ) -> list[Sentences]:
     """Each file's sentences, which must be equally many. Empty lines stay, unless they end every file."""
     sides = [
@@ -122,24 +127,33 @@ def _are_unrelated(lengths: np.ndarray) -> bool:
     return bool(np.corrcoef(ranks)[0, 1] < _LEAST_CORRELATION)
 
 
-def source_lines(source: Path, target: Path, encoding: str, verbatim: bool) -> Iterator[str]:
-    """The `source` of each line of the `target`, once the two files have been seen to match."""
-    lengths = [
-        np.fromiter(map(characters_in, read_lines(file, encoding)), np.int64) for file in (source, target)
-    ]
+def require_different(source: TextFiles, target: TextFiles) -> None:
+    """Refuse to take one field of a file of pairs for both sides."""
+    if source.files == target.files and not isinstance(next(source.shards()), Plain):
+        openings = [list(islice(side.lines(), _MATCHED_BLOCK)) for side in (source, target)]
+        if openings[0] == openings[1]:
+            raise UserError(
+                f"Both sides are the same field of {source}. Add data.source.field= and data.field=."
+            )
+
+
+def source_lines(source: TextFiles, target: TextFiles) -> Iterator[str]:
+    """The `source` of each line of the `target`, once the two texts have been seen to match."""
+    lengths = [np.fromiter(map(characters_in, side.lines()), np.int64) for side in (source, target)]
     lines = min(map(len, lengths))
     if any(side[lines:].any() for side in lengths):
-        raise _unequal_lines([source, target], lengths)
-    if not verbatim:
-        require_matching(source, target, (side[:lines] for side in lengths))
-    return chain(read_lines(source, encoding), repeat(""))
+        raise _unequal_lines([source.name, target.name], lengths)
+    if not target.verbatim:
+        require_different(source, target)
+        require_matching(source.name, target.name, (side[:lines] for side in lengths))
+    return chain(source.lines(), repeat(""))
 
 
 def characters_in(line: str) -> int:
     return sum(map(len, line.split()))
 
 
-def _unequal_lines(paths: Sequence[Path], sides: Sequence[Sized]) -> UserError:
+def _unequal_lines(paths: Sequence[PathLike], sides: Sequence[Sized]) -> UserError:
     counts = " and ".join(f"{path} has {len(side):,}" for path, side in zip(paths, sides, strict=True))
     return UserError(f"The numbers of lines differ: {counts}. Put each pair on the same line of both.")
 

@@ -27,7 +27,7 @@ _PAUSE_MILLISECONDS = 1
 _BARE_CR = re.compile(r"(?<=[^\r\n])\r+(?=[^\r\n])")
 # By their first bytes, the formats in which corpora are stored that are not text.
 _BINARY_FORMATS = {
-    b"PAR1": "a Parquet file",
+    b"PAR1": "a piped, compressed or damaged Parquet file",
     b"ARROW1": "an Arrow file",
     b"\xff\xff\xff\xff": "an Arrow file",
     b"PK\x03\x04": "a zip archive, as Word and Excel save",
@@ -38,9 +38,13 @@ _BINARY_FORMATS = {
 
 def check_encoding(encoding: str, key: str = "data.encoding") -> None:
     try:
-        "a".encode("utf-8" if encoding.lower() == COMPOSING_UTF8 else encoding)
+        "a".encode(codec_of(encoding))
     except LookupError:
         require(False, key, encoding, "a text encoding such as utf-8, latin-1 or utf-16")
+
+
+def codec_of(encoding: str) -> str:
+    return "utf-8" if encoding.lower() == COMPOSING_UTF8 else encoding
 
 
 def existing_file(path: PathLike) -> Path:
@@ -86,7 +90,7 @@ def read_blocks(
     check_encoding(encoding, key)
     file = existing_file(path)
     composes = encoding.lower() == COMPOSING_UTF8
-    for block in _decoded_blocks(file, "utf-8" if composes else encoding, key, cut_long):
+    for block in _decoded_blocks(file, codec_of(encoding), key, cut_long):
         if composes:
             block = unicodedata.normalize("NFC", block)
         # Files joined with `cat` keep their byte-order marks, so any line may start with one.

@@ -7,6 +7,8 @@ _HAN, _KANA = "\u3400-\u9fff\uf900-\ufaff", "\u3040-\u30ff"
 # Thai, Lao, Tibetan, Myanmar and Khmer.
 _SOUTHEAST_ASIAN = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 _UNSPACED = re.compile(f"[{_HAN}{_KANA}{_SOUTHEAST_ASIAN}]")
+# With the punctuation and the wide forms that go with them.
+UNSPACED_CHARACTERS = f"{_HAN}{_KANA}{_SOUTHEAST_ASIAN}\u3001-\u303f\uff01-\uff60"
 
 
 def needs_no_spaces(lines: Iterable[str]) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rnnlm_jax.core.errors import UserError
@@ -25,6 +25,7 @@ class Transcripts(NamedTuple):
     path: PathLike
     lines: list[str]
     ids: list[str] | None = None
+    record_ids: list[str] | None = None  # from a field of its records, which need not be utterances' ids
 
     def of(self, ids: Sequence[str], source: PathLike) -> list[str]:
         """The lines of the utterances `ids`. `source` is the file that asks for them, for the error."""
@@ -48,6 +49,13 @@ def has_ids(lines: Sequence[str]) -> bool:
     if len(numbered) >= max(0.9 * len(lines), _CERTAIN_LINES):
         return True
     return bool(matches := _id_matches(lines, None)) and _are_certain(matches)
+
+
+def without_ids(lines: Iterable[str], opening: Sequence[str]) -> Iterator[str]:
+    """The words of each line that is not empty, in a file that `has_ids` in its `opening`."""
+    form = next((match.re for match in _id_matches(opening, None)), _LEADING)
+    for line in filter(str.strip, lines):
+        yield match["words"].rstrip() if (match := form.fullmatch(line)) else line
 
 
 def split_ids(path: PathLike, lines: list[str], keyed: bool | None) -> Transcripts:
@@ -100,7 +108,10 @@ def _are_certain(matches: list[re.Match[str]]) -> bool:
 
 
 def side_by_side(files: Sequence[Transcripts]) -> list[list[str]]:
-    """Each file's lines. Keyed files must have the same utterances, and take the order of the first."""
+    """Each file's lines. Keyed files must have the same utterances, and take the order of the first.
+
+    So do files of records that have the same ids.
+    """
     keyed = [file for file in files if file.ids is not None]
     plain = [file for file in files if file.ids is None]
     if keyed and plain:
@@ -111,4 +122,12 @@ def side_by_side(files: Sequence[Transcripts]) -> list[list[str]]:
     # This raises if a file has an utterance that the first lacks.
     for file in keyed[1:]:
         keyed[0].of(file.ids or (), file.path)
-    return [file.of(keyed[0].ids or (), keyed[0].path) if keyed else file.lines for file in files]
+    if keyed:
+        return [file.of(keyed[0].ids or (), keyed[0].path) for file in files]
+    order = files[0].record_ids
+    return [
+        file._replace(ids=file.record_ids).of(order, files[0].path)
+        if order and sorted(file.record_ids or ()) == sorted(order)
+        else file.lines
+        for file in files
+    ]

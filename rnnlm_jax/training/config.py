@@ -1,7 +1,7 @@
 """Settings of a training run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, replace
 from pathlib import Path
 from typing import Any
@@ -178,6 +178,9 @@ class TrainConfig(Settings, prefix="train."):
         low=2,
         high=MAX_WINDOW,
     )
+    valid_steps: int | None = setting(
+        None, "Also validate after every so many updates. The schedule then follows those validations.", low=1
+    )
 
 
 class DistributedConfig(Settings, prefix="distributed."):
@@ -308,6 +311,12 @@ class TrainArguments(Arguments):
         None,
         "An Optax schedule that gives `config.optimizer.rate` at each step; the tables' rates follow in "
         "proportion. With `optimizer`, it multiplies that one's updates. It is not stored either.",
+        key=None,
+    )
+    callbacks: Sequence[Callable[[Any], object]] = setting(
+        (),
+        "Functions that get a `Validation` after each one, once the run is saved. One that raises "
+        "`StopIteration` ends training.",
         key=None,
     )
 

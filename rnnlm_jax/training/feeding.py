@@ -24,6 +24,7 @@ class Taken(NamedTuple):
     losses: list[float]  # of each step: summed, in nats
     tokens: int
     seconds: float  # on the wall clock, less any compiling
+    gradient_norms: list[float]  # of each step, before clipping
 
 
 class Feeder:
@@ -40,10 +41,10 @@ class Feeder:
         state, pending = self._stepper.run(state, self._sent, steps, rate_scale)
         self._step += steps
         self._prefetch()
-        losses = np.asarray(pending)[:steps].tolist()
+        losses, norms = np.asarray(pending)[:, :steps].tolist()
         began = self._clock
         self.restart_clock()
-        return state, Taken(losses, tokens, self._clock - began)
+        return state, Taken(losses, tokens, self._clock - began, norms)
 
     def restart_clock(self) -> None:
         self._clock = time.monotonic() - self._stepper.compile_seconds

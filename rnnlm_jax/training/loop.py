@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
@@ -24,6 +25,7 @@ from rnnlm_jax.text.pair_dataset import PairCorpus
 from rnnlm_jax.text.vocabulary import OOV_ID
 from rnnlm_jax.training import hosts
 from rnnlm_jax.training.averaging import share_of_latest, steps_until_averaging
+from rnnlm_jax.training.callbacks import Validation
 from rnnlm_jax.training.device_corpus import put_corpus
 from rnnlm_jax.training.devices import describe_setup
 from rnnlm_jax.training.epochs import Epoch, PairEpoch
@@ -31,7 +33,16 @@ from rnnlm_jax.training.feeding import Feeder, Taken, steps_for_next_call
 from rnnlm_jax.training.monitoring.reporter import Reporter
 from rnnlm_jax.training.origin import Origin
 from rnnlm_jax.training.saving import BufferedCheckpoints
-from rnnlm_jax.training.schedule import Progress, RateSchedule, end_epoch, has_converged, rate_scales
+from rnnlm_jax.training.schedule import (
+    Progress,
+    RateSchedule,
+    end_epoch,
+    follow_validation,
+    has_converged,
+    judged_epochs,
+    rate_scales,
+    steps_until_validation,
+)
 from rnnlm_jax.training.signals import Interrupted, deferred_signals
 from rnnlm_jax.training.step.stepper import Stepper
 from rnnlm_jax.training.step.updates import TrainState
@@ -43,8 +54,6 @@ _DIVERGED_FACTOR = 3
 _UNAVERAGED = "unaveraged"
 
 Trained = NeuralModel | AttentionModel
-# A callback after each validation, with its record, its totals, and the model if that is the best so far.
-Watcher = Callable[[dict[str, Any], Perplexity, Any], None]
 
 
 class _NonFinite(Exception):
@@ -84,7 +93,7 @@ class Trainer:
         folder: Path,
         reporter: Reporter,
         began: float,
-        watcher: Watcher | None = None,
+        callbacks: Sequence[Callable[[Validation], object]] = (),
         rate_scale: float = 1.0,
         schedule: RateSchedule | None = None,
     ) -> None:
@@ -92,7 +101,8 @@ class Trainer:
         self._config, self._dataset, _, self._first_weights = origin
         self._stepper = stepper
         self._folder = folder
-        self._watcher = watcher
+        self._callbacks = callbacks
+        self._is_stopped = False
         self._reporter = reporter
         self._setup = describe_setup(stepper.devices)
         self._checkpoints = BufferedCheckpoints(folder, self._config.train.checkpoint_seconds)
@@ -102,6 +112,7 @@ class Trainer:
         self._began = began - self.progress.seconds
         self._model = self._unweighted_model()
         self._device_corpus = put_corpus(self._dataset.train, stepper)
+        self._epochs: dict[tuple[int, int], Epoch | PairEpoch] = {}  # the current one
         self._steps_per_call = 1
         self._has_stepped = False
         self._worst_perplexity = _worst_perplexity(self._dataset, bool(self._config.init))
@@ -175,32 +186,41 @@ class Trainer:
     def _finished(self) -> bool:
         progress = self.progress
         at_limit = (
-            has_converged(progress, self._config.train)
+            self._is_stopped
+            or has_converged(progress, self._config.train)
             or progress.epoch >= (self._config.train.max_epochs or 0)
             or self._steps_allowed() <= 0
         )
         return at_limit and bool(progress.validations) and progress.validations[-1]["step"] == progress.steps
 
     def _train_a_while(self, signals: list[int]) -> None:
-        """Train until the end of the epoch, the step limit or a signal, and then save."""
-        seed = (self._config.seed, self.progress.epoch)
-        corpus, batcher = self._dataset.train, self._stepper.batcher
-        epoch = (
-            PairEpoch(corpus, batcher, seed)
-            if isinstance(corpus, PairCorpus)
-            else Epoch(corpus, batcher, seed, self._device_corpus)
-        )
-        end = int(min(epoch.steps, self.progress.epoch_steps + self._steps_allowed()))
+        """Train until the next validation or a signal, and then save."""
+        progress, epoch = self.progress, self._epoch()
+        last = int(min(epoch.steps, progress.epoch_steps + self._steps_allowed()))
+        end = int(min(last, progress.epoch_steps + steps_until_validation(progress, self._config.train)))
         try:
-            self._take_steps(epoch, end, signals)
-            if self.progress.epoch_steps < end:
+            self._take_steps(epoch, end, last, signals)
+            if progress.epoch_steps < end:
                 self._save()
             else:
-                self._validate(whole_epoch=self.progress.epoch_steps == epoch.steps)
+                self._validate(epoch.steps)
         except _NonFinite as error:
             self._roll_back(str(error))
 
-    def _take_steps(self, epoch: Epoch | PairEpoch, end: int, signals: list[int]) -> None:
+    def _epoch(self) -> Epoch | PairEpoch:
+        seed = (self._config.seed, self.progress.epoch)
+        if seed not in self._epochs:
+            self._epochs.clear()
+            corpus, batcher = self._dataset.train, self._stepper.batcher
+            self._epochs[seed] = (
+                PairEpoch(corpus, batcher, seed)
+                if isinstance(corpus, PairCorpus)
+                else Epoch(corpus, batcher, seed, self._device_corpus)
+            )
+        return self._epochs[seed]
+
+    def _take_steps(self, epoch: Epoch | PairEpoch, end: int, last: int, signals: list[int]) -> None:
+        """Up to the epoch's step `end`. The progress bar runs to its step `last`."""
         progress = self.progress
         averaging = self._config.train.averaging
         feeder = Feeder(self._stepper, epoch, progress.epoch_steps)
@@ -220,7 +240,8 @@ class Trainer:
                 share = share_of_latest(progress, averaging)
                 self._average = self._stepper.averaged(self._average, self._state.weights, share)
                 progress.averaged_step = progress.steps
-            self._reporter.stepped(progress, (end - progress.epoch_steps) * self._stepper.tokens)
+            tokens_left = (last - progress.epoch_steps) * self._stepper.tokens
+            self._reporter.stepped(progress, tokens_left, taken.gradient_norms)
             # Clocks and signals differ between processes, and what they decide must not.
             seen = hosts.share((taken.seconds, time.monotonic() - self._saved, len(signals)))
             seconds, unsaved_seconds, signalled = map(max, zip(*seen, strict=True))
@@ -243,13 +264,16 @@ class Trainer:
             # A speed holds for one set of devices.
             progress.setup = self._setup
             progress.tokens = 0
+            progress.earlier_step_seconds += progress.step_seconds
             progress.step_seconds = 0.0
+        progress.gradient_norm_sum += sum(taken.gradient_norms)
+        progress.gradient_norm_steps += len(taken.gradient_norms)
         progress.epoch_tokens += taken.tokens
         progress.tokens += taken.tokens
         progress.step_seconds += taken.seconds
         progress.seconds = time.monotonic() - self._began
 
-    def _validate(self, whole_epoch: bool) -> None:
+    def _validate(self, epoch_steps: int) -> None:
         progress = self.progress
         model = self._current_model()
         totals = perplexity_of(model, self._dataset.valid)
@@ -260,22 +284,32 @@ class Trainer:
             raise _NonFinite("The validation perplexity")
         progress.seconds = time.monotonic() - self._began
         record = self._reporter.measurements(progress) | {f"valid_{totals.measure}": perplexity}
+        progress.gradient_norm_sum, progress.gradient_norm_steps = 0.0, 0
+        ends_epoch = progress.epoch_steps == epoch_steps
+        if self._config.train.valid_steps:
+            record["ends_epoch"] = ends_epoch
         progress.validations.append(record)
         is_best = perplexity < (progress.best_perplexity or math.inf)
         if is_best:
             progress.best_perplexity = perplexity
         # A stop at train.max_steps leaves the schedule alone, so that the run can be extended.
         rate_scale = progress.rate_scale
-        if whole_epoch and end_epoch(progress, perplexity, self._config.train):
+        epochs = judged_epochs(progress, epoch_steps, self._config.train)
+        if ends_epoch:
+            end_epoch(progress)
+        if epochs and follow_validation(progress, perplexity, epochs, self._config.train):
             self._load_state(hosts.on_leader(self._checkpoints.best))
         if self._schedule:
             progress.rate_scale = rate_scale
         self._save(is_best)
         self._reporter.validated(progress, is_best)
-        if self._watcher:
-            self._watcher(
-                record, totals, self._current_model() if is_best and not self._has_diverged() else None
-            )
+        validation = Validation(record, totals, is_best and not self._has_diverged(), self._copy_model)
+        self._is_stopped = any(hosts.share(validation.ends_training(self._callbacks)))
+
+    def _copy_model(self) -> Trained:
+        """The next step takes the memory of the weights themselves."""
+        weights = self._state.weights if self._average is None else self._average
+        return self._model_with(jax.tree.map(jnp.copy, weights))
 
     def _save(self, is_best: bool = False) -> None:
         trees = self._state._asdict()

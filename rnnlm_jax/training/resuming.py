@@ -11,6 +11,7 @@ from rnnlm_jax.store.kinds import RUN, VOCABULARY_FILE
 from rnnlm_jax.store.manifests import holds
 from rnnlm_jax.store.output import OutputFolder
 from rnnlm_jax.text.normalizer_models import NORMALIZER_FILES
+from rnnlm_jax.text.shards import files_behind
 from rnnlm_jax.training.config import RunConfig
 from rnnlm_jax.training.monitoring import tensorboard as events
 from rnnlm_jax.training.monitoring.metrics_log import METRICS_FILE
@@ -32,10 +33,12 @@ _TEXT_LOCATION = (
     "data.test",
     "data.corpus",
     "data.encoding",
+    "data.field",
     "vocabulary",
     "data.source.train",
     "data.source.valid",
     "data.source.test",
+    "data.source.field",
 )
 # These only allow an input.
 _CHECKS = ("data.verbatim", "data.max_oov")
@@ -57,8 +60,10 @@ _FIXED = (
 def run_folder(out: PathLike | None, config: RunConfig, may_hold_run: bool) -> OutputFolder:
     """The output folder, checked but not yet claimed."""
     data = config.data
-    inputs = [data.train, data.valid, data.test, config.model.class_file, config.init, config.vocabulary]
-    inputs += [data.source.train, data.source.valid, data.source.test]
+    texts = files_behind(
+        data.train, data.valid, data.test, data.source.train, data.source.valid, data.source.test
+    )
+    inputs = [*texts, config.model.class_file, config.init, config.vocabulary]
     folder = OutputFolder(out, "train", _RUN_FILES, [*inputs, *data.given_models()])
     if holds(folder.path, RUN) and not may_hold_run:
         raise UserError(

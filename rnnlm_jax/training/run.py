@@ -11,6 +11,7 @@ import jax
 
 from rnnlm_jax.core.arguments import takes
 from rnnlm_jax.core.files import user_path
+from rnnlm_jax.core.keys import key_values
 from rnnlm_jax.core.warning_log import recording_warnings, warn
 from rnnlm_jax.lm.perplexity import Perplexity, measure_for
 from rnnlm_jax.neural.kernels.loading import start_compiling
@@ -28,7 +29,7 @@ from rnnlm_jax.training.config import (
 )
 from rnnlm_jax.training.devices import make_stepper
 from rnnlm_jax.training.joining import join
-from rnnlm_jax.training.loop import Trainer, Watcher, perplexity_of
+from rnnlm_jax.training.loop import Trainer, perplexity_of
 from rnnlm_jax.training.monitoring.reporter import Reporter, words_per_second
 from rnnlm_jax.training.origin import find_origin
 from rnnlm_jax.training.resuming import check_resumable, comparable_settings, run_folder
@@ -49,7 +50,8 @@ class TrainResult:
         test: Its perplexity on the test text, or None if there was none.
         words_per_second: Training tokens, with `</s>`, per second. Compiling, validating and saving are not
             timed.
-        epochs: An entry for each validation, as in result.json, with `epoch` and `valid_perplexity`.
+        epochs: An entry for each epoch, as in result.json, with `epoch` and `valid_perplexity`.
+        validations: The same for every validation, with those of `train.valid_steps`.
 
     Example:
         >>> data, model = rnnlm_jax.DataConfig("train.txt", "dev.txt"), rnnlm_jax.ModelConfig(hidden=8)
@@ -64,6 +66,7 @@ class TrainResult:
     test: Perplexity | None
     words_per_second: float
     epochs: list[dict[str, Any]]
+    validations: list[dict[str, Any]]
 
 
 @takes(TrainArguments)
@@ -89,14 +92,12 @@ def train(arguments: TrainArguments) -> TrainResult:
         >>> result.valid.perplexity < len(result.model.vocabulary)  # better than guessing
         True
     """
-    return train_watched(arguments)
+    return run_training(arguments)
 
 
 @recording_warnings()
-def train_watched(
-    arguments: TrainArguments, watcher: Watcher | None = None, rate_scale: float = 1.0
-) -> TrainResult:
-    """As `train`, with a `watcher` of its progress. A new run begins with all rates times `rate_scale`."""
+def run_training(arguments: TrainArguments, rate_scale: float = 1.0) -> TrainResult:
+    """As `train`. A new run begins with all rates times `rate_scale`."""
     began = time.monotonic() if arguments.began is None else arguments.began
     config, out, schedule = arguments.config, arguments.out, arguments.schedule
     if arguments.optimizer is not None:
@@ -141,23 +142,24 @@ def train_watched(
 
         folder = Path(hosts.on_leader(open_folder))
         hosts.require_visible(folder / RUN.file)
-        reporter = Reporter(
-            folder, dataset.trained_tokens(), measure_for(config.model.direction), arguments.profile
-        )
+        measure = measure_for(config.model.direction)
+        reporter = Reporter(folder, dataset.trained_tokens(), measure, key_values(config), arguments.profile)
         rate = config.optimizer.rate or 1.0
         factors = None if schedule is None else (lambda step: float(schedule(step)) / rate)
-        trainer = Trainer(origin, stepper, folder, reporter, began, watcher, rate_scale, factors)
+        trainer = Trainer(origin, stepper, folder, reporter, began, arguments.callbacks, rate_scale, factors)
         # An earlier result would pass for this one's if the run were stopped.
         hosts.on_leader(lambda: (folder / RESULT.file).unlink(missing_ok=True))
         model = trainer.train()
         model.path = folder
+        *earlier, last = trainer.progress.validations
         result = TrainResult(
             model=model,
             folder=folder,
             valid=perplexity_of(model, dataset.valid),
             test=None if dataset.test is None else perplexity_of(model, dataset.test),
             words_per_second=words_per_second(trainer.progress),
-            epochs=trainer.progress.validations,
+            epochs=[*(record for record in earlier if record.get("ends_epoch", True)), last],
+            validations=trainer.progress.validations,
         )
         hosts.on_leader(lambda: outputs[0].commit(_fields(result, dataset, stepper, trainer.progress)))
     return result
@@ -173,6 +175,7 @@ def _fields(result: TrainResult, dataset: Dataset, stepper: Stepper, progress: P
         "classes": len(stepper.network.classes),
         **progress.setup,
         "epochs": result.epochs,
+        "validations": result.validations,
     }
 
 

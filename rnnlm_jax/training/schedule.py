@@ -24,7 +24,7 @@ class Progress:
     stalls: int = 0
     rollbacks: int = 0
     best_perplexity: float | None = None
-    reference_perplexity: float | None = None  # what the schedule compares the next epoch with
+    reference_perplexity: float | None = None  # what the schedule compares the next validation with
     tokens: int = 0
     step_seconds: float = 0.0  # spent on `tokens`: batches and updates, nothing else
     setup: dict[str, Any] = field(default_factory=dict)  # the devices on which `tokens` were counted
@@ -32,6 +32,10 @@ class Progress:
     validations: list[dict[str, Any]] = field(default_factory=list)
     last_rate_scale: float | None = None  # the last step's, with warm-up and decay
     averaged_step: int = 0  # when the weights last entered their average; 0 if there is none
+    earlier_step_seconds: float = 0.0  # as `step_seconds`, on any other devices before
+    # Of the steps since the last validation.
+    gradient_norm_sum: float = 0.0
+    gradient_norm_steps: int = 0
 
 
 def rate_scales(
@@ -50,17 +54,34 @@ def rate_scales(
     return [progress.rate_scale * factor for factor in factors]
 
 
-def end_epoch(progress: Progress, perplexity: float, config: TrainConfig) -> bool:
-    """Move on to the next epoch, given this one's validation. True means go back to the best weights."""
-    reference = progress.reference_perplexity or math.inf
-    gains = math.log(perplexity) * (1 + config.min_improvement) < math.log(reference)
-    stalled = not gains and config.schedule != "cosine"
-    if stalled:
-        progress.stalls += 1
+def end_epoch(progress: Progress) -> None:
     progress.epoch += 1
     progress.epoch_steps = 0
     progress.epoch_tokens = 0
     progress.epoch_loss = 0.0
+
+
+def steps_until_validation(progress: Progress, config: TrainConfig) -> float:
+    return config.valid_steps - progress.steps % config.valid_steps if config.valid_steps else math.inf
+
+
+def judged_epochs(progress: Progress, epoch_steps: int, config: TrainConfig) -> float:
+    """How many epochs the schedule is to judge by this validation, or 0 if it leaves this one out.
+
+    It takes evenly spaced ones, since an epoch that ends just after a validation would seem to stall.
+    """
+    if config.valid_steps and config.valid_steps < epoch_steps:
+        return config.valid_steps / epoch_steps * (progress.steps % config.valid_steps == 0)
+    return progress.epoch_steps == epoch_steps
+
+
+def follow_validation(progress: Progress, perplexity: float, epochs: float, config: TrainConfig) -> bool:
+    """Adjust the rates to a validation after so many more `epochs`. True means go back to the best model."""
+    reference = progress.reference_perplexity or math.inf
+    gains = math.log(perplexity) * (1 + config.min_improvement * epochs) < math.log(reference)
+    stalled = not gains and config.schedule != "cosine"
+    if stalled:
+        progress.stalls += 1
 
     if config.schedule == "rnnlm":
         progress.reference_perplexity = perplexity

@@ -73,7 +73,7 @@ def test_the_default_is_all_devices_that_help(result_of):
 
 
 def test_a_sample_sums_whole_calls():
-    calls = iter([Taken([], 10, 0.5), Taken([], 30, 0.75), Taken([], 7, 9.0)])
+    calls = iter([Taken([], 10, 0.5, []), Taken([], 30, 0.75, []), Taken([], 7, 9.0, [])])
     assert _sample(calls, 1.0) == (40, 1.25)
 
 

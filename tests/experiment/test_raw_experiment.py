@@ -88,7 +88,7 @@ def test_subword_models_compare_per_word(finished, result_of):
 def test_raw_sentences_get_readable_translations(finished):
     source, expected = "The R&D team helps the man, today.", "L'équipe R&D aide l'homme, aujourd'hui."
     network = finished / "stages/network-3"
-    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4, 5, 6)]
+    stored = [STORED / f"experiment_v{version}" for version in (2, 3, 4, 5, 6, 7)]
     for system, lm in ((finished, None), (finished, network), *((path, None) for path in stored)):
         assert rnnlm_jax.Translator(system, lm).translate(source) == expected
     result = rnnlm_jax.translate(finished, [source], lm=network, corrections=[expected])

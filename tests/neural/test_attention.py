@@ -170,7 +170,7 @@ def one_step(model, optimizer, devices=1, **train):
     epoch = PairEpoch(pairs, stepper.batcher, (1, 0))
     assert epoch.steps == 1
     start = stepper.start(jax.tree.map(np.array, model.weights))
-    state, losses = stepper.run(start, stepper.send(epoch.piece(0, 2)), 1, 1.0)
+    state, (losses, _) = stepper.run(start, stepper.send(epoch.piece(0, 2)), 1, 1.0)
     return stepper.placement.fetch(state).weights, float(losses[0])
 
 

@@ -11,6 +11,7 @@ import rnnlm_jax
 from rnnlm_jax.store import checksums
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.text_files import open_text
 from tests.helpers import read_keys
 from tests.stored import STORED
 
@@ -45,13 +46,13 @@ def test_a_large_file_is_read_again_only_after_a_change(monkeypatch):
 @pytest.mark.parametrize("part", ["tokens", "words"])
 def test_a_damaged_corpus_is_encoded_again(part, texts, monkeypatch):
     monkeypatch.setenv("RNNLM_CACHE", "cache")
-    expected = load_corpus(texts / "train", Normalizer()).fingerprint()
+    expected = load_corpus(open_text(texts / "train", "text"), Normalizer()).fingerprint()
     if part == "tokens":
         zero_half(next(Path("cache/corpora").glob("*/*.int32")))
     else:
         index = next(Path("cache/corpora").glob("*/*.json"))
         index.write_text(index.read_text().replace('"w1"', '"x1"'))
-    assert load_corpus(texts / "train", Normalizer()).fingerprint() == expected
+    assert load_corpus(open_text(texts / "train", "text"), Normalizer()).fingerprint() == expected
 
 
 @pytest.mark.parametrize("key", ["ngram", "phrases", "weights"])

@@ -9,12 +9,13 @@ from rnnlm_jax.text import corpus as corpus_module
 from rnnlm_jax.text.corpus import load_corpus
 from rnnlm_jax.text.dataset import load_dataset
 from rnnlm_jax.text.normalizer import Normalizer
+from rnnlm_jax.text.text_files import open_text
 from tests.helpers import zipf_text
 
 
 def load(text, **options):
     Path("text").write_text(text)
-    return load_corpus("text", Normalizer(**options))
+    return load_corpus(open_text("text", "text"), Normalizer(**options))
 
 
 def words_of(corpus):
@@ -56,7 +57,7 @@ def test_a_truncated_cache_entry_is_made_again():
 
 def test_fingerprints_see_words_not_bytes():
     Path("other.gz").write_bytes(gzip.compress(b"a  b\r\n\r\nb a"))
-    fingerprint = load_corpus("other.gz", Normalizer()).fingerprint()
+    fingerprint = load_corpus(open_text("other.gz", "text"), Normalizer()).fingerprint()
     assert load("a b\nb a\n").fingerprint() == fingerprint
     assert fingerprint not in (load("a b\na b\n").fingerprint(), load("a c\nc a\n").fingerprint())
 

@@ -11,6 +11,7 @@ from rnnlm_jax import DataConfig, NgramConfig, Normalizer, UserError
 from rnnlm_jax.text.pair_files import split_pairs
 from rnnlm_jax.text.parallel import pairs_to_hold_out
 from rnnlm_jax.text.sentences import Sentences
+from rnnlm_jax.text.text_files import open_text
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,9 @@ def test_a_model_keeps_its_truecaser():
 
 def pairs_in(content, encoding="utf-8"):
     Path("pairs").write_bytes(content.encode(encoding))
-    return [side.read_text(encoding).splitlines() for side in split_pairs(Path("pairs"), encoding)]
+    return [
+        side.read_text(encoding).splitlines() for side in split_pairs(open_text("pairs", "pairs", encoding))
+    ]
 
 
 @pytest.mark.parametrize(

@@ -23,22 +23,13 @@ def lines(form):
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (lines('{{"id": {1}, "text": "{0}"}}'), "JSON"),
         (json.dumps([{"text": text} for text in SENTENCES], indent=2).splitlines(), "JSON"),
         (['<?xml version="1.0"?>', *lines("<p>{0}</p>")], "XML"),
         (lines('<seg id="{1}">{0}</seg>'), "XML"),
-        (lines("spk1_utt{1} {0}"), "utterance id"),
-        ([f"{number} {text}" for number, text in enumerate(SENTENCES * 6)] + ["sil no"], "utterance id"),
         (["<corpus>", *lines("<seg>\n{0}\n</seg>"), "</corpus>"], "XML"),
-        (["Clip name,Sentence", *lines("c{1}.wav,{0}")], "commas"),
-        (lines("{0} (spk1_utt{1})"), "utterance id"),
-        (lines("clip{1}.mp3\t{0}\ten"), "3 columns"),
-        (lines("{0}\t-{1}.5"), "numbers"),
-        (lines("LJ001-000{1}|{0}"), "bars"),
-        (["speaker,text", *lines("anna,{0}")], "commas"),
     ],
 )
-def test_records_are_refused_wherever_text_is_modelled(content, name, command):
+def test_markup_is_refused_wherever_text_is_modelled(content, name, command):
     write_files(records="\n".join(content), plain="\n".join(SENTENCES), lm=bigram_arpa("the", "is"))
     for line in (
         f"{NGRAM} data.train=records",
@@ -75,6 +66,13 @@ def test_a_script_without_spaces_needs_subwords_or_a_segmenter(text, command):
     assert "data.subwords" in command(f"{NGRAM} data.train=whole", 2)
     command(f"{NGRAM} data.train=whole data.subwords=40")
     command(f"{NGRAM} data.train=cut")
+    command(f"{NGRAM} data.train=whole data.tokenize=char")
+
+
+def test_ids_and_columns_are_words_only_on_request():
+    write_files(keyed="\n".join(lines("spk1_utt{1} {0}")))
+    assert "spk1_utt0" in load_dataset(DataConfig("keyed", "keyed", verbatim=True)).vocabulary
+    assert "spk1_utt0" not in load_dataset(DataConfig("keyed", "keyed")).vocabulary
 
 
 def test_parquet_is_named(command):

@@ -36,7 +36,7 @@ BATCH = {"window": 8, "streams": 96, "word_layer": "batched"}
 
 def stepped(stepper, piece):
     weights = jax.tree.map(lambda leaf: leaf / 3, random_weights(stepper.network))
-    state, losses = stepper.run(stepper.start(weights), stepper.send(piece), 2, 1.0)
+    state, (losses, _) = stepper.run(stepper.start(weights), stepper.send(piece), 2, 1.0)
     return stepper.placement.fetch(state), np.asarray(losses)
 
 

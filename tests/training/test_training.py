@@ -16,7 +16,7 @@ from rnnlm_jax.neural.storage.checkpoints import Checkpoints
 from rnnlm_jax.training import loop
 from rnnlm_jax.training.automatic import fit_to_corpus, with_stored_choices
 from rnnlm_jax.training.config import OptimizerConfig, stored_config
-from rnnlm_jax.training.schedule import Progress, end_epoch, has_converged, rate_scales
+from rnnlm_jax.training.schedule import Progress, follow_validation, has_converged, rate_scales
 from rnnlm_jax.training.step.stepper import Stepper
 from tests.helpers import assert_trees_close, small_arguments, small_config
 
@@ -86,7 +86,7 @@ def follow(config, perplexities):
     for perplexity in perplexities:
         assert not has_converged(progress, config)
         scales.append(progress.rate_scale)
-        end_epoch(progress, perplexity, config)
+        follow_validation(progress, perplexity, 1, config)
     assert has_converged(progress, config)
     return scales
 
@@ -103,7 +103,7 @@ def test_the_cosine_falls_to_the_nearer_limit_and_never_stalls():
     expected = optax.cosine_decay_schedule(1, 30)(np.arange(30.0)) * np.minimum(np.arange(1, 31) / 4, 1)
     assert rate_scales(Progress(), 30, 10, config, None) == pytest.approx(expected.tolist(), abs=1e-6)
     progress = Progress(steps=10, reference_perplexity=1)
-    end_epoch(progress, 100, config)
+    follow_validation(progress, 100, 1, config)
     assert rate_scales(progress, 1, 10, replace(config, max_steps=20), None) == [0.5]
     assert progress.stalls == 0 and not has_converged(Progress(stalls=1), config)
 

@@ -21,7 +21,7 @@ from rnnlm_jax.models.pretrained import names_pretrained
 from rnnlm_jax.models.scoring import evaluate
 from rnnlm_jax.store.output import lasting_folder
 from rnnlm_jax.text.config import lm_encoding_setting
-from rnnlm_jax.text.reading import existing_file
+from rnnlm_jax.text.shards import shards_of
 
 
 class Keys(EvaluateArguments):
@@ -42,7 +42,7 @@ def run(keys: Keys) -> None:
     else:
         keys.text, keys.encoding = text_of_task(keys.task, keys.split or "test", keys.text)
     keys.check()
-    existing_file(str(keys.text))
+    shards_of(str(keys.text))
     piped = keys.out == STANDARD_STREAM
     if piped and keys.per_word and (keys.columns or keys.general_lm):
         raise UserError(

@@ -1,8 +1,10 @@
-"""Write any model as an ARPA file, or an Elman network as a model file for Mikolov's rnnlm.
+"""Write a model as an ARPA or a safetensors file, or a network for ONNX Runtime or Mikolov's rnnlm.
 
 usage: rnnlm-export lm=MODEL [key=value ...]
 
   rnnlm-export lm=my-mixture format=arpa prune=1e-7 file=small.arpa.gz text=dev.txt
+  rnnlm-export lm=my-run file=model.safetensors
+  rnnlm-export lm=my-run file=lm.onnx tokens=tokens.txt
 
 For ARPA, a mixture is merged into one model, and a network is approximated by sampling."""
 
@@ -26,7 +28,10 @@ def run(keys: Keys) -> None:
         path = export(**vars(replace(keys, out=out.folder)))
         if keys.format == "arpa":
             _summarise(read_manifest(out.folder, RESULT))
-        out.show("ARPA file:          " if keys.format == "arpa" else "rnnlm model:", path)
+        out.show(
+            {"arpa": "ARPA file:          ", "rnnlm": "rnnlm model:"}.get(str(keys.format), "Model file:"),
+            path,
+        )
 
 
 def _summarise(result: dict[str, Any]) -> None:

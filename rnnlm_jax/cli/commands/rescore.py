@@ -6,9 +6,8 @@ usage: rnnlm-rescore nbest=FILE | graphs=PATH [key=value ...]
   rnnlm-tune nbest=dev/nbest.txt "refs=[dev.ref]" out=tuned
   rnnlm-rescore nbest=test.nbest lm=my-run weights=tuned "refs=[test.ref]" out=test
 
-It reads the lists of Moses, Joshua, cdec, Marian, Nematus, OpenNMT, fairseq, Thot, ESPnet and Kaldi; Thot's
-and
-Moses's graphs; and HTK's and Kaldi's lattices."""
+It reads the lists of Moses, Joshua, cdec, Marian, Nematus, OpenNMT, fairseq, Thot, ESPnet and Kaldi; lists as
+JSON or plain lines; Thot's and Moses's graphs; and HTK's and Kaldi's lattices."""
 
 from dataclasses import KW_ONLY, replace
 from typing import TYPE_CHECKING

@@ -39,9 +39,9 @@ def run(keys: Keys) -> None:
 def _train(keys: Keys) -> None:
     # JAX takes seconds to import.
     from rnnlm_jax.training.hosts import leads
-    from rnnlm_jax.training.run import train_watched
+    from rnnlm_jax.training.run import run_training
 
-    result = train_watched(keys)
+    result = run_training(keys)
     # Every process holds a part of the model, so all take part in sampling.
     samples = keys.samples
     if samples is None:

@@ -10,7 +10,7 @@ from pkgutil import iter_modules
 from types import ModuleType
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.files import PathLike, in_numeric_order, user_path
 from rnnlm_jax.hypotheses.formats.entries import UNLABELLED, Features, finite
 from rnnlm_jax.text.reading import read_lines
 
@@ -24,10 +24,21 @@ class Lines:
     def __init__(self, path: Path, encoding: str) -> None:
         self.path = path
         self.number = 0
-        numbered = enumerate(read_lines(path, encoding), 1)
-        self._rest: Iterator[tuple[int, str]] = (
-            pair for pair in numbered if pair[1] and not pair[1].isspace()
-        )
+        self.encoding = encoding
+        self._count = 0
+        self._rest = self._filled()
+
+    def _filled(self) -> Iterator[tuple[int, str]]:
+        number = 0
+        for number, line in enumerate(read_lines(self.path, self.encoding), 1):
+            if line and not line.isspace():
+                yield number, line
+        self._count = number
+
+    def with_empty(self) -> list[str]:
+        """All lines, if none has been taken yet."""
+        filled = dict(self._rest)
+        return [filled.get(number, "") for number in range(1, self._count + 1)]
 
     def __iter__(self) -> Iterator[str]:
         for number, line in self._rest:
@@ -73,15 +84,6 @@ def files_of(path: PathLike, preferred: str) -> list[Path]:
     if not files:
         raise UserError(f"The folder {path} holds no files. Give one that has a file for each sentence.")
     return in_numeric_order([file for file in files if preferred in file.suffixes] or files)
-
-
-def in_numeric_order(paths: Iterable[Path]) -> list[Path]:
-    return sorted(
-        paths,
-        key=lambda path: [
-            int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(path))
-        ],
-    )
 
 
 def thot_header(line: str) -> list[tuple[str, float]]:

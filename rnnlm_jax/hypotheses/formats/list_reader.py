@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import PathLike, user_path
+from rnnlm_jax.core.files import PathLike, format_suffix, user_path
 from rnnlm_jax.hypotheses.formats import lists
 from rnnlm_jax.hypotheses.formats.entries import Entry
 from rnnlm_jax.hypotheses.formats.lines import Lines, files_of, modules_in
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
-from rnnlm_jax.hypotheses.formats.lists import moses, thot
+from rnnlm_jax.hypotheses.formats.lists import json_lists, moses, plain, thot
 from rnnlm_jax.hypotheses.formats.speech import espnet, kaldi
 from rnnlm_jax.text.records import records_in
 
@@ -59,15 +59,17 @@ def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> I
 
 
 def _format_of(lines: Lines) -> Any:
-    # Moses's layout is the loosest, so it is tried last.
-    formats = sorted(modules_in(lists), key=lambda module: module is moses)
+    if format_suffix(lines.path) in (".json", ".jsonl"):
+        return json_lists
+    # The loosest layouts are tried last.
+    formats = sorted(modules_in(lists), key=lambda module: (module is plain, module is moses))
     opening = lines.peek(_OPENING_LINES)
     for list_format in formats:
         if not opening or list_format.recognises(opening):
             return list_format
     if "|||" not in opening[0] and (records := records_in(opening)):
         raise UserError(
-            f"{lines.path} {records.what}, and no N-best list that can be read here. Write each hypothesis "
+            f"{lines.path} {records}, and no N-best list that can be read here. Write each hypothesis "
             "as: ID ||| WORDS ||| ||| SCORE"
         )
     names = ", ".join(list_format.NAME for list_format in formats)

@@ -50,12 +50,8 @@ class RnnlmModel(NeuralModel):
         self.path = path.absolute()
         self.first_state = stored.activation[: network.config.hidden] - 0.5
         self.unknown_input = OOV_ID
-        # The file's own numbers are hashed, since converted ones may round differently on another machine.
         arrays = (stored.of_word, stored.activation, stored.into_hidden, stored.out_of_hidden, stored.direct)
-        self._fingerprint = fingerprint_of(self, [network.carries_state, *arrays])
-
-    def fingerprint(self) -> str:
-        return self._fingerprint
+        self.stored_fingerprint = fingerprint_of(self, [network.carries_state, *arrays])
 
 
 def from_rnnlm(stored: RnnlmFile, path: Path) -> tuple[Network, Params]:

@@ -1,6 +1,8 @@
 """Writing down a run's network, and loading its model. docs/formats.md gives the layout."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from rnnlm_jax.core.files import reading, write_text
 from rnnlm_jax.neural.attention.model import AttentionModel
 from rnnlm_jax.neural.config import ModelConfig
 from rnnlm_jax.neural.model import NeuralModel, scoring_placement
-from rnnlm_jax.neural.network import Network
+from rnnlm_jax.neural.network import Network, Params
 from rnnlm_jax.neural.sharding.devices import scoring_devices
 from rnnlm_jax.neural.sharding.memory import array_bytes, device_memory, require_memory
 from rnnlm_jax.neural.storage.checkpoints import Checkpoints
@@ -69,22 +71,35 @@ def best_checkpoint(folder: Path) -> int:
 
 def load_run(folder: Path, devices: int | None = None) -> NeuralModel | AttentionModel:
     """The run's best model so far. Only JSON and arrays are read, and nothing is written."""
-    chosen_devices = scoring_devices(devices)
     network, normalizer = read_network(folder)
     best = best_checkpoint(folder)
+    language = read_manifest(folder, RUN)["config"]["data"].get("source", {}).get("language")
+    restore = partial(Checkpoints(folder).restore, best, "weights")
+    return placed_model(folder, network, normalizer, language, restore, devices)
+
+
+def placed_model(
+    path: Path,
+    network: Network,
+    normalizer: Normalizer,
+    source_language: str | None,
+    read_weights: Callable[[Params], Params],
+    devices: int | None,
+) -> NeuralModel | AttentionModel:
+    """The model at `path`, on as many devices as it needs. `read_weights` takes their shapes."""
+    chosen_devices = scoring_devices(devices)
     shapes = network.weight_shapes
     size = array_bytes(shapes)
     if devices is None and 2 * size <= device_memory(chosen_devices[0]):
         chosen_devices = chosen_devices[:1]
     placement = scoring_placement(network, chosen_devices[:1] if network.config.attends else chosen_devices)
     on_each = array_bytes(placement.shapes_on_each(shapes))
-    require_memory(chosen_devices, on_each, size, f"The model in {folder}", "Use a machine with more.")
-    weights = Checkpoints(folder).restore(best, "weights", shapes)
+    require_memory(chosen_devices, on_each, size, f"The model in {path}", "Use a machine with more.")
+    weights = read_weights(shapes)
     model: NeuralModel | AttentionModel
     if network.config.attends:
-        language = read_manifest(folder, RUN)["config"]["data"]["source"]["language"]
-        model = AttentionModel(network, normalizer, language, weights)
+        model = AttentionModel(network, normalizer, source_language, weights)
     else:
         model = NeuralModel(network, normalizer, placement.put(weights), placement)
-    model.path = folder.absolute()
+    model.path = path.absolute()
     return model

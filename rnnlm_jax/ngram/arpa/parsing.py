@@ -23,8 +23,7 @@ _FIELD = re.compile(rb"[^ \t\r]+")
 _AGAIN = "Copy the file again, or have its toolkit write it again."
 _CONVERT = "Convert it with IRSTLM: compile-lm --text=yes FILE model.arpa"
 _OTHER_FORMATS = {
-    b"mmap lm http://kheafield.com/code": "a KenLM binary, which cannot be turned back into text. Give the "
-    "ARPA file that build_binary read, or make it again: lmplz -o ORDER < TEXT > model.arpa",
+    b"mmap lm http://kheafield.com/code": "a KenLM binary, which must be given as a file and uncompressed.",
     b"SRILM_BINARY_NGRAM": "an SRILM binary. Convert it: ngram -order ORDER -lm FILE -write-lm model.arpa",
     b"iARPA": f"in IRSTLM's iARPA format, whose numbers are not ARPA's probabilities. {_CONVERT}",
     b"qARPA": "in IRSTLM's quantised format. Give the ARPA file that quantize-lm read.",

@@ -43,7 +43,10 @@ def write_arpa(model: NgramModel, path: Path) -> None:
             for first in range(bounds[order - 1], bounds[order], _BLOCK_ENTRIES):
                 nodes = np.arange(first, min(first + _BLOCK_ENTRIES, bounds[order]))
                 backoffs = np.full(len(nodes), np.nan, np.float32)
-                if order < len(trie.sizes):
+                if order == 1:
+                    # pyctcdecode takes only the lines with a back-off for words.
+                    backoffs[:] = trie.backoffs[nodes] if trie.sizes[1:] else 0
+                elif order < len(trie.sizes):
                     # SRILM drops the n-grams whose context has no back-off, so a context gets even one of 0.
                     is_needed = (trie.backoffs[nodes] != 0) | (
                         trie.children[nodes + 1] > trie.children[nodes]

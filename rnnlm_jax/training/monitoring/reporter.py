@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from statistics import fmean
 from threading import Thread
 from typing import Any
 
@@ -41,9 +42,12 @@ def words_per_second(progress: Progress) -> float:
 class Reporter:
     """Reports a run's progress. With several processes, only the leader shows or writes anything."""
 
-    def __init__(self, folder: Path, epoch_tokens: int, measure: str, profile: bool = False) -> None:
+    def __init__(
+        self, folder: Path, epoch_tokens: int, measure: str, settings: dict[str, Any], profile: bool
+    ) -> None:
         self.measure = measure
         self._folder = folder
+        self._settings = settings
         self._leads = hosts.leads()
         self._wants_profile = profile and self._leads
         self._events: events.EventFile | None = None
@@ -56,6 +60,8 @@ class Reporter:
             "epoch": progress.epoch + progress.epoch_tokens / self._epoch_tokens,
             "step": progress.steps,
             "seconds": progress.seconds,
+            "step_seconds": progress.earlier_step_seconds + progress.step_seconds,
+            "gradient_norm": progress.gradient_norm_sum / max(progress.gradient_norm_steps, 1),
             f"train_{self.measure}": train_perplexity(progress),
             "words_per_second": words_per_second(progress),
             "rate_scale": progress.rate_scale
@@ -74,7 +80,7 @@ class Reporter:
         records += [{"event": "validation", **record} for record in progress.validations]
         records.sort(key=lambda record: record["step"])
         write_text(self._folder / METRICS_FILE, "".join(json.dumps(record) + "\n" for record in records))
-        self._events = events.EventFile(self._folder)
+        self._events = events.EventFile(self._folder, self._settings, self.measure)
         for record in records:
             self._events.add(record)
 
@@ -92,7 +98,7 @@ class Reporter:
         self.close_bar()
         log.info(f"Recorded a profile in {self._folder / events.FOLDER / 'plugins/profile'}")
 
-    def stepped(self, progress: Progress, tokens_left: int) -> None:
+    def stepped(self, progress: Progress, tokens_left: int, gradient_norms: list[float]) -> None:
         """`tokens_left` counts to the epoch's end, or to `train.max_steps` if that comes first."""
         if self._bar is None:
             self._bar = tqdm(
@@ -113,7 +119,7 @@ class Reporter:
         self._bar.update(progress.epoch_tokens - self._bar.n)
         if time.monotonic() - self._logged >= _LOG_SECONDS:
             self._logged = time.monotonic()
-            self._append("train", self.measurements(progress))
+            self._append("train", self.measurements(progress) | {"gradient_norm": fmean(gradient_norms)})
             if self._bar.disable:
                 log.info(
                     f"epoch {progress.epoch + 1}: {progress.epoch_tokens / self._epoch_tokens:.0%}, {status}"

@@ -44,7 +44,7 @@ class Call(NamedTuple):
     step: Any  # the index of the next step
     steps: Any  # how many to take
     rate_scales: Any  # [steps in the piece]
-    losses: Any  # [steps in the piece]: summed, in nats
+    metrics: Any  # [2, steps in the piece]: the summed loss in nats, and the norm of the mean gradient
 
 
 class SentPiece(NamedTuple):
@@ -172,20 +172,21 @@ class Stepper:
     ) -> tuple[TrainState, Array]:
         """Start the first `steps` of the piece. `rate_scale` is for all those steps or for each.
 
-        Returns the new state, which takes the old one's memory, and each step's summed loss.
+        Returns the new state, which takes the old one's memory, and the steps' `Call.metrics`.
         """
-        rate_scales, losses = np.zeros((2, len(sent.class_counts)), np.float32)
+        zeros = np.zeros((3, len(sent.class_counts)), np.float32)
+        rate_scales, metrics = zeros[0], zeros[1:]
         rate_scales[:steps] = rate_scale
-        call = self.placement.replicate(Call(np.int32(0), np.int32(steps), rate_scales, losses))
+        call = self.placement.replicate(Call(np.int32(0), np.int32(steps), rate_scales, metrics))
         capacity = self.capacity(sent.class_counts, sent.loads)
-        variant = (len(losses), capacity)
+        variant = (len(rate_scales), capacity)
         for _ in range(1 if self.uses_kernels else steps):
             state, call = self._call(
                 self.program, state, call, self.index, sent.piece, capacity, variant=variant
             )
             if self._waits_for_programs:
                 jax.block_until_ready((state, call))
-        return state, call.losses
+        return state, call.metrics
 
     def averaged(self, average: Params | None, weights: Params, share: float) -> Params:
         """`average`, moved by that `share` of the way to `weights`. It takes the old one's memory."""
@@ -255,12 +256,14 @@ class Stepper:
         self, state: TrainState, call: Call, index: WordIndex, piece: Piece, capacity: Capacity
     ) -> tuple[TrainState, Call]:
         batch = self.batcher.batch(piece, call.step, index, capacity)
-        state, loss = self._updater.step(state, index, batch, call.rate_scales[call.step])
-        return state, call._replace(step=call.step + 1, losses=call.losses.at[call.step].set(loss))
+        state, metrics = self._updater.step(state, index, batch, call.rate_scales[call.step])
+        return state, call._replace(
+            step=call.step + 1, metrics=call.metrics.at[:, call.step].set(metrics.astype(call.metrics.dtype))
+        )
 
     def _all_steps(self, state: TrainState, call: Call, *args: Any) -> tuple[TrainState, Call]:
         def should_continue(carry: tuple[TrainState, Call]) -> Array:
             _, current = carry
-            return (current.step < call.steps) & jnp.isfinite(current.losses).all()
+            return (current.step < call.steps) & jnp.isfinite(current.metrics[0]).all()
 
         return lax.while_loop(should_continue, lambda carry: self._one_step(*carry, *args), (state, call))

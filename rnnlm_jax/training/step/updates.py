@@ -62,7 +62,7 @@ class Updater:
     def step(
         self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
     ) -> tuple[TrainState, Array]:
-        """The new state, and the summed loss before it."""
+        """The new state; and in one array the summed loss before it, and the mean gradient's norm."""
         step = self._sparse_step if self._row_wise and self._fast else self._dense_step
         return step(state, index, batch, rate_scale)
 
@@ -90,7 +90,7 @@ class Updater:
             exchange, table.rows if self._tied else weights.input_rows, grad_embeddings
         )
         loss, squared_norm, grad_body = exchange.all_reduce((window.loss, squared_norm, grad_body))
-        scale = self._clipping_scale(squared_norm, grad_body)
+        scale, norm = self._clipping(squared_norm, grad_body)
         input_rows, input_accumulators = update_embeddings(carry.input_squares, scale, rate_scale)
         body, optax_state = self._update_arrays(
             weights.body, carry.optax, optax.tree.scale(scale, grad_body), rate_scale
@@ -102,7 +102,7 @@ class Updater:
             maxent_table = maxent.add(weights.maxent, batch.maxent, *updates)
         weights = self._assembled(input_rows, body, table, maxent_table)
         carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
-        return TrainState(weights, carry), loss
+        return TrainState(weights, carry), jnp.stack([loss, norm])
 
     def _dense_step(
         self, state: TrainState, index: WordIndex, batch: Batch, rate_scale: Array
@@ -113,7 +113,8 @@ class Updater:
         window = differentiate(weights, carry.streams, index, batch)
         gradient = window.gradient
         squared_norm = self._window_loss.layer.collectives.all_reduce(jnp.square(gradient.input_rows).sum())
-        scale = self._clipping_scale(squared_norm, gradient.body)
+        scale, norm = self._clipping(squared_norm, gradient.body)
+        metrics = jnp.stack([window.loss, norm])
         gradient = Params(*optax.tree.scale(scale, gradient[:2]), *gradient[2:])
         if not self._row_wise:
             if self._tied:
@@ -122,7 +123,7 @@ class Updater:
                 )
             weights, optax_state = self._update_arrays(weights, carry.optax, gradient, rate_scale)
             carry = carry._replace(streams=window.state, optax=optax_state)
-            return TrainState(weights, carry), window.loss
+            return TrainState(weights, carry), metrics
 
         body, optax_state = self._update_arrays(weights.body, carry.optax, gradient.body, rate_scale)
         classes = self._window_loss.network.classes
@@ -145,7 +146,7 @@ class Updater:
         maxent_table = optax.tree.add_scale(weights.maxent, -self._maxent_rate * rate_scale, gradient.maxent)
         weights = self._assembled(input_rows, body, table, maxent_table)
         carry = TrainCarry(window.state, optax_state, input_accumulators, output_accumulators)
-        return TrainState(weights, carry), window.loss
+        return TrainState(weights, carry), metrics
 
     def _assembled(self, input_rows: Array, body: Body, table: OutputTable, maxent: Array | None) -> Params:
         """A tied table has taken the output layer's step and then the embeddings', each at its own rate."""
@@ -153,15 +154,16 @@ class Updater:
             return Params(None, body, input_rows, table.bias, maxent)
         return Params(input_rows, body, table.rows, table.bias, maxent)
 
-    def _clipping_scale(self, squared_norm: Array, grad_body: Body) -> Array:
-        """The factor that clips the global norm, given the squared norm of the embeddings' gradient.
+    def _clipping(self, squared_norm: Array, grad_body: Body) -> tuple[Array, Array]:
+        """The factor that clips the global norm, and that norm, given the squared one of the embeddings.
 
         The word layer is left out: it is updated first, and its gradient is bounded anyway.
         """
-        if self._clip is None:
-            return jnp.ones_like(squared_norm)
         squared_norm += optax.tree.norm(grad_body, squared=True)
-        return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm))
+        norm = jnp.sqrt(squared_norm) / self._tokens
+        if self._clip is None:
+            return jnp.ones_like(norm), norm
+        return jnp.minimum(1.0, self._clip * self._tokens * lax.rsqrt(squared_norm)), norm
 
     def _update_arrays(
         self, weights: Params | Body, state: Any, gradient: Params | Body, rate_scale: Array

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rnnlm_jax.core.errors import UserError
+from rnnlm_jax.core.files import in_numeric_order
 from rnnlm_jax.hypotheses.formats.entries import Entry, finite, in_moses_format
-from rnnlm_jax.hypotheses.formats.lines import in_numeric_order
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.speech.tables import read_table, require_same_keys
 

@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs, with the interfaces that sherpa-onnx expects."""

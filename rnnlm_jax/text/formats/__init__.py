@@ -1,0 +1,1 @@
+"""The formats in which corpora are stored, each read as records with fields."""
