@@ -239,10 +239,10 @@ class HypothesisReader:
 
     def matching_references(self, references: References) -> list[list[str]]:
         """Each reference's lines for the `sentences`: by utterance id if possible, and else by position."""
-        paths, files, ids, may_be_keyed, record_ids = references
+        paths, files, ids, may_be_keyed, first = references
         utterances = list(self.utterances())
-        if record_ids and utterances and set(record_ids) >= set(utterances):
-            ids = record_ids
+        if utterances and set(first.record_ids or ()) >= set(utterances):
+            ids = first.record_ids
             references = references._replace(ids=ids)
         if ids is None and may_be_keyed and utterances:
             # Knowing the utterances, ids of any shape can be told from words.

@@ -21,15 +21,15 @@ class References(NamedTuple):
     files: list[list[str]]
     ids: list[str] | None
     may_be_keyed: bool
-    record_ids: list[str] | None = None
+    first: Transcripts  # as it was read
 
     def transcripts(self) -> list[Transcripts]:
-        return [Transcripts(self.paths[0], lines, self.ids, self.record_ids) for lines in self.files]
+        return [self.first._replace(lines=lines, ids=self.ids) for lines in self.files]
 
 
 def read_sentences(text: TextFiles) -> Transcripts:
     """Read every line. An empty one is a sentence too, since files are paired by line number."""
-    path, (lines, record_ids) = text.name, text.lines_and_ids()
+    path, lines, *_ = transcripts = text.transcripts()
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_SENTENCE_WORDS and len(line.split()) > MAX_SENTENCE_WORDS:
             raise UserError(
@@ -38,13 +38,13 @@ def read_sentences(text: TextFiles) -> Transcripts:
             )
     if not lines:
         raise empty_text_error(path)
-    return Transcripts(path, lines, record_ids=record_ids)
+    return transcripts
 
 
 def read_transcripts(text: TextFiles, options: MetricOptions, columns: int = 1) -> Transcripts:
     """The lines without any ids. What is left must be no records, but for so many `columns` of references."""
-    path, lines, _, record_ids = read_sentences(text)
-    transcripts = split_ids(path, lines, options.keyed)._replace(record_ids=record_ids)
+    path, lines, _, *of_records = read_sentences(text)
+    transcripts = Transcripts._make([*split_ids(path, lines, options.keyed)[:3], *of_records])
     if not options.verbatim and columns == 1 and (records := records_in(transcripts.lines, False)):
         raise UserError(
             f"{path} {records}, and all of that would be read as words. Name the text's column, as with "
@@ -81,7 +81,7 @@ def read_references(
         [lines for file_columns in columns for lines in file_columns],
         transcripts[0].ids,
         options.keyed is None,
-        transcripts[0].record_ids,
+        transcripts[0],
     )
 
 

@@ -22,7 +22,8 @@ from rnnlm_jax.metrics.references import (
 )
 from rnnlm_jax.metrics.significance import interval, p_value, resampled_scores
 from rnnlm_jax.store.output import OutputFolder
-from rnnlm_jax.text.text_files import TextFiles
+from rnnlm_jax.text.records import is_prose
+from rnnlm_jax.text.text_files import Plain, TextFiles
 from rnnlm_jax.text.transcripts import ids_or_words, side_by_side
 
 SENTENCES_FILE = "sentences.tsv"
@@ -87,8 +88,8 @@ def score_translations(arguments: MetricsArguments) -> TranslationScores:
     folder = None if arguments.out is None else OutputFolder(arguments.out, "metrics", writes, inputs)
     transcripts = [read_transcripts(text, options) for text in systems_texts]
     transcripts += read_references(reference_texts, options, takes_alternations=True).transcripts()
-    if arguments.field is not None and options.refs_field is None:
-        _require_other_field(systems_texts[0], reference_texts)
+    if options.refs_field is None and any(text.files == systems_texts[0].files for text in reference_texts):
+        _require_one_field(systems_texts[0])
     files = same_length([file.path for file in transcripts], side_by_side(transcripts))
     if options.keyed is None and transcripts[0].ids is None:
         _require_no_ids(paths[0], files)
@@ -150,12 +151,11 @@ def _table(by_sentence: dict[str, list[float]], ids: list[str] | None) -> Iterat
         yield "\t".join([as_spreadsheet_text(str(name)), *(f"{score:.4f}" for score in scores)])
 
 
-def _require_other_field(hypotheses: TextFiles, references: list[TextFiles]) -> None:
-    if any(text.files == hypotheses.files for text in references):
-        raise UserError(
-            f"data.field={hypotheses.field} of {hypotheses} would be scored against itself. Name the "
-            "references' with refs_field=."
-        )
+def _require_one_field(text: TextFiles) -> None:
+    """Of records that are given as both sides, since a field would be scored against itself."""
+    records = next(text.shards())
+    if not isinstance(records, Plain) and sum(map(is_prose, records.sample)) > 1:
+        raise UserError(f"{text} holds both sides. Name them with data.field= and refs_field=.")
 
 
 def _require_no_ids(path: PathLike, files: list[list[str]]) -> None:

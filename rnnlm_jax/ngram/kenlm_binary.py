@@ -45,7 +45,8 @@ class KenlmModel(IncrementalModel):
             self._model = kenlm.Model(str(path))
         except OSError as error:
             raise UserError(
-                f"KenLM cannot open {path}: {error}. Build it again, or give its ARPA file."
+                f"{path} is a KenLM binary that KenLM cannot open: {error}. Give its ARPA file, or make it "
+                "again with lmplz and build_binary."
             ) from error
         self._new_state = kenlm.State
         words = [END, *(word for word in _words_of(path) if word not in (END, START, UNKNOWN))]

@@ -5,16 +5,39 @@ from collections.abc import Sequence
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.text.formats.base import Records
-from rnnlm_jax.text.records import is_label, is_prose
+from rnnlm_jax.text.formats.tables import HEADING_WORDS
+from rnnlm_jax.text.records import is_label, is_number, is_prose
 
 Field = int | str  # a column's number, from 1, or its name
 
-_TEXTS = ("text", "sentence", "content", "raw_content", "transcript", "transcription", "utterance", "line")
+_TEXTS: tuple[str, ...] = (
+    "text",
+    "sentence",
+    "content",
+    "raw_content",
+    "transcript",
+    "transcription",
+    "utterance",
+    "line",
+)
+_TEXTS += ("body", "tokens")
 _SOURCES, _TARGETS = ("source", "src"), ("target", "tgt", "trg")
 # Beside one of these, `text` may not be what is meant. NeMo writes its hypotheses beside the references.
 _OTHERS = ("pred_text", "prediction", "hypothesis", "hyp", "reference", "ref", "translation", "output")
-_IDS = ("id", "utt_id", "utterance_id", "key", "audio_filepath", "path", "file", "file_name")
-KNOWN_NAMES = frozenset((*_TEXTS, *_SOURCES, *_TARGETS, *_OTHERS, *_IDS))
+ID_NAMES = ("id", "utt_id", "utterance_id", "key", "audio_filepath", "path", "file", "file_name")
+_KNOWN_NAMES = frozenset((*_TEXTS, *_SOURCES, *_TARGETS, *_OTHERS, *ID_NAMES))
+_LANGUAGE = re.compile(r"(?:.*\.)?[a-z]{2}(?:[-_][a-z]{2,4})?", re.IGNORECASE)
+
+
+def is_header(names: Sequence[str], asked_for: Sequence[Field | None], of_pairs: bool) -> bool:
+    """Whether a row with these cells in lower case names the columns. One usual name may be a pair's side."""
+    own = {
+        one
+        for name in asked_for
+        if isinstance(name, str)
+        for one in (name.lower(), *(_spelled_out(name) if of_pairs else ()))
+    }
+    return bool(own & set(names)) or len(_KNOWN_NAMES & set(names)) > of_pairs
 
 
 def text_column(records: Records, field: Field | None, key: str) -> int:
@@ -23,11 +46,19 @@ def text_column(records: Records, field: Field | None, key: str) -> int:
         return column_of(records, field, key)
     names = [name.lower() for name in records.names or ()]
     prose = [column for column, cells in enumerate(records.sample) if is_prose(cells)]
-    usual = [column for column, name in enumerate(names) if name in _TEXTS]
+    usual = [
+        column
+        for column, name in enumerate(names)
+        if name in _TEXTS and not (any(cells := records.sample[column]) and all(map(is_number, cells)))
+    ]
     rivals = [column for column in prose if names and names[column] in (*_TEXTS, *_OTHERS, *_TARGETS)]
     candidates = sorted({*rivals, *([one for one in usual if one in prose] or usual)} if usual else prose)
-    if len(records.sample) == 1:
-        return 0
+    if not records.sample or (records.hides_text and not usual):
+        raise UserError(
+            f"{_described(records)}, and its text may lie in a list of objects, which is not read. Extract "
+            f"that, as with jq, or name another field with {key}="
+        )
+    candidates = [0] if len(records.sample) == 1 else candidates
     if len(candidates) != 1:
         example = _shown(records, (candidates or [0])[0])
         advice = f"Name the text's, as in: {key}={example}"
@@ -35,7 +66,7 @@ def text_column(records: Records, field: Field | None, key: str) -> int:
             advice += f". If each column is a reference, add num_refs={len(records.sample)}"
         raise UserError(f"{_described(records)}. {advice}")
     first_row = [cells[0] for cells in records.sample if cells]
-    if records.names is None and all(re.fullmatch(r"[A-Za-z_]+", cell) for cell in first_row):
+    if records.names is None and first_row and all(map(HEADING_WORDS.fullmatch, first_row)):
         raise UserError(
             f"The first line of {records.path} may be a header. If it is, add "
             f"{key}={first_row[candidates[0]]}; if not, {key}={candidates[0] + 1}"
@@ -46,7 +77,7 @@ def text_column(records: Records, field: Field | None, key: str) -> int:
 def id_column(records: Records, text: int) -> int | None:
     """One that may name each record."""
     for column, cells in enumerate(records.sample):
-        is_named_so = records.names[column].lower() in _IDS if records.names else column == 0
+        is_named_so = records.names[column].lower() in ID_NAMES if records.names else column == 0
         if column != text and is_named_so and all(cells) and len(set(cells)) == len(cells) > 0:
             return column
     return None
@@ -60,20 +91,38 @@ def pair_columns(
         return [column_of(records, field, "columns") for field in chosen]
     texts = [column for column, cells in enumerate(records.sample) if _may_be_a_side(cells)]
     texts = [0, 1] if len(records.sample) == 2 else texts
-    source, target = (
-        next((found for name in (language, *usual) if name and (found := _named(records, name))), [])
-        for language, usual in zip(languages, (_SOURCES, _TARGETS), strict=True)
-    )
+    # A field named `source` may say where a pair was found.
+    sides = texts if len(texts) == 2 else [column for column in texts if is_prose(records.sample[column])]
+
+    def side(language: str | None, usual: Sequence[str]) -> list[int]:
+        own = [
+            one
+            for name in ([language, *_spelled_out(language)] if language else [])
+            for one in _named(records, name)
+        ]
+        return own or [one for name in usual for one in _named(records, name) if one in sides]
+
+    source, target = map(side, languages, (_SOURCES, _TARGETS))
+    codes = [
+        name
+        for column, name in enumerate(records.names or ())
+        if column in texts and _LANGUAGE.fullmatch(name)
+    ]
+    if all(languages) and len(codes) == len(texts) > 1 and not (source and target):
+        raise UserError(
+            f"{_described(records)}, which are not {' and '.join(map(str, languages))}. Correct source= and "
+            "target=, or name the fields with columns=."
+        )
     if len(texts) == 2 and (source or target):
         # One side's name tells the other.
         others = [column for column in texts if column not in source + target]
         source, target = source or others, target or others
     if len(source) == len(target) == 1 and source != target:
         return [*source, *target]
+    if len(records.sample) < 2:
+        raise UserError(f"{records.path} holds no pairs. Give a file that has two languages.")
     if len(texts) != 2:
-        example = ",".join(
-            _shown(records, column) for column in [*texts, 0, 1][:2] if column < len(records.sample)
-        )
+        example = ",".join(_shown(records, column) for column in [*texts, 0, 1][:2])
         raise UserError(
             f"{_described(records)}. Name the source's and the target's, as in: \"columns=[{example}]\""
         )
@@ -100,6 +149,15 @@ def _named(records: Records, wanted: str) -> list[int]:
     region = r"(?:[-_](?:[a-z]{2}|[a-z]{4}))?" if len(wanted) == 2 else ""
     loosely = re.compile(rf"(?:.*\.)?{re.escape(wanted)}{region}", re.IGNORECASE)
     return [column for column, name in enumerate(names) if loosely.fullmatch(name)]
+
+
+def _spelled_out(code: str) -> list[str]:
+    """A language's names in English, as far as Moses knows them."""
+    from sacremoses.corpus import NonbreakingPrefixes  # It is slow to import.
+
+    return [
+        name for name, own in NonbreakingPrefixes().available_langs.items() if own == code.lower() != name
+    ]
 
 
 def _may_be_a_side(cells: Sequence[str]) -> bool:

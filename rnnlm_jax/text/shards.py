@@ -40,7 +40,10 @@ def matches(text: PathLike) -> list[Path]:
         if not is_glob(item):
             return [user_path(item)] if os.path.lexists(user_path(item)) else []
         found = map(Path, glob.glob(str(user_path(item)), recursive=True))  # noqa: PTH207
-        return in_numeric_order(path for path in found if not _NO_SHARD.match(path.name))
+        typed = set(user_path(item).parts)
+        return in_numeric_order(
+            path for path in found if not any(map(_NO_SHARD.match, set(path.parts) - typed))
+        )
 
     return [path for item in listed_paths(text) for path in of_item(item)]
 
@@ -85,7 +88,7 @@ def _in_folder(folder: Path) -> list[Path]:
         split: file for file in files for split in _SPLIT.findall(str(file.relative_to(folder)).lower())[:1]
     }
     for first, second, *_ in (group.values() for group in (kinds, splits) if len(group) > 1):
-        pattern = f"{'train*' if 'train' in splits else '*'}{first.suffix}"
+        pattern = "**/*train*" if "train" in splits and splits.keys() - {"train"} else f"**/*{first.suffix}"
         raise UserError(
             f"{folder} is a folder of files that seem to be different texts, such as "
             f"{first.relative_to(folder)} and {second.relative_to(folder)}. Choose with a list or a glob, "

@@ -4,24 +4,26 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import PathLike, format_suffix, temporary_folder
 from rnnlm_jax.core.warning_log import note_field
 from rnnlm_jax.store.checksums import contents_hash
-from rnnlm_jax.text.fields import KNOWN_NAMES, Field, described_column, id_column, text_column
+from rnnlm_jax.text.fields import Field, described_column, id_column, is_header, text_column
 from rnnlm_jax.text.formats.base import Records
 from rnnlm_jax.text.formats.json_lines import JsonLines
 from rnnlm_jax.text.formats.parquet import Parquet, is_parquet
 from rnnlm_jax.text.formats.tables import Layout, Table, layout_of
 from rnnlm_jax.text.formats.tmx import Tmx
 from rnnlm_jax.text.reading import codec_of, read_blocks
-from rnnlm_jax.text.records import is_json, is_xml, opening_of, require_sentences
+from rnnlm_jax.text.records import is_json, is_number, is_xml, opening_of, records_in, require_sentences
 from rnnlm_jax.text.shards import shards_of
 from rnnlm_jax.text.sources import Text, as_file, rereadable
-from rnnlm_jax.text.transcripts import has_ids, looks_like_id, without_ids
+from rnnlm_jax.text.transcripts import Transcripts, has_ids, looks_like_id, without_ids
 
 _LINE_END = re.compile(r"\r\n?")
 # A shard with fewer lines shows too little of its format, and may be read as the one before it.
@@ -82,18 +84,21 @@ class TextFiles:
             else:
                 yield from (self._as_lines(cells) for (cells,) in shard.cells([self._column(shard)]))
 
-    def lines_and_ids(self) -> tuple[list[str], list[str] | None]:
-        """All lines, and an id for each if they come from records that have distinct ones."""
-        lines, ids = list[str](), list[str]()
+    def transcripts(self) -> Transcripts:
+        """All lines, with what any records tell of their order."""
+        lines, ids, sizes = list[str](), list[str](), list[int]()
         for shard in self.shards():
             if isinstance(shard, Plain):
                 lines += chain.from_iterable(block.split("\n") for block in shard.blocks)
                 continue
             named = id_column(shard, column := self._column(shard))
             for cells, *names in shard.cells([column] if named is None else [column, named]):
-                lines += self._as_lines(cells).split("\n")
+                documents = [self._as_lines([cell]).split("\n") for cell in cells]
+                lines += chain(*documents)
+                sizes += map(len, documents)
                 ids += chain(*names)
-        return lines, ids if len(set(ids)) == len(ids) == len(lines) else None
+        are_usable = len(set(ids)) == len(ids) == len(lines)
+        return Transcripts(self.name, lines, None, ids if are_usable else None, sizes)
 
     def as_plain_file(self) -> Path:
         """Its one file if that is plain, or else a temporary file of its lines."""
@@ -142,11 +147,34 @@ class TextFiles:
         is_keyed = self._is_keyed(opening, layout, earlier) and pairs is None
         if layout and not is_keyed:
             return Table(file, blocks, layout, keeps_empty=pairs is not None and layout.names is None)
-        if not is_keyed or self.keeps_ids or self.verbatim:
+        if self.keeps_ids or self.verbatim:
             return Plain(blocks)
+        if not is_keyed:
+            is_settled = file.is_file() or len(opening) >= _TELLING_LINES
+            return Plain(blocks if is_settled else self._still_plain(file, blocks))
+        if not (layout or self.field) and all(
+            is_number(line.split()[0]) for line in opening[:_TELLING_LINES]
+        ):
+            raise UserError(
+                f"The lines of {file} begin with numbers. If those are ids, add {self.keys.field}=2; "
+                f"if they are words, {self.keys.verbatim}=true"
+            )
         note_field(self.name, "the words without their utterance ids")
-        filled = (list(without_ids(block.split("\n"), opening[:_TELLING_LINES])) for block in blocks)
-        return Plain(map("\n".join, filter(None, filled)), had_ids=True)
+        words = (without_ids(block.split("\n"), opening[:_TELLING_LINES]) for block in blocks)
+        return Plain(map("\n".join, words), had_ids=True)
+
+    def _still_plain(self, pipe: Path, blocks: Iterator[str]) -> Iterator[str]:
+        """The `blocks` of a pipe whose first lines were too few to tell."""
+        opening: list[str] = []
+        for block in blocks:
+            if len(opening) < _TELLING_LINES:
+                opening += opening_of(block.split("\n"))
+                if records := records_in(opening):
+                    raise UserError(
+                        f"{pipe} {records}, which its first line did not show. Save it to a file; or to take "
+                        f"its lines as they stand, add {self.keys.verbatim}=true"
+                    )
+            yield block
 
     def _layout(
         self,
@@ -155,8 +183,8 @@ class TextFiles:
         pairs: Sequence[Field | None] | None,
         earlier: Records | Plain | None,
     ) -> Layout | None:
-        known = KNOWN_NAMES | {name.lower() for name in (self.field, *(pairs or ())) if isinstance(name, str)}
-        layout = layout_of(file, opening, known, is_expected=pairs is not None or self.field is not None)
+        is_named = partial(is_header, asked_for=[self.field, *(pairs or ())], of_pairs=pairs is not None)
+        layout = layout_of(file, opening, is_named, is_expected=pairs is not None or self.field is not None)
         is_alike = isinstance(earlier, Table) and format_suffix(earlier.path) == format_suffix(file)
         if isinstance(earlier, Table) and is_alike and not (layout and layout.names):
             # `split` leaves a header only in the first shard.

@@ -26,6 +26,7 @@ class Transcripts(NamedTuple):
     lines: list[str]
     ids: list[str] | None = None
     record_ids: list[str] | None = None  # from a field of its records, which need not be utterances' ids
+    record_sizes: Sequence[int] = ()  # in lines
 
     def of(self, ids: Sequence[str], source: PathLike) -> list[str]:
         """The lines of the utterances `ids`. `source` is the file that asks for them, for the error."""
@@ -52,9 +53,9 @@ def has_ids(lines: Sequence[str]) -> bool:
 
 
 def without_ids(lines: Iterable[str], opening: Sequence[str]) -> Iterator[str]:
-    """The words of each line that is not empty, in a file that `has_ids` in its `opening`."""
+    """The words of each line, in a file that `has_ids` in its `opening`."""
     form = next((match.re for match in _id_matches(opening, None)), _LEADING)
-    for line in filter(str.strip, lines):
+    for line in lines:
         yield match["words"].rstrip() if (match := form.fullmatch(line)) else line
 
 
@@ -124,10 +125,24 @@ def side_by_side(files: Sequence[Transcripts]) -> list[list[str]]:
         keyed[0].of(file.ids or (), file.path)
     if keyed:
         return [file.of(keyed[0].ids or (), keyed[0].path) for file in files]
-    order = files[0].record_ids
-    return [
-        file._replace(ids=file.record_ids).of(order, files[0].path)
-        if order and sorted(file.record_ids or ()) == sorted(order)
-        else file.lines
-        for file in files
-    ]
+    return [_in_order_of(files[0], file) for file in files]
+
+
+def _in_order_of(first: Transcripts, file: Transcripts) -> list[str]:
+    if len(first.record_sizes) == len(file.record_sizes):
+        for number, (size, own) in enumerate(zip(first.record_sizes, file.record_sizes, strict=True), 1):
+            if size != own:
+                raise UserError(
+                    f"Record {number} has {size} line(s) in {first.path} and {own} in {file.path}, and "
+                    "each line is a sentence. Remove the line ends within records."
+                )
+    order, ids = first.record_ids or [], file.record_ids or []
+    if order and set(order) == set(ids):
+        return file._replace(ids=ids).of(order, first.path)
+    shared = set(order) & set(ids)
+    if 2 * len(shared) > len(order) and any(a != b and a in shared for a, b in zip(order, ids, strict=False)):
+        raise UserError(
+            f"{first.path} and {file.path} share most ids but not their order, and only one has "
+            f"{min(set(order) ^ set(ids))}. Give both the same records."
+        )
+    return file.lines

@@ -52,7 +52,7 @@ def test_any_path_works_in_every_command(name, texts, trained, result_of, capsys
         ("data.train=absent", "absent does not exist"),
         ("data.valid=empty", "empty is empty"),
         ("data.test=latin", "latin, line 2: the byte 0xf1"),
-        ("data.train=.", "is a folder"),
+        ("data.train=*.absent", "No file matches"),
         ("data.train=", "has no value"),
         ("model.hiden=3", "Did you mean model.hidden?"),
         ("+model.hiden=3", "Did you mean model.hidden?"),

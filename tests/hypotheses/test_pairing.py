@@ -27,9 +27,9 @@ def test_fairseqs_detokenised_lines_keep_their_places(command):
     assert Path("out/best.txt").read_text() == "no tram .\n"
 
 
-def test_words_and_a_score_are_named(command):
+def test_words_and_a_score_need_a_size(command):
     write_files(list="a b\t-1.5\na c\t-2\n")
-    assert "the last of them numbers" in command("rescore nbest=list", 2)
+    assert "size=N" in command("rescore nbest=list", 2)
 
 
 def round_of(features, rows, weights):

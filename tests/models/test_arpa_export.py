@@ -288,7 +288,7 @@ def test_standard_output_gets_the_model_or_else_the_result(capfd):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("format=srilm", "rnnlm or arpa"),
+        ("format=srilm", "rnnlm, arpa, onnx or safetensors"),
         ("format=rnnlm", "Add format=arpa"),
         ("format=rnnlm prune=1e-7", "given with format=arpa"),
         ("binary=true", "build_binary"),

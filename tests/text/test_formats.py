@@ -68,6 +68,11 @@ STORED = {
     "bare.csv": table(NUMBERED),
     "voice.tsv": "path\tsentence\tage\tlocale\n" + each("c{1}.mp3\t{0}\t\ten"),
     "sheet.tsv": table([["id", "text", "n"], [1, "\n".join(LINES), 2]], delimiter="\t"),
+    "odd.csv": table(
+        [["#", "text", "Is it ok?"], *([f"c{'x' * at}", text, "yes"] for at, text in enumerate(LINES))]
+    ),
+    "long.csv": table([["title", "body"], ["On kettles", "\n".join(LINES)]]),
+    "tokens": json_lines({"tokens": text.split(), "tags": ["O"] * 4, "line": 3} for text in LINES),
     "scored": each("{0}\t-{1}.5"),
     "metadata": each("LJ001-000{1}|{0}"),
 }
@@ -83,7 +88,7 @@ FORMS = {
 def test_records_give_their_text_however_they_are_saved(name):
     for form in FORMS.values():
         Path(name).write_bytes(form(STORED[name]).encode())
-        assert "\n".join(lines_of(name)).rstrip("\n") == "\n".join(LINES)
+        assert "\n".join(lines_of(name)).strip("\n") == "\n".join(LINES)
     Path(f"{name}.gz").write_bytes(gzip.compress(STORED[name].encode()))
     assert lines_of(f"{name}.gz") == LINES
 
@@ -103,7 +108,18 @@ def test_random_documents_survive_each_format_across_blocks(seed, monkeypatch):
         a_tsv=table(rows, delimiter="\t"),
         a_jsonl=json_lines({"text": one} for one in documents),
     )
-    pq.write_table(pa.table({"text": documents, "audio": [b"\xff"] * 1500}), "a.parquet", row_group_size=700)
+    pq.write_table(
+        pa.table(
+            {
+                "text": documents,
+                "audio": [b"\xff"] * 1500,
+                "tags": [["a", None]] * 1500,
+                "meta": pa.array([[("a", "b")]] * 1500, pa.map_(pa.string(), pa.string())),
+            }
+        ),
+        "a.parquet",
+        row_group_size=700,
+    )
     for name in ("a.csv", "a.tsv", "a.jsonl", "a.parquet"):
         assert lines_of(name) == "\n".join(documents).split("\n"), name
 
@@ -162,6 +178,14 @@ def test_a_recognisers_manifest_is_not_scored_against_itself(command, result_of)
         ("a.tsv", "id\ttext\n1\ta b\n2\n", "a.tsv, line 3: there are 1 fields"),
         ("a.tsv", "who\twhat\n" + "ann\tit is on\n" * 20, "data.field=what; if not, data.field=2"),
         ("a.tsv", each("{0}\t{0}"), "2 columns without a header"),
+        ("a.csv", "review\n" + "it is on\n" * 20, "may be a header"),
+        ("a.csv", "Review Text,Class Name\n" + "it is on,good\n" * 20, "may be a header"),
+        ("years", each("19{1:02} was a year", LINES * 6), "begin with numbers"),
+        (
+            "chat",
+            json_lines([{"id": "x", "source": "a site", "turns": [{"value": "hi"}]}]),
+            "list of objects",
+        ),
         ("a.tmx", tmx({"en": "a & b"}), "a.tmx, line 3"),
         ("a.parquet", b"PAR1\x15\x04\x15\xd0\x01\x00", "Parquet file a.parquet cannot be read"),
     ],
@@ -184,7 +208,9 @@ def shards():
     Path("corpus/more").mkdir(parents=True)
     for name, text in zip(("2", "10", "more/1", "more/2"), LINES, strict=True):
         Path(f"corpus/{name}.txt").write_text(text, encoding="utf-8")
+    Path("corpus/_temporary").mkdir()
     write_files(plain=each("{0}"), **{"corpus/README.md": "Kettles", "corpus/.index": "x"})
+    Path("corpus/_temporary/3.txt").write_text("half a line")
 
 
 def test_shards_come_in_a_fixed_order(shards, command, result_of):
@@ -194,7 +220,7 @@ def test_shards_come_in_a_fixed_order(shards, command, result_of):
         "corpus/**/*.txt",
         "[corpus/*.txt,corpus/more]",
         listed,
-        Path("corpus").rglob("*.txt"),
+        Path("corpus").rglob("[12]*.txt"),
     ):
         assert lines_of(text) == LINES
     assert lines_of(listed[::-1]) == LINES[::-1]
@@ -235,6 +261,8 @@ STORED_PAIRS = {
     "a.csv": table([["en", "fr"], *(pair[::-1] for pair in PAIRS)]),
     "a.tsv": table([["target", "score", "source"], *([en, 0.5, fr] for fr, en in PAIRS)], delimiter="\t"),
     "a.tmx": tmx(*({"EN-GB": f"<bpt>&lt;b></bpt><hi>{en}</hi>", "fr-FR": f"{fr}\n"} for fr, en in PAIRS)),
+    "named.csv": table([["English", "French", "ok?"], *([en, fr, "yes"] for fr, en in PAIRS)]),
+    "found": json_lines({"source": f"site{'s' * len(en)}", "en": en, "fr": fr} for fr, en in PAIRS),
     "numbered": "".join(f"{at}\t{fr}\t{at + 7}\t{en}\n" for at, (fr, en) in enumerate(PAIRS)),
 }
 
@@ -249,8 +277,31 @@ def sides_of(name, *arguments):
 def test_pairs_are_found_in_either_order(name):
     write_files(**{name: STORED_PAIRS[name]})
     assert sides_of(name, None, ["fr", "en"]) == [FRENCH, LINES]
-    if name not in ("a.tsv", "numbered"):
+    if name not in ("a.tsv", "numbered", "named.csv"):
         assert sides_of(name, None, ["en", "fr"]) == sides_of(name, ["en", "fr"]) == [LINES, FRENCH]
+
+
+def test_a_first_pair_is_no_header_and_other_languages_are_refused():
+    write_files(pairs="Fuente\tSource\nla casa\tthe house\n", other=STORED_PAIRS["a.jsonl"])
+    assert sides_of("pairs", None, ["es", "en"]) == [["Fuente", "la casa"], ["Source", "the house"]]
+    with pytest.raises(UserError, match="which are not es and en"):
+        sides_of("other", None, ["es", "en"])
+
+
+def test_records_that_do_not_line_up_are_not_scored():
+    def records(texts, ids="abcd"):
+        return json_lines({"id": name, "text": text} for name, text in zip(ids, texts, strict=True))
+
+    broken = [[text.replace(" ", "\n", at == where) for at, text in enumerate(LINES)] for where in (0, 1)]
+    write_files(
+        refs=records(LINES),
+        renamed=records(LINES[::-1], "dcbz"),
+        first=records(broken[0]),
+        second=records(broken[1]),
+    )
+    for hyp, refs, message in (("renamed", "refs", "share most ids"), ("first", "second", "Record 1 has 2")):
+        with pytest.raises(UserError, match=message):
+            rnnlm_jax.score_translations(hyp, [refs], metrics=["wer"])
 
 
 def test_a_tmx_file_names_its_encoding_and_its_source():

@@ -93,7 +93,7 @@ def test_quoted_speech_and_empty_sides_stay():
         ("a b\nc d\n", "has no tab"),
         ("a\tb\nc\td\ne\n", "line 3: there are 1 fields"),
         ("a\tb\nc\td\ne\tf\tg\n", "line 3: there are 3 fields"),
-        ("1\ta\tb\n2\tc\td\n", r"columns=\[2,3\]"),
+        ("1\ta\tb\tx\n2\tc\td\ty\n", r"columns=\[2,3\]"),
         ("\n", "is empty"),
     ],
 )

@@ -48,7 +48,11 @@ def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> I
         lines = Lines(file, reading.config.encoding)
         entry = None
         with lines.located():
-            list_format = thot if len(files) > 1 or ".nbl" in file.suffixes else _format_of(lines)
+            list_format = (
+                thot
+                if len(files) > 1 or ".nbl" in file.suffixes
+                else _format_of(lines, bool(reading.config.size))
+            )
             for entry in list_format.read(lines, reading):
                 for name, values in entry.features.items():
                     if (width := widths.setdefault(name, len(values))) != len(values):
@@ -58,14 +62,16 @@ def read_list(path: PathLike, reading: ListReading, widths: dict[str, int]) -> I
             raise UserError(f"{file}, the list of sentence {number}, has no hypotheses. Decode it again.")
 
 
-def _format_of(lines: Lines) -> Any:
+def _format_of(lines: Lines, has_size: bool) -> Any:
     if format_suffix(lines.path) in (".json", ".jsonl"):
         return json_lists
     # The loosest layouts are tried last.
     formats = sorted(modules_in(lists), key=lambda module: (module is plain, module is moses))
     opening = lines.peek(_OPENING_LINES)
     for list_format in formats:
-        if not opening or list_format.recognises(opening):
+        # Any text could be plain lines, so only `size` or their scores say that it is.
+        is_possible = list_format is not plain or has_size or (opening and "\t" in opening[0])
+        if not opening or (is_possible and list_format.recognises(opening)):
             return list_format
     if "|||" not in opening[0] and (records := records_in(opening)):
         raise UserError(

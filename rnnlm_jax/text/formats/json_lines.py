@@ -25,9 +25,10 @@ class JsonLines(Records):
         self._blocks = chain([opening := next(blocks)], blocks)
         filled = (pair for pair in enumerate(opening.split("\n"), 1) if pair[1].strip())
         records = [dict(_members(self._record(*pair))) for pair in islice(filled, SAMPLE_RECORDS)]
-        self._keys = list(dict.fromkeys(chain.from_iterable(records)))
+        self._keys = list(dict.fromkeys(keys for one in records for keys in one if one[keys] is not None))
+        self.hides_text = any(None in record.values() for record in records)
         self.names = [".".join(keys) for keys in self._keys]
-        self.sample = [[record.get(keys, "") for record in records] for keys in self._keys]
+        self.sample = [[record.get(keys) or "" for record in records] for keys in self._keys]
 
     def cells(self, columns: Sequence[int]) -> Iterator[list[Sequence[str]]]:
         chosen, first = [self._keys[column] for column in columns], 1
@@ -86,10 +87,13 @@ def _plain_strings(lines: list[str], chosen: Sequence[_Keys]) -> list[Sequence[s
     return None
 
 
-def _members(record: dict[str, Any], above: _Keys = ()) -> Iterator[tuple[_Keys, str]]:
+def _members(record: dict[str, Any], above: _Keys = ()) -> Iterator[tuple[_Keys, str | None]]:
+    """None stands for a list of objects."""
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _members(value, (*above, key))
+        elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            yield (*above, key), None
         else:
             with suppress(ValueError):
                 yield (*above, key), as_text(value)

@@ -28,15 +28,17 @@ class Parquet(Records):
         import pyarrow as pa
         from pyarrow.parquet import ParquetFile
 
-        def is_string(kind: Any) -> bool:
-            return is_string(kind.value_type) if hasattr(kind, "value_type") else "string" in str(kind)[:12]
+        def is_readable(kind: Any) -> bool:
+            inner = getattr(kind, "value_type", kind)
+            return pa.types.is_integer(kind) or inner in (pa.string(), pa.large_string(), pa.string_view())
 
         self.path = path
         with self._naming_failures():
             # Without these options, a row group is read whole.
             self._file = ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             columns = _flattened(self._file.schema_arrow.empty_table()).schema
-        readable = [one.name for one in columns if is_string(one.type) or pa.types.is_integer(one.type)]
+        readable = [one.name for one in columns if is_readable(one.type)]
+        self.hides_text = any("list<" in str(one.type) and "struct<" in str(one.type) for one in columns)
         self.names = columns.names
         opening = dict(zip(readable, next(self._blocks(readable, SAMPLE_RECORDS), []), strict=False))
         self.sample = [opening.get(name, []) for name in columns.names]
@@ -61,7 +63,7 @@ class Parquet(Records):
 
         try:
             yield
-        except (pa.ArrowException, OSError, ValueError) as error:
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             raise UserError(
                 f"The Parquet file {self.path} cannot be read: {str(error).strip().rstrip('.')}. Copy it "
                 "again, or name a column of strings."

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +12,16 @@ from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.files import format_suffix
 from rnnlm_jax.text.formats.base import BLOCK_RECORDS, SAMPLE_RECORDS, Records
 from rnnlm_jax.text.reading import MAX_LINE_CHARACTERS
-from rnnlm_jax.text.records import SEPARATORS, columns_between
+from rnnlm_jax.text.records import SEPARATORS, columns_between, is_prose
 
 _BARS = re.compile(r"(?<![^ \t])\|\|\|(?![^ \t])")
 # A spreadsheet puts quotes around a cell that has one, and doubles those inside.
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 _HEADING = re.compile(r"(?:\w[\w .:/()-]{0,60})?")
-_TITLE_LINES = 5
+# What may be a name or a short sentence: one word, or up to three with capitals.
+HEADING_WORDS = re.compile(r"[A-Za-z_]+|[A-Z][a-z]*(?: [A-Z][A-Za-z]*){1,2}")
+_NUMBERED = re.compile(r"\S*\d\S*")
+_TITLE_LINES, _LONGEST_NAME = 5, 60
 _BY_SUFFIX = {".csv": (",", ";", "\t"), ".tsv": ("\t",)}
 
 
@@ -28,31 +31,51 @@ class Layout(NamedTuple):
     skipped: int = 0  # lines that are not empty, up to the first record
 
 
-def layout_of(path: Path, opening: list[str], known: Container[str], is_expected: bool) -> Layout | None:
+def layout_of(
+    path: Path, opening: list[str], is_header: Callable[[list[str]], bool], is_expected: bool
+) -> Layout | None:
     """That of the table that begins with these filled lines, or None if they are no table.
 
-    A header is told by a `known` name in lower case, or by standing above numbers. Less evidence does if the
-    file's suffix says that it is a table, or if one `is_expected`.
+    A header is told by standing above numbers, or by `is_header` from its names in lower case. Less evidence
+    does if the file's suffix says that it is a table, or if one `is_expected`.
     """
     named = _BY_SUFFIX.get(format_suffix(path), ())
+    opening = _whole_rows(opening) if "," in named or (named and _is_quoted("\n".join(opening))) else opening
     present = [one for one in SEPARATORS if any(one in line for line in opening[:_TITLE_LINES])]
     for separator in present:
-        if layout := _below_header(opening, separator, known, separator in named):
+        if layout := _below_header(opening, separator, is_header, separator in named):
             return layout
     for separator in present:
         if columns_between(opening, separator, separator in named):
             return Layout(separator)
-    if named and opening[0].strip().strip('"').lower() in known:
+    if named and is_header([opening[0].strip().strip('"').lower()]):
         return Layout(named[0], [opening[0].strip().strip('"')], 1)
-    if "," in named and any(line[0] == '"' for line in opening) and _width(_rows(opening, ",")) == 1:
-        return Layout(",")
+    if "," in named and _width(_rows(opening, ",")) == 1:
+        may_have_header = HEADING_WORDS.fullmatch(opening[0].strip()) and is_prose(opening[1:])
+        if may_have_header or any(line[0] == '"' for line in opening):
+            return Layout(",")
     for separator in ("|||", *named, "\t") if is_expected else ():
         if 2 * sum(separator in line for line in opening) >= len(opening):
             return Layout(separator)
     return None
 
 
-def _below_header(opening: list[str], separator: str, known: Container[str], is_named: bool) -> Layout | None:
+def _whole_rows(lines: list[str]) -> list[str]:
+    """With the lines of a quoted cell joined."""
+    rows: list[str] = []
+    is_open = False
+    for line in lines:
+        if is_open:
+            rows[-1] += f" {line}"
+        else:
+            rows.append(line)
+        is_open ^= line.count('"') % 2 == 1 and (is_open or bool(re.search(r'(?:^|[,;\t])"', line)))
+    return rows[:-1] if is_open and rows[1:] else rows
+
+
+def _below_header(
+    opening: list[str], separator: str, is_header: Callable[[list[str]], bool], is_named: bool
+) -> Layout | None:
     """A few narrower lines may stand above the header, as a title."""
     rows = _rows(opening[:100], separator)
     for skipped, (names, *below) in ((at + 1, rows[at:]) for at in range(min(_TITLE_LINES, len(rows)))):
@@ -62,14 +85,15 @@ def _below_header(opening: list[str], separator: str, known: Container[str], is_
         # Prose has a space after its commas.
         is_tight = is_named or separator not in ",;" or f"{separator} " not in opening[skipped - 1]
         fits = is_named or (below and _width(below) == len(names))
-        if not (all(map(_HEADING.fullmatch, names)) and is_tight and fits):
-            return None
-        for name, column in zip(names, [*columns, *[()] * len(names)], strict=False):
-            above_numbers = len(column) > 1 and all(re.fullmatch(r"\S*\d\S*", cell) for cell in column)
-            if name not in column and (
-                name.lower() in known or (above_numbers and not re.search(r"\d", name))
-            ):
-                return Layout(separator, names, skipped)
+        pairs = list(zip(names, [*columns, *[()] * len(names)], strict=False))
+        # A name does not come again in its column, as a language's code in each row would.
+        is_known = is_header([name.lower() for name, column in pairs if name not in column])
+        is_above_numbers = all(map(_HEADING.fullmatch, names)) and any(
+            len(column) > 1 and not re.search(r"\d", name) and all(map(_NUMBERED.fullmatch, column))
+            for name, column in pairs
+        )
+        if is_tight and fits and (is_above_numbers or (is_known and max(map(len, names)) <= _LONGEST_NAME)):
+            return Layout(separator, names, skipped)
         return None
     return None
 

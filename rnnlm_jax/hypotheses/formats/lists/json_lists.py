@@ -11,13 +11,14 @@ from rnnlm_jax.hypotheses.formats.entries import Entry, finite
 from rnnlm_jax.hypotheses.formats.lines import Lines
 from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.ranked import Ranked, entries_of
+from rnnlm_jax.text.fields import ID_NAMES
 from rnnlm_jax.text.reading import codec_of
 
 NAME = "JSON"
 _OPENING = re.compile(r"""\s*(?:[\[{]\s*)+"(?:[^"\\]|\\.)*"\s*[:,\]]""")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LISTS = ("hypotheses", "hyps", "nbest", "n_best", "candidates")
-_IDS = ("id", "utt_id", "utterance_id", "key", "audio_filepath")
+_SCORES = ("score", "logprob", "log_prob")
 _TEXTS = ("text", "hypothesis", "hyp", "sentence", "translation", "transcript")
 # The names in mlm-scoring's files.
 _NUMBERED = re.compile(r"hyp_(\d+)")
@@ -52,7 +53,7 @@ def _sentences(lines: Lines) -> Iterator[tuple[int | None, Any, Any]]:
             return
         values = [(None, value) for value in (whole if isinstance(whole, list) else [whole])]
     for line, value in values:
-        yield line, _member(value, _IDS), value
+        yield line, _member(value, ID_NAMES), value
 
 
 def _values(lines: Lines) -> Iterator[tuple[int | None, Any]]:
@@ -110,7 +111,7 @@ def _ranked(value: Any) -> Ranked:
 def _hypothesis(value: Any) -> tuple[str, float | None]:
     text, score = value, None
     if isinstance(value, dict):
-        text, score = _member(value, _TEXTS), value.get("score")
+        text, score = _member(value, _TEXTS), _member(value, _SCORES)
     elif isinstance(value, list | tuple) and len(value) == 2:
         text, score = value
     if not isinstance(text, str):

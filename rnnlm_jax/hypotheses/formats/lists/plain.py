@@ -10,7 +10,7 @@ from rnnlm_jax.hypotheses.formats.list_reading import ListReading
 from rnnlm_jax.hypotheses.formats.ranked import entries_of
 from rnnlm_jax.text.records import is_number, records_in
 
-NAME = "plain lines"
+NAME = "plain lines with size=N"
 _SCORE_LAST = re.compile(r"(?P<words>[^\t]*)\t\s*(?P<score>\S+)\s*")
 _SCORE_FIRST = re.compile(r"\s*(?P<score>\S+)(?: *\t\s*(?P<words>[^\t]*))?\s*")
 
@@ -21,10 +21,7 @@ def recognises(opening: list[str]) -> bool:
 
 def read(lines: Lines, reading: ListReading) -> Iterator[Entry]:
     if (size := reading.config.size) is None:
-        raise UserError(
-            f"{lines.path} is no N-best list with sentence ids. If each sentence has the same number of "
-            "lines, give that as size=N. Give a word graph as graphs="
-        )
+        raise UserError(f"{lines.path} has no sentence ids. Give the number of lines for each as size=N.")
     hypotheses: list[tuple[str, float | None]] = []
     if form := _form_of(lines.peek(200)):
         for line in lines:
