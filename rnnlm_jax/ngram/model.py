@@ -50,7 +50,7 @@ class NgramModel(IncrementalModel):
         return np.where((words == END_ID)[:, None], self.trie.sentence_start(), extended)
 
     def _total(self, ids: list[int], bos: bool, eos: bool, each: np.ndarray = _NO_TOKENS) -> float:
-        words = np.array([*ids, END_ID] if eos else ids, np.int32)
+        words = np.fromiter([*ids, END_ID] if eos else ids, np.int32, len(ids) + eos)
         score = runner(score_sentence, len(words) * len(self.trie.sizes))
         return float(score(*self.trie[:-1], words, self._marks, bool(bos), each))
 
