@@ -63,6 +63,9 @@ STORED = {
     "a.csv": table([["path", "sentence", "votes"], *NUMBERED]),
     "quoted.csv": table([["path", "Text", "votes"], *NUMBERED], quoting=csv.QUOTE_ALL),
     "titled.csv": "Exported clips\nsep=;\n" + table([["path", "said", "votes"], *NUMBERED], delimiter=";"),
+    "padded.csv": table(
+        [["Clips", "", ""], ["", "", ""], ["What", "", "Score"], ["path", "text", "n"], *NUMBERED]
+    ),
     "pandas.csv": table([["", "text"], [0, "\n".join(LINES[:3])], [1, LINES[3]]]),
     "one.csv": table([["text"], *([text] for text in LINES)]),
     "bare.csv": table(NUMBERED),

@@ -76,7 +76,9 @@ def _whole_rows(lines: list[str]) -> list[str]:
 def _below_header(
     opening: list[str], separator: str, is_header: Callable[[list[str]], bool], is_named: bool
 ) -> Layout | None:
-    """A few narrower lines may stand above the header, as a title."""
+    """A few narrower lines may stand above the header, as a title, or a row that groups the columns."""
+    # A spreadsheet writes an empty row as separators alone.
+    opening = [line for line in opening if line.strip(f'{separator}" \t')]
     rows = _rows(opening[:100], separator)
     for skipped, (names, *below) in ((at + 1, rows[at:]) for at in range(min(_TITLE_LINES, len(rows)))):
         if sum(map(bool, names[1:])) == 0 or opening[skipped - 1].startswith("sep="):
@@ -92,6 +94,8 @@ def _below_header(
             len(column) > 1 and not re.search(r"\d", name) and all(map(_NUMBERED.fullmatch, column))
             for name, column in pairs
         )
+        if not is_known and "" in names[1:] and below and is_header([name.lower() for name in below[0]]):
+            continue
         if is_tight and fits and (is_above_numbers or (is_known and max(map(len, names)) <= _LONGEST_NAME)):
             return Layout(separator, names, skipped)
         return None
