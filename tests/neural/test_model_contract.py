@@ -162,7 +162,7 @@ def test_dynamic_evaluation_learns_what_it_has_just_scored(model, monkeypatch):
 
     def recorded(*arguments):
         state, actual = run_steps(*arguments)
-        losses.append(float(actual[0]))
+        losses.append(float(actual[0, 0]))
         return state, actual
 
     monkeypatch.setattr(Stepper, "run", recorded)

@@ -221,7 +221,7 @@ def test_a_failed_save_leaves_the_old_model_and_a_good_one_replaces_it(monkeypat
             "damaged",
         ),
         ("ngram.json", lambda data: data.replace(b'"w1"', b'"x1"'), "ngram.json is damaged"),
-        ("ngram.json", lambda data: data.replace(b'"version": 4', b'"version": 5'), "Upgrade"),
+        ("ngram.json", lambda data: data.replace(b'"version": ', b'"version": 9'), "Upgrade"),
     ],
 )
 def test_a_damaged_model_is_named(name, damage, message, either_lookup):

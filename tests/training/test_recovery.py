@@ -42,7 +42,9 @@ def test_a_signal_saves_and_exits(number, trained, texts, monkeypatch, capsys):
     before = signal.getsignal(number)
     with monkeypatch.context() as patch:
         patch.setattr(
-            Reporter, "stepped", lambda _, progress, left: progress.steps > 20 and signal.raise_signal(number)
+            Reporter,
+            "stepped",
+            lambda _, progress, *rest: progress.steps > 20 and signal.raise_signal(number),
         )
         assert main("train", [*small_arguments(texts), "out=run"]) == 128 + number
     assert "Stopped and saved at step" in capsys.readouterr().err
@@ -157,7 +159,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(trained, texts):
     assert main("train", [*small_arguments(texts), "train.max_epochs=1", "out=run"]) == 0
     limit = Path("run/run.json").stat().st_size + 10
     prelude = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
-    process = train_in_a_process(prelude, ["out=run", "resume=true", "train.max_epochs=3"])
+    arguments = ["out=run", "resume=true", "train.max_epochs=3"]
+    process = train_in_a_process(prelude, arguments)
+    assert process.returncode == 2 and "run/tensorboard" in process.stderr
+    # Without the settings, TensorBoard's file is smaller than a checkpoint's.
+    prelude += "; from rnnlm_jax.training.monitoring import tensorboard; tensorboard.hparams = lambda *_: ()"
+    process = train_in_a_process(prelude, arguments)
     assert process.returncode == 2 and "Cannot save a checkpoint" in process.stderr
     assert "Traceback" not in process.stderr, process.stderr
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["1"]

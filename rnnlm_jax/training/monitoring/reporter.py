@@ -80,9 +80,10 @@ class Reporter:
         records += [{"event": "validation", **record} for record in progress.validations]
         records.sort(key=lambda record: record["step"])
         write_text(self._folder / METRICS_FILE, "".join(json.dumps(record) + "\n" for record in records))
-        self._events = events.EventFile(self._folder, self._settings, self.measure)
-        for record in records:
-            self._events.add(record)
+        with naming(self._folder / events.FOLDER):
+            self._events = events.EventFile(self._folder, self._settings, self.measure)
+            for record in records:
+                self._events.add(record)
 
     @contextmanager
     def profiling(self, restart_clock: Callable[[], None]) -> Iterator[None]:
@@ -163,6 +164,7 @@ class Reporter:
     def _append(self, event: str, record: dict[str, Any]) -> None:
         if self._events is None:
             return
-        self._events.add(record)
+        with naming(self._folder / events.FOLDER):
+            self._events.add(record)
         with naming(self._folder / METRICS_FILE), (self._folder / METRICS_FILE).open("a") as metrics:
             metrics.write(json.dumps({"event": event, **record}) + "\n")
