@@ -118,13 +118,7 @@ def _beside_its_graphs(model: Any, sentences: list[str]) -> dict[str, float]:
 def network(scratch: Path) -> Figures:
     config = rnnlm_jax.run_config("ptb", overrides={"train.max_steps": 1, "model.state": "reset"})
     model = rnnlm_jax.load(rnnlm_jax.train(config, scratch / "model").folder)
-    state, word = model.start(1), np.array([5])
-    times = microseconds(
-        test_sentences()[:200],
-        score=model.score,
-        next_words=lambda sentence: rnnlm_jax.next_words(model, sentence),
-        advance=lambda _: model.advance(state, word),
-    )
+    times = microseconds(test_sentences()[:200], next_words=lambda text: rnnlm_jax.next_words(model, text))
     return times | {"targets": []}
 
 

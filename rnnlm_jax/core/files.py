@@ -102,6 +102,14 @@ def open_input(path: Path, mode: str = "rb", **options: Any) -> Iterator[IO[Any]
         raise
 
 
+def first_bytes(path: Path, count: int) -> bytes:
+    """To tell a binary format by. Empty unless it is a regular file, since a pipe's would be lost."""
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(count)
+
+
 def _opened_if_pipe(path: Path) -> AbstractContextManager[Any]:
     # Some programs give their children a socket as standard input, which cannot be opened by name.
     if path == _STANDARD_INPUT and path.is_socket():

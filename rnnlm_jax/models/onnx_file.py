@@ -7,7 +7,7 @@ import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.extras import require_extra
-from rnnlm_jax.core.files import PathLike
+from rnnlm_jax.core.files import PathLike, first_bytes
 from rnnlm_jax.core.warning_log import warn
 from rnnlm_jax.text.reading import END, START, read_lines, split_words
 from rnnlm_jax.text.subwords import WORD_START
@@ -19,9 +19,8 @@ _MAX_BYTES = 2**31 - 2**24
 
 
 def is_onnx_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        # The field of the format's version comes first.
-        return file.read(1) == b"\x08"
+    # The field of the format's version comes first.
+    return first_bytes(path, 1) == b"\x08"
 
 
 def onnx_of(model: Any, name: str, tokens_file: PathLike | None, streaming: bool) -> tuple[bytes, list[str]]:

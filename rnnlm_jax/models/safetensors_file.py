@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
-from rnnlm_jax.core.files import reading, replacing
+from rnnlm_jax.core.files import first_bytes, reading, replacing
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.lm.pair_models import PairModel
 from rnnlm_jax.models.mixture import Mixture
@@ -30,11 +30,8 @@ _Tensors = dict[str, np.ndarray]
 
 
 def is_safetensors(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        # The header's length, which is under 100 MB, and then its JSON.
-        return file.read(10)[4:] == b'\0\0\0\0{"'
+    # The header's length, which is under 100 MB, and then its JSON.
+    return first_bytes(path, 10)[4:] == b'\0\0\0\0{"'
 
 
 def write_safetensors(model: IncrementalModel | PairModel, path: Path) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.extras import require_extra
+from rnnlm_jax.core.files import first_bytes
 from rnnlm_jax.lm.fingerprints import fingerprint_from
 from rnnlm_jax.lm.incremental import IncrementalModel
 from rnnlm_jax.store.checksums import crc32
@@ -25,10 +25,7 @@ _HEADER = struct.Struct("<100x?7xQ")
 
 
 def is_kenlm_binary(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+    return first_bytes(path, len(_MAGIC)) == _MAGIC
 
 
 class KenlmModel(IncrementalModel):
@@ -52,14 +49,6 @@ class KenlmModel(IncrementalModel):
         words = [END, *(word for word in _words_of(path) if word not in (END, START, UNKNOWN))]
         words += [UNKNOWN] * self._has_seen_unknown(words)
         self.vocabulary, self.normalizer = Vocabulary(words, np.zeros(len(words))), normalizer_for(words)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,), {"normalizer": self.normalizer}
-
-    def __copy__(self) -> "KenlmModel":
-        model = object.__new__(type(self))
-        vars(model).update(vars(self))
-        return model
 
     def fingerprint(self) -> str:
         assert self.path is not None

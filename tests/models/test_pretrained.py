@@ -67,6 +67,9 @@ def test_scores_equal_those_of_a_plain_loop(kind, shares):
     ours._scorer._batch_tokens = 200
     expected = [plain_log10_probs(model, ids).sum() for ids in [*map(ids_of, sentences), [0, 0]]]
     assert ours.score([*sentences, ""]) == pytest.approx(expected, abs=1e-3)
+    by_token = plain_log10_probs(model, ids_of(sentences[0]))
+    assert [score for score, _, _ in ours.full_scores(sentences[0])] == pytest.approx(by_token, abs=1e-3)
+    assert ours.perplexity(sentences[0]) == pytest.approx(10 ** -by_token.mean(), rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -4,8 +4,10 @@ import csv
 import gzip
 import io
 import json
+import os
 import random
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow as pa
@@ -197,6 +199,15 @@ def test_a_bad_record_is_named(name, content, message):
     write_files(**{name: content})
     with pytest.raises(UserError, match=re.escape(message)):
         lines_of(name)
+
+
+def test_a_slow_pipe_of_records_is_not_taken_for_text(monkeypatch):
+    os.mkfifo("pipe")
+    for content in (each("{0}"), STORED["text"]):
+        arrivals = iter(content.splitlines())
+        monkeypatch.setattr("rnnlm_jax.text.text_files.read_blocks", lambda *_, lines=arrivals, **__: lines)
+        with pytest.raises(UserError, match="utterance id") if "spk1" in content else nullcontext():
+            assert lines_of("pipe") == LINES
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -7,17 +7,15 @@ from typing import Any
 
 from rnnlm_jax.core.errors import UserError
 from rnnlm_jax.core.extras import require_extra
+from rnnlm_jax.core.files import first_bytes
 from rnnlm_jax.text.formats.base import BLOCK_RECORDS, SAMPLE_RECORDS, Records, as_text
 
 _BUFFER_BYTES = 1 << 20
 
 
 def is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        # The first page's header follows the magic number, so text that begins with PAR1 is not taken.
-        return file.read(5) == b"PAR1\x15"
+    # The first page's header follows the magic number, so text that begins with PAR1 is not taken.
+    return first_bytes(path, 5) == b"PAR1\x15"
 
 
 class Parquet(Records):
